@@ -1,0 +1,63 @@
+#include "compiler/ir/Pass.h"
+
+#include <map>
+#include <mutex>
+
+using namespace mlir;
+
+namespace tw {
+namespace {
+
+/// The pass registry tells passes apart by TypeID, and all of ours are one class.
+TypeID idOf(const PassInfo &info) {
+  static std::mutex mutex;
+  static std::map<const PassInfo *, SelfOwningTypeID> ids;
+  std::lock_guard lock(mutex);
+  return ids[&info];
+}
+
+class ModulePass : public OperationPass<ModuleOp> {
+public:
+  explicit ModulePass(const PassInfo &info) : OperationPass(idOf(info)), info(info) {}
+
+  StringRef getName() const override { return info.name; }
+  StringRef getArgument() const override { return info.name; }
+  StringRef getDescription() const override { return info.summary; }
+  void getDependentDialects(DialectRegistry &registry) const override { info.dialects(registry); }
+  std::unique_ptr<Pass> clonePass() const override { return std::make_unique<ModulePass>(info); }
+
+  void runOnOperation() override {
+    try {
+      if (succeeded(info.run(getOperation())))
+        return;
+    } catch (const Refusal &refusal) {
+      emitError(refusal.location) << refusal.what();
+    } catch (const std::exception &error) {
+      emitError(getOperation().getLoc()) << error.what();
+    }
+    signalPassFailure();
+  }
+
+private:
+  const PassInfo &info;
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createPass(const PassInfo &info) { return std::make_unique<ModulePass>(info); }
+
+std::string placeOf(Location location) {
+  auto place = location->findInstanceOf<FileLineColLoc>();
+  if (!place)
+    return "";
+  return (place.getFilename().getValue() + ":" + Twine(place.getLine()) + ":" +
+          Twine(place.getColumn()))
+      .str();
+}
+
+std::string userNameOf(Operation *op) {
+  auto named = op->getLoc()->findInstanceOf<NameLoc>();
+  return (named ? named.getName().getValue() : op->getName().getStringRef()).str();
+}
+
+} // namespace tw

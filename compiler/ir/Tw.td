@@ -1,0 +1,65 @@
+// Our tensor-level ops: what programs say that upstream MLIR has no op for.
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Tw_Dialect : Dialect {
+  let name = "tw";
+  let cppNamespace = "::tw::ir";
+  let useDefaultAttributePrinterParser = 1;
+}
+
+class Tw_Op<string mnemonic, list<Trait> traits = []> : Op<Tw_Dialect, mnemonic, traits>;
+
+def Tw_ParameterAttr : AttrDef<Tw_Dialect, "Parameter"> {
+  let summary = "A tensor that stays in the user's parameter files";
+  let mnemonic = "parameter";
+  let parameters = (ins StringRefParameter<>:$scope, StringRefParameter<>:$key);
+  let assemblyFormat = "`<` $scope `,` $key `>`";
+}
+
+def Tw_GlobalOp : Tw_Op<"global", [Symbol]> {
+  let summary = "A value that lives as long as the module";
+  let description = [{
+    The initial value is a constant, a `#tw.parameter`, or absent, which means zeros. The function
+    that carries the attribute `tw.initializer` runs once before any other and may store to any
+    global; other functions only to mutable ones.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttr:$type, UnitAttr:$is_mutable,
+                       OptionalAttr<AnyAttr>:$initial);
+  let assemblyFormat =
+      "(`mutable` $is_mutable^)? $sym_name `:` $type (`=` $initial^)? attr-dict";
+}
+
+def Tw_GlobalLoadOp : Tw_Op<"global_load", [MemoryEffects<[MemRead]>]> {
+  let arguments = (ins FlatSymbolRefAttr:$global);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$global attr-dict `:` type($result)";
+}
+
+def Tw_GlobalStoreOp : Tw_Op<"global_store", [MemoryEffects<[MemWrite]>]> {
+  let arguments = (ins AnyType:$value, FlatSymbolRefAttr:$global);
+  let assemblyFormat = "$value `,` $global attr-dict `:` type($value)";
+}
+
+def Tw_BarrierOp : Tw_Op<"barrier", [Pure, AllTypesMatch<["value", "result"]>]> {
+  let summary = "An identity through which neither values nor dynamic sizes are seen";
+  let arguments = (ins AnyType:$value);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def Tw_CheckOp : Tw_Op<"check", [MemoryEffects<[MemWrite]>]> {
+  let summary = "An expectation that `tilewright test` reports on";
+  let description = [{
+    `kind` is `true` or `false`, of one value, or `equal` or `almost_equal`, of two.
+  }];
+  let arguments = (ins StrAttr:$kind, AnyType:$actual, Optional<AnyType>:$expected,
+                       DefaultValuedAttr<F64Attr, "0.0">:$atol,
+                       DefaultValuedAttr<F64Attr, "0.0">:$rtol);
+  let assemblyFormat = [{
+    $kind $actual `:` type($actual) (`,` $expected^ `:` type($expected))? attr-dict
+  }];
+}

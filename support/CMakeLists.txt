@@ -1,0 +1,1 @@
+tw_library(tw_support)
