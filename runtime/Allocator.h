@@ -1,0 +1,63 @@
+// Counted references to device memory, and the cache that memory returns to.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace tw::runtime {
+
+struct Buffer {
+  /// Keeps the memory alive; null in a slot that holds nothing.
+  std::shared_ptr<const void> owner;
+  uint64_t address = 0;
+  uint64_t bytes = 0;
+  /// False for memory that a tensor or a file lent.
+  bool writable = false;
+};
+
+/// Where an allocator's memory comes from.
+struct MemorySource {
+  /// Throws tw::Error if the memory cannot be had.
+  std::function<uint64_t(uint64_t bytes)> obtain;
+  std::function<void(uint64_t address, uint64_t bytes)> giveBack;
+  /// Whether a block serves requests of its own size alone, so that a memory checker that knows
+  /// the block's bounds knows the buffer's.
+  bool exactSizes = false;
+};
+
+/// Every buffer is an allocation of its own. Released ones are kept for reuse, so a repeated call
+/// asks the source for nothing. Thread-safe; buffers keep their allocator alive.
+class Allocator : public std::enable_shared_from_this<Allocator> {
+public:
+  explicit Allocator(MemorySource source) : source(std::move(source)) {}
+  ~Allocator();
+
+  Buffer allocate(uint64_t bytes);
+  /// While pinned, no block goes back to the source. Calls nest.
+  void pin();
+  void unpin();
+
+private:
+  struct Block {
+    uint64_t bytes;
+    uint64_t address;
+    uint64_t releasedAt;
+  };
+  struct Lease;
+
+  Block take(uint64_t bytes);
+  void keep(Block block);
+  void trimTo(uint64_t bytes);
+
+  MemorySource source;
+  std::mutex mutex;
+  /// By size, and the most recently released first.
+  std::vector<Block> idle;
+  uint64_t idleBytes = 0, liveBytes = 0, peakBytes = 0, clock = 0;
+  int pins = 0;
+};
+
+} // namespace tw::runtime
