@@ -2,6 +2,7 @@
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/InliningUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -22,7 +23,77 @@ struct AlwaysInline : mlir::DialectInlinerInterface {
   }
 };
 
+/// The global that `user` names, if there is one and it holds a `type`.
+GlobalOp findGlobal(mlir::Operation *user, mlir::FlatSymbolRefAttr name, mlir::Type type,
+                    mlir::SymbolTableCollection &symbols) {
+  auto global = symbols.lookupNearestSymbolFrom<GlobalOp>(user, name);
+  if (!global) {
+    mlir::emitError(user->getLoc()) << "there is no global " << name;
+    return {};
+  }
+  if (global.getType() != type) {
+    mlir::emitError(user->getLoc())
+        << "global " << name << " has type " << global.getType() << ", not " << type;
+    return {};
+  }
+  return global;
+}
+
 } // namespace
+
+mlir::LogicalResult GlobalOp::verify() {
+  mlir::Attribute initial = getInitialAttr();
+  if (!initial)
+    return mlir::success();
+  if (mlir::isa<ParameterAttr>(initial)) {
+    auto tensor = mlir::dyn_cast<mlir::RankedTensorType>(getType());
+    if (tensor && tensor.hasStaticShape())
+      return mlir::success();
+    return mlir::emitError(getLoc()) << "a parameter must be a tensor of static shape";
+  }
+  if (!mlir::isa<mlir::ElementsAttr, mlir::IntegerAttr, mlir::FloatAttr>(initial))
+    return mlir::emitError(getLoc()) << "a global starts as a constant or a named parameter";
+  mlir::Type type = mlir::cast<mlir::TypedAttr>(initial).getType();
+  if (type != getType())
+    return mlir::emitError(getLoc())
+           << "a global of type " << getType() << " cannot start as a " << type;
+  return mlir::success();
+}
+
+mlir::LogicalResult GlobalLoadOp::verifySymbolUses(mlir::SymbolTableCollection &symbols) {
+  return mlir::success(findGlobal(*this, getGlobalAttr(), getType(), symbols));
+}
+
+mlir::LogicalResult GlobalStoreOp::verifySymbolUses(mlir::SymbolTableCollection &symbols) {
+  GlobalOp global = findGlobal(*this, getGlobalAttr(), getValue().getType(), symbols);
+  if (!global)
+    return mlir::failure();
+  // A private function is judged once it has been inlined into its callers.
+  auto function = (*this)->getParentOfType<mlir::SymbolOpInterface>();
+  if (global.getIsMutable() || !function || !function.isPublic() ||
+      function->hasAttr(initializerAttrName))
+    return mlir::success();
+  return mlir::emitError(getLoc()) << "global " << getGlobalAttr()
+                                   << " is not mutable, so only an initializer may store to it";
+}
+
+mlir::LogicalResult CheckOp::verify() {
+  bool unary = getKind() == "true" || getKind() == "false";
+  if (!unary && getKind() != "equal" && getKind() != "almost_equal")
+    return emitOpError() << "has the unknown kind '" << getKind() << "'";
+  if (unary == static_cast<bool>(getExpected()))
+    return emitOpError() << "of kind '" << getKind() << "' takes " << (unary ? 1 : 2) << " values";
+  mlir::Type type = getActual().getType();
+  if (unary && !mlir::getElementTypeOrSelf(type).isIntOrIndex())
+    return mlir::emitError(getLoc()) << "only an integer is true or false, not " << type;
+  if (!unary && (mlir::failed(mlir::verifyCompatibleShape(type, getExpected().getType())) ||
+                 mlir::getElementTypeOrSelf(type) != mlir::getElementTypeOrSelf(getExpected())))
+    return mlir::emitError(getLoc())
+           << "cannot compare " << type << " with " << getExpected().getType();
+  if (!(getAtol().convertToDouble() >= 0 && getRtol().convertToDouble() >= 0))
+    return mlir::emitError(getLoc()) << "a tolerance cannot be negative";
+  return mlir::success();
+}
 
 void TwDialect::initialize() {
   addAttributes<

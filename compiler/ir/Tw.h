@@ -18,4 +18,7 @@ namespace tw::ir {
 /// Marks the one function that runs when the module is loaded.
 inline constexpr llvm::StringLiteral initializerAttrName = "tw.initializer";
 
+/// Marks an argument or result whose integers the source declared unsigned.
+inline constexpr llvm::StringLiteral unsignedAttrName = "tw.unsigned";
+
 } // namespace tw::ir

@@ -31,15 +31,18 @@ def Tw_GlobalOp : Tw_Op<"global", [Symbol]> {
                        OptionalAttr<AnyAttr>:$initial);
   let assemblyFormat =
       "(`mutable` $is_mutable^)? $sym_name `:` $type (`=` $initial^)? attr-dict";
+  let hasVerifier = 1;
 }
 
-def Tw_GlobalLoadOp : Tw_Op<"global_load", [MemoryEffects<[MemRead]>]> {
+def Tw_GlobalLoadOp : Tw_Op<"global_load",
+    [MemoryEffects<[MemRead]>, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let arguments = (ins FlatSymbolRefAttr:$global);
   let results = (outs AnyType:$result);
   let assemblyFormat = "$global attr-dict `:` type($result)";
 }
 
-def Tw_GlobalStoreOp : Tw_Op<"global_store", [MemoryEffects<[MemWrite]>]> {
+def Tw_GlobalStoreOp : Tw_Op<"global_store",
+    [MemoryEffects<[MemWrite]>, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let arguments = (ins AnyType:$value, FlatSymbolRefAttr:$global);
   let assemblyFormat = "$value `,` $global attr-dict `:` type($value)";
 }
@@ -62,4 +65,5 @@ def Tw_CheckOp : Tw_Op<"check", [MemoryEffects<[MemWrite]>]> {
   let assemblyFormat = [{
     $kind $actual `:` type($actual) (`,` $expected^ `:` type($expected))? attr-dict
   }];
+  let hasVerifier = 1;
 }

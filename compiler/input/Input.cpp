@@ -1,0 +1,39 @@
+#include "compiler/input/Input.h"
+
+#include "compiler/input/Rewriting.h"
+#include "compiler/input/Spellings.h"
+#include "compiler/ir/Tw.h"
+
+#include "mlir/Dialect/Index/IR/IndexDialect.h"
+#include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+
+using namespace mlir;
+
+namespace tw::input {
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<affine::AffineDialect, arith::ArithDialect, cf::ControlFlowDialect,
+                  func::FuncDialect, index::IndexDialect, linalg::LinalgDialect, math::MathDialect,
+                  scf::SCFDialect, tensor::TensorDialect, ub::UBDialect, ir::TwDialect>();
+  tensor::registerInferTypeOpInterfaceExternalModels(registry);
+  registerTosa(registry);
+  registerOlderOps(registry);
+  registerIreeOps(registry);
+}
+
+std::vector<const PassInfo *> passes() {
+  return {
+      &importPass,
+      &tosaPass,
+      // Inlining copies a single block, so branches go first.
+      &controlFlowPass,
+      &inlinePass,
+      &generalizePass,
+      // After generalising, only scalar ops compute, so only they need rewriting for a new type.
+      &typesPass,
+      &coreFormPass,
+  };
+}
+
+} // namespace tw::input

@@ -1,0 +1,175 @@
+// Reading a source. Nothing that a file contains may end the process: text is measured before it
+// is parsed, and bytecode, whose reader trusts its input, is tried in a child process first.
+#include "compiler/input/Input.h"
+#include "compiler/input/Limits.h"
+#include "compiler/input/Rewriting.h"
+#include "compiler/input/Spellings.h"
+#include "support/Error.h"
+
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/Regex.h"
+#include "llvm/Support/SourceMgr.h"
+
+#include <csignal>
+#include <fcntl.h>
+#include <fstream>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+using namespace mlir;
+
+namespace tw::input {
+namespace {
+
+/// One printable line, without MLIR's advice on options that a user of ours does not have.
+std::string tidy(StringRef message) {
+  static constexpr std::pair<StringLiteral, StringLiteral> rewordings[] = {
+      {"^Dialect `.*' not found for custom op '([^']*)'.*", "'\\1' is not supported"},
+      {"^custom op '([^']*)' is unknown.*", "'\\1' is not a known op"},
+      {"^unregistered operation '([^']*)' found.*", "'\\1' is not a known op"},
+      {"^operation being parsed with an unregistered dialect.*",
+       "this op's dialect is not supported"},
+      {"^.?[#!]\"?([a-zA-Z0-9_]*).* (type|attribute) created with unregistered dialect.*",
+       "this \\2 of the dialect '\\1' is not supported"},
+      {"^dialect '([^']*)' is unknown.*", "the dialect '\\1' is not supported"},
+      {"^custom op 'tensor.expand_older'(.*)", "custom op 'tensor.expand_shape'\\1"},
+  };
+  constexpr size_t longest = 400;
+  StringRef first = message.ltrim().split('\n').first.rtrim();
+  std::string line = first.take_front(longest).str() + (first.size() > longest ? "..." : "");
+  std::ranges::replace_if(line, [](char c) { return !llvm::isPrint(c); }, '?');
+  for (auto [pattern, wording] : rewordings)
+    if (llvm::Regex regex(pattern); regex.match(line))
+      return regex.sub(wording, line);
+  return line;
+}
+
+struct Fault {
+  std::string place, cause;
+};
+
+/// Bytecode carries whatever locations its writer had; only a place in a file is of use.
+void simplifyLocations(Operation *op, Location outer, unsigned depth) {
+  auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
+  bool usable = place && llvm::none_of(place.getFilename().getValue(),
+                                       [](unsigned char c) { return c < ' '; });
+  op->setLoc(usable ? place : outer);
+  if (depth <= maxBracketDepth)
+    for (Region &region : op->getRegions())
+      for (Operation &nested : region.getOps())
+        simplifyLocations(&nested, op->getLoc(), depth + 1);
+}
+
+OwningOpRef<ModuleOp> read(MLIRContext &context, StringRef name, StringRef bytes, Fault &fault) {
+  auto record = [&](Location location, StringRef message) {
+    if (fault.cause.empty())
+      fault = {placeOf(location), tidy(message)};
+  };
+  ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+      record(diagnostic.getLocation(), diagnostic.str());
+  });
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(bytes, name), SMLoc());
+  bool bytecode = isBytecode(*sources.getMemoryBuffer(1));
+  // The verifier runs later: it assumes sizes within the limits, and knows no older ops.
+  auto module = parseSourceFile<ModuleOp>(sources, ParserConfig(&context, false));
+  if (!module)
+    return {};
+  if (bytecode)
+    simplifyLocations(*module, FileLineColLoc::get(&context, name, 0, 0), 0);
+  try {
+    checkLimits(*module);
+  } catch (const Refusal &refusal) {
+    record(refusal.location, refusal.what());
+    return {};
+  }
+  repairOlderOps(*module);
+  return succeeded(verify(*module)) ? std::move(module) : nullptr;
+}
+
+/// Makes a crash, a runaway loop or a huge allocation end this process quickly and silently.
+void confine(size_t inputBytes) {
+  for (int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGXCPU})
+    std::signal(number, SIG_DFL);
+  int sink = open("/dev/null", O_WRONLY);
+  dup2(sink, STDOUT_FILENO);
+  dup2(sink, STDERR_FILENO);
+  auto limit = [](auto resource, rlim_t value) {
+    rlimit both{value, value};
+    setrlimit(resource, &both);
+  };
+  limit(RLIMIT_CORE, 0);
+  limit(RLIMIT_CPU, 3 + (inputBytes >> 20));
+  rlim_t pages = 0;
+  if (std::ifstream("/proc/self/statm") >> pages)
+    limit(RLIMIT_AS, pages * getpagesize() + (rlim_t{256} << 20) + 256 * inputBytes);
+}
+
+void tryBytecode(MLIRContext &context, StringRef name, StringRef bytes) {
+  int ends[2];
+  pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+  if (child < 0)
+    throw Error(name.str(), std::string("cannot start reading bytecode: ") + std::strerror(errno));
+  if (child == 0) {
+    confine(bytes.size());
+    Fault fault;
+    try {
+      // The parent's threads do not exist here.
+      MLIRContext trial(context.getDialectRegistry(), MLIRContext::Threading::DISABLED);
+      if (auto module = read(trial, name, bytes, fault)) {
+        // Printing reaches the parts of attributes that no verifier looks at.
+        module->print(
+            llvm::nulls(),
+            OpPrintingFlags().elideLargeElementsAttrs().assumeVerified().elideLargeResourceString(
+                0));
+        fault = {};
+      } else if (fault.cause.empty()) {
+        _exit(1);
+      }
+    } catch (const std::exception &) {
+      _exit(1);
+    }
+    std::string verdict = fault.place + "\n" + fault.cause;
+    _exit(write(ends[1], verdict.data(), verdict.size()) < 0);
+  }
+  close(ends[1]);
+  std::string verdict;
+  char chunk[1024];
+  for (ssize_t count; (count = ::read(ends[0], chunk, sizeof chunk)) != 0;)
+    if (count > 0)
+      verdict.append(chunk, count);
+    else if (errno != EINTR)
+      break;
+  close(ends[0]);
+  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  if (verdict.empty())
+    throw Error(name.str(), "the bytecode is corrupt, or nests too deeply");
+  auto [place, cause] = StringRef(verdict).rsplit('\n');
+  if (cause.empty())
+    return;
+  if (place.empty() || place.ends_with(":0:0"))
+    throw Error(name.str(), "cannot read the bytecode: " + cause.str());
+  throw Error(name.str(), tidy(cause) + " (from " + tidy(place) + ")");
+}
+
+} // namespace
+
+OwningOpRef<ModuleOp> parse(MLIRContext &context, StringRef name, StringRef bytes) {
+  std::string text;
+  if (isBytecode(llvm::MemoryBufferRef(bytes, name)))
+    tryBytecode(context, name, bytes);
+  else
+    bytes = text = prepareText(name, bytes);
+  Fault fault;
+  if (auto module = read(context, name, bytes, fault))
+    return module;
+  throw Error(fault.place.empty() ? name.str() : fault.place,
+              fault.cause.empty() ? "the source is not valid MLIR" : fault.cause);
+}
+
+} // namespace tw::input

@@ -1,0 +1,38 @@
+// Compares a compiled program with the reference; docs/verify.md has the method. This header needs
+// no LLVM.
+#pragma once
+
+#include "compiler/driver/Compiler.h"
+#include "runtime/Device.h"
+#include "runtime/Parameters.h"
+
+namespace tw::verify {
+
+struct Options {
+  driver::Options compile;
+  runtime::DeviceOptions device;
+  runtime::Parameters parameters;
+  /// Empty for every exported function, in order; with `inputs`, for the only one or `main`.
+  std::string function;
+  /// If set, returns the first arguments of a function. The others are random.
+  std::function<std::vector<runtime::Tensor>(const format::FunctionT &)> inputs;
+  uint64_t seed = 0;
+  /// For dynamic sizes that nothing else decides; 0 for a different odd size each.
+  int64_t dynamicSize = 0;
+  /// After a mismatch, look for the first wrong kernel.
+  bool bisect = false;
+};
+
+struct Report {
+  bool passed = true;
+  /// For standard output: what was compared, on which inputs, and how closely it agreed.
+  std::vector<std::string> lines;
+  /// For standard error, and empty if `passed`: an error line for each wrong result, and one for
+  /// the first wrong kernel.
+  std::vector<std::string> errors;
+};
+
+/// Throws what driver::compile and runtime::Program throw.
+Report verify(const driver::Source &source, const Options &options);
+
+} // namespace tw::verify
