@@ -94,6 +94,7 @@ void renameGenericForm(Operation *op, const Spelling &spelling) {
   attributes.erase("linalg.memoized_indexing_maps");
   if (spelling.name.contains("_transpose_"))
     attributes.set("indexing_maps", transposedMaps(spelling.name, op->getContext()));
+  op->getContext()->getOrLoadDialect(spelling.becomes.split('.').first);
   rename(op, spelling.becomes, attributes);
 }
 
@@ -239,11 +240,8 @@ void registerOlderOps(DialectRegistry &registry) {
       +[](MLIRContext *, arith::ArithDialect *dialect) { addSpellings(*dialect, spellings); });
   registry.addExtension(
       +[](MLIRContext *, linalg::LinalgDialect *dialect) { addSpellings(*dialect, spellings); });
-  registry.addExtension(+[](MLIRContext *context, tensor::TensorDialect *dialect) {
-    // tensor.pack parses into a linalg op.
-    context->getOrLoadDialect<linalg::LinalgDialect>();
-    addSpellings(*dialect, spellings);
-  });
+  registry.addExtension(
+      +[](MLIRContext *, tensor::TensorDialect *dialect) { addSpellings(*dialect, spellings); });
 }
 
 void repairOlderOps(Operation *root) {

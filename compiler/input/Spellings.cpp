@@ -24,6 +24,7 @@ public:
   OperationName::ParseAssemblyFn getParseAssemblyFn() final {
     return [this](OpAsmParser &parser, OperationState &state) {
       if (!spelling.becomes.empty()) {
+        state.getContext()->getOrLoadDialect(spelling.becomes.split('.').first);
         state.name = OperationName(spelling.becomes, state.getContext());
         state.location = NameLoc::get(getName(), state.location);
       }
