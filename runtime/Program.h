@@ -47,7 +47,8 @@ struct CallResult {
 struct Frame {
   std::vector<Value> results;
   std::vector<std::string> failedChecks;
-  /// False if the call read device memory or set a global, so that its launches cannot stand for it.
+  /// False if the call read device memory or set a global, so that its launches cannot stand for
+  /// it.
   bool replayable = true;
 
   std::vector<int64_t> registers;
@@ -84,6 +85,7 @@ public:
 private:
   friend class Interpreter;
   void start(const Parameters &parameters);
+  Tensor download(const Buffer &buffer, const Type &type);
 
   format::ModuleT definition;
   std::shared_ptr<Device> where;
@@ -97,6 +99,13 @@ format::ModuleT readModule(const std::string &path);
 
 /// The exported function of that name; for an empty name, the only one, or else `main`.
 const format::FunctionT &findFunction(const format::ModuleT &module, std::string_view name);
+
+/// Throws tw::Error unless the arguments' count and types are the function's.
+void checkArguments(const format::ModuleT &module, const format::FunctionT &function,
+                    std::span<const Tensor> arguments);
+
+/// `@main(tensor<?xf32>, i32)`
+std::string signatureText(const format::FunctionT &function);
 
 /// `file:line:column`, or nothing if the module has no places.
 const std::string &placeOf(const format::ModuleT &module, uint32_t placeIndex);

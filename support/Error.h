@@ -1,6 +1,7 @@
 // The errors that reach a user. Each kind has its own exit code, and its text is one line.
 #pragma once
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 
@@ -11,7 +12,18 @@ class Error : public std::runtime_error {
 public:
   /// `place` is `file:line:column`, a file or a flag, and may be empty.
   Error(const std::string &place, const std::string &cause)
-      : std::runtime_error((place.empty() ? "" : place + ": ") + "error: " + cause) {}
+      : std::runtime_error((place.empty() ? "" : place + ": ") + "error: " + cause),
+        causeSize(cause.size()), placed(!place.empty()) {}
+
+  bool hasPlace() const { return placed; }
+  std::string cause() const {
+    std::string text = what();
+    return text.substr(text.size() - std::min(causeSize, text.size()));
+  }
+
+private:
+  size_t causeSize;
+  bool placed;
 };
 
 /// A command line that makes no sense: exit code 2.

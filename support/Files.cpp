@@ -1,12 +1,15 @@
 #include "support/Files.h"
 
 #include "support/Error.h"
+#include "support/Machine.h"
 
 #include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <fcntl.h>
 #include <filesystem>
+#include <optional>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -53,34 +56,98 @@ int replace(const std::string &path, std::string_view bytes) {
   return fault;
 }
 
-} // namespace
-
-std::string readFile(const std::string &path) {
-  int descriptor = path == "-" ? STDIN_FILENO : ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  int fault = descriptor < 0 ? errno : 0;
-  std::string bytes;
-  if (struct stat status{}; fault == 0 && ::fstat(descriptor, &status) == 0)
-    bytes.reserve(status.st_size);
-  char block[1 << 16];
-  while (fault == 0) {
-    ssize_t count = ::read(descriptor, block, sizeof block);
-    if (count == 0)
-      break;
-    if (count > 0)
-      bytes.append(block, count);
-    else if (errno != EINTR)
-      fault = errno;
+/// A file that is open for reading.
+class Input {
+public:
+  explicit Input(const std::string &path)
+      : path(path),
+        descriptor(path == "-" ? STDIN_FILENO : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (descriptor < 0)
+      fail();
+    if (struct stat status{}; ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode))
+      size = status.st_size;
   }
-  if (descriptor > STDIN_FILENO)
-    ::close(descriptor);
+  Input(const Input &) = delete;
+  ~Input() {
+    if (path != "-")
+      ::close(descriptor);
+  }
+
+  std::string read() const {
+    std::string bytes;
+    reserve(bytes, size);
+    char block[1 << 16];
+    while (ssize_t count = ::read(descriptor, block, sizeof block)) {
+      if (count < 0 && errno != EINTR)
+        fail();
+      if (count < 0)
+        continue;
+      if (bytes.size() + count > bytes.capacity())
+        reserve(bytes, 2 * (bytes.size() + count));
+      bytes.append(block, count);
+    }
+    return bytes;
+  }
+
+  std::optional<MappedFile> map() const {
+    if (size == 0 || path == "-")
+      return std::nullopt;
+    void *start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (start == MAP_FAILED)
+      return std::nullopt;
+    std::shared_ptr<void> owner(start, [size = size](void *mapping) { ::munmap(mapping, size); });
+    return MappedFile{owner, {static_cast<const char *>(start), size}};
+  }
+
+private:
+  [[noreturn]] void fail() const {
+    throw Error(path, std::string("cannot read the file: ") + std::strerror(errno));
+  }
+
+  /// An endless stream must end in an error, not in the kernel's out-of-memory killer.
+  void reserve(std::string &bytes, size_t count) const {
+    constexpr size_t worthChecking = 64 << 20;
+    if (count >= worthChecking && count > availableMemory())
+      throw Error(path, "cannot read the file: it does not fit in memory");
+    bytes.reserve(count);
+  }
+
+  const std::string &path;
+  int descriptor;
+  size_t size = 0;
+};
+
+void checkWritten(const std::string &path, int fault) {
   if (fault != 0)
-    throw Error(path, std::string("cannot read the file: ") + std::strerror(fault));
-  return bytes;
+    throw Error(path == "-" ? "standard output" : path,
+                std::string("cannot write the file: ") + std::strerror(fault));
 }
 
+} // namespace
+
+std::string readFile(const std::string &path) { return Input(path).read(); }
+
 void writeFile(const std::string &path, std::string_view bytes) {
-  if (int fault = path == "-" ? writeAll(STDOUT_FILENO, bytes) : replace(path, bytes))
-    throw Error(path, std::string("cannot write the file: ") + std::strerror(fault));
+  checkWritten(path, path == "-" ? writeAll(STDOUT_FILENO, bytes) : replace(path, bytes));
+}
+
+void appendFile(const std::string &path, std::string_view bytes) {
+  int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (descriptor < 0)
+    checkWritten(path, errno);
+  off_t oldSize = ::lseek(descriptor, 0, SEEK_END);
+  int fault = writeAndClose(descriptor, bytes);
+  if (fault != 0 && oldSize >= 0)
+    (void)::truncate(path.c_str(), oldSize);
+  checkWritten(path, fault);
+}
+
+MappedFile mapFile(const std::string &path) {
+  Input input(path);
+  if (std::optional<MappedFile> file = input.map())
+    return *file;
+  auto bytes = std::make_shared<std::string>(input.read());
+  return {bytes, *bytes};
 }
 
 } // namespace tw

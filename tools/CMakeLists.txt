@@ -1,0 +1,12 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_subdirectory(cli)
+add_subdirectory(runtime)
+if(TARGET tw_driver)
+  add_subdirectory(tilewright)
+endif()
+file(GLOB opt CONFIGURE_DEPENDS opt/CMakeLists.txt)
+if(opt)
+  add_subdirectory(opt)
+endif()

@@ -1,0 +1,191 @@
+#include "runtime/Program.h"
+
+#include "runtime/Interpreter.h"
+#include "support/Error.h"
+#include "support/Files.h"
+#include "support/Text.h"
+
+namespace tw::runtime {
+
+using namespace format;
+
+namespace {
+
+ModuleT validated(ModuleT module) {
+  if (std::optional<std::string> flaw = findFlaw(module))
+    throw InternalError("the module is not valid: " + *flaw);
+  return module;
+}
+
+Tensor takeData(ConstantT &constant) {
+  auto bytes = std::make_shared<std::vector<uint8_t>>(std::move(constant.data));
+  // Room for a kernel to read to the end of the padding, should the CPU use these bytes in place.
+  if (reinterpret_cast<uintptr_t>(bytes->data()) % bufferAlignment == 0)
+    bytes->resize(alignTo(bytes->size() + 1, bufferAlignment));
+  return {*constant.type, std::shared_ptr<const void>(bytes, bytes->data())};
+}
+
+} // namespace
+
+Program::Program(ModuleT module, std::shared_ptr<Device> device, const Parameters &parameters)
+    : definition(validated(std::move(module))), where(std::move(device)) {
+  start(parameters);
+}
+
+Program::Program(ModuleT module, const DeviceOptions &options, const Parameters &parameters)
+    : definition(validated(std::move(module))),
+      where(openDevice(definition.target->name, options)) {
+  start(parameters);
+}
+
+void Program::start(const Parameters &parameters) {
+  executable = where->load(definition);
+  for (const auto &constant : definition.constants)
+    constants.push_back(
+        where->upload(constant->key.empty() ? takeData(*constant) : parameters.get(*constant)));
+  globals.resize(definition.global_count);
+  if (!definition.initializer)
+    return;
+  Frame frame;
+  invoke(*definition.initializer, {}, frame);
+  where->synchronize();
+  if (!frame.failedChecks.empty())
+    throw Error("", "the initializer failed: " + frame.failedChecks.front());
+
+  // Weights that the initializer has laid out anew are not needed in their first form.
+  std::vector<Buffer> needed(constants.size());
+  for (const auto &function : definition.functions)
+    for (const auto &instruction : function->code)
+      if (const LoadConstantT *load = instruction->action.AsLoadConstant())
+        needed[load->constant_index] = constants[load->constant_index];
+  constants = std::move(needed);
+}
+
+const FunctionT &Program::function(std::string_view name) const {
+  return findFunction(definition, name);
+}
+
+CallResult Program::call(const FunctionT &function, std::span<const Tensor> arguments,
+                         Observer *observer) {
+  Frame frame;
+  invoke(function, upload(function, arguments), frame, observer);
+  where->synchronize();
+  CallResult outcome{{}, std::move(frame.failedChecks)};
+  for (size_t index = 0; index < frame.results.size(); ++index)
+    outcome.results.push_back(download(*function.results[index], frame.results[index]));
+  return outcome;
+}
+
+std::vector<Value> Program::upload(const FunctionT &function, std::span<const Tensor> arguments) {
+  checkArguments(definition, function, arguments);
+  std::vector<Value> values(arguments.size());
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    const Type &wanted = *function.arguments[index]->type;
+    const Tensor &given = arguments[index];
+    if (livesInRegister(wanted)) {
+      values[index].integers = {signExtend(given.bits(0), bitWidth(wanted.element))};
+      continue;
+    }
+    values[index].buffer = where->upload(given);
+    for (size_t axis = 0; axis < wanted.dims.size(); ++axis)
+      if (wanted.dims[axis] == dynamicSize)
+        values[index].integers.push_back(given.dims()[axis]);
+  }
+  return values;
+}
+
+void Program::invoke(const FunctionT &function, std::span<const Value> arguments, Frame &frame,
+                     Observer *observer) {
+  if (arguments.size() != function.arguments.size())
+    throw InternalError("@" + function.name + " is invoked with another function's arguments");
+  Interpreter(*this, frame, observer).run(function, arguments);
+}
+
+Tensor Program::download(const PortT &port, const Value &value) {
+  Type type = *port.type;
+  if (livesInRegister(type)) {
+    Tensor scalar(type);
+    scalar.setBits(0, value.integers.front());
+    return scalar;
+  }
+  auto next = value.integers.begin();
+  for (int64_t &size : type.dims)
+    if (size == dynamicSize && (size = *next++) < 0)
+      throw Error("", "a " + typeText(*port.type) + " has the size " + std::to_string(size));
+  return download(value.buffer, type);
+}
+
+Tensor Program::download(const Buffer &buffer, const Type &type) {
+  std::optional<int64_t> bytes = byteCount(type);
+  if (!bytes || *bytes > buffer.bytes)
+    throw InternalError("a " + typeText(type) + " is read from a buffer of " +
+                        counted(buffer.bytes, "byte"));
+  return where->download(buffer, type);
+}
+
+ModuleT readModule(const std::string &path) { return decode(mapFile(path).bytes, path); }
+
+const FunctionT &findFunction(const ModuleT &module, std::string_view name) {
+  if (module.functions.empty())
+    throw Error("", "the program exports no function");
+  if (name.empty() && module.functions.size() == 1)
+    return *module.functions.front();
+  std::string_view wanted = name.empty() ? "main" : name.substr(name.starts_with('@') ? 1 : 0);
+  std::vector<std::string> names;
+  for (const auto &function : module.functions) {
+    if (function->name == wanted)
+      return *function;
+    names.push_back(function->name);
+  }
+  std::string cause = name.empty() ? "choose a function with --function"
+                                   : "there is no function @" + excerpt(wanted);
+  if (std::optional<std::string> meant = nearest(wanted, names); meant && !name.empty())
+    throw Error("", cause + "; did you mean @" + *meant + "?");
+  constexpr size_t listed = 8;
+  size_t unlisted = names.size() - std::min(names.size(), listed);
+  names.resize(names.size() - unlisted);
+  throw Error("", cause + "; the program exports @" + join(names, ", @") +
+                      (unlisted != 0 ? " and " + std::to_string(unlisted) + " more" : ""));
+}
+
+void checkArguments(const ModuleT &module, const FunctionT &function,
+                    std::span<const Tensor> arguments) {
+  const std::string &place = placeOf(module, function.place_index);
+  if (arguments.size() != function.arguments.size())
+    throw Error(place, signatureText(function) + " takes " +
+                           counted(function.arguments.size(), "input") + ", but got " +
+                           std::to_string(arguments.size()));
+  for (size_t index = 0; index < arguments.size(); ++index)
+    if (const Type &wanted = *function.arguments[index]->type;
+        !fits(arguments[index].type(), wanted))
+      throw Error(place, "input " + std::to_string(index) + " of @" + function.name + " must be " +
+                             typeText(wanted) + ", but is " + typeText(arguments[index].type()));
+}
+
+std::string signatureText(const FunctionT &function) {
+  std::vector<std::string> types;
+  types.reserve(function.arguments.size());
+  for (const auto &argument : function.arguments)
+    types.push_back(typeText(*argument->type));
+  constexpr size_t listed = 8;
+  if (types.size() > listed) {
+    types.resize(listed);
+    types.emplace_back("...");
+  }
+  return "@" + function.name + "(" + join(types, ", ") + ")";
+}
+
+const std::string &placeOf(const ModuleT &module, uint32_t placeIndex) {
+  static const std::string nowhere;
+  return placeIndex < module.places.size() ? module.places[placeIndex] : nowhere;
+}
+
+bool fits(const Type &given, const Type &wanted) {
+  auto stored = [](Element element) { return element == Element::Index ? Element::I64 : element; };
+  return stored(given.element) == stored(wanted.element) &&
+         std::ranges::equal(given.dims, wanted.dims, [](int64_t size, int64_t limit) {
+           return size == limit || limit == dynamicSize;
+         });
+}
+
+} // namespace tw::runtime

@@ -1,0 +1,111 @@
+#include "runtime/cpu/CpuDevice.h"
+
+#include "runtime/HostMemory.h"
+#include "runtime/SharedLibrary.h"
+#include "runtime/cpu/Features.h"
+#include "runtime/cpu/TaskPool.h"
+#include "support/Error.h"
+#include "support/Machine.h"
+#include "support/Text.h"
+
+#include <chrono>
+#include <cstring>
+
+namespace tw::runtime {
+namespace {
+
+void *pointerTo(const Buffer &buffer) { return reinterpret_cast<void *>(buffer.address); }
+
+class CpuExecutable : public Executable {
+public:
+  CpuExecutable(const format::ModuleT &module, TaskPool &pool) : pool(pool) {
+    for (const auto &binary : module.binaries)
+      libraries.push_back(SharedLibrary::fromImage(
+          {reinterpret_cast<const char *>(binary->data.data()), binary->data.size()}));
+    for (const auto &kernel : module.kernels) {
+      CpuKernel &entry = kernels.emplace_back(CpuKernel{.scratchBytes = kernel->scratch_bytes});
+      libraries[kernel->binary_index].require(kernel->name, entry.function);
+    }
+  }
+
+  void launch(uint32_t kernelIndex, const Grid &grid,
+              std::span<const uint64_t> arguments) override {
+    pool.run(kernels[kernelIndex], arguments.data(), grid[0]);
+  }
+
+private:
+  TaskPool &pool;
+  std::vector<SharedLibrary> libraries;
+  std::vector<CpuKernel> kernels;
+};
+
+class CpuTimeline : public Timeline {
+public:
+  void mark() override { marks.push_back(std::chrono::steady_clock::now()); }
+
+  std::vector<double> collect() override {
+    std::vector<double> intervals;
+    for (size_t index = 1; index < marks.size(); ++index)
+      intervals.push_back(
+          std::chrono::duration<double, std::milli>(marks[index] - marks[index - 1]).count());
+    marks.clear();
+    return intervals;
+  }
+
+private:
+  std::vector<std::chrono::steady_clock::time_point> marks;
+};
+
+/// A launch has finished when it returns, so there is never anything to wait for.
+class CpuDevice : public Device {
+public:
+  explicit CpuDevice(int threads) : threads(threads), pool(threads) {}
+
+  std::string description() const override { return "cpu (" + counted(threads, "thread") + ")"; }
+
+  std::unique_ptr<Executable> load(const format::ModuleT &module) override {
+    if (module.target->name != "cpu")
+      throw Error("", "code for " + excerpt(module.target->name) + " cannot run on the CPU");
+    requireHostCanRun(*module.target);
+    return std::make_unique<CpuExecutable>(module, pool);
+  }
+
+  Buffer allocate(uint64_t bytes) override { return allocator->allocate(bytes); }
+
+  Buffer upload(const Tensor &tensor) override {
+    Buffer lent{tensor.storage(), reinterpret_cast<uintptr_t>(tensor.bytes().data()),
+                tensor.bytes().size()};
+    return lent.bytes != 0 && lent.address % format::bufferAlignment == 0 ? lent : clone(lent);
+  }
+
+  Tensor download(const Buffer &buffer, const Type &type) override {
+    return {type, std::shared_ptr<const void>(buffer.owner, pointerTo(buffer))};
+  }
+
+  Buffer clone(const Buffer &buffer) override {
+    Buffer copy = allocate(buffer.bytes);
+    if (buffer.bytes != 0)
+      std::memcpy(pointerTo(copy), pointerTo(buffer), buffer.bytes);
+    return copy;
+  }
+
+  void synchronize() override {}
+  std::unique_ptr<Timeline> timeline() override { return std::make_unique<CpuTimeline>(); }
+
+private:
+  int threads;
+  TaskPool pool;
+  std::shared_ptr<Allocator> allocator = std::make_shared<Allocator>(MemorySource{
+      [](uint64_t bytes) { return reinterpret_cast<uintptr_t>(obtainHostMemory(bytes)); },
+      [](uint64_t address, uint64_t bytes) {
+        releaseHostMemory(reinterpret_cast<void *>(address), bytes);
+      }});
+};
+
+} // namespace
+
+std::shared_ptr<Device> openCpu(int threads) {
+  return std::make_shared<CpuDevice>(threads > 0 ? threads : usableCores());
+}
+
+} // namespace tw::runtime

@@ -1,0 +1,172 @@
+// NVIDIA GPUs through the CUDA driver API. Names and numbers are those of cuda.h, version 11.8 and
+// later; where it maps a name to a `_v2` symbol, so do we.
+#include "runtime/SharedLibrary.h"
+#include "runtime/gpu/Drivers.h"
+#include "runtime/gpu/GpuDevice.h"
+#include "support/Error.h"
+#include "support/Text.h"
+
+#include <charconv>
+
+namespace tw::runtime {
+namespace {
+
+constexpr int computeCapabilityMajor = 75, computeCapabilityMinor = 76;
+constexpr int jitErrorLog = 5, jitErrorLogBytes = 6;
+constexpr int maxDynamicSharedBytes = 8;
+
+class CudaDriver : public GpuDriver {
+public:
+  CudaDriver() : library(SharedLibrary::openDriver("libcuda.so.1")) {
+    bindFunctions();
+    check(call("cuInit", 0U), "cannot start CUDA");
+  }
+  CudaDriver(const CudaDriver &) = delete;
+  ~CudaDriver() override {
+    if (context)
+      releaseContext(device);
+  }
+
+  int deviceCount() const override {
+    int count = 0;
+    check(call("cuDeviceGetCount", &count), "cannot count the GPUs");
+    return count;
+  }
+
+  void select(int ordinal) override {
+    check(call("cuDeviceGet", &device, ordinal), "cannot open the GPU");
+    char text[256] = {};
+    int major = 0, minor = 0;
+    check(call("cuDeviceGetName", +text, static_cast<int>(sizeof text - 1), device),
+          "cannot query the GPU");
+    check(call("cuDeviceGetAttribute", &major, computeCapabilityMajor, device),
+          "cannot query the GPU");
+    check(call("cuDeviceGetAttribute", &minor, computeCapabilityMinor, device),
+          "cannot query the GPU");
+    name = text;
+    capability = major * 10 + minor;
+  }
+
+  /// The primary context is the one that other libraries in the process use too.
+  void attach() {
+    check(call("cuDevicePrimaryCtxRetain", &context, device), "cannot open " + description());
+  }
+
+  std::string description() const override {
+    return name + " (sm_" + std::to_string(capability) + ")";
+  }
+
+  /// From sm_90 on our PTX is of the `a` kind, which runs on that one architecture.
+  bool runs(const std::string &target) const override {
+    int needed = 0;
+    if (target.starts_with("sm_"))
+      std::from_chars(target.data() + 3, target.data() + target.size(), needed);
+    return needed != 0 && (needed < 90 ? capability >= needed : capability == needed);
+  }
+
+  void enter() const override { setContext(context); }
+
+  std::string errorText(int status) const override {
+    const char *symbol = nullptr, *text = nullptr;
+    call("cuGetErrorName", status, &symbol);
+    call("cuGetErrorString", status, &text);
+    if (!symbol || !text)
+      return "CUDA error " + std::to_string(status);
+    return std::string(text) + " (" + symbol + ")";
+  }
+
+  void *loadModule(const std::vector<uint8_t> &binary) const override {
+    std::string terminated(binary.begin(), binary.end());
+    char log[2048] = {};
+    int options[] = {jitErrorLog, jitErrorLogBytes};
+    void *values[] = {log, reinterpret_cast<void *>(sizeof log - 1)};
+    void *module = nullptr;
+    if (int status = call("cuModuleLoadDataEx", &module,
+                          static_cast<const void *>(terminated.c_str()), 2U, +options, +values)) {
+      std::string detail(trim(log));
+      std::ranges::replace(detail, '\n', ' ');
+      throw Error("", "the CUDA driver refused the kernels: " + errorText(status) +
+                          (detail.empty() ? "" : ": " + detail));
+    }
+    return module;
+  }
+
+  /// More than 48 KB has to be asked for, and static shared memory counts towards those.
+  void prepareFunction(void *function, const format::KernelT &kernel) const override {
+    if (kernel.shared_bytes != 0)
+      check(call("cuFuncSetAttribute", function, maxDynamicSharedBytes,
+                 static_cast<int>(kernel.shared_bytes)),
+            description() + " cannot give the kernel " + kernel.name + " " +
+                bytesText(kernel.shared_bytes) + " of shared memory");
+  }
+
+  Grid largestGrid(const WorkgroupSize &) const override { return {0x7fffffff, 0xffff, 0xffff}; }
+
+private:
+  /// For the functions that are seldom called. The arguments must have the parameters' types.
+  template <typename... Arguments>
+  int call(const char *symbol, Arguments... arguments) const {
+    int (*function)(Arguments...) = nullptr;
+    library.require(symbol, function);
+    return function(arguments...);
+  }
+
+  void bindFunctions() {
+    library.require("cuCtxSetCurrent", setContext);
+    library.require("cuDevicePrimaryCtxRelease_v2", releaseContext);
+    library.require("cuMemAlloc_v2", functions.allocate);
+    library.require("cuMemFree_v2", functions.free);
+    library.require("cuMemcpyHtoDAsync_v2", functions.copyToDevice);
+    library.require("cuMemcpyDtoHAsync_v2", functions.copyToHost);
+    library.require("cuMemcpyDtoDAsync_v2", functions.copyOnDevice);
+    library.require("cuStreamCreate", functions.createStream);
+    library.require("cuStreamDestroy_v2", functions.destroyStream);
+    library.require("cuStreamSynchronize", functions.synchronizeStream);
+    library.require("cuModuleUnload", functions.unloadModule);
+    library.require("cuModuleGetFunction", functions.getFunction);
+    library.require("cuLaunchKernel", functions.launch);
+    library.require("cuEventCreate", functions.createEvent);
+    library.require("cuEventDestroy_v2", functions.destroyEvent);
+    library.require("cuEventRecord", functions.recordEvent);
+    library.require("cuEventElapsedTime", functions.elapsedTime);
+    library.require("cuStreamBeginCapture_v2", functions.beginCapture);
+    library.require("cuStreamEndCapture", functions.endCapture);
+    library.require("cuGraphInstantiateWithFlags", functions.instantiateGraph);
+    library.require("cuGraphLaunch", functions.launchGraph);
+    library.require("cuGraphDestroy", functions.destroyGraph);
+    library.require("cuGraphExecDestroy", functions.destroyGraphExecutable);
+  }
+
+  SharedLibrary library;
+  int (*setContext)(void *context) = nullptr;
+  int (*releaseContext)(int device) = nullptr;
+  int device = 0;
+  void *context = nullptr;
+  std::string name;
+  int capability = 0;
+};
+
+} // namespace
+
+std::shared_ptr<Device> openCuda(const std::string &target, const DeviceOptions &options) {
+  std::shared_ptr<CudaDriver> driver;
+  try {
+    driver = std::make_shared<CudaDriver>();
+    selectGpu(*driver, target, options.ordinal);
+  } catch (const Error &error) {
+    throw Error("", "no NVIDIA GPU can run code for " + target + ": " + error.cause());
+  }
+  driver->attach();
+  return makeGpuDevice(driver);
+}
+
+std::vector<std::string> listCudaDevices() {
+  try {
+    CudaDriver driver;
+    return describeGpus(driver);
+  } catch (const Error &) {
+    return {};
+  }
+}
+
+} // namespace tw::runtime

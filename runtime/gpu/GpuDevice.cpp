@@ -1,0 +1,275 @@
+// All work, copies included, goes through one stream. That order is what makes it safe to reuse a
+// released buffer without waiting for the kernels that used it.
+#include "runtime/gpu/GpuDevice.h"
+
+#include "support/Error.h"
+#include "support/Text.h"
+
+namespace tw::runtime {
+namespace {
+
+// Both APIs use these numbers.
+constexpr int outOfMemory = 2;
+constexpr unsigned nonBlockingStream = 1;
+/// The capture mode that allows allocations.
+constexpr int relaxedCapture = 2;
+
+using Driver = std::shared_ptr<const GpuDriver>;
+using Handle = std::shared_ptr<void>;
+
+Handle own(const Driver &driver, void *handle, int (*destroy)(void *)) {
+  return {handle, [driver, destroy](void *owned) {
+            driver->enter();
+            destroy(owned);
+          }};
+}
+
+/// A driver and its stream.
+struct Queue {
+  explicit Queue(Driver gpu) : driver(std::move(gpu)) {
+    void *created = nullptr;
+    driver->check(enter().createStream(&created, nonBlockingStream), "cannot create a stream");
+    stream = own(driver, created, driver->functions.destroyStream);
+  }
+
+  const GpuFunctions &enter() const {
+    driver->enter();
+    return driver->functions;
+  }
+  void wait() const { driver->check(enter().synchronizeStream(stream.get()), "a kernel failed"); }
+
+  Driver driver;
+  Handle stream;
+};
+
+class GpuExecutable : public Executable {
+public:
+  GpuExecutable(const format::ModuleT &module, Queue owner) : queue(std::move(owner)) {
+    const GpuDriver &driver = *queue.driver;
+    const GpuFunctions &gpu = queue.enter();
+    for (const auto &binary : module.binaries)
+      modules.push_back(own(queue.driver, driver.loadModule(binary->data), gpu.unloadModule));
+    for (const auto &kernel : module.kernels) {
+      Kernel &entry = kernels.emplace_back(Kernel{kernel->name, kernel->shared_bytes});
+      std::ranges::copy(kernel->workgroup_size, entry.size.begin());
+      if (std::ranges::count(entry.size, 0) != 0)
+        throw Error("", "the kernel " + kernel->name + " has an empty workgroup");
+      entry.largestGrid = driver.largestGrid(entry.size);
+      driver.check(gpu.getFunction(&entry.function, modules[kernel->binary_index].get(),
+                                   kernel->name.c_str()),
+                   "cannot find the kernel " + kernel->name);
+      driver.prepareFunction(entry.function, *kernel);
+    }
+  }
+  GpuExecutable(const GpuExecutable &) = delete;
+  ~GpuExecutable() override { queue.enter().synchronizeStream(queue.stream.get()); }
+
+  void launch(uint32_t kernelIndex, const Grid &grid,
+              std::span<const uint64_t> arguments) override {
+    const Kernel &kernel = kernels[kernelIndex];
+    for (size_t axis = 0; axis < grid.size(); ++axis)
+      if (grid[axis] > kernel.largestGrid[axis])
+        throw Error("", "the kernel " + kernel.name + " needs " + std::to_string(grid[axis]) +
+                            " workgroups along " + "xyz"[axis] + ", and the GPU allows " +
+                            std::to_string(kernel.largestGrid[axis]));
+    thread_local std::vector<void *> pointers;
+    pointers.clear();
+    for (const uint64_t &argument : arguments)
+      pointers.push_back(const_cast<uint64_t *>(&argument));
+    if (int status = queue.enter().launch(
+            kernel.function, grid[0], grid[1], grid[2], kernel.size[0], kernel.size[1],
+            kernel.size[2], kernel.sharedBytes, queue.stream.get(), pointers.data(), nullptr))
+      queue.driver->check(status, "the kernel " + kernel.name + ", or one before it, failed");
+  }
+
+private:
+  struct Kernel {
+    std::string name;
+    unsigned sharedBytes;
+    WorkgroupSize size{1, 1, 1};
+    Grid largestGrid{};
+    void *function = nullptr;
+  };
+
+  Queue queue;
+  std::vector<Handle> modules;
+  std::vector<Kernel> kernels;
+};
+
+class GpuTimeline : public Timeline {
+public:
+  explicit GpuTimeline(Queue queue) : queue(std::move(queue)) {}
+
+  void mark() override {
+    const GpuFunctions &gpu = queue.enter();
+    if (used == events.size()) {
+      void *event = nullptr;
+      queue.driver->check(gpu.createEvent(&event, 0), "cannot create an event");
+      events.push_back(own(queue.driver, event, gpu.destroyEvent));
+    }
+    queue.driver->check(gpu.recordEvent(events[used++].get(), queue.stream.get()),
+                        "cannot record an event");
+  }
+
+  std::vector<double> collect() override {
+    queue.wait();
+    std::vector<double> intervals;
+    for (size_t index = 1; index < used; ++index) {
+      float milliseconds = 0;
+      queue.driver->check(
+          queue.enter().elapsedTime(&milliseconds, events[index - 1].get(), events[index].get()),
+          "cannot read an event");
+      intervals.push_back(milliseconds);
+    }
+    used = 0;
+    return intervals;
+  }
+
+private:
+  Queue queue;
+  std::vector<Handle> events;
+  size_t used = 0;
+};
+
+MemorySource memoryOf(const Queue &queue) {
+  auto obtain = [queue](uint64_t bytes) {
+    uint64_t address = 0;
+    int status = queue.enter().allocate(&address, bytes);
+    if (status == outOfMemory)
+      throw Error("", "out of memory: cannot allocate " + bytesText(bytes) + " on " +
+                          queue.driver->description());
+    queue.driver->check(status, "cannot allocate " + bytesText(bytes));
+    return address;
+  };
+  auto giveBack = [queue](uint64_t address, uint64_t) {
+    queue.enter().synchronizeStream(queue.stream.get());
+    queue.enter().free(address);
+  };
+  return {obtain, giveBack, /*exactSizes=*/true};
+}
+
+class GpuDevice : public Device {
+public:
+  explicit GpuDevice(Driver gpu)
+      : driver(std::move(gpu)), queue(driver),
+        allocator(std::make_shared<Allocator>(memoryOf(queue))) {}
+
+  std::string description() const override { return driver->description(); }
+  bool isEmulated() const override { return driver->isEmulated(); }
+  std::string counts(bool json) override { return driver->counts(json); }
+
+  std::unique_ptr<Executable> load(const format::ModuleT &module) override {
+    if (!driver->runs(module.target->name))
+      throw Error("",
+                  "code for " + excerpt(module.target->name) + " cannot run on " + description());
+    return std::make_unique<GpuExecutable>(module, queue);
+  }
+
+  Buffer allocate(uint64_t bytes) override { return allocator->allocate(bytes); }
+
+  Buffer upload(const Tensor &tensor) override {
+    Buffer buffer = allocate(tensor.bytes().size());
+    if (buffer.bytes != 0)
+      driver->check(
+          queue.enter().copyToDevice(buffer.address, tensor.bytes().data(), buffer.bytes, stream()),
+          "cannot copy to the GPU");
+    queue.wait();
+    return buffer;
+  }
+
+  Tensor download(const Buffer &buffer, const Type &type) override {
+    Tensor tensor(type);
+    // Waiting first tells a kernel's fault from the copy's.
+    queue.wait();
+    if (std::span<std::byte> bytes = tensor.mutableBytes(); !bytes.empty())
+      driver->check(queue.enter().copyToHost(bytes.data(), buffer.address, bytes.size(), stream()),
+                    "cannot copy from the GPU");
+    queue.wait();
+    return tensor;
+  }
+
+  Buffer clone(const Buffer &buffer) override {
+    Buffer copy = allocate(buffer.bytes);
+    if (buffer.bytes != 0)
+      driver->check(queue.enter().copyOnDevice(copy.address, buffer.address, copy.bytes, stream()),
+                    "cannot copy on the GPU");
+    return copy;
+  }
+
+  void synchronize() override { queue.wait(); }
+  std::unique_ptr<Timeline> timeline() override { return std::make_unique<GpuTimeline>(queue); }
+
+  std::function<void()> record(const std::function<void()> &work) override {
+    const GpuFunctions &gpu = queue.enter();
+    if (!gpu.beginCapture)
+      return {};
+    // The graph holds bare addresses, so no block may go back to the driver while it lives.
+    allocator->pin();
+    Handle pin(nullptr, [allocator = allocator](void *) { allocator->unpin(); });
+    Handle graph = capture(work);
+    void *created = nullptr;
+    driver->check(gpu.instantiateGraph(&created, graph.get(), 0), "cannot instantiate a graph");
+    return [queue = queue, pin, executable = own(driver, created, gpu.destroyGraphExecutable)] {
+      queue.driver->check(queue.enter().launchGraph(executable.get(), queue.stream.get()),
+                          "a graph failed");
+    };
+  }
+
+private:
+  void *stream() const { return queue.stream.get(); }
+
+  Handle capture(const std::function<void()> &work) {
+    const GpuFunctions &gpu = queue.enter();
+    driver->check(gpu.beginCapture(stream(), relaxedCapture), "cannot record a graph");
+    void *graph = nullptr;
+    try {
+      work();
+    } catch (...) {
+      if (gpu.endCapture(stream(), &graph) == 0)
+        gpu.destroyGraph(graph);
+      throw;
+    }
+    driver->check(gpu.endCapture(stream(), &graph), "cannot record a graph");
+    return own(driver, graph, gpu.destroyGraph);
+  }
+
+  Driver driver;
+  Queue queue;
+  std::shared_ptr<Allocator> allocator;
+};
+
+} // namespace
+
+void GpuDriver::check(int status, std::string_view failure) const {
+  if (status != 0)
+    throw Error("", std::string(failure) + ": " + errorText(status));
+}
+
+void selectGpu(GpuDriver &driver, const std::string &target, std::optional<int> ordinal) {
+  int count = driver.deviceCount();
+  if (count == 0 || ordinal >= count)
+    throw Error("", "the driver sees " + counted(count, "GPU"));
+  std::vector<std::string> seen;
+  for (int index = ordinal.value_or(0); index <= ordinal.value_or(count - 1); ++index) {
+    driver.select(index);
+    if (driver.runs(target))
+      return;
+    seen.push_back(driver.description());
+  }
+  throw Error("", "found only " + join(seen, ", "));
+}
+
+std::vector<std::string> describeGpus(GpuDriver &driver) {
+  std::vector<std::string> descriptions;
+  for (int index = 0, count = driver.deviceCount(); index < count; ++index) {
+    driver.select(index);
+    descriptions.push_back(driver.description());
+  }
+  return descriptions;
+}
+
+std::shared_ptr<Device> makeGpuDevice(std::shared_ptr<const GpuDriver> driver) {
+  return std::make_shared<GpuDevice>(std::move(driver));
+}
+
+} // namespace tw::runtime

@@ -1,0 +1,73 @@
+// What CUDA's driver API and HIP share, which is nearly everything that we use.
+#pragma once
+
+#include "runtime/Device.h"
+
+namespace tw::runtime {
+
+/// Both APIs give these functions the same arguments, and return 0 for success. A module, function,
+/// stream, event or graph is a `void *`, and a device address a `uint64_t`.
+struct GpuFunctions {
+  int (*allocate)(uint64_t *address, size_t bytes);
+  int (*free)(uint64_t address);
+  int (*copyToDevice)(uint64_t to, const void *from, size_t bytes, void *stream);
+  int (*copyToHost)(void *to, uint64_t from, size_t bytes, void *stream);
+  int (*copyOnDevice)(uint64_t to, uint64_t from, size_t bytes, void *stream);
+  int (*createStream)(void **stream, unsigned flags);
+  int (*destroyStream)(void *stream);
+  int (*synchronizeStream)(void *stream);
+  int (*unloadModule)(void *module);
+  int (*getFunction)(void **function, void *module, const char *name);
+  int (*launch)(void *function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned sizeX,
+                unsigned sizeY, unsigned sizeZ, unsigned sharedBytes, void *stream,
+                void **arguments, void **extra);
+  int (*createEvent)(void **event, unsigned flags);
+  int (*destroyEvent)(void *event);
+  int (*recordEvent)(void *event, void *stream);
+  int (*elapsedTime)(float *milliseconds, void *start, void *end);
+
+  // Null where the driver records no graphs.
+  int (*beginCapture)(void *stream, int mode);
+  int (*endCapture)(void *stream, void **graph);
+  int (*instantiateGraph)(void **executable, void *graph, unsigned long long flags);
+  int (*launchGraph)(void *executable, void *stream);
+  int (*destroyGraph)(void *graph);
+  int (*destroyGraphExecutable)(void *executable);
+};
+
+using WorkgroupSize = std::array<unsigned, 3>;
+
+/// One GPU behind its vendor's driver: the functions, and what the vendors do differently.
+class GpuDriver {
+public:
+  virtual ~GpuDriver() = default;
+
+  virtual int deviceCount() const = 0;
+  /// Chooses the GPU that the other members speak of.
+  virtual void select(int ordinal) = 0;
+  virtual std::string description() const = 0;
+  /// Whether this GPU runs code for `target`.
+  virtual bool runs(const std::string &target) const = 0;
+  /// Makes this GPU the calling thread's current one. Failures show in the next call.
+  virtual void enter() const = 0;
+  virtual std::string errorText(int status) const = 0;
+  virtual void *loadModule(const std::vector<uint8_t> &binary) const = 0;
+  virtual void prepareFunction(void *function, const format::KernelT &kernel) const {}
+  virtual Grid largestGrid(const WorkgroupSize &size) const = 0;
+  virtual bool isEmulated() const { return false; }
+  virtual std::string counts(bool json) const { return {}; }
+
+  /// Throws tw::Error, as `FAILURE: the driver's reason`, unless `status` is 0.
+  void check(int status, std::string_view failure) const;
+
+  GpuFunctions functions{};
+};
+
+/// Selects the GPU of that ordinal, or else the first that runs `target`. Throws tw::Error, saying
+/// what there is, if it does not.
+void selectGpu(GpuDriver &driver, const std::string &target, std::optional<int> ordinal);
+std::vector<std::string> describeGpus(GpuDriver &driver);
+
+std::shared_ptr<Device> makeGpuDevice(std::shared_ptr<const GpuDriver> driver);
+
+} // namespace tw::runtime

@@ -1,0 +1,17 @@
+// NumPy's .npy files.
+#pragma once
+
+#include "runtime/Tensor.h"
+
+namespace tw::runtime {
+
+bool looksLikeNpy(std::string_view bytes);
+
+/// Takes one array off the front of `bytes`: any header version, byte order and axis order. A
+/// two-byte void type, which is how ml_dtypes saves it, is bf16. Throws tw::Error at `place`.
+Tensor readNpy(std::string_view &bytes, const std::string &place);
+
+/// NumPy has no i2 or i4, so those become bytes; bf16 is written as it is read.
+std::string npyBytes(const Tensor &tensor);
+
+} // namespace tw::runtime

@@ -1,0 +1,17 @@
+// The formats of parameter files. All throw tw::Error, naming the file.
+#pragma once
+
+#include "runtime/Parameters.h"
+#include "support/Files.h"
+
+namespace tw::runtime {
+
+using ParameterList = std::vector<std::pair<std::string, StoredParameter>>;
+
+/// Maps a file of either format, which its content tells.
+ParameterList readParameterFile(const std::string &path);
+
+ParameterList parseIrpa(const MappedFile &file, const std::string &path);
+ParameterList parseSafetensors(const MappedFile &file, const std::string &path);
+
+} // namespace tw::runtime

@@ -1,0 +1,243 @@
+#include "runtime/io/ValueFlags.h"
+
+#include "runtime/Program.h"
+#include "runtime/io/Literals.h"
+#include "runtime/io/Npy.h"
+#include "support/Error.h"
+#include "support/Files.h"
+#include "support/Text.h"
+
+#include <cstring>
+
+namespace tw::runtime {
+namespace {
+
+using format::typeText;
+using Ports = std::vector<std::unique_ptr<format::PortT>>;
+
+/// What one flag, or one array of a `*FILE`, stands for.
+struct Item {
+  std::string place;
+  Type type;
+  /// Nothing for `random` and `(ignored)`.
+  std::optional<Tensor> tensor;
+};
+
+/// NumPy lacks the integers below 8 bits, and without ml_dtypes it lacks bf16. Users hold them in
+/// bytes and in 16-bit integers.
+Tensor narrowed(const Tensor &tensor, Element wanted) {
+  Type type = tensor.type();
+  type.element = wanted;
+  type.is_unsigned = false;
+  if (wanted == Element::BF16 && tensor.element() == Element::I16 && tensor.type().is_unsigned)
+    return tensor.withType(type);
+  if (tensor.element() != Element::I8 || format::bitWidth(wanted) >= 8)
+    return tensor;
+  Tensor packed(type);
+  for (int64_t index = 0; index < tensor.count(); ++index) {
+    int64_t value = tensor.integer(index);
+    if (!holdsInteger(type, value < 0, std::abs(value)))
+      throw Error("", "the value " + std::to_string(value) + " is out of range for " +
+                          std::string(format::elementName(wanted)));
+    packed.setBits(index, value);
+  }
+  return packed;
+}
+
+class Reader {
+public:
+  /// `word` is the one value that stands for no tensor.
+  Reader(std::string name, std::string word, const Ports &ports)
+      : name(std::move(name)), word(std::move(word)), ports(ports) {}
+
+  std::vector<Item> read(std::span<const std::string> flags) {
+    for (const std::string &flag : flags) {
+      place = name + "=" + (flag.find('@') == std::string::npos ? excerpt(flag) : flag);
+      try {
+        readFlag(trim(flag));
+      } catch (const Error &error) {
+        if (error.hasPlace())
+          throw;
+        throw Error(place, error.cause());
+      }
+    }
+    return std::move(items);
+  }
+
+private:
+  struct Cursor {
+    MappedFile file;
+    std::string_view rest;
+  };
+
+  /// The type that the next item is for. Surplus items are only counted.
+  const Type &wanted() const {
+    static const Type surplus = format::scalarType(Element::F64);
+    return items.size() < ports.size() ? *ports[items.size()]->type : surplus;
+  }
+
+  void add(const Tensor &tensor) {
+    Tensor fitted = narrowed(tensor, wanted().element);
+    items.push_back({place, fitted.type(), fitted});
+  }
+
+  /// `+` goes on where the last read of the same file stopped.
+  std::string_view &open(char sign, const std::string &path) {
+    if (path.empty())
+      throw Error("", "the file's name is missing");
+    auto [entry, isNew] = cursors.try_emplace(path);
+    Cursor &cursor = entry->second;
+    if (isNew)
+      cursor.file = mapFile(path);
+    if (isNew || sign != '+')
+      cursor.rest = cursor.file.bytes;
+    return cursor.rest;
+  }
+
+  /// A `+` may also be a number's sign.
+  static bool namesFile(std::string_view text) {
+    if (!text.starts_with('+'))
+      return text.starts_with('@');
+    std::string number(text.substr(0, text.find_first_of(" ,")));
+    char *end = nullptr;
+    std::strtod(number.c_str(), &end);
+    return *end != '\0';
+  }
+
+  void readFlag(std::string_view text) {
+    if (text.empty())
+      throw Error("", "the value is empty");
+    if (text == word)
+      return items.push_back({place, wanted()});
+    if (text.starts_with('*'))
+      return readEveryArray(std::string(text.substr(1)));
+    if (namesFile(text))
+      return readArray(text.front(), std::string(text.substr(1)));
+    if (text.ends_with(".npy") && text.find('=') == std::string_view::npos)
+      throw Error("", "a file's name needs an @ before it");
+
+    size_t equals = text.find('=');
+    if (equals == std::string_view::npos && isScalar(text))
+      return add(parseElements(wanted(), text));
+    Type type = parseShape(trim(text.substr(0, equals)));
+    std::string_view values = equals == std::string_view::npos ? "" : trim(text.substr(equals + 1));
+    if (values == word)
+      return items.push_back({place, type});
+    if (format::dynamicSizeCount(type) != 0)
+      throw Error("", "write the actual size in place of each '?'");
+    add(namesFile(values) ? readTyped(type, values.front(), std::string(values.substr(1)))
+                          : parseElements(type, values));
+  }
+
+  /// `0xf32` is a number for a scalar, and an empty tensor otherwise.
+  bool isScalar(std::string_view text) const {
+    if (!wanted().dims.empty())
+      return false;
+    try {
+      parseShape(text);
+      return text.starts_with("0x") && text.find('x', 2) == std::string_view::npos;
+    } catch (const Error &) {
+      return true;
+    }
+  }
+
+  void readEveryArray(const std::string &path) {
+    std::string_view &rest = open('@', path);
+    do
+      add(readNpy(rest, path));
+    while (!rest.empty());
+  }
+
+  void readArray(char sign, const std::string &path) {
+    std::string_view &rest = open(sign, path);
+    if (rest.empty() && !cursors[path].file.bytes.empty())
+      throw Error(path, "the file has no more arrays");
+    add(readNpy(rest, path));
+  }
+
+  Tensor readTyped(const Type &type, char sign, const std::string &path) {
+    std::string_view &rest = open(sign, path);
+    // Taking a .npy header for elements would go unnoticed.
+    if (path.ends_with(".npy") && looksLikeNpy(rest)) {
+      Tensor array = narrowed(readNpy(rest, path), type.element);
+      if (!fits(array.type(), type))
+        throw Error(path,
+                    "the file holds a " + typeText(array.type()) + ", not a " + typeText(type));
+      return array;
+    }
+    if (std::optional<int64_t> size = format::byteCount(type); size && *size > rest.size())
+      throw Error(path, "the file is too short: a " + typeText(type) + " needs " +
+                            counted(*size, "byte") + ", and it has " + std::to_string(rest.size()) +
+                            (sign == '+' ? " more" : ""));
+    Tensor tensor(type);
+    std::span<std::byte> bytes = tensor.mutableBytes();
+    std::memcpy(bytes.data(), rest.data(), bytes.size());
+    rest.remove_prefix(bytes.size());
+    if (type.element == Element::I1)
+      for (std::byte &byte : bytes)
+        byte = static_cast<std::byte>(byte != std::byte{0});
+    return tensor;
+  }
+
+  std::string name, word, place;
+  const Ports &ports;
+  std::map<std::string, Cursor> cursors;
+  std::vector<Item> items;
+};
+
+} // namespace
+
+std::vector<Tensor> readInputs(const format::FunctionT &function,
+                               std::span<const std::string> flags, const RandomOptions &random) {
+  std::vector<Item> items = Reader("--input", "random", function.arguments).read(flags);
+  if (size_t count = function.arguments.size(); items.size() > count)
+    throw Error(items[count].place, signatureText(function) + " takes " + counted(count, "input") +
+                                        ", but got " + std::to_string(items.size()));
+  std::vector<Type> types;
+  types.reserve(items.size());
+  for (const Item &item : items)
+    types.push_back(item.type);
+  types = chooseInputTypes(function, types, random.dynamicSize);
+
+  std::vector<Tensor> inputs;
+  for (size_t index = 0; index < items.size(); ++index) {
+    Item &item = items[index];
+    const Type &wanted = *function.arguments[index]->type;
+    Type filled = item.type;
+    for (size_t axis = 0; axis < std::min(filled.dims.size(), wanted.dims.size()); ++axis)
+      if (filled.dims[axis] == format::dynamicSize)
+        filled.dims[axis] = types[index].dims[axis];
+    if (!fits(filled, wanted))
+      throw Error(item.place, "input " + std::to_string(index) + " of @" + function.name +
+                                  " must be " + typeText(wanted) + ", but is " +
+                                  typeText(item.type));
+    inputs.push_back(item.tensor ? *item.tensor : randomTensor(types[index], random.seed, index));
+  }
+  return inputs;
+}
+
+std::vector<std::optional<Tensor>> readExpectedOutputs(const format::FunctionT &function,
+                                                       std::span<const std::string> flags) {
+  std::vector<Item> items = Reader("--expected_output", "(ignored)", function.results).read(flags);
+  if (items.size() != function.results.size())
+    throw Error("--expected_output", "@" + function.name + " has " +
+                                         counted(function.results.size(), "result") + ", but got " +
+                                         counted(items.size(), "expected value") +
+                                         "; write (ignored) for one that does not matter");
+  std::vector<std::optional<Tensor>> tensors;
+  tensors.reserve(items.size());
+  for (Item &item : items)
+    tensors.push_back(std::move(item.tensor));
+  return tensors;
+}
+
+void writeOutput(const Tensor &tensor, const std::string &flag) {
+  std::string path = flag.substr(1);
+  auto *write = flag.starts_with('+') ? appendFile : writeFile;
+  if (path.ends_with(".npy"))
+    write(path, npyBytes(tensor));
+  else
+    write(path, {reinterpret_cast<const char *>(tensor.bytes().data()), tensor.bytes().size()});
+}
+
+} // namespace tw::runtime

@@ -1,0 +1,142 @@
+#include "support/Error.h"
+#include "support/Text.h"
+#include "tools/cli/Commands.h"
+#include "tools/cli/Console.h"
+#include "tools/cli/Json.h"
+
+#include <cmath>
+
+namespace tw::tools {
+namespace {
+
+/// One function of one file, ready to be timed.
+struct Subject {
+  std::string file;
+  runtime::Program &program;
+  const format::FunctionT &function;
+  std::vector<std::string> inputShapes;
+  /// From --compare-with.
+  std::optional<double> error;
+};
+
+/// With four significant digits, and no exponent.
+std::string timeText(double milliseconds, const std::string &unit) {
+  double value = milliseconds * (unit == "ns" ? 1e6 : unit == "us" ? 1e3 : 1);
+  int decimals =
+      value > 0 ? std::clamp(3 - static_cast<int>(std::floor(std::log10(value))), 0, 7) : 0;
+  return formatted(("%." + std::to_string(decimals) + "f ").c_str(), value) + unit;
+}
+
+JsonObject jsonHeading(const Subject &subject) {
+  JsonObject json;
+  json.text("file", subject.file)
+      .text("function", subject.function.name)
+      .texts("inputs", subject.inputShapes)
+      .text("target", subject.program.module().target->name)
+      .text("device", subject.program.device().description())
+      .boolean("emulated", subject.program.device().isEmulated());
+  if (subject.error)
+    json.number("relative_error", *subject.error);
+  return json;
+}
+
+void printHeading(const Subject &subject) {
+  print(oneLine(subject.file + " @" + subject.function.name + "(" +
+                join(subject.inputShapes, ", ") + ") on " +
+                subject.program.device().description()));
+  if (subject.error)
+    print(formatted("  agrees with the other module to %.2g of the largest value", *subject.error));
+}
+
+void printJson(const Subject &subject, const runtime::Timing &timing) {
+  std::vector<JsonObject> kernels;
+  for (const runtime::KernelTime &row : timing.kernels) {
+    const format::KernelT &kernel = *subject.program.module().kernels[row.kernelIndex];
+    kernels.emplace_back()
+        .text("name", kernel.name)
+        .text("source", kernel.report ? kernel.report->source : "")
+        .integer("launches", row.launches)
+        .number("median_ms", row.milliseconds);
+  }
+  print(jsonHeading(subject)
+            .number("median_ms", timing.medianMs)
+            .number("min_ms", timing.minMs)
+            .number("max_ms", timing.maxMs)
+            .number("mean_ms", timing.meanMs)
+            .integer("samples", timing.samples)
+            .integer("calls_per_sample", timing.callsPerSample)
+            .boolean("graph", timing.replayed)
+            .objects("kernels", kernels)
+            .str());
+}
+
+void printText(const Subject &subject, const runtime::Timing &timing, const std::string &unit) {
+  printHeading(subject);
+  print("  median " + timeText(timing.medianMs, unit) + ", from " + timeText(timing.minMs, unit) +
+        " to " + timeText(timing.maxMs, unit) + " in " + counted(timing.samples, "sample") +
+        " of " + counted(timing.callsPerSample, "call") +
+        (timing.replayed ? ", replayed as a graph" : ""));
+  double total = 0;
+  for (const runtime::KernelTime &row : timing.kernels)
+    total += row.milliseconds;
+  if (total <= 0)
+    return;
+  std::vector<std::vector<std::string>> rows{{"kernel", "launches", "time", "share", "source"}};
+  for (const runtime::KernelTime &row : timing.kernels) {
+    const format::KernelT &kernel = *subject.program.module().kernels[row.kernelIndex];
+    rows.push_back({kernel.name, std::to_string(row.launches), timeText(row.milliseconds, unit),
+                    formatted("%.1f%%", 100 * row.milliseconds / total),
+                    kernel.report ? kernel.report->source : ""});
+  }
+  printTable(rows, "lrrrl", "  ");
+}
+
+void printCounts(const Subject &subject, std::span<const runtime::Value> arguments, bool json) {
+  runtime::Device &device = subject.program.device();
+  // Reading the counts clears them, of the initializer's launches too.
+  device.counts(json);
+  runtime::Frame frame;
+  subject.program.invoke(subject.function, arguments, frame);
+  device.synchronize();
+  if (json)
+    return print(jsonHeading(subject).embed("counts", device.counts(true)).str());
+  printHeading(subject);
+  print("  counts of one emulated call; no GPU was timed");
+  print(std::string(trim(device.counts(false))));
+}
+
+} // namespace
+
+int benchCommand(Session &session) {
+  const Settings &settings = session.settings;
+  bool passed = true;
+  int failures = session.forEachFile([&](const std::string &path) {
+    std::unique_ptr<runtime::Program> counterpart;
+    if (!settings.compareWith.empty())
+      counterpart = loadCounterpart(session, path);
+    std::unique_ptr<runtime::Program> program = session.load(session.readModule(path));
+
+    for (const format::FunctionT *function : session.chosenFunctions(program->module())) {
+      std::vector<runtime::Tensor> inputs = session.completeInputs(*function);
+      Subject subject{displayName(path), *program, *function};
+      for (const runtime::Tensor &input : inputs)
+        subject.inputShapes.push_back(format::shapeText(input.type()));
+      if (counterpart)
+        subject.error = compareCalls(settings, *program, *counterpart, *function, inputs);
+      if (!settings.outputs.empty() || !settings.expectedOutputs.empty())
+        passed &= callAndDeliver(settings, *program, *function, inputs);
+
+      std::vector<runtime::Value> arguments = program->upload(*function, inputs);
+      if (program->device().isEmulated()) {
+        printCounts(subject, arguments, settings.json);
+        continue;
+      }
+      runtime::Timing timing =
+          runtime::benchmark(*program, *function, arguments, settings.benchmark);
+      settings.json ? printJson(subject, timing) : printText(subject, timing, settings.timeUnit);
+    }
+  });
+  return passed && failures == 0 ? Success : Failure;
+}
+
+} // namespace tw::tools

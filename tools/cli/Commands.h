@@ -1,0 +1,31 @@
+// The commands that need no compiler. Each returns its exit code.
+#pragma once
+
+#include "tools/cli/Session.h"
+
+namespace tw::tools {
+
+int runCommand(Session &session);
+/// `run --compare-with`.
+int compareCommand(Session &session);
+int benchCommand(Session &session);
+int testCommand(Session &session);
+
+/// Calls the function once, and prints, writes or checks its results as the flags say. Returns
+/// whether every check and expectation held.
+bool callAndDeliver(const Settings &settings, runtime::Program &program,
+                    const format::FunctionT &function, std::span<const runtime::Tensor> inputs);
+
+/// The module that --compare-with names for `path`.
+std::unique_ptr<runtime::Program> loadCounterpart(Session &session, const std::string &path);
+
+/// Calls the function in both programs. Returns the largest error, as a share of its result's
+/// largest magnitude, or throws tw::Error if that is too large.
+double compareCalls(const Settings &settings, runtime::Program &program,
+                    runtime::Program &counterpart, const format::FunctionT &function,
+                    std::span<const runtime::Tensor> inputs);
+
+/// Prints `N passed, N failed`, and returns the exit code.
+int finishTally(int passed, int failed);
+
+} // namespace tw::tools

@@ -1,0 +1,104 @@
+#include "tools/cli/Help.h"
+
+#include "support/Error.h"
+#include "support/Text.h"
+
+namespace tw::tools {
+namespace {
+
+const CommandHelp commands[] = {
+    {Command::Compile,
+     "compile",
+     "Compile MLIR text or bytecode into a module",
+     {"compile matmul.mlir -o matmul.twm", "compile matmul.mlir --target=sm_90 -o matmul.twm",
+      "compile matmul.mlir --cpu=x86-64-v3 --dump-dir=stages -o matmul.twm"}},
+    {Command::Run,
+     "run",
+     "Run a function, and print, save or check its results",
+     {"run matmul.mlir --input='2x2xf32=1 2 3 4' --input=2x2xf32=1",
+      "run matmul.twm --input=@a.npy --input=@b.npy --output=@c.npy",
+      "run matmul.twm --input=@a.npy --input=@b.npy --expected_output=@c.npy",
+      "run gpu/*.twm --compare-with=cpu"}},
+    {Command::Bench,
+     "bench",
+     "Time a function and its kernels; missing inputs are random",
+     {"bench matmul.mlir --threads=1",
+      "bench matmul.twm --input=512x77xf32=random --input=77x64xf32=random",
+      "bench gpu/*.twm --compare-with=cpu --min-time=0.1 --json"}},
+    {Command::Test,
+     "test",
+     "Run each exported function as a test of its check ops",
+     {"test checks.mlir --target=gfx942", "test checks.twm"}},
+    {Command::Verify,
+     "verify",
+     "Compare with the reference on random inputs",
+     {"verify matmul.mlir --target=gfx942", "verify model.mlir --parameters=random --bisect"}},
+    {Command::Explain,
+     "explain",
+     "Show each kernel's source line, fused ops, plan and resources",
+     {"explain matmul.mlir --target=sm_90", "explain matmul.twm --json"}},
+    {Command::Emulate,
+     "emulate",
+     "Run a HIP program on the AMD GPU emulator",
+     {"emulate --target=gfx90a --counts=- -- ./program its-argument"}},
+};
+
+bool has(const Tool &tool, Command command) {
+  return tool.compile || command == Command::Run || command == Command::Bench ||
+         command == Command::Test;
+}
+
+std::string exampleLines(const Tool &tool, const CommandHelp &command, size_t most) {
+  std::string text;
+  for (std::string_view example : command.examples)
+    if (most != 0 && (tool.compile || example.find(".mlir") == std::string_view::npos)) {
+      text += "\n  " + tool.name + " " + std::string(example);
+      --most;
+    }
+  return text;
+}
+
+} // namespace
+
+const CommandHelp &findCommand(const Tool &tool, const std::string &name) {
+  std::vector<std::string> names;
+  for (const CommandHelp &command : commands) {
+    if (command.name == name && !has(tool, command.command))
+      throw UsageError(tool.name + " has no compiler; use `tilewright " + name + "`");
+    if (command.name == name)
+      return command;
+    if (has(tool, command.command))
+      names.emplace_back(command.name);
+  }
+  if (std::optional<std::string> meant = nearest(name, names, 2))
+    throw UsageError("unknown command '" + excerpt(name) + "'; did you mean '" + *meant + "'?");
+  throw UsageError(
+      (name.empty() ? "a command is missing" : "'" + excerpt(name) + "' is not a command") +
+      "; start with one of " + join(names, ", ") + ", or see --help");
+}
+
+std::string overviewText(const Tool &tool) {
+  std::string text =
+      tool.compile ? "Compiles and runs MLIR tensor programs on CPUs, AMD GPUs and NVIDIA GPUs."
+                   : "Runs the modules that `tilewright compile` makes.";
+  text += "\nUsage: " + tool.name + " COMMAND FILE [OPTIONS]\n\nCommands:\n";
+  std::string examples;
+  for (const CommandHelp &command : commands) {
+    if (!has(tool, command.command))
+      continue;
+    std::string name(command.name);
+    name.resize(10, ' ');
+    text += "  " + name + std::string(command.summary) + "\n";
+    examples += exampleLines(tool, command, 1);
+  }
+  return text + "\nExamples:" + examples + "\n\n`" + tool.name +
+         " COMMAND --help` lists a command's flags, and --version prints the version.\n"
+         "Exit codes: 0 success; 1 bad input, a failed check or a device fault; 2 bad usage; "
+         "70 a bug of ours.";
+}
+
+std::string examplesText(const Tool &tool, const CommandHelp &command) {
+  return "Examples:" + exampleLines(tool, command, command.examples.size());
+}
+
+} // namespace tw::tools

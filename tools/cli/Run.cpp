@@ -1,0 +1,93 @@
+#include "runtime/Comparison.h"
+#include "runtime/io/Printing.h"
+#include "runtime/io/ValueFlags.h"
+#include "support/Error.h"
+#include "support/Text.h"
+#include "tools/cli/Commands.h"
+#include "tools/cli/Console.h"
+
+namespace tw::tools {
+namespace {
+
+using runtime::Element;
+using runtime::Tensor;
+
+std::string resultName(size_t index) { return "result[" + std::to_string(index) + "]: "; }
+
+runtime::Tolerance toleranceFor(Element element, const Thresholds &thresholds) {
+  double absolute = element == Element::F16    ? thresholds.f16
+                    : element == Element::BF16 ? thresholds.bf16
+                    : element == Element::F32  ? thresholds.f32
+                                               : thresholds.f64;
+  return {.absolute = absolute, .relative = thresholds.relative, .exact = thresholds.exact};
+}
+
+bool meetsExpectations(std::span<const Tensor> results,
+                       std::span<const std::optional<Tensor>> expected,
+                       const Thresholds &thresholds) {
+  std::optional<std::string> firstMismatch;
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (!expected[index])
+      continue;
+    if (std::optional<std::string> mismatch = runtime::findMismatch(
+            results[index], *expected[index], toleranceFor(results[index].element(), thresholds))) {
+      print("[FAILED] " + resultName(index) + *mismatch);
+      firstMismatch = firstMismatch.value_or(resultName(index) + *mismatch);
+    }
+  }
+  if (firstMismatch)
+    report(Error("--expected_output", *firstMismatch).what());
+  else
+    print("[SUCCESS] all function outputs matched their expected values.");
+  return !firstMismatch;
+}
+
+} // namespace
+
+bool callAndDeliver(const Settings &settings, runtime::Program &program,
+                    const format::FunctionT &function, std::span<const Tensor> inputs) {
+  bool expects = !settings.expectedOutputs.empty();
+  std::vector<std::optional<Tensor>> expected;
+  if (expects)
+    expected = runtime::readExpectedOutputs(function, settings.expectedOutputs);
+  std::vector<std::string> outputs = settings.outputs;
+  if (outputs.empty())
+    outputs.assign(function.results.size(), expects ? "" : "-");
+  if (outputs.size() != function.results.size())
+    throw Error("--output", "@" + function.name + " has " +
+                                counted(function.results.size(), "result") + ", but got " +
+                                counted(outputs.size(), "output") + "; --output= drops one");
+
+  runtime::CallResult call = program.call(function, inputs);
+  if (!settings.json && std::ranges::count(outputs, "@-") == 0)
+    print("EXEC @" + oneLine(function.name));
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const Tensor &result = call.results[index];
+    if (outputs[index] == "-")
+      print(resultName(index) + (result.type().scalar ? "" : "hal.buffer_view\n") +
+            runtime::tensorText(result, result.type().scalar ? 1 : settings.printedElements));
+    else if (!outputs[index].empty())
+      runtime::writeOutput(result, outputs[index]);
+  }
+  for (const std::string &line : call.failedChecks)
+    report(line);
+  return (!expects || meetsExpectations(call.results, expected, settings.thresholds)) &&
+         call.failedChecks.empty();
+}
+
+int runCommand(Session &session) {
+  const Settings &settings = session.settings;
+  bool passed = false;
+  session.forEachFile([&](const std::string &path) {
+    format::ModuleT module = session.readModule(path);
+    // Mistakes in the command line are found before a model's weights are loaded.
+    const format::FunctionT &function = runtime::findFunction(module, settings.function);
+    std::vector<Tensor> inputs = runtime::readInputs(function, settings.inputs, settings.random);
+    runtime::checkArguments(module, function, inputs);
+    std::unique_ptr<runtime::Program> program = session.load(std::move(module));
+    passed = callAndDeliver(settings, *program, program->function(settings.function), inputs);
+  });
+  return passed ? Success : Failure;
+}
+
+} // namespace tw::tools

@@ -1,0 +1,144 @@
+#include "tools/cli/Session.h"
+
+#include "runtime/io/ValueFlags.h"
+#include "support/Error.h"
+#include "tools/cli/Console.h"
+#include "tools/cli/Crash.h"
+
+#include <filesystem>
+
+namespace tw::tools {
+namespace {
+
+/// A module whose first bytes are damaged should not be answered with a parser's complaint.
+bool isModule(const std::string &path, const MappedFile &file) {
+  return format::looksLikeModule(file.bytes) || path.ends_with(".twm");
+}
+
+/// Only the compiler knows what a product's name stands for.
+bool isOwnName(const std::string &target) {
+  return target == "cpu" || target.starts_with("sm_") || target.starts_with("gfx");
+}
+
+} // namespace
+
+std::string displayName(const std::string &path) { return path == "-" ? "<stdin>" : path; }
+
+driver::Source Session::readSource(const std::string &path) const {
+  MappedFile file = mapFile(path);
+  rememberInput(file);
+  if (format::looksLikeModule(file.bytes))
+    throw Error(displayName(path), "this is a compiled module, and the command needs its source");
+  return {displayName(path), std::string(file.bytes)};
+}
+
+format::ModuleT Session::readModule(const std::string &path) const {
+  return read(path, settings.compile, !settings.targetGiven);
+}
+
+format::ModuleT Session::readReference(const std::string &path) const {
+  return read(path, {.threads = settings.compile.threads, .report = report}, true);
+}
+
+format::ModuleT Session::read(const std::string &path, const driver::Options &options,
+                              bool anyTarget) const {
+  MappedFile file = mapFile(path);
+  rememberInput(file);
+  std::string name = displayName(path);
+  if (!isModule(path, file) && tool.compile)
+    return tool.compile({name, std::string(file.bytes)}, options);
+  if (!isModule(path, file) && !file.bytes.empty())
+    throw Error(name, "this is not a compiled module; make one with `tilewright compile`");
+  format::ModuleT module = format::decode(file.bytes, name);
+  if (!anyTarget && isOwnName(options.target) && options.target != module.target->name)
+    throw Error(name, "the module is compiled for " + module.target->name +
+                          ", not for --target=" + options.target);
+  return module;
+}
+
+std::unique_ptr<runtime::Program> Session::load(format::ModuleT module) {
+  std::shared_ptr<runtime::Device> opened = device(module.target->name, settings.device);
+  return std::make_unique<runtime::Program>(std::move(module), opened, parameters());
+}
+
+std::unique_ptr<runtime::Program> Session::loadReference(format::ModuleT module) {
+  runtime::DeviceOptions options = settings.device;
+  if (module.target->name == "cpu")
+    options.name = "auto";
+  std::shared_ptr<runtime::Device> opened = device(module.target->name, options);
+  return std::make_unique<runtime::Program>(std::move(module), opened, parameters());
+}
+
+std::shared_ptr<runtime::Device> Session::device(const std::string &target,
+                                                 const runtime::DeviceOptions &options) {
+  std::pair key(target, options.name);
+  if (!devices.contains(key))
+    devices.emplace(key, runtime::openDevice(target, options));
+  return devices[key];
+}
+
+const runtime::Parameters &Session::parameters() {
+  if (loadedParameters)
+    return *loadedParameters;
+  runtime::Parameters found;
+  for (const std::string &flag : settings.parameters) {
+    size_t equals = flag.find('=');
+    if (std::error_code ignored; flag == "random")
+      found.drawMissing(settings.random.seed);
+    else if (equals == std::string::npos || std::filesystem::exists(flag, ignored))
+      found.addFile("", flag);
+    else
+      found.addFile(flag.substr(0, equals), flag.substr(equals + 1));
+  }
+  return loadedParameters.emplace(std::move(found));
+}
+
+std::vector<const format::FunctionT *>
+Session::chosenFunctions(const format::ModuleT &module) const {
+  if (!settings.function.empty() || !settings.inputs.empty() || module.functions.empty())
+    return {&runtime::findFunction(module, settings.function)};
+  std::vector<const format::FunctionT *> functions;
+  functions.reserve(module.functions.size());
+  for (const auto &function : module.functions)
+    functions.push_back(function.get());
+  return functions;
+}
+
+std::vector<runtime::Tensor> Session::completeInputs(const format::FunctionT &function) const {
+  return runtime::randomInputs(function, settings.random,
+                               runtime::readInputs(function, settings.inputs, settings.random));
+}
+
+int Session::forEachFile(const std::function<void(const std::string &)> &work) {
+  int failures = 0;
+  for (const std::string &path : settings.files) {
+    try {
+      work(path);
+    } catch (const Error &error) {
+      std::string name = displayName(path);
+      if (settings.files.size() == 1 && error.hasPlace())
+        throw;
+      if (settings.files.size() == 1)
+        throw Error(name, error.cause());
+      std::string line = error.what();
+      report(line.starts_with(name + ":") ? line : name + ": " + line);
+      closeFailedDevices();
+      ++failures;
+    }
+  }
+  return failures;
+}
+
+/// After a kernel's fault every call fails until the device is opened anew.
+void Session::closeFailedDevices() {
+  for (const auto &entry : devices) {
+    try {
+      entry.second->synchronize();
+    } catch (const Error &) {
+      // Devices of different targets may share one context.
+      return devices.clear();
+    }
+  }
+}
+
+} // namespace tw::tools

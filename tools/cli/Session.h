@@ -1,0 +1,51 @@
+// What the files of one command share: the settings, the parameters and the open devices.
+#pragma once
+
+#include "tools/cli/Tool.h"
+
+namespace tw::tools {
+
+class Session {
+public:
+  Session(const Tool &tool, const Settings &settings) : settings(settings), tool(tool) {}
+
+  /// Throws tw::Error if the file is a compiled module.
+  driver::Source readSource(const std::string &path) const;
+  /// Decodes a module, or compiles a source.
+  format::ModuleT readModule(const std::string &path) const;
+  /// The same, but a module may be for any target, and a source is compiled for the CPU.
+  format::ModuleT readReference(const std::string &path) const;
+
+  /// Devices stay open, because starting a GPU's driver takes longer than most modules run.
+  std::unique_ptr<runtime::Program> load(format::ModuleT module);
+  std::unique_ptr<runtime::Program> loadReference(format::ModuleT module);
+  const runtime::Parameters &parameters();
+
+  /// The function that --function or --input speaks of, or else every one.
+  std::vector<const format::FunctionT *> chosenFunctions(const format::ModuleT &module) const;
+  /// The --input values, then random ones.
+  std::vector<runtime::Tensor> completeInputs(const format::FunctionT &function) const;
+
+  /// Returns how many files `work` threw a tw::Error for. With one file the error is passed on;
+  /// with several it is reported, and the rest still run.
+  int forEachFile(const std::function<void(const std::string &)> &work);
+
+  const Settings &settings;
+
+private:
+  format::ModuleT read(const std::string &path, const driver::Options &options,
+                       bool anyTarget) const;
+  std::shared_ptr<runtime::Device> device(const std::string &target,
+                                          const runtime::DeviceOptions &options);
+  void closeFailedDevices();
+
+  const Tool &tool;
+  std::optional<runtime::Parameters> loadedParameters;
+  /// By target and device name.
+  std::map<std::pair<std::string, std::string>, std::shared_ptr<runtime::Device>> devices;
+};
+
+/// How messages name a file: `-` is `<stdin>`.
+std::string displayName(const std::string &path);
+
+} // namespace tw::tools

@@ -1,0 +1,48 @@
+// Everything that a command line can say.
+#pragma once
+
+#include "compiler/driver/Compiler.h"
+#include "runtime/Benchmark.h"
+#include "runtime/Random.h"
+
+namespace tw::tools {
+
+enum class Command { Compile, Run, Bench, Test, Verify, Explain, Emulate };
+
+/// How --expected_output compares floats.
+struct Thresholds {
+  double f16 = 1e-3, bf16 = 1e-2, f32 = 1e-4, f64 = 1e-4;
+  double relative = 1e-5;
+  bool exact = false;
+};
+
+struct Settings {
+  Command command = Command::Run;
+  /// Sources or modules; for `emulate`, the program and its arguments.
+  std::vector<std::string> files;
+  std::string outputFile = "-";
+
+  driver::Options compile;
+  bool targetGiven = false;
+  runtime::DeviceOptions device;
+  bool listDevices = false;
+
+  std::string function;
+  std::vector<std::string> inputs, outputs, expectedOutputs, parameters;
+  runtime::RandomOptions random;
+  Thresholds thresholds;
+  int64_t printedElements = 1024;
+
+  std::string compareWith;
+  std::optional<double> tolerance;
+
+  runtime::BenchmarkOptions benchmark;
+  std::string timeUnit = "ms";
+  bool json = false;
+  bool bisect = false;
+  /// For `emulate`: where the counts go, and whether to check.
+  std::string countsFile;
+  bool emulatorChecks = true;
+};
+
+} // namespace tw::tools

@@ -1,0 +1,89 @@
+// Runs another program with the emulator in the place of AMD's HIP library.
+#include "support/Error.h"
+#include "tools/cli/Crash.h"
+#include "tools/tilewright/Commands.h"
+
+#include <csignal>
+#include <cstring>
+#include <fcntl.h>
+#include <filesystem>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace tw::tools {
+namespace {
+
+void prepend(const char *variable, const std::string &entry) {
+  const char *old = std::getenv(variable);
+  ::setenv(variable, (old && *old ? entry + ":" + old : entry).c_str(), 1);
+}
+
+void prepareEnvironment(const Settings &settings) {
+  std::filesystem::path library = runtime::defaultEmulatorPath();
+  if (std::error_code ignored; !std::filesystem::exists(library, ignored))
+    throw Error(library, "the emulator is not installed");
+  if (settings.targetGiven && !settings.compile.target.starts_with("gfx"))
+    throw UsageError("emulate needs an AMD chip's own name, as in --target=gfx942");
+  prepend("LD_LIBRARY_PATH", library.parent_path());
+
+  auto set = [](const char *variable, bool given, const std::string &value) {
+    if (given)
+      ::setenv(variable, value.c_str(), 1);
+  };
+  set("TILEWRIGHT_EMULATOR_CHIP", settings.targetGiven, settings.compile.target);
+  set("TILEWRIGHT_EMULATOR_STRICT", settings.device.strict, "1");
+  set("TILEWRIGHT_EMULATOR_THREADS", settings.device.threads > 0,
+      std::to_string(settings.device.threads));
+  set("TILEWRIGHT_EMULATOR_CHECKS", !settings.emulatorChecks, "0");
+  set("TILEWRIGHT_EMULATOR_COUNTS", !settings.countsFile.empty(), settings.countsFile);
+}
+
+/// Returns the wait status. The program is our child, so that its crash is an error of ours.
+int runToEnd(std::vector<std::string> words) {
+  std::vector<char *> argv;
+  argv.reserve(words.size() + 1);
+  for (std::string &word : words)
+    argv.push_back(word.data());
+  argv.push_back(nullptr);
+  auto failure = [&](int fault) {
+    return Error(words.front(), std::string("cannot run the program: ") + std::strerror(fault));
+  };
+
+  // A successful exec closes this pipe; a failed one sends its errno.
+  int channel[2];
+  if (::pipe2(channel, O_CLOEXEC) != 0)
+    throw failure(errno);
+  pid_t child = ::fork();
+  int fault = child < 0 ? errno : 0;
+  if (child == 0) {
+    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    restoreSignals();
+    ::execvp(argv.front(), argv.data());
+    fault = errno;
+    (void)::write(channel[1], &fault, sizeof fault);
+    ::_exit(Failure);
+  }
+  ::close(channel[1]);
+  (void)::read(channel[0], &fault, sizeof fault);
+  ::close(channel[0]);
+  int status = 0;
+  while (child > 0 && ::waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (fault != 0)
+    throw failure(fault);
+  return status;
+}
+
+} // namespace
+
+int emulateCommand(const Settings &settings) {
+  prepareEnvironment(settings);
+  int status = runToEnd(settings.files);
+  if (WIFSIGNALED(status))
+    throw Error(settings.files.front(),
+                std::string("the program was ended by a signal: ") + ::strsignal(WTERMSIG(status)));
+  return WEXITSTATUS(status);
+}
+
+} // namespace tw::tools
