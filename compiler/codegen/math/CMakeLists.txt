@@ -1,0 +1,1 @@
+tw_mlir_library(tw_math tw_ir)
