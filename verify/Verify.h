@@ -21,6 +21,11 @@ struct Options {
   int64_t dynamicSize = 0;
   /// After a mismatch, look for the first wrong kernel.
   bool bisect = false;
+  /// The scalar ops that one run of the reference may take before it turns to sampling.
+  double budget = 6e7;
+  /// What is being checked.
+  std::function<format::ModuleT(const driver::Source &, const driver::Options &)> compiler =
+      driver::compile;
 };
 
 struct Report {

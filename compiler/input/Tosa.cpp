@@ -111,11 +111,12 @@ LogicalResult run(ModuleOp module) {
       failed(convert(module, std::move(generic), isRest)) ||
       failed(convert(module, std::move(rest), llvm::IsaPred<tosa::ConstShapeOp>)))
     return failure();
-  for (Operation *op : llvm::reverse(tosaOpsIn(module)))
-    if (op->getNumRegions() == 0 && isOpTriviallyDead(op))
-      op->erase();
-  for (Operation *op : llvm::reverse(tosaOpsIn(module)))
-    refuse(op, "has no lowering to linalg with these types and attributes");
+  std::vector<Operation *> left = tosaOpsIn(module);
+  for (Operation *op : llvm::reverse(left)) {
+    if (op->getNumRegions() > 0 || !isOpTriviallyDead(op))
+      refuse(op, "has no lowering to linalg with these types and attributes");
+    op->erase();
+  }
   return success();
 }
 

@@ -1,0 +1,27 @@
+// Judging a compiled program's results by the reference's trials.
+#pragma once
+
+#include "verify/Reference.h"
+
+namespace tw::verify {
+
+struct Verdict {
+  /// Fewer than the result has if it was sampled.
+  int64_t compared = 0;
+  /// Of those, the ones that depend on something that the program leaves undefined.
+  int64_t undefined = 0;
+  /// Among the elements that passed, from the reference rounded as written.
+  double largestDifference = 0;
+  /// What is wrong, as one clause; empty if nothing is.
+  std::string mismatch;
+};
+
+/// One verdict for each result. If a trial over all elements would take more than `budget` scalar
+/// ops, a sample that `seed` picks is compared.
+std::vector<Verdict> compare(Reference &reference, std::span<const runtime::Tensor> results,
+                             double budget, uint64_t seed);
+
+/// The least work in which `compare` can sample the results.
+double leastWork(const Reference &reference);
+
+} // namespace tw::verify

@@ -1,0 +1,260 @@
+// Upstream's bufferisation and loop lowering, with three additions: nothing may trap or read out
+// of bounds, the host chooses the indices that each loop of a generic visits, and slots become
+// calls to the host.
+#include "compiler/ir/Tw.h"
+#include "support/Error.h"
+#include "verify/Model.h"
+
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+
+using namespace mlir;
+
+namespace tw::verify {
+namespace {
+
+using Builder = ImplicitLocOpBuilder;
+using enum arith::CmpIPredicate;
+
+Value clamp(Builder &builder, Value index, Value last) {
+  return arith::MaxSIOp::create(builder, arith::MinSIOp::create(builder, index, last),
+                                indexConstant(builder, 0));
+}
+
+void clampIndices(Builder &builder, Value tensor, MutableOperandRange indices) {
+  SmallVector<Value> sizes;
+  Value isEmpty = arith::ConstantIntOp::create(builder, 0, 1), zero = indexConstant(builder, 0);
+  for (int64_t dim = 0; dim < indices.size(); ++dim) {
+    sizes.push_back(tensor::DimOp::create(builder, tensor, dim));
+    isEmpty = arith::OrIOp::create(builder, isEmpty,
+                                   arith::CmpIOp::create(builder, eq, sizes.back(), zero));
+  }
+  // An empty tensor has nothing to clamp to, but its allocation has room for one element.
+  for (auto [index, size] : llvm::zip(indices, sizes)) {
+    Value last = arith::SubIOp::create(builder, size, indexConstant(builder, 1));
+    index.set(arith::SelectOp::create(builder, isEmpty, zero, clamp(builder, index.get(), last)));
+  }
+}
+
+template <typename Slice>
+void clampOffsets(Builder &builder, Value whole, Slice slice) {
+  auto asValue = [&](OpFoldResult size) {
+    return getValueOrCreateConstantIndexOp(builder, builder.getLoc(), size);
+  };
+  OpOperand *offset = slice.getOffsetsMutable().begin();
+  for (unsigned dim = 0; dim < slice.getStaticOffsets().size(); ++dim) {
+    if (!slice.isDynamicOffset(dim))
+      continue;
+    Value one = indexConstant(builder, 1);
+    Value steps = arith::SubIOp::create(builder, asValue(slice.getMixedSizes()[dim]), one);
+    Value reach = arith::MulIOp::create(builder, steps, asValue(slice.getMixedStrides()[dim]));
+    reach = arith::MaxSIOp::create(builder, reach, indexConstant(builder, 0));
+    Value last = arith::SubIOp::create(builder, tensor::DimOp::create(builder, whole, dim), one);
+    offset->set(clamp(builder, offset->get(), arith::SubIOp::create(builder, last, reach)));
+    ++offset;
+  }
+}
+
+void readSlot(Builder &builder, ir::GlobalLoadOp op) {
+  auto type = cast<RankedTensorType>(op.getType());
+  Value slot = indexConstant(builder, static_cast<int64_t>(slotOf(op)));
+  SmallVector<Value> sizes;
+  for (int64_t dim = 0; dim < type.getRank(); ++dim)
+    if (type.isDynamicDim(dim))
+      sizes.push_back(
+          callHost(builder, "size", {slot, indexConstant(builder, dim)}, builder.getIndexType()));
+  Value buffer = memref::AllocOp::create(
+      builder, MemRefType::get(type.getShape(), type.getElementType()), sizes);
+  callHost(builder, "read", {slot, buffer});
+  replace(op, bufferization::ToTensorOp::create(builder, type, buffer, /*restrict=*/true,
+                                                /*writable=*/true)
+                  .getResult());
+}
+
+void writeSlot(Builder &builder, ir::GlobalStoreOp op) {
+  auto type = cast<RankedTensorType>(op.getValue().getType());
+  for (int64_t dim = 0; dim < type.getRank(); ++dim)
+    callHost(builder, "announce", tensor::DimOp::create(builder, op.getValue(), dim).getResult());
+  Value buffer = bufferization::ToBufferOp::create(
+      builder, MemRefType::get(type.getShape(), type.getElementType()), op.getValue(),
+      /*read_only=*/true);
+  callHost(builder, "write", {indexConstant(builder, static_cast<int64_t>(slotOf(op))), buffer});
+  op.erase();
+}
+
+void prepareTensorOp(Operation *op) {
+  Builder builder(op->getLoc(), op);
+  if (auto extract = dyn_cast<tensor::ExtractOp>(op)) {
+    clampIndices(builder, extract.getTensor(), extract.getIndicesMutable());
+  } else if (auto insert = dyn_cast<tensor::InsertOp>(op)) {
+    clampIndices(builder, insert.getDest(), insert.getIndicesMutable());
+  } else if (auto read = dyn_cast<tensor::ExtractSliceOp>(op)) {
+    clampOffsets(builder, read.getSource(), read);
+  } else if (auto write = dyn_cast<tensor::InsertSliceOp>(op)) {
+    clampOffsets(builder, write.getDest(), write);
+  } else if (auto load = dyn_cast<ir::GlobalLoadOp>(op)) {
+    readSlot(builder, load);
+  } else if (auto store = dyn_cast<ir::GlobalStoreOp>(op)) {
+    writeSlot(builder, store);
+  } else if (isa<scf::ForOp, scf::WhileOp>(op)) {
+    // Under another rounding a loop may never end.
+    builder.setInsertionPointToStart(&op->getRegion(0).front());
+    callHost(builder, "tick", {});
+  }
+}
+
+/// The host answers with null for all indices in order, or with a count and then the indices.
+void steer(scf::ForOp loop, Operation *nest, int64_t generic, int64_t position) {
+  Builder builder(loop.getLoc(), nest);
+  Type pointer = builder.getType<LLVM::LLVMPointerType>(), index = builder.getIndexType();
+  Value list = callHost(
+      builder, "indices",
+      {indexConstant(builder, generic), indexConstant(builder, position), loop.getUpperBound()},
+      pointer);
+  Value isListed = LLVM::ICmpOp::create(builder, LLVM::ICmpPredicate::ne, list,
+                                        LLVM::ZeroOp::create(builder, pointer));
+  auto lookUp = [&](Value at, Value otherwise) {
+    auto listed = [&](OpBuilder &nested, Location location) {
+      Builder inner(location, nested);
+      Value offset = arith::IndexCastOp::create(inner, inner.getI64Type(), at);
+      Value address = LLVM::GEPOp::create(inner, pointer, inner.getI64Type(), list, offset);
+      Value entry = LLVM::LoadOp::create(inner, inner.getI64Type(), address);
+      scf::YieldOp::create(inner, arith::IndexCastOp::create(inner, index, entry).getResult());
+    };
+    auto plain = [&](OpBuilder &nested, Location at) { scf::YieldOp::create(nested, at, otherwise); };
+    return scf::IfOp::create(builder, isListed, listed, plain).getResult(0);
+  };
+  loop.setUpperBound(lookUp(indexConstant(builder, 0), loop.getUpperBound()));
+  Value step = loop.getInductionVar();
+  auto uses = llvm::to_vector(llvm::make_pointer_range(step.getUses()));
+  builder.setInsertionPointToStart(loop.getBody());
+  Value visited = lookUp(arith::AddIOp::create(builder, step, indexConstant(builder, 1)), step);
+  for (OpOperand *use : uses)
+    use->set(visited);
+}
+
+void lowerToLoops(ModuleOp module) {
+  IRRewriter rewriter(module.getContext());
+  // A strided copy would otherwise call into MLIR's support library.
+  for (memref::CopyOp copy : collect<memref::CopyOp>(module)) {
+    rewriter.setInsertionPoint(copy);
+    rewriter.replaceOpWithNewOp<linalg::CopyOp>(copy, copy.getSource(), copy.getTarget());
+  }
+  for (linalg::LinalgOp op : collect<linalg::LinalgOp>(module)) {
+    rewriter.setInsertionPoint(op);
+    FailureOr<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
+    if (failed(loops))
+      throw InternalError("MLIR cannot lower " + op->getName().getStringRef().str() + " to loops");
+    // They come in no stated order; nesting gives it.
+    llvm::sort(*loops, [](Operation *a, Operation *b) { return a->isProperAncestor(b); });
+    if (auto number = op->getAttrOfType<IntegerAttr>(genericAttrName))
+      for (auto [position, loop] : llvm::enumerate(*loops))
+        steer(cast<scf::ForOp>(loop), loops->front(), number.getInt(),
+              static_cast<int64_t>(position));
+    op->erase();
+  }
+}
+
+/// Where `op` has no defined result it gets harmless operands, and the trial's arbitrary value.
+void guard(Operation *op) {
+  StringRef name = op->getName().stripDialect();
+  bool isConversion = isa<arith::FPToSIOp, arith::FPToUIOp>(op);
+  bool isShift = name.starts_with("shl") || name.starts_with("shr");
+  bool isDivision = (name.contains("div") || name.starts_with("rem")) && !name.ends_with("f");
+  if (!isConversion && !isShift && !isDivision && !isa<math::IPowIOp>(op))
+    return;
+  Builder builder(op->getLoc(), op);
+  Type type = op->getResult(0).getType(), i64 = builder.getI64Type();
+  unsigned width = type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
+  auto constant = [&](const APInt &value) -> Value {
+    return arith::ConstantOp::create(builder, builder.getIntegerAttr(type, value));
+  };
+  auto test = [&](arith::CmpIPredicate predicate, unsigned operand, const APInt &value) -> Value {
+    return arith::CmpIOp::create(builder, predicate, op->getOperand(operand), constant(value));
+  };
+  auto convert = [&](Value value, Type to) {
+    return convertScalarToDtype(builder, op->getLoc(), value, to, /*isUnsignedCast=*/false);
+  };
+  if (isa<math::IPowIOp>(op)) {
+    Value power = callHost(builder, "power",
+                           {convert(op->getOperand(0), i64), convert(op->getOperand(1), i64)}, i64);
+    return replace(op, convert(power, type));
+  }
+
+  Value undefined;
+  if (isConversion) {
+    bool isSigned = isa<arith::FPToSIOp>(op);
+    double limit = std::ldexp(1, static_cast<int>(width) - isSigned);
+    Value whole = math::TruncOp::create(builder, op->getOperand(0));
+    auto beyond = [&](arith::CmpFPredicate predicate, double bound) -> Value {
+      return arith::CmpFOp::create(
+          builder, predicate, whole,
+          arith::ConstantOp::create(builder, builder.getF64FloatAttr(bound)));
+    };
+    undefined = arith::OrIOp::create(builder, beyond(arith::CmpFPredicate::UGE, limit),
+                                     beyond(arith::CmpFPredicate::ULT, isSigned ? -limit : 0));
+  } else {
+    undefined = isShift ? test(ugt, 1, APInt(width, width - 1)) : test(eq, 1, APInt(width, 0));
+    if (isDivision && !name.contains('u')) {
+      Value overflows =
+          arith::AndIOp::create(builder, test(eq, 0, APInt::getSignedMinValue(width)),
+                                test(eq, 1, APInt::getAllOnes(width)));
+      undefined = arith::OrIOp::create(builder, undefined, overflows);
+      op->setOperand(0, arith::SelectOp::create(builder, undefined, constant(APInt(width, 0)),
+                                                op->getOperand(0)));
+    }
+    op->setOperand(1, arith::SelectOp::create(builder, undefined,
+                                              constant(APInt(width, isDivision)), op->getOperand(1)));
+  }
+  builder.setInsertionPointAfter(op);
+  Value arbitrary = convert(callHost(builder, "arbitrary", {}, i64), type);
+  auto result = arith::SelectOp::create(builder, undefined, arbitrary, op->getResult(0));
+  op->getResult(0).replaceAllUsesExcept(result, result);
+}
+
+/// Buffers go to the host as addresses, which is safe only once their lifetimes are settled.
+void declareHostFunctions(ModuleOp module) {
+  SymbolTable symbols(module);
+  for (func::CallOp call : collect<func::CallOp>(module)) {
+    if (!call.getCallee().starts_with("tw_reference_"))
+      continue;
+    Builder builder(call.getLoc(), call);
+    for (OpOperand &operand : call->getOpOperands())
+      if (isa<MemRefType>(operand.get().getType()))
+        operand.set(memref::ExtractAlignedPointerAsIndexOp::create(builder, operand.get()));
+    if (symbols.lookup(call.getCallee()))
+      continue;
+    auto declaration = func::FuncOp::create(call.getLoc(), call.getCallee(), call.getCalleeType());
+    declaration.setPrivate();
+    symbols.insert(declaration);
+  }
+}
+
+} // namespace
+
+OwningOpRef<ModuleOp> lower(const Model &model) {
+  OwningOpRef<ModuleOp> module = model.module.get().clone();
+  module->getContext()
+      ->loadDialect<bufferization::BufferizationDialect, LLVM::LLVMDialect, memref::MemRefDialect>();
+  for (Operation *op : collect(*module))
+    if (op != *module)
+      prepareTensorOp(op);
+  runStockPasses(*module, "lower-affine,func.func(affine-expand-index-ops)");
+  for (Operation *op : collect(*module))
+    guard(op);
+  runStockPasses(*module, "one-shot-bufferize{allow-return-allocs-from-loops},scf-forall-to-for,"
+                          "buffer-deallocation-pipeline,func.func(optimize-allocation-liveness),"
+                          "convert-bufferization-to-memref");
+  lowerToLoops(*module);
+  declareHostFunctions(*module);
+  runStockPasses(*module,
+                 "func.func(memref-expand),expand-strided-metadata,lower-affine,arith-expand,"
+                 "convert-scf-to-cf,convert-math-to-libm,convert-math-to-llvm,"
+                 "finalize-memref-to-llvm{use-generic-functions},convert-arith-to-llvm,"
+                 "convert-index-to-llvm,convert-func-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,"
+                 "reconcile-unrealized-casts");
+  return module;
+}
+
+} // namespace tw::verify

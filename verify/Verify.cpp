@@ -1,0 +1,200 @@
+#include "verify/Verify.h"
+
+#include "compiler/ir/Tw.h"
+#include "runtime/Program.h"
+#include "runtime/Random.h"
+#include "support/Error.h"
+#include "verify/Check.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Format.h"
+
+#include <random>
+
+namespace tw::verify {
+namespace {
+
+using runtime::Tensor;
+using runtime::Type;
+
+/// Types for all arguments, in which each size that is free to choose comes from `choose`.
+std::vector<Type> withSizes(const format::FunctionT &function, std::span<const Tensor> given,
+                            llvm::function_ref<int64_t(size_t dynamicCount)> choose) {
+  std::vector<Type> types;
+  for (const auto &argument : function.arguments)
+    types.push_back(types.size() < given.size() ? given[types.size()].type() : *argument->type);
+  for (size_t i = given.size(); i < types.size(); ++i)
+    for (size_t axis = 0; axis < types[i].dims.size(); ++axis) {
+      if (types[i].dims[axis] != format::dynamicSize)
+        continue;
+      // A size that the function dictates comes out the same whatever is offered.
+      int64_t size = runtime::chooseInputTypes(function, types, 1)[i].dims[axis];
+      if (size != runtime::chooseInputTypes(function, types, 2)[i].dims[axis])
+        size = choose(format::dynamicSizeCount(*function.arguments[i]->type));
+      types[i].dims[axis] = size;
+    }
+  return types;
+}
+
+/// Odd, unlike one another, and past a tile's edge where a tensor's rank leaves room for that.
+int64_t oddSize(size_t dynamicCount, size_t number) {
+  static constexpr int64_t sizes[][5] = {{131, 67, 37, 101, 77}, {67, 131, 37, 101, 77},
+                                         {19, 37, 67, 23, 29},   {7, 19, 13, 11, 17},
+                                         {5, 3, 7, 3, 9},        {3, 1, 3, 5, 1}};
+  return sizes[dynamicCount > 7 ? 5 : std::min<size_t>(dynamicCount, 5) - 1][number % 5];
+}
+
+/// Whether the function refused its arguments, as opposed to failing on them.
+bool isRefusal(const format::FunctionT &function, const Error &error) {
+  return llvm::any_of(function.code, [&](const auto &instruction) {
+    const format::RequireT *require = instruction->action.AsRequire();
+    if (!require)
+      return false;
+    llvm::SmallVector<llvm::StringRef> pieces;
+    llvm::StringRef(require->message).split(pieces, "{}");
+    return llvm::all_of(pieces, [&](auto piece) { return llvm::StringRef(error.what()).contains(piece); });
+  });
+}
+
+/// Runs the function on the given arguments and random ones. Requirements other than equality, such
+/// as a convolution's or a reshape's, are met by trying other sizes.
+Execution executeOnSomeInputs(Checker &checker, const format::ModuleT &module,
+                              const format::FunctionT &function, const Options &options,
+                              std::vector<Tensor> &arguments) {
+  std::vector<Tensor> given = options.inputs ? options.inputs(function) : std::vector<Tensor>();
+  if (options.dynamicSize > 0 || given.size() >= function.arguments.size()) {
+    arguments = runtime::randomInputs(function, {options.seed, options.dynamicSize}, given);
+    return checker.execute(module, function.name, arguments);
+  }
+  constexpr int attempts = 400;
+  std::mt19937_64 random(options.seed);
+  std::exception_ptr firstRefusal;
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    size_t chosen = 0;
+    auto choose = [&](size_t dynamicCount) -> int64_t {
+      size_t number = options.seed + chosen++;
+      if (attempt < 2)
+        return oddSize(dynamicCount, attempt == 0 ? number : options.seed);
+      if (attempt == 2)
+        return dynamicCount <= 3 ? 64 : 4;
+      // Earlier sizes are mostly an input's, which a convolution needs larger than later ones.
+      return 1 + static_cast<int64_t>(random() % (dynamicCount > 5 ? 4 : chosen <= 4 ? 16 : 6));
+    };
+    std::vector<Type> types = withSizes(function, given, choose);
+    arguments = given;
+    for (size_t i = given.size(); i < types.size(); ++i)
+      arguments.push_back(runtime::randomTensor(types[i], options.seed, i));
+    try {
+      return checker.execute(module, function.name, arguments);
+    } catch (const Error &error) {
+      if (chosen == 0 || !isRefusal(function, error))
+        throw;
+      if (!firstRefusal)
+        firstRefusal = std::current_exception();
+    }
+  }
+  std::rethrow_exception(firstRefusal);
+}
+
+std::string describe(const Verdict &verdict, const Tensor &result) {
+  std::string text = verdict.compared < result.count()
+                         ? llvm::formatv("sampled {0} of {1} elements, edges included",
+                                         verdict.compared, result.count())
+                               .str()
+                         : llvm::formatv("compared all {0} elements", verdict.compared).str();
+  if (verdict.undefined > 0)
+    text += llvm::formatv(", of which the program leaves {0} undefined", verdict.undefined);
+  if (!verdict.mismatch.empty())
+    return text + "; wrong";
+  if (verdict.largestDifference == 0)
+    return text + "; equal";
+  llvm::raw_string_ostream(text) << llvm::format("; within rounding, at most %.3g apart",
+                                                 verdict.largestDifference);
+  return text;
+}
+
+/// Makes a test, which has no results, return the values that it checks. False if `name` is no test.
+bool returnCheckedValues(mlir::ModuleOp program, llvm::StringRef name) {
+  auto function = program.lookupSymbol<mlir::func::FuncOp>(name);
+  llvm::SmallVector<mlir::Value> values;
+  for (ir::CheckOp check : function.getOps<ir::CheckOp>())
+    if (isObservable(check.getActual()))
+      values.push_back(check.getActual());
+  if (function.getNumResults() > 0 || values.empty())
+    return false;
+  setResults(function, values);
+  return true;
+}
+
+void verifyFunction(Checker &checker, mlir::ModuleOp program, const format::ModuleT &module,
+                    const format::FunctionT &function, const Options &options, Report &report) {
+  std::vector<Tensor> arguments;
+  Execution execution = executeOnSomeInputs(checker, module, function, options, arguments);
+  Outcome outcome = checker.check(program, function.name, arguments, execution);
+
+  auto shapes = llvm::map_range(arguments, [](const Tensor &t) { return format::shapeText(t.type()); });
+  report.lines.push_back("@" + function.name + "(" + llvm::join(shapes, ", ") + ") on " +
+                         execution.device + ", seed " + std::to_string(options.seed));
+  if (execution.results.empty())
+    report.lines.emplace_back("  it has no results to compare");
+  const std::string &place = runtime::placeOf(module, function.place_index);
+  auto complain = [&](const std::string &what, const Verdict &verdict) {
+    if (!verdict.mismatch.empty())
+      report.errors.emplace_back(
+          Error(place, what + " of @" + function.name + " is wrong: " + verdict.mismatch).what());
+  };
+  int64_t sampled = 0;
+  for (const Outcome::Intermediate &intermediate : outcome.intermediates) {
+    sampled += intermediate.verdict.compared;
+    complain("the value from " + intermediate.origin, intermediate.verdict);
+  }
+  if (!outcome.intermediates.empty())
+    report.lines.push_back(llvm::formatv("  too large to recompute, so checked in stages from the "
+                                         "target's own values: sampled {0} elements of {1} tensors",
+                                         sampled, outcome.intermediates.size()));
+  for (auto [number, verdict, result] : llvm::enumerate(outcome.verdicts, execution.results)) {
+    size_t count = function.results.size();
+    std::string name = "result[" + std::to_string(number % count) + "]" +
+                       (number < count ? "" : " of a second call");
+    report.lines.push_back("  " + name + ": " + format::shapeText(result.type()) + ", " +
+                           describe(verdict, result));
+    complain(name, verdict);
+  }
+  if (outcome.passed())
+    return;
+  report.passed = false;
+  if (options.bisect)
+    report.errors.push_back(bisect(checker, program, function.name, arguments, module, execution));
+}
+
+} // namespace
+
+Report verify(const driver::Source &source, const Options &options) {
+  if (format::looksLikeModule(source.bytes))
+    throw Error(source.name, "verify needs the source of a program, not a compiled module");
+  Checker checker(options);
+  format::ModuleT module = checker.compile(source);
+  std::vector<const format::FunctionT *> functions;
+  if (options.function.empty() && !options.inputs)
+    for (const auto &function : module.functions)
+      functions.push_back(function.get());
+  else
+    functions.push_back(&runtime::findFunction(module, options.function));
+
+  std::unique_ptr<mlir::MLIRContext> context = createContext();
+  mlir::OwningOpRef<mlir::ModuleOp> program = load(*context, source);
+  Report report;
+  for (const format::FunctionT *function : functions) {
+    if (returnCheckedValues(*program, function->name)) {
+      format::ModuleT test = checker.compile(*program, function->name);
+      verifyFunction(checker, *program, test, *test.functions.front(), options, report);
+    } else {
+      verifyFunction(checker, *program, module, *function, options, report);
+    }
+  }
+  report.lines.emplace_back(report.passed ? "[SUCCESS] the results agree with the reference"
+                                          : "[FAILED] the results differ from the reference");
+  return report;
+}
+
+} // namespace tw::verify
