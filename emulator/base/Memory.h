@@ -1,0 +1,65 @@
+// Device memory is host memory, and a device pointer is the host's pointer. A kernel reaches it
+// only through a MemoryMap, which is what keeps it from the rest of the process.
+#pragma once
+
+#include "emulator/base/Bits.h"
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace tw::emulator {
+
+/// Zeroed pages, followed by a gap so that an overrun does not land in the next allocation.
+/// Null if the host has no room.
+std::shared_ptr<u8> allocatePages(u64 bytes);
+
+enum class RegionKind : u8 { Device, Host, Managed, Registered, Module, Arguments };
+
+struct Region {
+  u64 begin = 0;
+  u64 size = 0;
+  RegionKind kind = RegionKind::Device;
+  bool writable = true;
+  /// Keeps the pages alive while a kernel runs, even if another thread frees them.
+  std::shared_ptr<u8> owner;
+
+  bool holds(u64 address, u64 bytes) const {
+    return address - begin <= size && bytes <= size - (address - begin);
+  }
+};
+
+/// The regions at one moment, in address order.
+class MemoryMap {
+public:
+  explicit MemoryMap(std::vector<Region> regions) : regions(std::move(regions)) {}
+
+  /// The last region that begins at or before `address`.
+  const Region *before(u64 address) const;
+
+private:
+  std::vector<Region> regions;
+};
+
+/// All regions of the device. Thread-safe.
+class AddressSpace {
+public:
+  /// False if the region overlaps another.
+  bool add(Region region);
+  void remove(u64 begin);
+  std::optional<Region> find(u64 address) const;
+  std::shared_ptr<const MemoryMap> snapshot();
+  u64 bytesOf(RegionKind kind) const;
+  /// Forgets every region that the program allocated or registered.
+  void removeAllocations();
+
+private:
+  mutable std::mutex mutex;
+  std::map<u64, Region> regions;
+  std::map<RegionKind, u64> bytes;
+  std::shared_ptr<const MemoryMap> cached;
+};
+
+} // namespace tw::emulator

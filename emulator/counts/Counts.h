@@ -1,0 +1,33 @@
+// Sums the profiles of launches by kernel, and prints them.
+#pragma once
+
+#include "emulator/exec/Dispatch.h"
+
+namespace tw::emulator {
+
+/// Thread-safe.
+class Counts {
+public:
+  void record(const std::shared_ptr<const Program> &program, const LaunchShape &shape,
+              const Profile &profile);
+
+  /// The counts since the last call, as JSON or as a table.
+  std::string take(const Chip &chip, bool json);
+
+  struct Entry {
+    std::shared_ptr<const Program> program;
+    /// Of the launch with the most workgroups.
+    LaunchShape shape;
+    Profile profile;
+    u64 launches = 0;
+    u64 workgroups = 0;
+    u64 waves = 0;
+  };
+
+private:
+  std::mutex mutex;
+  /// In order of first launch.
+  std::vector<Entry> entries;
+};
+
+} // namespace tw::emulator

@@ -1,0 +1,195 @@
+#include "emulator/exec/Dispatch.h"
+
+#include "emulator/exec/Workgroup.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <thread>
+
+namespace tw::emulator {
+namespace {
+
+constexpr u64 kPacketBytes = 64;
+constexpr u64 kQueueBytes = 192;
+
+/// Gives this thread IEEE arithmetic, whatever the host program has chosen.
+class DefaultFloatEnvironment {
+public:
+  DefaultFloatEnvironment() {
+    std::fegetenv(&saved);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultFloatEnvironment() { std::fesetenv(&saved); }
+
+private:
+  std::fenv_t saved;
+};
+
+/// Hands out workgroups in order. Each thread reuses one Workgroup, so memory does not grow with
+/// the grid; it takes on more only while those it has are spinning on memory, as at a grid barrier.
+class Scheduler {
+public:
+  explicit Scheduler(const Dispatch &dispatch)
+      : dispatch(dispatch), total(dispatch.program.code.size()) {}
+
+  Profile run() {
+    u64 threads = std::min<u64>(dispatch.options.threads, dispatch.shape.groupCount());
+    {
+      std::vector<std::jthread> helpers;
+      try {
+        while (helpers.size() + 1 < threads)
+          helpers.emplace_back([this] { work(); });
+      } catch (const std::system_error &) {
+        // The threads that did start share the work.
+        threads = helpers.size() + 1;
+      }
+      work();
+    }
+    if (fault)
+      std::rethrow_exception(fault);
+    return std::move(total);
+  }
+
+private:
+  void work() {
+    DefaultFloatEnvironment environment;
+    u64 running = 0;
+    try {
+      Profile profile(total.executions.size());
+      std::vector<std::unique_ptr<Workgroup>> groups;
+      // groups[0, live) are unfinished.
+      size_t live = 0;
+      bool allSpin = true;
+      while (!stop) {
+        if (allSpin && (live == 0 || resident < residentLimit())) {
+          if (u64 number = next++; number < dispatch.shape.groupCount()) {
+            if (live == groups.size())
+              groups.push_back(std::make_unique<Workgroup>(dispatch, profile));
+            groups[live++]->start(number);
+            ++resident;
+          } else if (live == 0) {
+            break;
+          }
+        }
+        allSpin = true;
+        for (size_t position = live; position-- > 0;) {
+          running = groups[position]->number;
+          Workgroup::Progress progress = groups[position]->run();
+          allSpin &= progress != Workgroup::Working;
+          if (progress == Workgroup::Done) {
+            std::swap(groups[position], groups[--live]);
+            --resident;
+          }
+        }
+        if (allSpin && live)
+          std::this_thread::yield();
+      }
+      std::lock_guard lock(mutex);
+      total.add(profile);
+    } catch (...) {
+      std::lock_guard lock(mutex);
+      if (!fault || running < faultyGroup) {
+        fault = std::current_exception();
+        faultyGroup = running;
+      }
+      stop = true;
+    }
+  }
+
+  u64 residentLimit() const {
+    return dispatch.options.chip->computeUnits * kSimdsPerComputeUnit * kWavesPerSimd /
+           dispatch.shape.waves();
+  }
+
+  const Dispatch &dispatch;
+  std::atomic<u64> next = 0;
+  std::atomic<u64> resident = 0;
+  std::atomic<bool> stop = false;
+  std::mutex mutex;
+  Profile total;
+  std::exception_ptr fault;
+  u64 faultyGroup = 0;
+};
+
+} // namespace
+
+Dispatch::Dispatch(const Program &program, const LaunchShape &shape, std::span<const u8> arguments,
+                   std::shared_ptr<const MemoryMap> memory, const Options &options)
+    : program(program), shape(shape), options(options),
+      ldsBytes(program.kernel.ldsBytes + shape.dynamicLdsBytes),
+      scratchBytes(program.kernel.scratchBytes +
+                   (program.kernel.dynamicStack ? shape.stackBytes : 0)),
+      memory(std::move(memory)) {
+  // Compilers round their scalar loads of the arguments up.
+  u64 argumentBytes = roundUp(std::max<u64>(program.kernel.argumentBytes, arguments.size()), 64);
+  u64 bytes = kPacketBytes + kQueueBytes + argumentBytes;
+  storage.resize(bytes + 64);
+  packetAddress = roundUp(reinterpret_cast<u64>(storage.data()), 64);
+  queueAddress = packetAddress + kPacketBytes;
+  argumentAddress = queueAddress + kQueueBytes;
+  constants = {packetAddress, bytes, RegionKind::Arguments, /*writable=*/false};
+
+  std::ranges::copy(arguments, reinterpret_cast<u8 *>(argumentAddress));
+  fillHiddenArguments(reinterpret_cast<u8 *>(argumentAddress));
+  fillPacket(reinterpret_cast<u8 *>(packetAddress));
+  // amd_queue_t gives the apertures to code that does not read them from registers.
+  storeAs<u32>(reinterpret_cast<u8 *>(queueAddress) + 64, kSharedAperture >> 32);
+  storeAs<u32>(reinterpret_cast<u8 *>(queueAddress) + 68, kPrivateAperture >> 32);
+}
+
+static unsigned rankOf(const LaunchShape &shape) {
+  return shape.grid[2] > 1 ? 3 : shape.grid[1] > 1 ? 2 : 1;
+}
+
+void Dispatch::fillHiddenArguments(u8 *segment) const {
+  for (const Argument &argument : program.kernel.arguments) {
+    if (!argument.hidden())
+      continue;
+    std::string_view kind = argument.kind;
+    unsigned axis = std::clamp(kind.back(), 'x', 'z') - 'x';
+    u64 value = 0;
+    if (kind.starts_with("hidden_block_count_"))
+      value = shape.grid[axis] / shape.workgroup[axis];
+    else if (kind.starts_with("hidden_group_size_"))
+      value = shape.workgroup[axis];
+    else if (kind.starts_with("hidden_remainder_"))
+      value = shape.grid[axis] % shape.workgroup[axis];
+    else if (kind == "hidden_grid_dims")
+      value = rankOf(shape);
+    else if (kind == "hidden_dynamic_lds_size")
+      value = shape.dynamicLdsBytes;
+    else if (kind == "hidden_shared_base")
+      value = kSharedAperture >> 32;
+    else if (kind == "hidden_private_base")
+      value = kPrivateAperture >> 32;
+    else if (kind == "hidden_queue_ptr")
+      value = queueAddress;
+    std::memcpy(segment + argument.offset, &value, std::min<size_t>(argument.size, sizeof value));
+  }
+}
+
+/// hsa_kernel_dispatch_packet_t.
+void Dispatch::fillPacket(u8 *packet) const {
+  constexpr u16 kKernelDispatch = 2;
+  storeAs<u16>(packet, kKernelDispatch);
+  storeAs<u16>(packet + 2, rankOf(shape));
+  for (unsigned axis = 0; axis < 3; ++axis) {
+    storeAs<u16>(packet + 4 + 2 * axis, shape.workgroup[axis]);
+    storeAs<u32>(packet + 12 + 4 * axis, shape.grid[axis]);
+  }
+  storeAs<u32>(packet + 24, scratchBytes);
+  storeAs<u32>(packet + 28, ldsBytes);
+  storeAs<u64>(packet + 32, program.object.base() + program.kernel.descriptor);
+  storeAs<u64>(packet + 40, argumentAddress);
+}
+
+const Region *Dispatch::regionBefore(u64 address) const {
+  const Region *region = memory->before(address);
+  bool nearer = constants.begin <= address && (!region || region->begin < constants.begin);
+  return nearer ? &constants : region;
+}
+
+Profile Dispatch::run() const { return Scheduler(*this).run(); }
+
+} // namespace tw::emulator

@@ -1,0 +1,172 @@
+#include "emulator/exec/Wave.h"
+
+#include "emulator/check/WaitStates.h"
+#include "emulator/exec/Workgroup.h"
+#include "emulator/isa/Decoder.h"
+
+#include <algorithm>
+
+namespace tw::emulator {
+
+Wave::Wave(Workgroup &group, unsigned number)
+    : group(group), number(number), checks(group.dispatch.options.checks),
+      vectors(program().kernel.vectorRegisters), scratch(divideUp(group.dispatch.scratchBytes, 4)),
+      scratchUndefined(scratch.size()) {}
+
+void Wave::reset() {
+  state = Running;
+  mode = {program().kernel.mode};
+  executed = 0;
+  lastPoll = {};
+  std::ranges::fill(scalars, kJunk);
+  scalars[kScc] = 0;
+  for (std::vector<Row> *rows : {&vectors, &scratch})
+    for (Row &row : *rows)
+      row.fill(kJunk);
+  if (!checks)
+    return;
+  waits.reset();
+  undefined.reset(kFirstVector + vectors.size());
+  std::ranges::fill(scratchUndefined, Taint{kAllLanes});
+}
+
+const Program &Wave::program() const { return group.dispatch.program; }
+
+std::string Wave::nameOf(unsigned slot) const { return registerName(slot, program().kernel); }
+
+const Instruction *Wave::previous() const {
+  return executed ? history[(executed - 1) % kHistory] : nullptr;
+}
+
+inline void Wave::check(const Instruction &inst) {
+  if (inst.touched.overlaps(waits.pending))
+    waits.check(*this, inst);
+  if (inst.mayLackWaitStates)
+    checkWaitStates(inst);
+  if (inst.unit >= Unit::Smem && inst.unit <= Unit::Vmem)
+    waits.issue(inst, exec());
+  tainted = inst.touched.overlaps(undefined.suspects);
+}
+
+u64 Wave::run(u64 budget) {
+  const Instruction *code = program().code.data();
+  u64 *executions = group.profile.executions.data();
+  u64 start = executed;
+  while (state == Running && executed - start < budget) {
+    const Instruction &inst = code[pc];
+    current = &inst;
+    ++executions[pc];
+    pc = inst.next;
+    if ((mode.bits & Mode::kIndexing) && inst.unit == Unit::Valu) [[unlikely]] {
+      runIndexed(inst);
+    } else {
+      if (checks)
+        check(inst);
+      inst.run(*this, inst);
+    }
+    history[executed++ % kHistory] = &inst;
+  }
+  return executed - start;
+}
+
+/// After s_set_gpr_idx_on, M0 says which operands move, and by how many registers.
+void Wave::runIndexed(const Instruction &inst) {
+  if (checks)
+    requireDefined(undefined.get(kM0, inst) & 0xff, "indexes registers");
+  Instruction moved = inst;
+  Operand *operands[] = {&moved.src[0], &moved.src[1], &moved.src[2], &moved.dst};
+  for (unsigned position : SetBits{field(scalars[kM0], 15, 12)}) {
+    Operand &operand = *operands[position];
+    if (operand.kind != Operand::Vector)
+      continue;
+    operand.first += field(scalars[kM0], 7, 0);
+    if (operand.first + operand.dwords > kFirstVector + vectors.size())
+      fail({"the index in M0 leads past the vector registers that the kernel declares", nullptr,
+            "keep the index within the array"});
+  }
+  moved.reads = moved.writes = {};
+  moved.collectRegisters();
+  if (checks)
+    check(moved);
+  moved.run(*this, moved);
+}
+
+void Wave::checkWaitStates(const Instruction &inst) {
+  const Instruction *before[kMaxWaitStates];
+  size_t count = std::min<u64>(executed, kMaxWaitStates);
+  for (size_t back = 0; back < count; ++back)
+    before[back] = history[(executed - 1 - back) % kHistory];
+  std::optional<Hazard> hazard = findHazard({before, count}, inst, program().object);
+  if (!hazard || (hazard->disputed && !wantsWarning(hazard->rule)))
+    return;
+  unsigned missing = hazard->needed - hazard->present;
+  Report report{std::string("missing wait states: ") + hazard->rule + " after " +
+                    std::to_string(hazard->present) + " of the " + std::to_string(hazard->needed) +
+                    " needed",
+                hazard->first,
+                (missing > 16 ? "put s_nop 15 and s_nop " : "put s_nop ") +
+                    std::to_string((missing - 1) % 16) + " before the second instruction"};
+  if (!hazard->disputed)
+    fail(report);
+  warn(hazard->rule, report);
+}
+
+void Wave::poll(u64 address, u64 value) {
+  Poll now{current->index, address, value};
+  if (now == lastPoll)
+    state = Yielded;
+  lastPoll = now;
+}
+
+std::string Wave::describe(const char *severity, const Report &report) const {
+  auto line = [&](const char *label, const Instruction &inst, int wave) {
+    return label + program().place(inst) + ": " + inst.text +
+           (wave < 0 ? "" : "  (wave " + std::to_string(wave) + ")") + "\n";
+  };
+  std::string text = std::string("tilewright-emulator: ") + severity + ": " + report.cause + "\n" +
+                     "  kernel " + program().kernel.name + ", workgroup (" +
+                     std::to_string(group.id[0]) + ", " + std::to_string(group.id[1]) + ", " +
+                     std::to_string(group.id[2]) + "), wave " + std::to_string(number) + "\n";
+  if (report.first)
+    text += line("  first:  ", *report.first, report.firstWave);
+  return text + line(report.first ? "  second: " : "  at:     ", *current, -1) +
+         "  fix:    " + report.fix + "\n";
+}
+
+void Wave::fail(const Report &report) const { throw Fault(describe("error", report), report.kind); }
+
+bool Wave::wantsWarning(const char *rule) const {
+  return checks && std::ranges::find(group.warned, rule) == group.warned.end();
+}
+
+void Wave::warn(const char *rule, const Report &report) const {
+  if (!wantsWarning(rule))
+    return;
+  if (group.dispatch.options.strict)
+    fail(report);
+  group.warned.push_back(rule);
+  if (program().isFirstWarning(rule))
+    std::fputs(describe("warning", report).c_str(), stderr);
+}
+
+void Wave::failUndefined(const Taint &taint, const char *use) const {
+  u32 source = taint.origin.source;
+  std::string what = source == Origin::kLds              ? "LDS"
+                     : source == Origin::kScratch        ? "scratch memory"
+                     : source == Origin::kPastAllocation ? "memory past an allocation"
+                                                         : nameOf(source);
+  const Instruction *reader = &program().code[taint.origin.reader];
+  if (reader == current)
+    reader = nullptr;
+  fail({"an uninitialised value from " + what + " " + use, reader,
+        "write " + what + " before " + (reader ? "the first" : "this") + " instruction reads it" +
+            (source == Origin::kLds ? "; if another wave does, put s_barrier between them" : "")});
+}
+
+void Wave::setUndefinedBits(const Operand &operand, const Taint &taint) {
+  if (operand.first >= kExec)
+    requireDefined(taint & lowBits(32 * operand.dwords), "decides which lanes run");
+  undefined.setBits(operand, taint);
+}
+
+} // namespace tw::emulator

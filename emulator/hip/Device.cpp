@@ -1,0 +1,142 @@
+#include "emulator/hip/Device.h"
+
+#include "emulator/check/Report.h"
+#include "support/Error.h"
+#include "support/Files.h"
+
+#include <cstdlib>
+
+namespace tw::emulator::hip {
+namespace {
+
+void requireSuitableCpu() {
+#ifdef __x86_64__
+  if (std::string_view(TILEWRIGHT_EMULATOR_MARCH) == "x86-64-v3" &&
+      !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+        __builtin_cpu_supports("bmi2")))
+    throw Error("", "this build needs a CPU with AVX2 and FMA; configure with "
+                    "-DTILEWRIGHT_EMULATOR_MARCH=x86-64");
+#endif
+}
+
+void writeCounts() {
+  Device &device = Device::get();
+  const std::string &destination = device.options().counts;
+  try {
+    std::string text = device.counts.take(device.chip(), /*json=*/destination != "-");
+    if (destination == "-")
+      std::fputs(text.c_str(), stderr);
+    else
+      writeFile(destination, text);
+  } catch (const std::exception &error) {
+    std::fprintf(stderr, "tilewright-emulator: %s\n", error.what());
+  }
+}
+
+hipError_t statusOf(FaultKind kind) {
+  switch (kind) {
+  case FaultKind::Address:
+    return hipErrorIllegalAddress;
+  case FaultKind::Runaway:
+    return hipErrorLaunchTimeOut;
+  case FaultKind::Trap:
+    return hipErrorAssert;
+  default:
+    return hipErrorLaunchFailure;
+  }
+}
+
+} // namespace
+
+void refuse(hipError_t code, const std::string &cause) {
+  std::fprintf(stderr, "tilewright-emulator: error: %s\n", cause.c_str());
+  throw Status{code};
+}
+
+void *Graph::add(Work work) {
+  std::lock_guard lock(mutex);
+  auto node = std::make_shared<Work>(std::move(work));
+  nodes.push_back(node);
+  return node.get();
+}
+
+Device &Device::get() {
+  static auto *device = new Device;
+  return *device;
+}
+
+void Device::initialize() {
+  try {
+    requireSuitableCpu();
+    chosen = Options::fromEnvironment();
+  } catch (const Error &error) {
+    std::fprintf(stderr, "tilewright-emulator: %s\n", error.what());
+    return;
+  }
+  if (!chosen->counts.empty() && chosen->counts != "api")
+    std::atexit(writeCounts);
+}
+
+const Options &Device::options() {
+  std::call_once(once, [this] { initialize(); });
+  require(chosen.has_value(), hipErrorNoDevice);
+  return *chosen;
+}
+
+std::shared_ptr<Stream> Device::stream(const void *handle) const {
+  constexpr u64 kPerThreadStream = 2;
+  return reinterpret_cast<u64>(handle) <= kPerThreadStream ? defaultStream : streams.get(handle);
+}
+
+void Device::submit(const void *handle, Work work) {
+  std::shared_ptr<Stream> target = stream(handle);
+  {
+    std::lock_guard lock(streamMutex);
+    if (target->capture) {
+      target->capture->add(std::move(work));
+      return;
+    }
+  }
+  try {
+    work();
+  } catch (const Fault &fault) {
+    std::fputs(fault.what(), stderr);
+    std::lock_guard lock(streamMutex);
+    faults.emplace(target, statusOf(fault.kind));
+  }
+}
+
+void Device::synchronize(const Stream *stream) {
+  std::lock_guard lock(streamMutex);
+  require(!stream || !stream->capture, hipErrorStreamCaptureUnsupported);
+  hipError_t status = hipSuccess;
+  std::erase_if(faults, [&](const auto &fault) {
+    bool taken = !stream || fault.first.get() == stream;
+    status = taken ? fault.second : status;
+    return taken;
+  });
+  require(status == hipSuccess, status);
+}
+
+hipError_t &lastError() {
+  thread_local hipError_t error = hipSuccess;
+  return error;
+}
+
+hipError_t runCall(void (*body)(Device &, const void *), const void *closure) {
+  try {
+    Device &device = Device::get();
+    device.options();
+    body(device, closure);
+    return hipSuccess;
+  } catch (const Status &status) {
+    return lastError() = status.code;
+  } catch (const std::bad_alloc &) {
+    return lastError() = hipErrorOutOfMemory;
+  } catch (const std::exception &error) {
+    std::fprintf(stderr, "tilewright-emulator: internal error: %s\n", error.what());
+    return lastError() = hipErrorUnknown;
+  }
+}
+
+} // namespace tw::emulator::hip

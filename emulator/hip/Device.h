@@ -1,0 +1,145 @@
+// The state behind the HIP calls: one device, whose work runs before the call that submits it
+// returns. That is a valid schedule for any program that does not wait on the device from the
+// device. A fault is kept with its stream until a synchronising call returns it.
+#pragma once
+
+#include "emulator/base/Memory.h"
+#include "emulator/base/Options.h"
+#include "emulator/counts/Counts.h"
+#include "emulator/hip/Abi.h"
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+
+namespace tw::emulator::hip {
+
+/// Thrown to leave a call with a status.
+struct Status {
+  hipError_t code;
+};
+
+inline void require(bool holds, hipError_t otherwise = hipErrorInvalidValue) {
+  if (!holds)
+    throw Status{otherwise};
+}
+
+/// Prints one line on standard error, where the status alone would not say what is wrong.
+[[noreturn]] void refuse(hipError_t code, const std::string &cause);
+
+/// Stores a result through a pointer that must not be null.
+template <typename T, typename Value>
+void give(T *result, Value value) {
+  require(result);
+  *result = value;
+}
+
+/// Objects that the program names by address. A stale or made-up handle is an error.
+template <typename T>
+class Handles {
+public:
+  void *add(std::shared_ptr<T> object) {
+    std::lock_guard lock(mutex);
+    void *handle = object.get();
+    objects[handle] = std::move(object);
+    return handle;
+  }
+
+  std::shared_ptr<T> find(const void *handle) const {
+    std::lock_guard lock(mutex);
+    auto found = objects.find(handle);
+    return found == objects.end() ? nullptr : found->second;
+  }
+
+  std::shared_ptr<T> get(const void *handle) const {
+    std::shared_ptr<T> object = find(handle);
+    require(object != nullptr, hipErrorInvalidHandle);
+    return object;
+  }
+
+  std::shared_ptr<T> remove(const void *handle) {
+    std::lock_guard lock(mutex);
+    auto node = objects.extract(handle);
+    require(!node.empty(), hipErrorInvalidHandle);
+    return std::move(node.mapped());
+  }
+
+private:
+  mutable std::mutex mutex;
+  std::map<const void *, std::shared_ptr<T>> objects;
+};
+
+using Work = std::function<void()>;
+
+/// Nodes depend only on nodes made before them, so they run in that order.
+struct Graph {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<const Work>> nodes;
+
+  /// Returns the node's handle.
+  void *add(Work work);
+};
+
+struct Stream {
+  unsigned flags = 0;
+  int priority = 0;
+  /// Guarded by Device::streamMutex.
+  std::shared_ptr<Graph> capture;
+};
+
+struct Event {
+  unsigned flags = 0;
+  /// Guarded by Device::streamMutex.
+  std::optional<std::chrono::steady_clock::time_point> time;
+  std::shared_ptr<Stream> stream;
+  std::shared_ptr<Graph> capture;
+};
+
+class Device {
+public:
+  /// Never destroyed: programs call HIP from their own static destructors.
+  static Device &get();
+
+  /// Reads the environment on first use; throws Status if it is wrong.
+  const Options &options();
+  const Chip &chip() { return *options().chip; }
+
+  /// Null and the two implicit handles all name the default stream.
+  std::shared_ptr<Stream> stream(const void *handle) const;
+  /// Runs `work` now, or adds it to the graph that the stream is capturing.
+  void submit(const void *stream, Work work);
+  /// Throws a fault of `stream`, or of any stream if that is null, and forgets it.
+  void synchronize(const Stream *stream = nullptr);
+
+  AddressSpace memory;
+  Counts counts;
+  Handles<Stream> streams;
+  Handles<Event> events;
+  Handles<Graph> graphs;
+  std::mutex streamMutex;
+  std::vector<std::shared_ptr<Stream>> capturing;
+  std::atomic<size_t> stackBytes = 1024;
+
+private:
+  void initialize();
+
+  std::once_flag once;
+  std::optional<Options> chosen;
+  std::shared_ptr<Stream> defaultStream = std::make_shared<Stream>();
+  std::map<std::shared_ptr<Stream>, hipError_t> faults;
+};
+
+hipError_t &lastError();
+
+/// Runs `body` on the initialised device, and turns whatever it throws into a status.
+hipError_t runCall(void (*body)(Device &, const void *), const void *closure);
+
+template <typename Body>
+hipError_t call(const Body &body) {
+  return runCall(
+      [](Device &device, const void *self) { (*static_cast<const Body *>(self))(device); }, &body);
+}
+
+inline void requireDevice(int ordinal) { require(ordinal == 0, hipErrorInvalidDevice); }
+
+} // namespace tw::emulator::hip
