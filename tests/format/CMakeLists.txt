@@ -1,0 +1,1 @@
+tw_unit_test(format-tests tw_format)

@@ -1,0 +1,15 @@
+// A stand-in for libcuda.so.1 that runs Kernels.cpp on the host. Like a GPU, it does queued work
+// only when it is waited for, and it refuses what the real driver refuses.
+#pragma once
+
+#include <cstddef>
+
+struct MockCudaState {
+  int capability = 90;
+  size_t freeBytes = 1 << 30;
+  int allocations = 0, launches = 0, graphLaunches = 0;
+  /// Buffers, streams, events, modules, graphs and contexts that have not been given back.
+  int liveObjects = 0;
+};
+
+MockCudaState &mockCuda();

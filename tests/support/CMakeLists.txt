@@ -1,0 +1,1 @@
+tw_unit_test(support-tests tw_support)
