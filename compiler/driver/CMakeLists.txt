@@ -1,0 +1,1 @@
+tw_mlir_library(tw_driver tw_input tw_graph tw_cpu tw_format)

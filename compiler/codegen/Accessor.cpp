@@ -1,0 +1,214 @@
+#include "compiler/codegen/Accessor.h"
+
+using namespace mlir;
+using namespace tw::kernel;
+
+namespace tw::codegen {
+namespace {
+
+/// A CPU loads the gaps of a stride up to this too, and drops them with a shuffle.
+constexpr int64_t strideLimit = 4;
+
+} // namespace
+
+Accessor::Accessor(Evaluator &evaluator, Expr access)
+    : e(evaluator), b(evaluator.b), access(access), offset(access->offset()),
+      element(access->type.isInteger(1) ? b.getI8Type() : access->type),
+      width(access->varies[laneLoop] ? access->width : 1), bytes(storageBits(element) / 8) {
+  // An index that a fold carries is a vector although no lane loop appears in it.
+  for (Expr position : access->data())
+    width = std::max(width, widthOf(e.value(position)));
+}
+
+Expr Accessor::unpackSubByte() const {
+  Pool &pool = e.pool;
+  int64_t bits = storageBits(element), perByte = 8 / bits;
+  Type word = pool.intType(32);
+  Expr byte = pool.load(access->id, pool.intType(8), {product(access->shape).ceilDiv(perByte)},
+                        {offset.floorDiv(perByte)}, access->guard(), access->data());
+  Expr shift = pool.resize(pool.indexOf(offset.mod(perByte) * bits, access->data()), word);
+  return pool.resize(pool.op<arith::ShRUIOp>(word, {pool.resize(byte, word, false), shift}), element);
+}
+
+bool Accessor::hasDataPerLane() const {
+  return llvm::any_of(access->data(), [&](Expr position) { return widthOf(e.value(position)) > 1; });
+}
+
+bool Accessor::needsMask() const {
+  return e.memory.maxAccessBytes == 0 && access->guard()->varies[laneLoop];
+}
+
+void Accessor::cutIntoRuns(const Index &base, Expr guard,
+                           SmallVector<std::pair<int64_t, int64_t>> places,
+                           std::vector<Run> &runs) const {
+  llvm::sort(places);
+  int64_t limit = e.memory.maxAccessBytes / bytes;
+  int64_t gap = limit == 0 && access->kind == Node::Load ? strideLimit : 1;
+  for (ArrayRef rest = places; !rest.empty();) {
+    int64_t first = rest[0].first, length = 1;
+    for (auto [place, lane] : rest)
+      if (place < first + length + gap)
+        length = place - first + 1;
+    Run run{base + first, guard, length};
+    if (limit) {
+      int64_t aligned = std::gcd(run.offset.alignment(), limit);
+      run.length = std::min<int64_t>(llvm::bit_floor(uint64_t(length)), aligned);
+    }
+    for (; !rest.empty() && rest[0].first < first + run.length; rest = rest.drop_front())
+      run.lanes.emplace_back(rest[0].second, rest[0].first - first);
+    runs.push_back(std::move(run));
+  }
+}
+
+std::vector<Accessor::Run> Accessor::findRuns() const {
+  Index varying;
+  for (const Term &term : offset.terms())
+    if (Index part = Index::of(term); part.uses(laneLoop))
+      varying = varying + part;
+  Index fixed = offset - varying;
+  struct Group {
+    Index base;
+    Expr guard;
+    SmallVector<std::pair<int64_t, int64_t>> places;
+  };
+  std::vector<Group> groups;
+  for (int64_t lane = 0; lane < width; ++lane) {
+    Index own = varying.substitute(laneLoop, lane);
+    Index base = own - own.offset();
+    Expr guard = Rewriter(e.pool).set({laneLoop, width}, lane)(access->guard());
+    auto group = llvm::find_if(groups, [&](Group &g) { return g.guard == guard && g.base == base; });
+    if (group == groups.end())
+      group = groups.insert(group, {base, guard});
+    group->places.emplace_back(own.offset(), lane);
+  }
+  std::vector<Run> runs;
+  for (Group &group : groups)
+    cutIntoRuns(fixed + group.base, group.guard, std::move(group.places), runs);
+  return runs;
+}
+
+unsigned Accessor::alignmentOf(const Run &run) const {
+  return e.memory.maxAccessBytes ? run.length * bytes : bytes;
+}
+
+Value Accessor::pointerAt(Value position) {
+  Value base = e.arguments.at(access->id).value;
+  return LLVM::GEPOp::create(b, vectorOf(base.getType(), widthOf(position)), element, base, position);
+}
+
+Value Accessor::zeros(int64_t length) {
+  return arith::ConstantOp::create(b, b.getZeroAttr(vectorOf(element, length)));
+}
+
+Value Accessor::loadIf(Value guard, Value pointer, int64_t length, unsigned alignment) {
+  Type type = vectorOf(element, length);
+  bool invariant = e.memory.maxAccessBytes && !e.written.contains(access->id);
+  auto read = [&](Value from) -> Value {
+    return LLVM::LoadOp::create(b, type, from, alignment, false, false, invariant);
+  };
+  if (std::optional<int64_t> known = getConstantIntValue(guard))
+    return *known ? read(pointer) : zeros(length);
+  if (e.memory.maxAccessBytes == 0 && length > 1)
+    return e.branch(
+        guard, type, [&] { return Values{read(pointer)}; }, [&] { return Values{zeros(length)}; })[0];
+  // The start of a buffer can always be read, even of an empty one.
+  Value safe = LLVM::SelectOp::create(b, guard, pointer, e.arguments.at(access->id).value);
+  return arith::SelectOp::create(b, guard, read(safe), zeros(length));
+}
+
+Value Accessor::loadRuns() {
+  Values parts;
+  SmallVector<int64_t> order(width);
+  int64_t total = 0;
+  for (const Run &run : findRuns()) {
+    Value pointer = e.locate(access->id, element, run.offset, access->data()).value;
+    parts.push_back(loadIf(e.value(run.guard), pointer, run.length, alignmentOf(run)));
+    for (auto [lane, place] : run.lanes)
+      order[lane] = total + place;
+    total += run.length;
+  }
+  Value all = e.concatenate(parts);
+  if (total == 1)
+    return e.broadcast(all, width);
+  return b.createOrFold<vector::ShuffleOp>(all, all, order);
+}
+
+Value Accessor::loadLanes() {
+  Type type = vectorOf(element, width);
+  Value guards = e.value(access->guard(), width);
+  if (e.memory.maxAccessBytes == 0 && !hasDataPerLane() && offset.stride(laneLoop) == Index(1)) {
+    Value first = e.locate(access->id, element, offset.substitute(laneLoop, 0), access->data()).value;
+    return LLVM::MaskedLoadOp::create(b, type, first, guards, zeros(width), bytes);
+  }
+  Value offsets = e.broadcast(e.evaluate(offset, access->data()).value, width);
+  if (e.memory.maxAccessBytes == 0)
+    return LLVM::masked_gather::create(b, type, pointerAt(offsets), guards, zeros(width), bytes);
+  Values parts;
+  for (int64_t lane = 0; lane < width; ++lane)
+    parts.push_back(loadIf(e.slice(guards, lane, 1), pointerAt(e.slice(offsets, lane, 1)), 1, bytes));
+  return e.concatenate(parts);
+}
+
+Evaluator::Placed Accessor::load() {
+  if (storageBits(element) < 8)
+    return e.evaluate(unpackSubByte());
+  unsigned level = e.written.contains(access->id) ? e.depth() : 0;
+  for (unsigned i = 0; i <= e.depth(); ++i)
+    for (auto [id, value] : e.scopes[i].loops)
+      level = access->varies[id] ? std::max(level, i) : level;
+  for (Expr position : access->data())
+    level = std::max(level, e.evaluate(position).depth);
+  return e.at(level, [&]() -> Value {
+    Value loaded = needsMask() || hasDataPerLane() ? loadLanes() : loadRuns();
+    if (element == access->type)
+      return loaded;
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, loaded, zeros(width));
+  });
+}
+
+void Accessor::storeRuns(Value value) {
+  std::vector<Run> runs = findRuns();
+  for (ArrayRef<Run> rest = runs; !rest.empty();) {
+    ArrayRef<Run> group = rest.take_while([&](const Run &run) { return run.guard == rest[0].guard; });
+    rest = rest.drop_front(group.size());
+    Values pointers = llvm::map_to_vector(group, [&](const Run &run) {
+      return e.locate(access->id, element, run.offset, access->data()).value;
+    });
+    e.branch(e.value(group[0].guard), [&] {
+      for (auto [run, pointer] : llvm::zip_equal(group, pointers)) {
+        SmallVector<int64_t> order(run.length);
+        for (auto [lane, place] : run.lanes)
+          order[place] = lane;
+        Value part = run.length == 1 ? e.slice(value, order[0], 1)
+                                     : b.createOrFold<vector::ShuffleOp>(value, value, order);
+        LLVM::StoreOp::create(b, part, pointer, alignmentOf(run));
+      }
+    });
+  }
+}
+
+void Accessor::storeLanes(Value value) {
+  Value guards = e.value(access->guard(), width);
+  if (e.memory.maxAccessBytes == 0 && !hasDataPerLane() && offset.stride(laneLoop) == Index(1)) {
+    Value first = e.locate(access->id, element, offset.substitute(laneLoop, 0), access->data()).value;
+    LLVM::MaskedStoreOp::create(b, value, first, guards, bytes);
+    return;
+  }
+  Value offsets = e.broadcast(e.evaluate(offset, access->data()).value, width);
+  if (e.memory.maxAccessBytes == 0) {
+    LLVM::masked_scatter::create(b, value, pointerAt(offsets), guards, bytes);
+    return;
+  }
+  for (int64_t lane = 0; lane < width; ++lane)
+    e.branch(e.slice(guards, lane, 1), [&] {
+      LLVM::StoreOp::create(b, e.slice(value, lane, 1), pointerAt(e.slice(offsets, lane, 1)), bytes);
+    });
+}
+
+void Accessor::store(Value value) {
+  if (element != access->type)
+    value = arith::ExtUIOp::create(b, vectorOf(element, width), value);
+  needsMask() || hasDataPerLane() ? storeLanes(value) : storeRuns(value);
+}
+
+} // namespace tw::codegen

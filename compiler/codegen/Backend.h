@@ -1,0 +1,62 @@
+// The half of a target that turns emitted kernels into machine code, and the passes that lead there.
+#pragma once
+
+#include "compiler/codegen/math/Math.h"
+#include "compiler/ir/Pass.h"
+#include "compiler/kernel/Target.h"
+
+namespace tw::codegen {
+
+using Resources = std::vector<std::pair<std::string, int64_t>>;
+
+/// One kernel, compiled.
+struct Object {
+  std::string bytes;
+  /// The code as text, if asked for.
+  std::string assembly;
+  Resources resources;
+};
+
+struct CompileOptions {
+  int optLevel = 3;
+  bool keepAssembly = false;
+};
+
+/// What a module needs of the machine that runs it.
+struct Requirements {
+  std::string name, triple, cpu;
+  std::vector<std::string> features;
+};
+
+class Backend : public kernel::Target {
+public:
+  virtual MathSupport mathSupport() const = 0;
+  /// Replaces the target-neutral GPU ops by the chip's own.
+  virtual void lowerOps(mlir::Operation *container) const {}
+  /// `container` holds only the LLVM dialect and the chip's. May run on several threads at once.
+  virtual Object compile(mlir::Operation *container, const CompileOptions &options) const = 0;
+  /// One binary for all the objects, or one for each.
+  virtual std::vector<std::string> link(llvm::ArrayRef<Object> objects) const = 0;
+  virtual Requirements requirements() const = 0;
+  /// The file name endings of assembly and of binaries.
+  virtual std::pair<llvm::StringRef, llvm::StringRef> suffixes() const = 0;
+};
+
+std::unique_ptr<Backend> backendOf(mlir::ModuleOp module);
+
+/// How a kernel is launched and why it is as it is. It travels on the kernel's container.
+struct KernelInfo {
+  kernel::Plan plan;
+  int64_t workgroupSize = 0, sharedBytes = 0, scratchBytes = 0;
+
+  void attachTo(mlir::Operation *container) const;
+  static KernelInfo of(mlir::Operation *container);
+};
+llvm::SmallVector<mlir::Operation *> containersOf(mlir::ModuleOp module);
+
+extern const PassInfo lowerTargetOps;
+extern const PassInfo expandMathOps;
+extern const PassInfo convertToLlvm;
+extern const PassInfo flattenControlFlow;
+
+} // namespace tw::codegen

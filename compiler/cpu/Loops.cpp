@@ -1,0 +1,217 @@
+// The plain and vector paths. Lanes lie either across rows, where each lane reduces on its own, or
+// along the reductions of one row, which end by combining their lanes.
+#include "compiler/cpu/Nest.h"
+#include "compiler/kernel/Transforms.h"
+
+using namespace mlir;
+using namespace tw::kernel;
+using namespace tw::codegen;
+
+namespace tw::cpu {
+namespace {
+
+/// Operations on elements that make a task worth handing to another thread.
+constexpr double taskWork = 1 << 18;
+/// Independent vectors that hide the latency of a reduction's steps.
+constexpr int64_t accumulators = 4;
+/// Fewer rows than this leave cores idle, so long reductions over them are split.
+constexpr int64_t fewRows = 8, splitParts = 32;
+/// Rows that a strided read keeps in cache while it comes back for their next elements.
+constexpr int64_t cachedRows = 32;
+
+/// The loop of a reduction that its lanes lie along.
+const Loop &innermostOf(Expr reduce) {
+  Exprs loads = loadsOf(reduce->operands);
+  const Loop *best = &reduce->loops.back();
+  for (const Loop &loop : reduce->loops)
+    best = contiguity(loads, loop) > contiguity(loads, *best) ? &loop : best;
+  return *best;
+}
+
+/// Several registers' worth, unless the loop is too short to fill them well.
+int64_t reductionWidth(const Loop &loop, ArrayRef<Expr> roots, const Cpu &cpu) {
+  int64_t natural = naturalWidth(roots, cpu), extent = loop.extent.valueOr(assumedExtent);
+  int64_t width = std::min<int64_t>(natural * (costOf(roots) > 16 ? 2 : accumulators), 64);
+  while (width > natural && extent % width != 0 && extent < 4 * width)
+    width /= 2;
+  return std::min<int64_t>(width, llvm::bit_ceil(uint64_t(extent)));
+}
+
+double workPerPoint(const Kernel &kernel) {
+  auto work = double(costOf(kernel.stores));
+  for (Expr expr : postOrder(kernel.stores))
+    if (expr->isLoop())
+      work += estimate(expr->loops) * double(costOf(expr->operands));
+  return work;
+}
+
+/// The loops that are shared out as tasks, and those that run inside each of their steps.
+std::pair<Loops, Loops> divide(const Kernel &kernel) {
+  ArrayRef<Loop> all = kernel.loops;
+  Rows rows = rowsOf(kernel);
+  if (kernel.ordered || rows.reductions.empty())
+    return {Loops(all.drop_back(kernel.ordered)), Loops(all.take_back(kernel.ordered))};
+  return {rows.rows, rows.columns};
+}
+
+void planReduction(Kernel &kernel, const Rows &rows, const Cpu &cpu) {
+  Exprs accesses = loadsOf(rows.reductions);
+  const Loop *across = rows.rows.empty() ? nullptr : &rows.rows.back();
+  auto score = [&](const Loop &loop, int bonus) {
+    return double(contiguity(accesses, loop) + bonus) *
+           std::min(1.0, double(loop.extent.valueOr(assumedExtent)) / 8);
+  };
+  auto acrossScore = [&](const Loop &loop) { return score(loop, isContiguous(kernel.stores[0], loop)); };
+  for (const Loop &loop : rows.rows)
+    across = acrossScore(loop) > acrossScore(*across) ? &loop : across;
+
+  if (!rows.hasFold && (!across || score(innermostOf(rows.reductions[0]), 0) >= acrossScore(*across))) {
+    kernel.plan = Plan("vector", "its reductions read along their own loops");
+    kernel.plan.set("lanes", "none").set("reduce", "along");
+    return;
+  }
+  Lanes lanes;
+  if (across)
+    lanes.parts = {{*across, reductionWidth(*across, kernel.stores, cpu)}};
+  kernel.plan = across ? Plan("vector", "each lane reduces a row of its own")
+                       : Plan("plain", "its one reduction must run in order");
+  kernel.plan.set("lanes", lanes.toString()).set("reduce", "across");
+}
+
+/// Sizes the units of work, each a chunk of one loop, and the number of them in a task.
+void planTasks(Kernel &kernel) {
+  auto [outer, inner] = divide(kernel);
+  Lanes lanes = Lanes::parse(kernel.plan.word("lanes"), outer);
+  Loops steps = lanes.stepsOf(outer);
+  llvm::erase_if(steps, [](const Loop &loop) { return loop.extent == 1; });
+  double stepWork = double(lanes.width()) *
+                    (kernel.ordered ? workPerPoint(kernel) * estimate(inner)
+                                    : workPerPoint(kernel) + estimate(inner) * double(costOf(kernel.stores)));
+  double length = steps.empty() ? 1 : estimate(steps.back());
+  double chunk = std::clamp(taskWork / 8 / stepWork, 1.0, length);
+  // If the reads jump along the chunk, keep it short, and go through the other loops before the
+  // next one.
+  bool jumps = steps.size() > 1 && rowsOf(kernel).reductions.empty() &&
+               llvm::any_of(loadsOf(kernel.stores), [&](Expr load) {
+                 auto stride = [&](const Loop &loop) {
+                   return std::abs(load->offset().stride(loop.id).value_or(0).valueOr(1 << 20));
+                 };
+                 int64_t before = stride(steps[steps.size() - 2]);
+                 return before != 0 && before < stride(steps.back());
+               });
+  if (jumps) {
+    int64_t rowsPerStep = 1;
+    for (const Lanes::Part &part : lanes.parts)
+      rowsPerStep = part.loop.id == steps.back().id ? part.width : rowsPerStep;
+    chunk = std::min(length, double(llvm::divideCeil(cachedRows, rowsPerStep)));
+  }
+  kernel.plan.set("chunk", int64_t(chunk)).set("chunk_outermost", jumps);
+  kernel.plan.set("chunks_per_task", int64_t(std::ceil(taskWork / (stepWork * std::floor(chunk)))));
+}
+
+void reduceAlong(Evaluator &e, Expr reduce, const Cpu &cpu) {
+  Combiner combiner = reduce->combiner();
+  Loop along = innermostOf(reduce);
+  Loops others = reduce->loops;
+  llvm::erase(others, along);
+  int64_t width = reductionWidth(along, reduce->operands, cpu);
+  Index whole = along.extent.floorDiv(width), lane = Evaluator::lanes(width);
+  Expr step = reduce->operands[0], identity = e.pool.identity(combiner, reduce->type);
+
+  auto sweep = [&](Rewriter &outer, ValueRange before) -> Values {
+    Value partial = e.loop(whole, before, [&](const Index &i, ValueRange carried) -> Values {
+      return {e.accumulate(combiner, carried[0], Rewriter(outer).set(along, i * width + lane)(step))};
+    })[0];
+    Rewriter tail = Rewriter(outer).setGuarded(along, whole * width + lane);
+    if (tail.valid()->isFalse())
+      return {partial};
+    return {e.accumulate(combiner, partial, e.pool.select(tail.valid(), tail(step), identity))};
+  };
+  Value lanes = e.nest(others, Rewriter(e.pool), e.value(identity, width), sweep)[0];
+  e.define(reduce, e.combineLanes(combiner, lanes));
+}
+
+void emitRow(Evaluator &e, const Kernel &kernel, ArrayRef<Loop> columns, Rewriter position,
+             const Cpu &cpu) {
+  Exprs stores = position(kernel.stores);
+  for (Expr expr : postOrder(stores))
+    if (expr->kind == Node::Reduce)
+      reduceAlong(e, expr, cpu);
+  emitNest(e, columns, stores, chooseLanes(columns, stores, cpu));
+}
+
+} // namespace
+
+std::vector<Kernel> planLoops(Kernel kernel, Pool &pool, const Cpu &cpu) {
+  flatten(kernel, pool);
+  Rows rows = rowsOf(kernel);
+  std::optional<Kernel> first;
+  bool isLong = !rows.reductions.empty() && !kernel.ordered && !rows.hasFold &&
+                estimate(rows.rows) < fewRows;
+  if (isLong && cpu.optLevel >= 3) {
+    Expr reduce = rows.reductions[0];
+    if (tripCount(reduce->loops).valueOr(taskWork) >= taskWork)
+      first = splitReduction(kernel, pool, reduce, splitParts, 64, true);
+  }
+  if (!first && !kernel.ordered && !rows.reductions.empty() && estimate(rows.rows) < fewRows &&
+      estimate(rows.columns) >= taskWork && rows.reductions[0]->kind == Node::Reduce)
+    first = storeFirst(kernel, pool, rows.reductions[0], filter(kernel.loops, rows.reductions[0]->varies));
+  if (first) {
+    std::vector<Kernel> kernels = planLoops(*first, pool, cpu);
+    llvm::append_range(kernels, planLoops(kernel, pool, cpu));
+    return kernels;
+  }
+
+  if (cpu.optLevel < 2 || kernel.ordered || rows.hasWhile) {
+    kernel.plan = Plan("plain", cpu.optLevel < 2 ? "-O" + std::to_string(cpu.optLevel) + " asks for it"
+                                : kernel.ordered ? "its iterations must run in order"
+                                                 : "its body holds a loop");
+    kernel.plan.set("lanes", "none");
+  } else if (rows.reductions.empty()) {
+    kernel.plan = Plan("vector", "it is elementwise");
+    kernel.plan.set("lanes", chooseLanes(kernel.loops, kernel.stores, cpu).toString());
+  } else {
+    planReduction(kernel, rows, cpu);
+  }
+  planTasks(kernel);
+  return {kernel};
+}
+
+void emitLoops(const Kernel &kernel, Emission &emission) {
+  Evaluator &e = emission.e;
+  const Plan &plan = kernel.plan;
+  if (tripCount(kernel.loops) == 0)
+    return;
+  auto [outer, inner] = divide(kernel);
+  Lanes lanes = Lanes::parse(plan.word("lanes"), outer);
+  Rewriter position(e.pool);
+  Loops units;
+  for (const Loop &loop : lanes.stepsOf(outer))
+    loop.extent == 1 ? void(position.set(loop, 0)) : units.push_back(loop);
+  Loop run = units.empty() ? Loop{laneLoop - 1, 1} : units.pop_back_val();
+  int64_t chunk = plan.number("chunk"), perTask = plan.number("chunks_per_task");
+  Loop chunks{run.id, run.extent.ceilDiv(chunk)};
+  units.insert(plan.number("chunk_outermost") ? units.begin() : units.end(), chunks);
+  Index count = tripCount(units);
+  emission.tasks = count.ceilDiv(perTask);
+
+  auto smaller = [&](Value a, const Index &b) { return arith::MinSIOp::create(e.b, a, e.index(b)); };
+  auto scaled = [&](Value task) { return arith::MulIOp::create(e.b, task, e.constant(perTask)); };
+  auto runUnit = [&](const Index &unit, ValueRange) {
+    for (auto [loop, value] : llvm::zip_equal(units, delinearize(unit, extentsOf(units))))
+      position.set(loop, e.variable(loop.extent, value));
+    Index start = position(chunks.index()) * chunk;
+    Value end = smaller(e.index(start + chunk), run.extent);
+    return e.loop(run.extent, e.index(start), end, {}, [&](const Index &step, ValueRange) {
+      position.set(run, step);
+      if (plan.has("reduce") && plan.word("reduce") == "along")
+        emitRow(e, kernel, inner, position, emission.cpu);
+      else
+        emitStep(e, kernel.stores, lanes, position, inner);
+      return Values();
+    });
+  };
+  e.loop(count, scaled(emission.begin), smaller(scaled(emission.end), count), {}, runUnit);
+}
+
+} // namespace tw::cpu

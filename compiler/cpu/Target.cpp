@@ -1,0 +1,160 @@
+#include "compiler/codegen/Backend.h"
+#include "compiler/codegen/Llvm.h"
+#include "compiler/cpu/Cpu.h"
+#include "compiler/cpu/Microkernels.h"
+#include "compiler/kernel/Transforms.h"
+
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/SubtargetFeature.h"
+
+using namespace mlir;
+using namespace tw::kernel;
+using namespace tw::codegen;
+
+namespace tw::cpu {
+namespace {
+
+class CpuTarget : public Backend {
+public:
+  explicit CpuTarget(DictionaryAttr settings)
+      : triple(wordSetting(settings, "triple")), name(wordSetting(settings, "cpu", "host")) {
+    triple = triple.empty() ? llvm::sys::getProcessTriple() : llvm::Triple::normalize(triple);
+    llvm::Triple parsed(triple);
+    if (parsed.getArch() != llvm::Triple::x86_64 && parsed.getArch() != llvm::Triple::aarch64)
+      throw std::invalid_argument("the triple '" + triple + "' is neither x86_64 nor aarch64");
+    resolveFeatures(parsed, wordSetting(settings, "features"));
+
+    cpu.optLevel = numberSetting(settings, "O", 3);
+    cpu.useMicrokernels = numberSetting(settings, "ukernels", 1);
+    cpu.hasFma = parsed.isAArch64() || has("fma");
+    bool avx2 = has("avx2") && has("fma") && has("f16c");
+    bool avx512 = avx2 && has("avx512bw") && has("avx512dq") && has("avx512vl");
+    cpu.isa = avx512 ? "avx512" : avx2 ? "avx2" : "";
+    cpu.vectorBytes = avx512 ? 64 : has("avx") ? 32 : 16;
+    cpu.vectorRegisters = avx512 || parsed.isAArch64() ? 32 : 16;
+    // AVX512-BF16 converts too, but flushes denormals.
+    support = {.f16Conversions = parsed.isAArch64() || has("f16c"),
+               .bf16Conversions = false,
+               .fma = cpu.hasFma,
+               .rounding = parsed.isAArch64() || has("sse4.1")};
+  }
+
+  std::vector<Kernel> plan(Kernel kernel, Pool &pool) const override {
+    splitDividedLoops(kernel, pool);
+    if (cpu.optLevel >= 2)
+      if (std::vector<Kernel> tiled = planMmt4d(kernel, pool, cpu); !tiled.empty())
+        return tiled;
+    return planLoops(std::move(kernel), pool, cpu);
+  }
+
+  Code emit(const Kernel &kernel, Pool &pool, Signature signature, StringRef symbol,
+            OpBuilder &builder) const override {
+    auto container = ModuleOp::create(builder, kernel.location(), symbol);
+    auto b = ImplicitLocOpBuilder::atBlockEnd(kernel.origins.front(), container.getBody());
+    Type pointer = LLVM::LLVMPointerType::get(b.getContext()), word = b.getI64Type();
+    auto function = LLVM::LLVMFuncOp::create(
+        b, symbol,
+        LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()),
+                                    {pointer, word, word, pointer}));
+    Block *entry = function.addEntryBlock(b);
+    b.setInsertionPointToEnd(entry);
+    Values arguments;
+    for (int32_t i = 0; i < signature.buffers + signature.symbols; ++i) {
+      Value slot = LLVM::GEPOp::create(b, pointer, word, entry->getArgument(0), {LLVM::GEPArg(i)});
+      arguments.push_back(LLVM::LoadOp::create(b, i < signature.buffers ? pointer : word, slot));
+    }
+    Evaluator evaluator(b, pool, word, {.hasFma = cpu.hasFma}, arguments);
+    for (const Output &output : kernel.outputs)
+      evaluator.markWritten(output.buffer);
+    Emission emission{evaluator, cpu, entry->getArgument(1), entry->getArgument(2),
+                      entry->getArgument(3)};
+    (kernel.plan.path() == "mmt4d" ? emitMmt4d : emitLoops)(kernel, emission);
+    LLVM::ReturnOp::create(b, ValueRange());
+    KernelInfo{.plan = kernel.plan, .scratchBytes = emission.scratchBytes}.attachTo(container);
+    return {container, {emission.tasks}};
+  }
+
+  MathSupport mathSupport() const override { return support; }
+
+  Object compile(Operation *container, const CompileOptions &options) const override {
+    auto machine = createMachine(triple, name, features, options.optLevel);
+    llvm::LLVMContext context;
+    std::unique_ptr<llvm::Module> module = translate(container, context, *machine);
+    linkMicrokernels(*module, cpu.isa);
+    for (llvm::Function &function : *module)
+      if (!function.isDeclaration()) {
+        function.addFnAttr(llvm::Attribute::NoUnwind);
+        function.addFnAttr("no-builtins");
+        function.addFnAttr("prefer-vector-width", std::to_string(cpu.vectorBytes * 8));
+      }
+    optimize(*module, *machine, options.optLevel, false);
+    Object object;
+    if (options.keepAssembly)
+      object.assembly = emitAssembly(*module, *machine);
+    object.bytes = emitObject(*module, *machine);
+    object.resources = {{"scratch_bytes", KernelInfo::of(container).scratchBytes},
+                        {"object_bytes", object.bytes.size()}};
+    return object;
+  }
+
+  std::vector<std::string> link(ArrayRef<Object> objects) const override {
+    return {linkShared(llvm::map_to_vector(objects, [](auto &o) { return StringRef(o.bytes); }))};
+  }
+
+  Requirements requirements() const override {
+    return {"cpu", triple, name, {enabled.begin(), enabled.end()}};
+  }
+  std::pair<StringRef, StringRef> suffixes() const override { return {".s", ".so"}; }
+
+private:
+  bool has(const char *feature) const { return enabled.contains(feature); }
+
+  void resolveFeatures(const llvm::Triple &parsed, StringRef changes) {
+    std::set<std::string> list;
+    StringRef generic = parsed.isX86() ? "x86-64" : "generic";
+    if (name == "host" && parsed.getArch() == llvm::Triple(llvm::sys::getProcessTriple()).getArch()) {
+      name = llvm::sys::getHostCPUName();
+      for (const auto &feature : llvm::sys::getHostCPUFeatures())
+        list.insert((feature.second ? "+" : "-") + feature.first().str());
+    } else if (name == "host" || name == "generic") {
+      name = generic;
+    }
+    auto known = createMachine(triple, generic, "", 0);
+    const llvm::MCSubtargetInfo &all = *known->getMCSubtargetInfo();
+    if (!all.isCPUStringValid(name))
+      throw std::invalid_argument("LLVM knows no " + parsed.getArchName().str() + " CPU named '" +
+                                  name + "'");
+    features = llvm::join(list, ",");
+    for (StringRef change : llvm::split(changes, ',')) {
+      if (change.empty() || change == "host")
+        continue;
+      if (!llvm::SubtargetFeatures::hasFlag(change) ||
+          llvm::none_of(all.getAllProcessorFeatures(),
+                        [&](const auto &feature) { return change.drop_front() == feature.Key; }))
+        throw std::invalid_argument("'" + change.str() + "' is not + or - and a CPU feature");
+      features += (features.empty() ? "" : ",") + change.str();
+    }
+    std::unique_ptr<llvm::MCSubtargetInfo> chosen(
+        known->getTarget().createMCSubtargetInfo(parsed, name, features));
+    for (const llvm::SubtargetFeatureKV &feature : chosen->getEnabledProcessorFeatures())
+      enabled.insert(feature.Key);
+    if (parsed.isX86() && !(has("64bit") && has("sse2")))
+      throw std::invalid_argument("the CPU '" + name + "' lacks 64-bit mode or SSE2");
+  }
+
+  std::string triple, name, features;
+  std::set<std::string> enabled;
+  Cpu cpu;
+  MathSupport support{};
+};
+
+} // namespace
+
+const TargetFamily family{"cpu", registerCommonDialects,
+                          [](DictionaryAttr settings) -> std::unique_ptr<Target> {
+                            return std::make_unique<CpuTarget>(settings);
+                          }};
+
+} // namespace tw::cpu

@@ -1,0 +1,189 @@
+// Runs the pipeline, compiles the kernels side by side and assembles the module.
+#include "compiler/driver/Compiler.h"
+
+#include "compiler/codegen/Backend.h"
+#include "compiler/driver/Pipeline.h"
+#include "compiler/graph/Passes.h"
+#include "compiler/input/Input.h"
+#include "support/Error.h"
+#include "support/Files.h"
+
+#include "mlir/IR/Threading.h"
+#include "mlir/IR/Verifier.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/ThreadPool.h"
+
+using namespace mlir;
+
+namespace tw::driver {
+namespace {
+
+class Compilation {
+public:
+  Compilation(const Source &source, const Options &options)
+      : source(source), options(options), threads(llvm::hardware_concurrency(options.threads)),
+        context(MLIRContext::Threading::DISABLED) {
+    DialectRegistry registry;
+    registerDialects(registry);
+    context.appendDialectRegistry(registry);
+    context.printOpOnDiagnostic(false);
+    if (options.threads != 1)
+      context.setThreadPool(threads);
+  }
+
+  format::ModuleT run() {
+    // Bad options are reported before a bad program.
+    setTarget(*OwningOpRef(ModuleOp::create(UnknownLoc::get(&context))), options);
+    module = input::parse(context, source.name, source.bytes);
+    setTarget(*module, options);
+    ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) { record(diagnostic); });
+    if (!options.dumpDir.empty())
+      if (std::error_code error = llvm::sys::fs::create_directories(options.dumpDir))
+        throw Error(options.dumpDir, "cannot make the folder: " + error.message());
+
+    show("tw-set-target");
+    for (const PassInfo *pass : pipeline())
+      runPass(*pass);
+    format::ModuleT result;
+    SmallVector<StringAttr> names = compileKernels(result);
+    try {
+      graph::writeHostProgram(*module, names, result);
+    } catch (const Refusal &refusal) {
+      throw Error(placeOrFile(refusal.location), refusal.what());
+    } catch (const std::invalid_argument &error) {
+      throw Error(source.name, error.what());
+    }
+    return result;
+  }
+
+private:
+  std::string placeOrFile(Location location) const {
+    std::string place = placeOf(location);
+    return place.empty() ? source.name : place;
+  }
+
+  void record(Diagnostic &diagnostic) {
+    std::string place = placeOrFile(diagnostic.getLocation()), text = diagnostic.str();
+    text = text.substr(0, text.find('\n'));
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Error) {
+      if (!firstError)
+        firstError = {place, text};
+    } else if (options.report) {
+      bool warns = diagnostic.getSeverity() == DiagnosticSeverity::Warning;
+      options.report(place + (warns ? ": warning: " : ": remark: ") + text);
+    }
+  }
+
+  void runPass(const PassInfo &pass) {
+    PassManager manager(&context);
+    manager.enableVerifier(false);
+    manager.addPass(createPass(pass));
+    if (failed(manager.run(*module)))
+      throw firstError ? Error(firstError->first, firstError->second)
+                       : Error(source.name, pass.name.str() + " failed");
+    // What a pass accepts is the user's business, but what it makes is ours.
+    if (failed(verify(*module)))
+      throw InternalError(pass.name.str() + " made invalid IR for " + firstError->first + ": " +
+                          firstError->second);
+    show(pass.name);
+  }
+
+  void show(StringRef pass) {
+    if (!options.printIrAfterAll && options.dumpDir.empty())
+      return;
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    module->print(stream, OpPrintingFlags().assumeVerified());
+    if (options.printIrAfterAll)
+      llvm::errs() << "// -----// IR Dump After " << pass << " (" << pass << ") //----- //\n"
+                   << text << "\n\n";
+    dump(llvm::formatv("{0,0+2}-{1}.mlir", stage++, pass), text);
+  }
+
+  void dump(const std::string &name, const std::string &bytes) const {
+    if (!options.dumpDir.empty())
+      writeFile(options.dumpDir + "/" + name, bytes);
+  }
+
+  std::unique_ptr<format::KernelT> describe(Operation *container, const codegen::Object &object) {
+    codegen::KernelInfo info = codegen::KernelInfo::of(container);
+    auto kernel = std::make_unique<format::KernelT>();
+    kernel->name = SymbolTable::getSymbolName(container).str();
+    if (info.workgroupSize)
+      kernel->workgroup_size = {uint32_t(info.workgroupSize)};
+    kernel->shared_bytes = info.sharedBytes;
+    kernel->scratch_bytes = info.scratchBytes;
+
+    format::KernelReportT &report = *(kernel->report = std::make_unique<format::KernelReportT>());
+    report.source = placeOrFile(container->getLoc());
+    container->getLoc()->walk([&](Location location) {
+      auto named = dyn_cast<NameLoc>(location);
+      if (named && named.getName() != "tensor.empty" && named.getName() != "arith.constant")
+        report.ops.push_back(named.getName().str());
+      return named ? WalkResult::skip() : WalkResult::advance();
+    });
+    report.path = info.plan.path();
+    report.reason = info.plan.word("reason");
+    report.plan = info.plan.describe();
+    report.instruction = info.plan.has("instruction") ? info.plan.word("instruction") : "";
+    for (const auto &[name, value] : object.resources)
+      report.resources.push_back(
+          std::make_unique<format::ResourceT>(format::ResourceT{.name = name, .value = value}));
+    return kernel;
+  }
+
+  SmallVector<StringAttr> compileKernels(format::ModuleT &result) {
+    std::unique_ptr<codegen::Backend> backend = codegen::backendOf(*module);
+    codegen::Requirements needs = backend->requirements();
+    result.target = std::make_unique<format::TargetT>(format::TargetT{
+        .name = needs.name, .triple = needs.triple, .cpu = needs.cpu, .features = needs.features});
+
+    SmallVector<Operation *> containers = codegen::containersOf(*module);
+    if (containers.empty())
+      return {};
+    std::vector<codegen::Object> objects(containers.size());
+    std::vector<std::exception_ptr> faults(containers.size());
+    parallelFor(&context, 0, containers.size(), [&](size_t i) {
+      try {
+        objects[i] = backend->compile(containers[i], {options.codegenOpt, !options.dumpDir.empty()});
+      } catch (...) {
+        faults[i] = std::current_exception();
+      }
+    });
+    for (const std::exception_ptr &fault : faults)
+      if (fault)
+        std::rethrow_exception(fault);
+
+    std::vector<std::string> binaries = backend->link(objects);
+    auto [assemblySuffix, binarySuffix] = backend->suffixes();
+    SmallVector<StringAttr> names;
+    for (auto [i, container] : llvm::enumerate(containers)) {
+      names.push_back(SymbolTable::getSymbolName(container));
+      result.kernels.push_back(describe(container, objects[i]));
+      result.kernels.back()->binary_index = binaries.size() == 1 ? 0 : i;
+      dump(names.back().str() + assemblySuffix.str(), objects[i].assembly);
+    }
+    for (auto [i, binary] : llvm::enumerate(binaries)) {
+      result.binaries.push_back(std::make_unique<format::BinaryT>());
+      result.binaries.back()->data.assign(binary.begin(), binary.end());
+      dump((binaries.size() == names.size() ? names[i].str() : "kernels") + binarySuffix.str(), binary);
+    }
+    return names;
+  }
+
+  const Source &source;
+  const Options &options;
+  llvm::DefaultThreadPool threads;
+  MLIRContext context;
+  OwningOpRef<ModuleOp> module;
+  std::optional<std::pair<std::string, std::string>> firstError;
+  unsigned stage = 0;
+};
+
+} // namespace
+
+format::ModuleT compile(const Source &source, const Options &options) {
+  return Compilation(source, options).run();
+}
+
+} // namespace tw::driver

@@ -1,0 +1,95 @@
+#include "compiler/driver/Pipeline.h"
+
+#include "compiler/codegen/Backend.h"
+#include "compiler/cpu/Cpu.h"
+#include "compiler/graph/Host.h"
+#include "compiler/graph/Passes.h"
+#include "compiler/input/Input.h"
+#include "support/Error.h"
+
+using namespace mlir;
+
+namespace tw::driver {
+
+std::vector<const PassInfo *> pipeline() {
+  // Any accepted source becomes linalg on tensors.
+  std::vector<const PassInfo *> passes = input::passes();
+  passes.insert(passes.end(),
+                {
+                    &graph::formKernels,
+                    &graph::fuseKernels,
+                    // Plans add kernels and buffers, so memory is given out only after them.
+                    &graph::planKernels,
+                    &graph::emitKernels,
+                    &graph::allocateBuffers,
+                    // The host program is now final, and the rest works on the kernels' code.
+                    &codegen::lowerTargetOps,
+                    // After the target's ops, whose lowering may convert narrow floats.
+                    &codegen::expandMathOps,
+                    &codegen::convertToLlvm,
+                    // Last, as only LLVM's backends want branches in place of loops.
+                    &codegen::flattenControlFlow,
+                });
+  return passes;
+}
+
+void registerDialects(DialectRegistry &registry) {
+  input::registerDialects(registry);
+  registry.insert<host::HostDialect>();
+  kernel::registerTargetFamily(registry, cpu::family);
+}
+
+void setTarget(ModuleOp module, const Options &options) {
+  kernel::Plan settings;
+  settings.set("O", options.optLevel);
+  StringRef family = cpu::family.name;
+  if (options.target == "cpu") {
+    settings.set("cpu", options.cpu).set("features", options.cpuFeatures);
+    settings.set("triple", options.triple).set("ukernels", options.ukernels);
+  } else {
+    throw UsageError("unknown target '" + options.target + "'");
+  }
+  module->setAttr(kernel::targetAttrName,
+                  kernel::makeTargetAttr(family, settings.toAttribute(module.getContext())));
+  try {
+    kernel::targetOf(module);
+  } catch (const std::invalid_argument &error) {
+    throw UsageError(error.what());
+  }
+}
+
+namespace {
+
+struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SetTargetPass)
+  SetTargetPass() = default;
+  SetTargetPass(const SetTargetPass &other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "tw-set-target"; }
+  StringRef getDescription() const override { return "Record what the module is compiled for"; }
+
+  void runOnOperation() override {
+    try {
+      setTarget(getOperation(),
+                {.target = target, .cpu = cpu, .optLevel = level, .ukernels = ukernels});
+    } catch (const UsageError &error) {
+      emitError(getOperation().getLoc()) << StringRef(error.what()).substr(strlen("error: "));
+      signalPassFailure();
+    }
+  }
+
+  Option<std::string> target{*this, "target", llvm::cl::desc("As --target"), llvm::cl::init("cpu")};
+  Option<std::string> cpu{*this, "cpu", llvm::cl::desc("As --cpu"), llvm::cl::init("host")};
+  Option<int> level{*this, "O", llvm::cl::desc("As -O"), llvm::cl::init(3)};
+  Option<bool> ukernels{*this, "ukernels", llvm::cl::desc("Use microkernels"), llvm::cl::init(true)};
+};
+
+} // namespace
+
+void registerPasses() {
+  PassRegistration<SetTargetPass>();
+  for (const PassInfo *info : pipeline())
+    registerPass([info] { return createPass(*info); });
+}
+
+} // namespace tw::driver

@@ -1,0 +1,113 @@
+#include "compiler/graph/Sizes.h"
+
+#include "compiler/graph/Host.h"
+#include "compiler/ir/Pass.h"
+#include "compiler/kernel/Dialect.h"
+
+using namespace mlir;
+using namespace tw::kernel;
+
+namespace tw::graph {
+
+Value materialize(const Index &index, ImplicitLocOpBuilder &b,
+                  function_ref<Value(unsigned)> symbolValue) {
+  constexpr auto checked = arith::IntegerOverflowFlags::nsw;
+  auto constant = [&](int64_t value) -> Value { return arith::ConstantIntOp::create(b, value, 64); };
+  Value sum = index.offset() != 0 || index.isConstant() ? constant(index.offset()) : Value();
+  for (const Term &term : index.terms()) {
+    Value part = term.coefficient != 1 ? constant(term.coefficient) : Value();
+    for (const Atom &atom : term.factors) {
+      Value factor;
+      if (atom.kind == Atom::Symbol) {
+        factor = symbolValue(atom.id);
+      } else {
+        Value divisor = materialize(atom.bound, b, symbolValue);
+        if (!Index(0).isBelow(atom.bound))
+          divisor = arith::MaxSIOp::create(b, divisor, constant(1));
+        factor = arith::FloorDivSIOp::create(b, materialize(atom.numerator, b, symbolValue), divisor);
+      }
+      part = part ? arith::MulIOp::create(b, part, factor, checked) : factor;
+    }
+    sum = sum ? arith::AddIOp::create(b, sum, part, checked) : part;
+  }
+  return sum;
+}
+
+Value Sizes::valueOf(const Index &index) const {
+  return materialize(index, *b, [&](unsigned symbol) { return pool->valueOf(symbol); });
+}
+
+Index Sizes::resolve(const Index &index) const {
+  if (equals.empty())
+    return index;
+  return index.substitute([&](const Atom &atom) -> std::optional<Index> {
+    auto found = atom.kind == Atom::Symbol ? equals.find(atom.id) : equals.end();
+    return found == equals.end() ? std::nullopt : std::optional(resolve(found->second));
+  });
+}
+
+void Sizes::require(bool equal, const Index &a, const Index &other, const Twine &message,
+                    const Index &when) {
+  bool certain = a.isConstant() && other.isConstant() && when.isConstant();
+  if (certain && isa<func::FuncOp>(b->getBlock()->getParentOp())) {
+    std::string text = message.str();
+    for (int64_t value : {a.offset(), other.offset()})
+      if (size_t at = text.find("{}"); at != std::string::npos)
+        text.replace(at, 2, std::to_string(value));
+    throw Refusal(b->getLoc(), text);
+  }
+  SmallVector<Value> sides{valueOf(a), valueOf(other)};
+  auto predicate = equal ? arith::CmpIPredicate::eq : arith::CmpIPredicate::sle;
+  Value holds = arith::CmpIOp::create(*b, predicate, sides[0], sides[1]);
+  if (!when.isConstant()) {
+    Value idle = arith::CmpIOp::create(*b, arith::CmpIPredicate::eq, valueOf(when), valueOf(0));
+    holds = arith::OrIOp::create(*b, holds, idle);
+  }
+  std::string text = message.str();
+  host::RequireOp::create(*b, holds, text, ArrayRef(sides).take_front(StringRef(text).count("{}")));
+}
+
+void Sizes::requireAtMost(Index a, Index limit, const Twine &message, const Index &when) {
+  a = resolve(a), limit = resolve(limit);
+  if (resolve(when) != 0 && !(limit - a).isNonNegative())
+    require(false, a, limit, message, resolve(when));
+}
+
+void Sizes::requireEqual(Index a, Index other, const Twine &message) {
+  a = resolve(a), other = resolve(other);
+  if (a == other)
+    return;
+  std::set<unsigned> symbols;
+  (a - other).walk([&](const Atom &atom) {
+    if (atom.kind == Atom::Symbol)
+      symbols.insert(atom.id);
+  });
+  // From here on the newest symbol is known by the other side's name, if it stands alone.
+  Index newest = symbols.empty() ? Index(-1) : Index::symbol(*symbols.rbegin());
+  Index known = newest == a ? other : a;
+  bool solves = !symbols.empty() && (newest == a || newest == other);
+  known.walk([&](const Atom &atom) { solves &= atom.index() != newest; });
+  if (solves)
+    equals[*symbols.rbegin()] = known;
+  if (!solves || !(known.isConstant() || (known.asAtom() && known.asAtom()->kind == Atom::Symbol)))
+    return require(true, a, other, message, 1);
+
+  // Earlier kernels of this block take the new name too, or they would not fuse with later ones.
+  // For that, the check moves up to where both sides first exist.
+  Block *block = b->getBlock();
+  OpBuilder::InsertionGuard restore(*b);
+  b->setInsertionPointToStart(block);
+  Operation *latest = nullptr;
+  for (unsigned symbol : symbols) {
+    Operation *definition = pool->valueOf(symbol).getDefiningOp();
+    if (definition && definition->getBlock() == block &&
+        (!latest || latest->isBeforeInBlock(definition)))
+      b->setInsertionPointAfter(latest = definition);
+  }
+  require(true, a, other, message, 1);
+  pool->valueOf(*symbols.rbegin()).replaceUsesWithIf(valueOf(known), [&](OpOperand &use) {
+    return isa<RunOp>(use.getOwner()) && block->findAncestorOpInBlock(*use.getOwner());
+  });
+}
+
+} // namespace tw::graph

@@ -1,0 +1,70 @@
+// The forms that fusion and the planners recognise in a kernel.
+#pragma once
+
+#include "compiler/kernel/Kernel.h"
+
+namespace tw::kernel {
+
+/// What planners take a size to be when it is known only at run time.
+inline constexpr int64_t assumedExtent = 1024;
+/// The product of the extents, with that assumption.
+double estimate(llvm::ArrayRef<Loop> loops);
+
+/// A kernel's reductions run once for each row. The remaining loops, the columns, use the results.
+struct Rows {
+  /// The Reduce and Fold nodes that lie in no other's loops, in the order they are needed.
+  Exprs reductions;
+  Loops rows, columns;
+  /// Whether there is a Fold, whose order of evaluation is fixed.
+  bool hasFold = false;
+  /// Whether there is a Fold whose trip count depends on data.
+  bool hasWhile = false;
+  /// Whether some loop node runs again for each iteration of another.
+  bool hasNested = false;
+};
+Rows rowsOf(const Kernel &kernel);
+
+/// One sum of products: out[batch, m, n] uses sum over k of lhs[batch, m, k] * rhs[batch, k, n].
+/// `n` is the side along which the output is contiguous, and only `m` may be empty.
+struct Contraction {
+  Expr sum, lhs, rhs;
+  Loops batch, m, n, k;
+  bool isMatrixProduct() const { return !m.empty(); }
+  double multiplyAdds() const { return estimate(batch) * estimate(m) * estimate(n) * estimate(k); }
+};
+std::optional<Contraction> matchContraction(const Kernel &kernel);
+/// Whether the Reduce has two factors that are each reused, so that tiling it pays.
+bool isMatrixSum(Expr reduce);
+
+/// A contraction with one loop of each kind, any of which may have extent 1.
+struct Gemm {
+  Expr sum, lhs, rhs;
+  Loop batch, m, n, k;
+};
+/// The parts of a kernel that toGemm (Transforms.h) has rewritten.
+Gemm gemmOf(const Kernel &kernel);
+
+/// A factor before it was widened.
+struct Narrow {
+  Expr value;
+  bool isUnsigned;
+};
+Narrow narrowed(Expr value);
+
+/// The loads that `roots` need.
+Exprs loadsOf(llvm::ArrayRef<Expr> roots);
+/// Whether a step of the loop moves the access to the next element.
+bool isContiguous(Expr access, const Loop &loop);
+/// Accesses that are contiguous along the loop, less those that jump.
+int contiguity(llvm::ArrayRef<Expr> accesses, const Loop &loop);
+/// Whether iterations that differ in a loop that the access uses reach different elements.
+bool visitsOnce(Expr access);
+/// A rough count of the instructions for one evaluation, with loop bodies counted once.
+int64_t costOf(llvm::ArrayRef<Expr> roots);
+/// The same, with loop bodies counted for each iteration.
+Index workOf(llvm::ArrayRef<Expr> roots);
+
+/// Those of `loops` that are in `set`.
+Loops filter(llvm::ArrayRef<Loop> loops, LoopSet set);
+
+} // namespace tw::kernel

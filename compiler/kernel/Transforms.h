@@ -1,0 +1,33 @@
+// Changes to a kernel that keep its results, for fusion and the planners.
+#pragma once
+
+#include "compiler/kernel/Analysis.h"
+
+namespace tw::kernel {
+
+/// Splits each loop that is divided by a factor of its extent, so that the division goes.
+void splitDividedLoops(Kernel &kernel, Pool &pool);
+
+/// Turns every access into a flat offset, and merges loops that always step as one.
+void flatten(Kernel &kernel, Pool &pool);
+
+/// Makes one loop of each of the contraction's four groups.
+Gemm toGemm(Kernel &kernel, Pool &pool, const Contraction &contraction);
+/// Puts other factors into the product.
+Gemm replaceFactors(Kernel &kernel, Pool &pool, const Gemm &gemm, Expr lhs, Expr rhs);
+
+/// Moves `value` to a kernel of its own, which stores it in a new buffer laid out as `loops`. Those
+/// must be all the loops that it varies with. Returns that kernel.
+Kernel storeFirst(Kernel &kernel, Pool &pool, Expr value, llvm::ArrayRef<Loop> loops);
+
+/// Cuts `reduce` into about `parts` ranges, each a multiple of `granule` long. Returns the kernel
+/// that reduces each range; `kernel` then combines them. The parts are the slowest dimension of the
+/// new buffer, or the fastest if `partsLast`.
+Kernel splitReduction(Kernel &kernel, Pool &pool, Expr reduce, int64_t parts, int64_t granule,
+                      bool partsLast);
+
+/// Kernels never store elements smaller than a byte, since two threads would share the byte. This
+/// makes such outputs i8, and returns the kernel with those that unpack before it and pack after.
+std::vector<Kernel> widenSubByteOutputs(Kernel kernel, Pool &pool);
+
+} // namespace tw::kernel
