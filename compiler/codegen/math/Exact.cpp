@@ -83,7 +83,7 @@ Real emulateFma(const Real &a, const Real &b, const Real &c) {
         .resized(a.elementType());
 
   // Boldo and Melquiond's method, scaled down where the product alone might overflow.
-  Mask large = abs(a * b) > 0x1p1000;
+  Mask large = (abs(a * b) > 0x1p1000) & (abs(b) < kInfinity);
   Real down = select(large, a.like(0x1p-64), 1.0);
   Real scaled = a * down;
   Real product = scaled * b;
@@ -94,7 +94,8 @@ Real emulateFma(const Real &a, const Real &b, const Real &c) {
   Real tail = sumRoundedToOdd(sum.low, error);
   // An infinite term makes the tail NaN, and a zero tail could change a zero's sign.
   Real result = select(abs(tail) > 0.0, sum.high + tail, sum.high);
-  return select(large, result * 0x1p64, result);
+  Mask onlyCIsInfinite = equal(abs(c), kInfinity) & (abs(a) < kInfinity) & (abs(b) < kInfinity);
+  return select(onlyCIsInfinite, c, select(large, result * 0x1p64, result));
 }
 
 Int pow(const Int &base, const Int &exponent) {

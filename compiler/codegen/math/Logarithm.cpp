@@ -150,7 +150,8 @@ Real atanh(const Real &x) {
   Real a = abs(x);
   Real twice = a + a;
   // 2 a / (1 - a), with its leading term exact.
-  return copySign(log1p(fma(twice, a / (1.0 - a), twice)) * 0.5, x);
+  Real ratio = fma(twice, a / (1.0 - a), twice);
+  return select(a > 1.0, kNan, copySign(log1p(ratio) * 0.5, x));
 }
 
 Real pow(const Real &x, const Real &y) {

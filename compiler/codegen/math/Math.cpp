@@ -52,6 +52,13 @@ public:
     }
     if (isa<ops::IsNormalOp>(op))
       return {isNormal(real(0).resized(builder.getF32Type()), real(0).smallestNormal()).value};
+    if (isa<arith::MinNumFOp, arith::MaxNumFOp>(op)) {
+      // LLVM would narrow an f32 minnum again, and x86 would then call fminf.
+      Real a = real(0).resized(builder.getF32Type());
+      Real b = real(1).resized(builder.getF32Type());
+      Mask better = isa<arith::MinNumFOp>(op) ? b < a : b > a;
+      return {select(better | isNan(a), b, a).resized(resultElement()).value};
+    }
     return inF32();
   }
 
