@@ -1,4 +1,4 @@
-"""Fixtures that run the built tools, from $TILEWRIGHT_BUILD or else the repository's build folder."""
+"""Fixtures that run the built tools, from $TILEWRIGHT_BUILD or else from build/."""
 
 import os
 import subprocess
