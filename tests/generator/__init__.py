@@ -1,0 +1,1 @@
+"""A seeded generator of valid programs, with the results that NumPy expects of them."""
