@@ -31,7 +31,8 @@ uint64_t footprint(uint64_t bytes) {
 }
 
 void checkRoom(uint64_t bytes) {
-  if (bytes < checkInterval && (uncheckedBytes += bytes) < checkInterval)
+  uncheckedBytes += bytes;
+  if (bytes < checkInterval && uncheckedBytes < checkInterval)
     return;
   uncheckedBytes = 0;
   // What we hold and have not yet written to is still counted as available by the kernel.

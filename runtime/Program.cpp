@@ -109,9 +109,11 @@ Tensor Program::download(const PortT &port, const Value &value) {
     return scalar;
   }
   auto next = value.integers.begin();
-  for (int64_t &size : type.dims)
-    if (size == dynamicSize && (size = *next++) < 0)
+  for (int64_t &size : type.dims) {
+    size = size == dynamicSize ? *next++ : size;
+    if (size < 0)
       throw Error("", "a " + typeText(*port.type) + " has the size " + std::to_string(size));
+  }
   return download(value.buffer, type);
 }
 

@@ -1,6 +1,8 @@
 #include "support/Text.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstdio>
 #include <numeric>
 
@@ -33,12 +35,10 @@ std::string counted(uint64_t count, std::string_view noun) {
 std::string bytesText(uint64_t bytes) {
   if (bytes < 1024)
     return counted(bytes, "byte");
-  const char *prefix = "KMGTPE";
-  double amount = bytes / 1024.0;
-  for (; amount >= 1024; amount /= 1024)
-    ++prefix;
+  int power = (std::bit_width(bytes) - 1) / 10;
   char text[32];
-  std::snprintf(text, sizeof text, "%.1f %ciB", amount, *prefix);
+  std::snprintf(text, sizeof text, "%.1f %ciB", std::ldexp(bytes, -10 * power),
+                "KMGTPE"[power - 1]);
   return text;
 }
 

@@ -39,9 +39,10 @@ void *scratchOf(uint64_t bytes) {
   return memory.get();
 }
 
-/// One round of a wait. Now and then it gives way, in case threads outnumber free cores.
-void relax(unsigned round) {
-  if (round % 256 == 255)
+/// One round of a wait, some tens of nanoseconds. Every `patience` rounds it gives way, in case
+/// threads outnumber free cores.
+void relax(unsigned round, unsigned patience) {
+  if (round % patience == patience - 1)
     return std::this_thread::yield();
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -116,8 +117,9 @@ public:
     }
     job.work(scratch);
     current = nullptr;
+    // On a busy machine giving way costs a whole time slice, so the caller is slow to do it.
     for (unsigned round = 0; inside != 0; ++round)
-      relax(round);
+      relax(round, /*patience=*/16384);
     return true;
   }
 
@@ -138,7 +140,7 @@ private:
   bool awaitJob(uint64_t seen) {
     auto deadline = std::chrono::steady_clock::now() + lingerTime;
     for (unsigned round = 0; generation == seen; ++round) {
-      relax(round);
+      relax(round, /*patience=*/256);
       if (round % 64 != 63)
         continue;
       // While the others finish this job, the next is as near as ever.

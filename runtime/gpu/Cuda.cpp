@@ -1,5 +1,5 @@
-// NVIDIA GPUs through the CUDA driver API. The symbols and numbers are those that cuda.h of CUDA 12.0
-// stands for, which later drivers keep.
+// NVIDIA GPUs through the CUDA driver API. The symbols and numbers are those that cuda.h of
+// CUDA 12.0 stands for, which later drivers keep.
 #include "runtime/SharedLibrary.h"
 #include "runtime/gpu/Drivers.h"
 #include "runtime/gpu/GpuDevice.h"

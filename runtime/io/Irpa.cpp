@@ -3,8 +3,6 @@
 #include "runtime/io/ParameterFiles.h"
 #include "support/Error.h"
 
-#include <cstring>
-
 namespace tw::runtime {
 namespace {
 
@@ -33,7 +31,7 @@ struct Region {
   template <typename Number = uint64_t>
   Number number(size_t offset) const {
     Number value;
-    std::memcpy(&value, part(offset, sizeof value).bytes.data(), sizeof value);
+    part(offset, sizeof value).bytes.copy(reinterpret_cast<char *>(&value), sizeof value);
     return value;
   }
   /// The part of `segment` that the range at `offset` names.

@@ -60,14 +60,14 @@ uint64_t parseFloat(std::string_view word, const Type &type) {
   std::string_view digits = word;
   bool negative = takeSign(digits);
   auto style = takeHexPrefix(digits) ? std::chars_format::hex : std::chars_format::general;
-  const char *last = digits.data() + digits.size();
+  const char *first = digits.data(), *last = first + digits.size();
   double value = 0;
-  auto [end, fault] = std::from_chars(digits.data(), last, value, style);
+  auto [end, fault] = std::from_chars(first, last, value, style);
   if (fault == std::errc::invalid_argument || end != last || digits.starts_with('-'))
     refuse(word, type, false);
   // Going through a double would round twice.
-  if (float single = 0; type.element == Element::F32 &&
-                        std::from_chars(digits.data(), last, single, style).ec == std::errc())
+  if (float single = 0;
+      type.element == Element::F32 && std::from_chars(first, last, single, style).ec == std::errc())
     value = single;
   uint64_t bits = floatToBits(type.element, negative ? -value : value);
   if (fault != std::errc() || std::isinf(floatFromBits(type.element, bits)) != std::isinf(value))

@@ -134,13 +134,13 @@ private:
 
 /// Copies elements of `Size` bytes whose first index varies fastest into row-major order.
 template <size_t Size>
-void copyTransposed(const char *from, std::byte *to, const std::vector<int64_t> &dims,
+void copyTransposed(std::string_view from, std::byte *to, const std::vector<int64_t> &dims,
                     int64_t count) {
   std::vector<int64_t> strides(dims.size(), 1), position(dims.size(), 0);
   for (size_t axis = 1; axis < dims.size(); ++axis)
     strides[axis] = strides[axis - 1] * dims[axis - 1];
   for (int64_t index = 0, source = 0; index < count; ++index) {
-    std::memcpy(to + index * Size, from + source * Size, Size);
+    std::memcpy(to + index * Size, &from[source * Size], Size);
     for (size_t axis = dims.size(); axis-- > 0;) {
       source += strides[axis];
       if (++position[axis] < dims[axis])
@@ -151,7 +151,7 @@ void copyTransposed(const char *from, std::byte *to, const std::vector<int64_t> 
   }
 }
 
-Tensor readElements(const Header &header, const char *data) {
+Tensor readElements(const Header &header, std::string_view data) {
   Tensor tensor(header.type);
   std::span<std::byte> bytes = tensor.mutableBytes();
   size_t size = format::storageBits(tensor.element()) / 8;
@@ -162,7 +162,7 @@ Tensor readElements(const Header &header, const char *data) {
                              : copyTransposed<8>;
     copy(data, bytes.data(), tensor.dims(), tensor.count());
   } else {
-    std::memcpy(bytes.data(), data, bytes.size());
+    std::memcpy(bytes.data(), data.data(), data.size());
   }
   for (size_t start = 0; header.bigEndian && start < bytes.size(); start += size)
     std::ranges::reverse(bytes.subspan(start, size));
@@ -203,7 +203,7 @@ Tensor readNpy(std::string_view &bytes, const std::string &place) {
   std::optional<int64_t> size = format::byteCount(header.type);
   if (!size)
     throw Error(place, "the .npy file is corrupt: its shape is impossibly large");
-  return readElements(header, take(*size, "a " + format::typeText(header.type)).data());
+  return readElements(header, take(*size, "a " + format::typeText(header.type)));
 }
 
 std::string npyBytes(const Tensor &tensor) {

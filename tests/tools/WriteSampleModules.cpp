@@ -15,7 +15,7 @@ using runtime::parseShape;
 void write(const std::string &name, const std::function<void(ModuleBuilder &)> &define,
            const std::string &target = "cpu") {
   ModuleBuilder builder(target);
-  builder.binary(readFile(TEST_KERNELS));
+  builder.binary(readFile(target == "gfx90a" ? TEST_CODE_OBJECT : TEST_KERNELS));
   define(builder);
   writeFile(name + ".twm", encode(builder.module));
 }
@@ -57,6 +57,18 @@ void writeAll() {
     write(kernel, define);
     write(std::string(kernel) + "-gpu", define, "sm_80");
   }
+  write("add-amd", [](ModuleBuilder &builder) { builder.binaryFunction("main", "add"); }, "gfx90a");
+  write(
+      "overrun-amd",
+      [](ModuleBuilder &builder) {
+        builder.begin("main");
+        builder.launch(
+            "add", builder.set(65),
+            std::vector(
+                3,
+                slotArgument(builder.constant(parseShape("64xf32"), std::vector(64, 1.0F)).slot)));
+      },
+      "gfx90a");
   write("identity", defineIdentities);
   write("checks", defineChecks);
   write("swap", [](ModuleBuilder &builder) {

@@ -189,6 +189,7 @@ void expand(const std::vector<std::string> &arguments, int depth, std::vector<st
     std::string text = readFile(path);
     if (text.find('\0') != std::string::npos)
       throw Error(path, "a flag file must be text in UTF-8");
+    std::ranges::replace(text, '\r', '\n');
     std::istringstream stream(
         text.substr(text.starts_with(byteOrderMark) ? byteOrderMark.size() : 0));
     std::vector<std::string> lines;

@@ -1,7 +1,6 @@
 #include "verify/Verify.h"
 
 #include "runtime/io/ValueFlags.h"
-#include "support/Error.h"
 #include "support/Text.h"
 #include "tools/cli/Console.h"
 #include "tools/tilewright/Commands.h"
@@ -9,9 +8,6 @@
 namespace tw::tools {
 
 int verifyCommand(Session &session) {
-#ifndef TILEWRIGHT_HAS_VERIFY
-  throw UsageError("this build has no verifier");
-#else
   const Settings &settings = session.settings;
   verify::Options options{.compile = settings.compile,
                           .device = settings.device,
@@ -33,7 +29,6 @@ int verifyCommand(Session &session) {
   for (const std::string &line : outcome.errors)
     report(line);
   return outcome.passed ? Success : Failure;
-#endif
 }
 
 } // namespace tw::tools
