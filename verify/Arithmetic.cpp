@@ -79,7 +79,7 @@ FloatKind kindOf(format::Element element) {
 Trial trialNumber(int number) {
   constexpr int firstProbe = 10;
   constexpr std::pair<int64_t, uint8_t> probes[] = {
-      {-1, 0xFF}, {1, 0x41},   {0x7F7F7F7F7F7F7F7F, 0xC1},  {-0x7F7F7F7F7F7F7F80, 0x7E},
+      {-1, 0xFF}, {1, 0x41},   {0x7F7F7F7F7F7F7F7F, 0xC1}, {-0x7F7F7F7F7F7F7F80, 0x7E},
       {2, 0x82},  {-77, 0x3C}, {0x5DEECE66D1234565, 0x01}, {0x3C6EF372FE94F82A, 0x80}};
   constexpr int64_t lanes[] = {1, 8, 2, 32, 1, 16, 3, 4, 128, 64, 256};
   Trial trial;
@@ -89,11 +89,14 @@ Trial trialNumber(int number) {
     trial.probesUndefined = true;
     std::tie(trial.arbitrary, trial.fill) = probes[number - firstProbe];
   } else if (number > 1) {
-    trial.rounding = number % 4 == 3 ? Rounding::Truncating : Rounding::Perturbed;
+    trial.rounding = number % 4 == 3   ? Rounding::Truncating
+                     : number % 4 == 1 ? Rounding::Repeating
+                                       : Rounding::Perturbed;
     trial.seed = mix(number);
     trial.lanes = lanes[(number - 2) % std::ssize(lanes)];
     trial.backwards = number % 3 == 0;
-    trial.arbitrary = static_cast<int64_t>(mix(trial.seed));
+    // Before the probes, this would pass an undefined element off as a rounding difference.
+    trial.arbitrary = number < firstProbe ? 0 : static_cast<int64_t>(mix(trial.seed));
   }
   return trial;
 }
@@ -178,6 +181,11 @@ double accumulate(const Trial &trial, double sum, double term, FloatKind kind, b
   // Even an exact step errs here: in another order the operands meet other partners.
   double scale = std::max({std::abs(sum), std::abs(term), std::abs(total), format->smallestNormal});
   double error = roundingNoise * scale * noise(total, trial.seed);
+  // Equal terms round the same way for as long as the sum keeps its exponent, and such errors add
+  // up instead of cancelling.
+  if (trial.rounding == Rounding::Repeating &&
+      roundToNearest(roundToNearest(sum, kind) + term, kind) - roundToNearest(sum, kind) != term)
+    error += 2 * scale * noise(term, trial.seed + (std::bit_cast<uint64_t>(total) >> 52));
   if (narrowInputs && trial.rounding == Rounding::Truncating)
     error -= driftPerTerm * total;
   return total + error * format->roundoff;

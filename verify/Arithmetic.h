@@ -28,6 +28,8 @@ struct Trial {
     Perturbed,
     /// The same, and sums of narrow products drift towards zero, as in matrix instructions.
     Truncating,
+    /// As `Perturbed`, and equal terms of a sum err alike.
+    Repeating,
   };
 
   Rounding rounding = Rounding::AsWritten;

@@ -100,8 +100,9 @@ private:
     for (int64_t trip = 0; trips->ugt(trip); ++trip) {
       IRMapping mapping;
       mapping.map(loop.getRegionIterArgs(), carried);
-      mapping.map(counter, arith::ConstantOp::create(
-                               builder, builder.getIntegerAttr(counter.getType(), *first + trip * *step)));
+      mapping.map(counter,
+                  arith::ConstantOp::create(
+                      builder, builder.getIntegerAttr(counter.getType(), *first + trip * *step)));
       for (Operation &op : loop.getBody()->without_terminator())
         builder.clone(op, mapping);
       carried = llvm::map_to_vector(loop.getYieldedValues(),
@@ -163,7 +164,8 @@ std::string bisect(Checker &checker, ModuleOp program, StringRef function,
   std::string evidence = "in the result of " + originOf(culprit) + ", " + fault;
   Kernels kernels = kernelsOf(culprit, module, execution);
   if (kernels.empty())
-    return Error(placeOf(culprit->getLoc()), "the first wrong value has no kernel of its own: " + evidence)
+    return Error(placeOf(culprit->getLoc()),
+                 "the first wrong value has no kernel of its own: " + evidence)
         .what();
   SmallVector<std::string> names;
   for (const format::KernelT *kernel : kernels)

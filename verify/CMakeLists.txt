@@ -1,3 +1,1 @@
-if(TARGET tw_driver)
-  tw_mlir_library(tw_verify tw_driver tw_input tw_runtime)
-endif()
+tw_mlir_library(tw_verify tw_driver tw_input tw_runtime)

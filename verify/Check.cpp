@@ -57,7 +57,8 @@ SmallVector<Value> findCuts(func::FuncOp function) {
 std::optional<std::string> findDisagreement(const Tensor &actual, const Tensor &staged) {
   runtime::Tolerance tolerance;
   if (format::isFloat(actual.element())) {
-    unsigned digits = APFloat::semanticsPrecision(APFloat::EnumToSemantics(kindOf(actual.element())));
+    unsigned digits =
+        APFloat::semanticsPrecision(APFloat::EnumToSemantics(kindOf(actual.element())));
     tolerance.absolute = std::exp2(-0.5 * digits) * runtime::largestMagnitude(staged);
   }
   return runtime::findMismatch(actual, staged, tolerance);
@@ -88,7 +89,9 @@ void setResults(func::FuncOp function, ValueRange results) {
                                      results.getTypes()));
 }
 
-std::string originOf(Operation *op) { return "'" + userNameOf(op) + "' at " + placeOf(op->getLoc()); }
+std::string originOf(Operation *op) {
+  return "'" + userNameOf(op) + "' at " + placeOf(op->getLoc());
+}
 
 format::ModuleT Checker::compile(const driver::Source &source) const {
   return options.compiler(source, options.compile);
@@ -134,7 +137,8 @@ Outcome Checker::check(ModuleOp program, StringRef function, std::span<const Ten
                        const Execution &execution) {
   if (execution.results.empty())
     return {};
-  Reference reference(buildModel(program, function, arguments, options.parameters, execution.calls));
+  Reference reference(
+      buildModel(program, function, arguments, options.parameters, execution.calls));
   if (execution.calls == 1 && leastWork(reference) > stagingThreshold * options.budget)
     if (std::optional<Outcome> outcome = checkInStages(program, function, arguments, execution))
       return *outcome;
@@ -172,7 +176,8 @@ std::optional<Outcome> Checker::checkInStages(ModuleOp program, StringRef name,
   outcome.verdicts.resize(count);
   for (auto [verdict, actual, other] :
        llvm::zip(outcome.verdicts, execution.results, staged.results))
-    if (auto disagreement = findDisagreement(actual, other); disagreement && verdict.mismatch.empty())
+    if (auto disagreement = findDisagreement(actual, other);
+        disagreement && verdict.mismatch.empty())
       verdict.mismatch = "it changes when the values between stages are returned: " + *disagreement;
   return outcome;
 }

@@ -60,7 +60,8 @@ void setResults(mlir::func::FuncOp function, mlir::ValueRange results);
 /// `'linalg.matmul' at file:line:column`.
 std::string originOf(mlir::Operation *op);
 
-/// An error line that names the first wrong kernel of `module`, whose results are known to be wrong.
+/// An error line that names the first wrong kernel of `module`, whose results are known to be
+/// wrong.
 std::string bisect(Checker &checker, mlir::ModuleOp program, llvm::StringRef function,
                    std::span<const runtime::Tensor> arguments, const format::ModuleT &module,
                    const Execution &execution);

@@ -30,7 +30,9 @@ Indices sampleIndices(int64_t size, int64_t count, uint64_t seed) {
   for (int64_t i = 0; i < edge; ++i)
     indices.insert(indices.end(), {i, size - 1 - i});
   for (int64_t i = 0; i < stretches; ++i) {
-    auto start = [&](int64_t k) { return k * (inner / stretches) + std::min(k, inner % stretches); };
+    auto start = [&](int64_t k) {
+      return k * (inner / stretches) + std::min(k, inner % stretches);
+    };
     std::array<uint64_t, 3> key{seed, static_cast<uint64_t>(size), static_cast<uint64_t>(i)};
     uint64_t random = llvm::xxh3_64bits({reinterpret_cast<const uint8_t *>(&key), sizeof key});
     indices.push_back(edge + start(i) + static_cast<int64_t>(random % (start(i + 1) - start(i))));
@@ -65,7 +67,7 @@ Boxes chooseSample(const Reference &reference, double budget, uint64_t seed) {
   if (sample.work <= budget)
     return sample.boxes;
   // Work that even the smallest sample needs is not saved by sampling.
-  double allowed = std::max(budget / 4, 2 * leastWork(reference));
+  double allowed = std::max(budget / 2, 2 * leastWork(reference));
   int64_t count = 0;
   for (const std::vector<int64_t> &sizes : reference.resultSizes())
     for (int64_t size : sizes)
@@ -87,7 +89,8 @@ struct Spread {
 class Judge {
 public:
   explicit Judge(const Tensor &actual)
-      : actual(actual), isFloat(format::isFloat(actual.element())), kind(kindOf(actual.element())) {}
+      : actual(actual), isFloat(format::isFloat(actual.element())), kind(kindOf(actual.element())) {
+  }
 
   /// Takes one trial's values for `positions`, and leaves there those that are still in doubt.
   void consider(const Elements &values, Positions &positions, bool isFirst, bool probesUndefined) {
@@ -152,7 +155,8 @@ public:
     SmallVector<std::string> coordinates;
     int64_t rest = wrong[0];
     for (int64_t size : llvm::reverse(actual.dims()))
-      coordinates.insert(coordinates.begin(), std::to_string(std::exchange(rest, rest / size) % size));
+      coordinates.insert(coordinates.begin(),
+                         std::to_string(std::exchange(rest, rest / size) % size));
     const Spread &spread = spreads[0];
     std::string &text = verdict.mismatch;
     text = coordinates.empty() ? "it" : "element [" + llvm::join(coordinates, ", ") + "]";
@@ -256,7 +260,8 @@ std::vector<Verdict> compare(Reference &reference, std::span<const Tensor> resul
                              ", but the reference has " +
                              format::shapeText(format::tensorType(results[i].element(), sizes));
     else if (boxes[i])
-      forEachPosition(*boxes[i], sizes, [&](int64_t position) { positions[i].push_back(position); });
+      forEachPosition(*boxes[i], sizes,
+                      [&](int64_t position) { positions[i].push_back(position); });
   }
 
   // If a kernel is wrong throughout, a few elements prove it at a fraction of the cost.

@@ -94,7 +94,8 @@ void lower(Builder &builder, linalg::UnPackOp op) {
   Interleaving order(op, std::ssize(plainSizes));
   Sizes sizes = applyPermutation(sizesOf(builder, op.getSource()), order.packedDims);
   Value tiled = tensor::EmptyOp::create(builder, sizes, getElementTypeOrSelf(op.getSource()));
-  tiled = linalg::TransposeOp::create(builder, op.getSource(), tiled, order.packedDims)->getResult(0);
+  tiled =
+      linalg::TransposeOp::create(builder, op.getSource(), tiled, order.packedDims)->getResult(0);
   if (sizes.size() > plainSizes.size())
     tiled = tensor::CollapseShapeOp::create(builder, tiled, order.groups);
   Sizes zeros(plainSizes.size(), builder.getIndexAttr(0));
@@ -175,7 +176,8 @@ void lower(Builder &builder, tensor::ScatterOp op) {
     Value element = tensor::ExtractOp::create(inner, op.getSource(), position);
     return {tensor::InsertOp::create(inner, element, carried[0], where)};
   };
-  replace(op, scf::buildLoopNest(builder, op.getLoc(), zeros, ends, ones, op.getDest(), body).results);
+  replace(op,
+          scf::buildLoopNest(builder, op.getLoc(), zeros, ends, ones, op.getDest(), body).results);
 }
 
 void lower(Builder &builder, tensor::BitcastOp op) {

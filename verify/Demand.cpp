@@ -130,14 +130,16 @@ private:
   }
 
   void visit(linalg::GenericOp op) {
-    std::optional<Box> &loops = demand.loops[op->getAttrOfType<IntegerAttr>(genericAttrName).getInt()];
+    std::optional<Box> &loops =
+        demand.loops[op->getAttrOfType<IntegerAttr>(genericAttrName).getInt()];
     if (op.getNumLoops() == 0)
       grow(loops, {});
     // One output may be computed from another's running value, so a loop can be thinned only if
     // every output has a dimension for it.
     auto isInEveryOutput = [&](AffineExpr loop) {
       return isa<AffineDimExpr>(loop) && llvm::all_of(op->getResults(), [&](OpResult result) {
-               return llvm::is_contained(op.getIndexingMapMatchingResult(result).getResults(), loop);
+               return llvm::is_contained(op.getIndexingMapMatchingResult(result).getResults(),
+                                         loop);
              });
     };
     for (OpResult result : op->getResults()) {
@@ -179,8 +181,8 @@ private:
     const Indices *kept = box.data();
     for (unsigned dim = 0; dim < dropped.size(); ++dim) {
       Size offset = valueOf(op.getMixedOffsets()[dim]), stride = valueOf(op.getMixedStrides()[dim]);
-      Indices indices =
-          dropped[dim] ? std::vector<int64_t>{0} : listed(*kept++, valueOf(op.getMixedSizes()[dim]));
+      Indices indices = dropped[dim] ? std::vector<int64_t>{0}
+                                     : listed(*kept++, valueOf(op.getMixedSizes()[dim]));
       source.push_back(combinations(indices, offset && stride ? Indices({*offset}) : Indices(),
                                     [&](int64_t i, int64_t first) { return first + i * *stride; }));
     }
@@ -193,13 +195,15 @@ private:
     for (unsigned dim = 0; dim < dropped.size(); ++dim)
       if (!dropped[dim])
         source.push_back(within(box[dim], valueOf(op.getMixedOffsets()[dim]),
-                                valueOf(op.getMixedStrides()[dim]), valueOf(op.getMixedSizes()[dim])));
+                                valueOf(op.getMixedStrides()[dim]),
+                                valueOf(op.getMixedSizes()[dim])));
     return source;
   }
 
   Box sourceBox(tensor::PadOp op, Box box) const {
     for (auto [dim, low] : llvm::enumerate(op.getMixedLowPad()))
-      box[dim] = within(box[dim], valueOf(low), 1, sizeOf(op.getSource(), static_cast<int64_t>(dim)));
+      box[dim] =
+          within(box[dim], valueOf(low), 1, sizeOf(op.getSource(), static_cast<int64_t>(dim)));
     return box;
   }
 
@@ -263,7 +267,8 @@ private:
               forward(op->getResults(), region.front().back().getOperands());
         })
         .Case([&](scf::ForOp loop) {
-          for (ValueRange from : {ValueRange(loop.getResults()), ValueRange(loop.getRegionIterArgs())})
+          for (ValueRange from :
+               {ValueRange(loop.getResults()), ValueRange(loop.getRegionIterArgs())})
             for (ValueRange to : {ValueRange(loop.getInitArgs()), loop.getYieldedValues()})
               forward(from, to);
         })

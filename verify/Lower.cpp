@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 
@@ -56,7 +57,8 @@ void clampOffsets(Builder &builder, Value whole, Slice slice) {
   }
 }
 
-void readSlot(Builder &builder, ir::GlobalLoadOp op) {
+void readSlot(ir::GlobalLoadOp op) {
+  Builder builder(op.getLoc(), op);
   auto type = cast<RankedTensorType>(op.getType());
   Value slot = indexConstant(builder, static_cast<int64_t>(slotOf(op)));
   SmallVector<Value> sizes;
@@ -72,7 +74,8 @@ void readSlot(Builder &builder, ir::GlobalLoadOp op) {
                   .getResult());
 }
 
-void writeSlot(Builder &builder, ir::GlobalStoreOp op) {
+void writeSlot(ir::GlobalStoreOp op) {
+  Builder builder(op.getLoc(), op);
   auto type = cast<RankedTensorType>(op.getValue().getType());
   for (int64_t dim = 0; dim < type.getRank(); ++dim)
     callHost(builder, "announce", tensor::DimOp::create(builder, op.getValue(), dim).getResult());
@@ -81,6 +84,25 @@ void writeSlot(Builder &builder, ir::GlobalStoreOp op) {
       /*read_only=*/true);
   callHost(builder, "write", {indexConstant(builder, static_cast<int64_t>(slotOf(op))), buffer});
   op.erase();
+}
+
+/// Upstream's stride computation for expand_shape and collapse_shape crashes on some dynamic
+/// shapes; a reshape makes its source contiguous and needs none.
+void useReshape(Builder &builder, Operation *op) {
+  Value source = op->getOperand(0);
+  SmallVector<Value> sizes;
+  if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op))
+    sizes = getValueOrCreateConstantIndexOp(builder, op->getLoc(), expand.getMixedOutputShape());
+  else
+    for (const auto &group : cast<tensor::CollapseShapeOp>(op).getReassociationIndices()) {
+      Value &size = sizes.emplace_back(indexConstant(builder, 1));
+      for (int64_t dim : group)
+        size = arith::MulIOp::create(builder, size, tensor::DimOp::create(builder, source, dim));
+    }
+  if (!sizes.empty() && cast<ShapedType>(source.getType()).getRank() > 0)
+    replace(op, tensor::ReshapeOp::create(builder, op->getResult(0).getType(), source,
+                                          tensor::FromElementsOp::create(builder, sizes))
+                    .getResult());
 }
 
 void prepareTensorOp(Operation *op) {
@@ -93,10 +115,8 @@ void prepareTensorOp(Operation *op) {
     clampOffsets(builder, read.getSource(), read);
   } else if (auto write = dyn_cast<tensor::InsertSliceOp>(op)) {
     clampOffsets(builder, write.getDest(), write);
-  } else if (auto load = dyn_cast<ir::GlobalLoadOp>(op)) {
-    readSlot(builder, load);
-  } else if (auto store = dyn_cast<ir::GlobalStoreOp>(op)) {
-    writeSlot(builder, store);
+  } else if (isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(op)) {
+    useReshape(builder, op);
   } else if (isa<scf::ForOp, scf::WhileOp>(op)) {
     // Under another rounding a loop may never end.
     builder.setInsertionPointToStart(&op->getRegion(0).front());
@@ -122,7 +142,9 @@ void steer(scf::ForOp loop, Operation *nest, int64_t generic, int64_t position) 
       Value entry = LLVM::LoadOp::create(inner, inner.getI64Type(), address);
       scf::YieldOp::create(inner, arith::IndexCastOp::create(inner, index, entry).getResult());
     };
-    auto plain = [&](OpBuilder &nested, Location at) { scf::YieldOp::create(nested, at, otherwise); };
+    auto plain = [&](OpBuilder &nested, Location at) {
+      scf::YieldOp::create(nested, at, otherwise);
+    };
     return scf::IfOp::create(builder, isListed, listed, plain).getResult(0);
   };
   loop.setUpperBound(lookUp(indexConstant(builder, 0), loop.getUpperBound()));
@@ -134,6 +156,24 @@ void steer(scf::ForOp loop, Operation *nest, int64_t generic, int64_t position) 
     use->set(visited);
 }
 
+/// Gives `op` a function of its own: lowering many loops in one block takes quadratic time.
+void outline(Operation *op, ModuleOp module, size_t number) {
+  SetVector<Value> inputs(op->operand_begin(), op->operand_end());
+  getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  Builder builder(op->getLoc(), op);
+  auto function = func::FuncOp::create(
+      op->getLoc(), "nest" + std::to_string(number),
+      builder.getFunctionType(ValueRange(inputs.getArrayRef()).getTypes(), {}));
+  module.push_back(function);
+  func::CallOp::create(builder, function, inputs.getArrayRef());
+  builder.setInsertionPointToStart(function.addEntryBlock());
+  IRMapping mapping;
+  mapping.map(inputs, function.getArguments());
+  builder.clone(*op, mapping);
+  func::ReturnOp::create(builder);
+  op->erase();
+}
+
 void lowerToLoops(ModuleOp module) {
   IRRewriter rewriter(module.getContext());
   // A strided copy would otherwise call into MLIR's support library.
@@ -141,6 +181,9 @@ void lowerToLoops(ModuleOp module) {
     rewriter.setInsertionPoint(copy);
     rewriter.replaceOpWithNewOp<linalg::CopyOp>(copy, copy.getSource(), copy.getTarget());
   }
+  size_t nests = 0;
+  for (linalg::LinalgOp op : collect<linalg::LinalgOp>(module))
+    outline(op, module, nests++);
   for (linalg::LinalgOp op : collect<linalg::LinalgOp>(module)) {
     rewriter.setInsertionPoint(op);
     FailureOr<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
@@ -197,15 +240,15 @@ void guard(Operation *op) {
   } else {
     undefined = isShift ? test(ugt, 1, APInt(width, width - 1)) : test(eq, 1, APInt(width, 0));
     if (isDivision && !name.contains('u')) {
-      Value overflows =
-          arith::AndIOp::create(builder, test(eq, 0, APInt::getSignedMinValue(width)),
-                                test(eq, 1, APInt::getAllOnes(width)));
+      Value overflows = arith::AndIOp::create(builder, test(eq, 0, APInt::getSignedMinValue(width)),
+                                              test(eq, 1, APInt::getAllOnes(width)));
       undefined = arith::OrIOp::create(builder, undefined, overflows);
       op->setOperand(0, arith::SelectOp::create(builder, undefined, constant(APInt(width, 0)),
                                                 op->getOperand(0)));
     }
-    op->setOperand(1, arith::SelectOp::create(builder, undefined,
-                                              constant(APInt(width, isDivision)), op->getOperand(1)));
+    op->setOperand(1,
+                   arith::SelectOp::create(builder, undefined, constant(APInt(width, isDivision)),
+                                           op->getOperand(1)));
   }
   builder.setInsertionPointAfter(op);
   Value arbitrary = convert(callHost(builder, "arbitrary", {}, i64), type);
@@ -213,7 +256,38 @@ void guard(Operation *op) {
   op->getResult(0).replaceAllUsesExcept(result, result);
 }
 
-/// Buffers go to the host as addresses, which is safe only once their lifetimes are settled.
+/// Has the host count the references to each buffer: every memref value holds one from its
+/// definition to its last use. Upstream's deallocation takes time cubic in the number of buffers.
+void countReferences(ModuleOp module) {
+  std::vector<std::pair<Value, Operation *>> lifetimes;
+  auto note = [&](Value value) {
+    if (!isa<MemRefType>(value.getType()))
+      return;
+    Operation *last = nullptr;
+    for (Operation *user : value.getUsers())
+      if (user = value.getParentBlock()->findAncestorOpInBlock(*user);
+          !last || last->isBeforeInBlock(user))
+        last = user;
+    lifetimes.emplace_back(value, last);
+  };
+  module.walk([&](Block *block) {
+    llvm::for_each(block->getArguments(), note);
+    for (Operation &op : *block)
+      llvm::for_each(op.getResults(), note);
+  });
+  for (auto [value, last] : lifetimes) {
+    Builder builder(value.getLoc(), module.getContext());
+    builder.setInsertionPointAfterValue(value);
+    callHost(builder, "retain", value);
+    if (last && last->hasTrait<OpTrait::IsTerminator>())
+      builder.setInsertionPoint(last);
+    else if (last)
+      builder.setInsertionPointAfter(last);
+    callHost(builder, "release", value);
+  }
+}
+
+/// Buffers go to the host as addresses.
 void declareHostFunctions(ModuleOp module) {
   SymbolTable symbols(module);
   for (func::CallOp call : collect<func::CallOp>(module)) {
@@ -236,20 +310,29 @@ void declareHostFunctions(ModuleOp module) {
 OwningOpRef<ModuleOp> lower(const Model &model) {
   OwningOpRef<ModuleOp> module = model.module.get().clone();
   module->getContext()
-      ->loadDialect<bufferization::BufferizationDialect, LLVM::LLVMDialect, memref::MemRefDialect>();
+      ->loadDialect<bufferization::BufferizationDialect, LLVM::LLVMDialect,
+                    memref::MemRefDialect>();
   for (Operation *op : collect(*module))
     if (op != *module)
       prepareTensorOp(op);
-  runStockPasses(*module, "lower-affine,func.func(affine-expand-index-ops)");
+  runStockPasses(*module, "lower-affine");
   for (Operation *op : collect(*module))
     guard(op);
-  runStockPasses(*module, "one-shot-bufferize{allow-return-allocs-from-loops},scf-forall-to-for,"
-                          "buffer-deallocation-pipeline,func.func(optimize-allocation-liveness),"
-                          "convert-bufferization-to-memref");
+  // Nothing may fold between here and bufferisation: a buffer read back through its tensor would
+  // become the buffer itself, and the read would be hidden from the analysis.
+  for (ir::GlobalLoadOp load : collect<ir::GlobalLoadOp>(*module))
+    readSlot(load);
+  for (ir::GlobalStoreOp store : collect<ir::GlobalStoreOp>(*module))
+    writeSlot(store);
+  // Finding where a write may happen in place is cubic in the length of a chain of ops.
+  std::string copying = model.isLong() ? " copy-before-write" : "";
+  runStockPasses(*module, "one-shot-bufferize{allow-return-allocs-from-loops" + copying +
+                              "},scf-forall-to-for");
+  countReferences(*module);
   lowerToLoops(*module);
   declareHostFunctions(*module);
   runStockPasses(*module,
-                 "func.func(memref-expand),expand-strided-metadata,lower-affine,arith-expand,"
+                 "func.func(memref-expand,expand-strided-metadata),lower-affine,arith-expand,"
                  "convert-scf-to-cf,convert-math-to-libm,convert-math-to-llvm,"
                  "finalize-memref-to-llvm{use-generic-functions},convert-arith-to-llvm,"
                  "convert-index-to-llvm,convert-func-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,"

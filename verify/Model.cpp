@@ -132,8 +132,8 @@ private:
     if (!dense.isSplat())
       return read(at, addSlot(type, evaluate(dense, type)), type);
     Type element = type.getElementType();
-    Value scalar = read(at, addSlot(element, evaluate(dense.getSplatValue<Attribute>(), element)),
-                        element);
+    Value scalar =
+        read(at, addSlot(element, evaluate(dense.getSplatValue<Attribute>(), element)), element);
     return tensor::SplatOp::create(at, type, scalar, ValueRange());
   }
 
@@ -160,7 +160,8 @@ void observe(Model &model) {
     for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults())) {
       ImplicitLocOpBuilder builder(op->getLoc(), op->getContext());
       builder.setInsertionPointAfterValue(value);
-      if (value.getType().isIndex() && !value.getParentRegion()->getParentOfType<linalg::GenericOp>())
+      if (value.getType().isIndex() &&
+          !value.getParentRegion()->getParentOfType<linalg::GenericOp>())
         report(builder, value, -1);
       else if (auto type = dyn_cast<RankedTensorType>(value.getType()))
         for (int64_t dim = 0; dim < type.getRank(); ++dim)

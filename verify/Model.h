@@ -34,6 +34,9 @@ struct Model {
   /// The numbers under which the host is told a tensor's dynamic size, or, for dimension -1, the
   /// value of an offset or a stride.
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, size_t> observed;
+
+  /// Whether the time to compile it matters more than the time to run it.
+  bool isLong() const { return generics.size() > 64; }
 };
 
 inline constexpr llvm::StringLiteral genericAttrName = "reference.generic";

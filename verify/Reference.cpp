@@ -22,10 +22,10 @@ int bytesOf(runtime::Element element) { return (format::bitWidth(element) + 7) /
 struct Host {
   Host(const Model &model, Demand demand, const Trial &trial)
       : model(model), demand(std::move(demand)), trial(trial), slots(model.slots),
-        usage(model.generics.size()), sightings(model.observed.size()),
-        sizes(model.results.size()), elements(model.results.size()) {}
+        usage(model.generics.size()), sightings(model.observed.size()), sizes(model.results.size()),
+        elements(model.results.size()) {}
   ~Host() {
-    for (void *memory : allocations)
+    for (auto &[memory, allocation] : allocations)
       std::free(memory);
   }
 
@@ -72,7 +72,8 @@ struct Host {
     sizes[result] = shape;
     if (positions && (*expectedSizes)[result] == shape)
       for (int64_t position : (*positions)[result])
-        elements[result].push_back(runtime::signExtend(load(position), format::bitWidth(slot.element)));
+        elements[result].push_back(
+            runtime::signExtend(load(position), format::bitWidth(slot.element)));
   }
 
   const int64_t *indices(size_t generic, size_t loop, int64_t extent) {
@@ -123,7 +124,13 @@ struct Host {
 
   std::vector<int64_t> announced;
   std::map<std::tuple<size_t, size_t, int64_t>, std::vector<int64_t>> lists;
-  DenseSet<void *> allocations;
+  struct Allocation {
+    size_t bytes;
+    int64_t references = 0;
+  };
+  std::map<char *, Allocation, std::greater<>> allocations;
+  /// These are freed at the next allocation, unless a loop or a branch has handed them on by then.
+  std::vector<char *> unreferenced;
   std::jmp_buf exit;
 };
 
@@ -150,14 +157,29 @@ void orAbandon(Step step) {
     host->abandon();
 }
 
+void countReference(char *address, int change) {
+  auto entry = host->allocations.lower_bound(address);
+  if (entry == host->allocations.end() || address > entry->first + entry->second.bytes)
+    return;
+  entry->second.references += change;
+  if (entry->second.references == 0)
+    host->unreferenced.push_back(entry->first);
+}
+
 void *allocate(size_t bytes) {
+  for (char *memory : std::exchange(host->unreferenced, {}))
+    if (auto entry = host->allocations.find(memory);
+        entry != host->allocations.end() && entry->second.references == 0) {
+      host->allocations.erase(entry);
+      std::free(memory);
+    }
   constexpr size_t slack = 64;
-  void *memory = bytes < size_t{1} << 60 ? std::calloc(bytes + slack, 1) : nullptr;
+  auto *memory = static_cast<char *>(bytes >> 60 ? nullptr : std::calloc(bytes + slack, 1));
   if (!memory)
     host->abandon();
   if (host->trial.fill)
     std::memset(memory, host->trial.fill, bytes + slack);
-  host->allocations.insert(memory);
+  host->allocations[memory] = {bytes};
   return memory;
 }
 
@@ -179,10 +201,7 @@ llvm::orc::SymbolMap hostFunctions(llvm::orc::MangleAndInterner intern) {
                                    llvm::JITSymbolFlags::Exported};
   };
   define("_mlir_memref_to_llvm_alloc", allocate);
-  define("_mlir_memref_to_llvm_free", [](void *memory) {
-    host->allocations.erase(memory);
-    std::free(memory);
-  });
+
   auto add = [&](StringRef name, auto function) { define("tw_reference_" + name, function); };
   add("round", [](double value, int64_t kind, uint64_t site) {
     return roundResult(host->trial, value, static_cast<FloatKind>(kind), site);
@@ -198,6 +217,8 @@ llvm::orc::SymbolMap hostFunctions(llvm::orc::MangleAndInterner intern) {
   add("fromBits",
       [](uint64_t bits, int64_t kind) { return fromBits(bits, static_cast<FloatKind>(kind)); });
   add("power", power);
+  add("retain", [](char *address) { countReference(address, 1); });
+  add("release", [](char *address) { countReference(address, -1); });
   add("arbitrary", [] { return host->trial.arbitrary; });
   add("tick", [] {
     if (++host->ticks > host->maxTicks)
@@ -218,7 +239,8 @@ llvm::orc::SymbolMap hostFunctions(llvm::orc::MangleAndInterner intern) {
       host->read(host->slots[slot], *box, buffer);
   });
   add("announce", [](int64_t size) { host->announced.push_back(size); });
-  add("write", [](size_t slot, const char *buffer) { orAbandon([&] { host->write(slot, buffer); }); });
+  add("write",
+      [](size_t slot, const char *buffer) { orAbandon([&] { host->write(slot, buffer); }); });
   return symbols;
 }
 
@@ -229,7 +251,9 @@ T orThrow(llvm::Expected<T> value) {
   return std::move(*value);
 }
 
-[[noreturn]] void outOfMemory() { throw Error("", "the reference needs more memory than there is"); }
+[[noreturn]] void outOfMemory() {
+  throw Error("", "the reference needs more memory than there is");
+}
 
 } // namespace
 
@@ -241,9 +265,13 @@ Reference::Reference(Model built) : model(std::move(built)), observations(model.
   });
   OwningOpRef<ModuleOp> lowered = lower(model);
   ExecutionEngineOptions options;
-  options.jitCodeGenOptLevel = llvm::CodeGenOptLevel::None;
+
   options.enableGDBNotificationListener = options.enablePerfNotificationListener = false;
-  engine = orThrow(ExecutionEngine::create(*lowered, options));
+  auto machine = orThrow(llvm::orc::JITTargetMachineBuilder::detectHost());
+  machine.setCodeGenOptLevel(model.isLong() ? llvm::CodeGenOptLevel::None
+                                            : llvm::CodeGenOptLevel::Less);
+  engine =
+      orThrow(ExecutionEngine::create(*lowered, options, orThrow(machine.createTargetMachine())));
   engine->registerSymbols(hostFunctions);
   entry = reinterpret_cast<void (*)()>(orThrow(engine->lookup(entryName)));
 
@@ -270,7 +298,8 @@ double Reference::work(const std::vector<std::optional<Box>> &results) const {
     for (auto [extent, indices] : llvm::zip(used.extents, *box))
       steps *= static_cast<double>(indices ? std::ssize(*indices) : extent);
     // Calls, which do the rounding, outweigh everything else in a body.
-    total += steps * static_cast<double>(std::max<size_t>(collect<func::CallOp>(generic).size(), 1));
+    total +=
+        steps * static_cast<double>(std::max<size_t>(collect<func::CallOp>(generic).size(), 1));
   }
   return total;
 }

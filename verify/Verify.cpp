@@ -52,7 +52,8 @@ bool isRefusal(const format::FunctionT &function, const Error &error) {
       return false;
     llvm::SmallVector<llvm::StringRef> pieces;
     llvm::StringRef(require->message).split(pieces, "{}");
-    return llvm::all_of(pieces, [&](auto piece) { return llvm::StringRef(error.what()).contains(piece); });
+    return llvm::all_of(pieces,
+                        [&](auto piece) { return llvm::StringRef(error.what()).contains(piece); });
   });
 }
 
@@ -113,7 +114,8 @@ std::string describe(const Verdict &verdict, const Tensor &result) {
   return text;
 }
 
-/// Makes a test, which has no results, return the values that it checks. False if `name` is no test.
+/// Makes a test, which has no results, return the values that it checks. False if `name` is no
+/// test.
 bool returnCheckedValues(mlir::ModuleOp program, llvm::StringRef name) {
   auto function = program.lookupSymbol<mlir::func::FuncOp>(name);
   llvm::SmallVector<mlir::Value> values;
@@ -132,7 +134,8 @@ void verifyFunction(Checker &checker, mlir::ModuleOp program, const format::Modu
   Execution execution = executeOnSomeInputs(checker, module, function, options, arguments);
   Outcome outcome = checker.check(program, function.name, arguments, execution);
 
-  auto shapes = llvm::map_range(arguments, [](const Tensor &t) { return format::shapeText(t.type()); });
+  auto shapes =
+      llvm::map_range(arguments, [](const Tensor &t) { return format::shapeText(t.type()); });
   report.lines.push_back("@" + function.name + "(" + llvm::join(shapes, ", ") + ") on " +
                          execution.device + ", seed " + std::to_string(options.seed));
   if (execution.results.empty())

@@ -22,7 +22,7 @@ struct Options {
   /// After a mismatch, look for the first wrong kernel.
   bool bisect = false;
   /// The scalar ops that one run of the reference may take before it turns to sampling.
-  double budget = 6e7;
+  double budget = 3e7;
   /// What is being checked.
   std::function<format::ModuleT(const driver::Source &, const driver::Options &)> compiler =
       driver::compile;

@@ -21,9 +21,7 @@ Type widened(Type type) {
   return isa<FloatType>(type) ? Float64Type::get(type.getContext()) : type;
 }
 
-bool isNarrowFloat(Type type) {
-  return isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 32;
-}
+bool isNarrowFloat(Type type) { return isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 32; }
 
 Value kindOf(Builder &builder, Type type) {
   return indexConstant(builder,
@@ -80,7 +78,8 @@ public:
     for (auto [result, type] : narrowSums)
       roundElements(result, type);
     for (linalg::GenericOp generic : collect<linalg::GenericOp>(model.entry)) {
-      generic->setAttr(genericAttrName, OpBuilder(generic).getIndexAttr(std::ssize(model.generics)));
+      generic->setAttr(genericAttrName,
+                       OpBuilder(generic).getIndexAttr(std::ssize(model.generics)));
       model.generics.push_back(generic);
       model.isSum.push_back(sums.contains(generic));
     }
@@ -191,7 +190,8 @@ private:
     }
     if (isa<math::FPowIOp>(op)) {
       Value exponent = arith::SIToFPOp::create(builder, f64, op->getOperand(1));
-      return round(builder, math::PowFOp::create(builder, x, exponent), types.result, "approximate");
+      return round(builder, math::PowFOp::create(builder, x, exponent), types.result,
+                   "approximate");
     }
     if (isa<math::ClampFOp>(op))
       return arith::MaximumFOp::create(
@@ -219,14 +219,15 @@ private:
       op->setAttr(flags.getFastMathAttrName(),
                   builder.getAttr<arith::FastMathFlagsAttr>(arith::FastMathFlags::none));
     if (auto flags = dyn_cast<arith::ArithIntegerOverflowFlagsInterface>(op))
-      op->setAttr(flags.getIntegerOverflowAttrName(),
-                  builder.getAttr<arith::IntegerOverflowFlagsAttr>(arith::IntegerOverflowFlags::none));
+      op->setAttr(
+          flags.getIntegerOverflowAttrName(),
+          builder.getAttr<arith::IntegerOverflowFlagsAttr>(arith::IntegerOverflowFlags::none));
     op->removeAttr("isExact");
     if (Value value = replacement(builder, op, types))
       return replace(op, value);
 
-    bool isRounded = isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, arith::SIToFPOp,
-                         arith::UIToFPOp, math::FmaOp, math::SqrtOp>(op);
+    bool isRounded = isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp,
+                         arith::SIToFPOp, arith::UIToFPOp, math::FmaOp, math::SqrtOp>(op);
     bool isExact = isa<math::AbsFOp, math::CopySignOp, math::CeilOp, math::FloorOp, math::RoundOp,
                        math::RoundEvenOp, math::TruncOp>(op) ||
                    (isa<arith::ArithDialect>(op->getDialect()) && !isRounded);
