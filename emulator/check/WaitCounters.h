@@ -28,6 +28,8 @@ public:
     struct Entry {
       const Instruction *inst;
       u64 lanes;
+      /// The value of `countedByLlvm` once it was issued.
+      u64 counted;
     };
     u64 issued = 0;
     u64 done = 0;
@@ -57,6 +59,11 @@ private:
     bool needsLgkm;
   };
   std::vector<Unordered> unordered;
+  /// LLVM 22 counts global_load_lds in lgkmcnt as well, and AMD's guides do not. These are the LDS
+  /// operations issued and proved done by its reckoning; a wait that only it accepts gets a
+  /// warning.
+  u64 countedByLlvm = 0;
+  u64 provedByLlvm = 0;
 };
 
 } // namespace tw::emulator

@@ -15,9 +15,10 @@ public:
        std::optional<Hazard> &worst)
       : first(first), second(second), present(present), arch(arch), worst(worst) {}
 
-  /// `superseded`: a later MFMA writes the same registers, and its rules apply instead.
+  /// `superseded`: a later MFMA writes the same operands of `second`, and its rules apply instead.
   void check(bool superseded) {
     if (first.unit == Unit::Mfma) {
+      need(first.is(DoublePrecision) && second.is(Fma64), 2, "an f64 FMA follows an f64 MFMA");
       if (!superseded)
         afterMatrixWrite();
       afterMatrixRead();
@@ -69,7 +70,7 @@ private:
     need(writesVcc && second.is(DivFmas), 4,
          "v_div_fmas reads the VCC that a VALU instruction wrote");
     need(writesExec && second.encoding == Encoding::Dpp, 5, "DPP follows a VALU write to EXEC");
-    need(writesExec && second.unit == Unit::Mfma, 4, "an MFMA follows a VALU write to EXEC");
+    dispute(writesExec && second.unit == Unit::Mfma, 4, "an MFMA follows a VALU write to EXEC");
     need(writesExec && second.is(LaneSwap), 4, "a lane swap follows a VALU write to EXEC");
     need(writesExec && laneAccess && cdna3(), 4, "a lane access follows a VALU write to EXEC");
     bool takesMask =
@@ -98,7 +99,8 @@ private:
       bool chained = second.mnemonic == first.mnemonic && second.encoding == first.encoding;
       bool asFactor = first.dst.overlaps(second.src[0]) || first.dst.overlaps(second.src[1]);
       need(chained ? asFactor : read || second.unit != Unit::Mfma, 3,
-           "the result of a dot product is used", !read && secondIsMemory());
+           "the result of a dot product is used",
+           second.unit == Unit::Mfma || (!read && secondIsMemory()));
     }
     if (!second.isVectorAlu())
       return;
@@ -106,15 +108,16 @@ private:
       need(read, 2, "DPP reads a VGPR that a VALU instruction wrote");
       dispute(written, 2, "DPP keeps lanes of a VGPR that a VALU instruction wrote");
     }
-    need(read && second.unit == Unit::Mfma, 2,
+    need(read && second.unit == Unit::Mfma && !first.is(Dot), 2,
          "an MFMA reads a register that a VALU instruction wrote");
     need(read && second.is(LaneSwap), 2, "a lane swap reads a VGPR that a VALU instruction wrote");
     if (!cdna3())
       return;
     need(read && second.is(ReadLane), 1,
          "a lane is read from a VGPR that a VALU instruction wrote");
-    need(read && first.is(Transcendental) && !second.is(Transcendental), 1,
-         "the result of a transcendental instruction is read");
+    need((read || second.is(MergesResult)) && first.is(Transcendental) &&
+             !second.is(Transcendental),
+         1, "the result of a transcendental instruction is read", !read);
     need(first.is(PartialWrite), 1, "a partly written VGPR is used",
          !read && !second.is(PartialWrite));
     dispute(first.is(DisputedPartialWrite), 1, "the result of a packed instruction is used");
@@ -151,11 +154,19 @@ private:
   /// Before an MFMA's C may overlap the result.
   unsigned accumulatorLatency() const {
     unsigned passes = first.passes;
+    // The unit for narrow inputs, which on gfx90a also does f32, waits by itself for the other.
+    auto onNarrowUnit = [&](const Instruction &inst) {
+      return cdna3() ? inst.is(NarrowInputs) : !inst.is(DoublePrecision);
+    };
+    if (onNarrowUnit(second) && !onNarrowUnit(first))
+      return 0;
     if (first.is(DoublePrecision))
       return !first.is(WideDouble) ? 4 : arch == Arch::Gfx950 ? 17 : 9;
     if (!cdna3())
       return passes + second.is(DoublePrecision);
-    return !first.is(NarrowInputs) ? passes : passes + 1 + (arch == Arch::Gfx950);
+    return !first.is(NarrowInputs)
+               ? passes
+               : passes + 1 + (arch == Arch::Gfx950 && (passes != 2 || onNarrowUnit(second)));
   }
 
   void betweenMatrices() {
@@ -177,7 +188,7 @@ private:
   }
 
   void afterMatrixWrite() {
-    need(first.is(DoublePrecision) && second.is(Fma64), 2, "an f64 FMA follows an f64 MFMA");
+
     if (!first.writes.overlapsInVectors(second.touched))
       return;
     if (second.unit == Unit::Mfma)
@@ -232,6 +243,9 @@ std::optional<Hazard> findReplayHazard(std::span<const Instruction *const> befor
     if (loads && reads.overlaps(writes))
       return Hazard{first, "a run of loads that XNACK may replay overwrites its own input", 1, 0,
                     object.xnack == Feature::Any};
+    // LLVM also keeps a store out of such a run, in case it changes what a load would read again.
+    if (loads && second.is(Store | Atomic | ToLds))
+      return Hazard{first, "a store follows a run of loads that XNACK may replay", 1, 0, true};
   }
   return std::nullopt;
 }
@@ -262,10 +276,12 @@ std::optional<Hazard> findHazard(std::span<const Instruction *const> before,
     if (present >= kMaxWaitStates)
       break;
     bool matrix = first->unit == Unit::Mfma;
-    bool superseded = matrix && matrixResults.overlaps(first->dst);
-    for (unsigned dword = 0; superseded && dword < first->dst.dwords; ++dword)
-      superseded = matrixResults.has(first->dst.first + dword) ||
-                   !second.touched.has(first->dst.first + dword);
+    auto covered = [&](const Operand &operand) {
+      return !first->dst.overlaps(operand) || matrixResults.overlaps(operand);
+    };
+    bool superseded = matrix && first->writes.overlaps(second.touched) &&
+                      (second.unit == Unit::Mfma || covered(second.dst)) &&
+                      std::ranges::all_of(second.src, covered);
     Pair(*first, second, present, arch, worst).check(superseded);
     if (matrix)
       matrixResults |= first->writes;

@@ -22,9 +22,9 @@ inline Occupancy occupancyOf(const Kernel &kernel, const Chip &chip, unsigned wo
   u64 lds = roundUp(kernel.ldsBytes + dynamicLdsBytes, chip.ldsGranule);
   const std::pair<unsigned, const char *> limits[] = {
       {groupsOf(kWavesPerSimd), "wave slots"},
+      {lds ? chip.ldsBytes / lds : ~0u, "LDS"},
       {groupsOf(kVectorRegistersPerSimd / kernel.vectorRegisters), "vector registers"},
-      {groupsOf(kWavesPerSimd - (kernel.usedSgprs > kSgprsForFullOccupancy)), "scalar registers"},
-      {lds ? chip.ldsBytes / lds : ~0u, "LDS"}};
+      {groupsOf(kWavesPerSimd - (kernel.usedSgprs > kSgprsForFullOccupancy)), "scalar registers"}};
   auto [groups, limit] =
       *std::ranges::min_element(limits, {}, [](auto pair) { return pair.first; });
   return {groups, static_cast<unsigned>(divideUp(groups * waves, kSimdsPerComputeUnit)), limit};

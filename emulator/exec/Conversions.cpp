@@ -115,8 +115,10 @@ bool bindConversion(Instruction &inst, const Chip &chip) {
   plan.toShift = toBits == 8 ? (selectors >> 2) * 8 : toBits == 16 ? (selectors >> 3) * 16 : 0;
   plan.absolute = field(inst.bits(), 10, 8);
   plan.negate = field(inst.bits(), 63, 61);
-  if (plan.toShift || plan.toBits() == 4)
+  if (plan.toShift)
     inst.traits |= PartialWrite;
+  if (plan.partial())
+    inst.traits |= MergesResult;
   inst.bind(convert, plan);
   return (plan.dataSources == 1 || plan.dataSources == 2) && inst.dst.kind == Operand::Vector &&
          inst.dst.dwords == divideUp(toBits, 32);

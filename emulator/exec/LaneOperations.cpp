@@ -72,7 +72,7 @@ bool bindLaneOperation(Instruction &inst) {
   }
   if (name == "v_writelane_b32") {
     inst.run = writeLane;
-    inst.traits = WriteLane | CrossLane;
+    inst.traits = WriteLane | CrossLane | MergesResult;
     return inst.src[0].kind != Operand::Vector && inst.src[1].kind != Operand::Vector;
   }
   if (name == "v_swap_b32")

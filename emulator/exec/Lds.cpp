@@ -228,8 +228,7 @@ bool bindLds(Instruction &inst, const CodeObject &object) {
     inst.reads.add(kM0);
   }
   inst.bind(access, plan);
-  // How the 6-bit transposing read deals out its items is not confirmed.
-  return plan.shape.fits(inst, inst.src[!plan.byLane]) && plan.transposedBits != 6;
+  return plan.shape.fits(inst, inst.src[!plan.byLane]);
 }
 
 } // namespace tw::emulator

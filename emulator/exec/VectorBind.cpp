@@ -225,9 +225,7 @@ private:
     if (packed) {
       plan.steps[1].width = step.width;
       (isNarrow(type) ? plan.steps[1].shift : plan.steps[1].dword) = isNarrow(type) ? 16 : 1;
-      // LLVM mistakes op_sel_hi of the first source for op_sel of the result.
-      if (inst.encoding == Encoding::Vop3p && bit(bits, 59))
-        inst.traits |= DisputedPartialWrite;
+
     } else if (inst.encoding == Encoding::Sdwa) {
       plan.clamps = bit(word, 13);
       scale = field(word, 15, 14);
@@ -242,9 +240,14 @@ private:
       bool mix = inst.encoding == Encoding::Vop3p;
       if (mix ? inst.mnemonic == "v_fma_mixhi_f16" : bit(bits, 14)) {
         step.shift = 16;
-        inst.traits |= mix ? DisputedPartialWrite : PartialWrite;
+        inst.traits |= mix ? 0u : PartialWrite;
       }
     }
+    // LLVM takes op_sel_hi of the first source for op_sel of the result.
+    if (inst.encoding == Encoding::Vop3p && bit(bits, 59) && !inst.mnemonic.starts_with("v_acc"))
+      inst.traits |= DisputedPartialWrite;
+    if (plan.rest == VectorPlan::Kept && inst.encoding != Encoding::Vop3)
+      inst.traits |= MergesResult;
     if (isFloat(type))
       plan.outputScale = scale == 3 ? 0.5f : static_cast<float>(1 << scale);
     if (plan.clamps && (type == 'u' || type == 'q')) {

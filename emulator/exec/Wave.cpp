@@ -32,7 +32,9 @@ void Wave::reset() {
 
 const Program &Wave::program() const { return group.dispatch.program; }
 
-std::string Wave::nameOf(unsigned slot) const { return registerName(slot, program().kernel); }
+std::string Wave::nameOf(unsigned slot) const {
+  return registerName(slot, program().kernel, *current);
+}
 
 const Instruction *Wave::previous() const {
   return executed ? history[(executed - 1) % kHistory] : nullptr;
@@ -43,6 +45,8 @@ inline void Wave::check(const Instruction &inst) {
     waits.check(*this, inst);
   if (inst.mayLackWaitStates)
     checkWaitStates(inst);
+  if (inst.aliasesAgprs)
+    warnOfAliasing();
   if (inst.unit >= Unit::Smem && inst.unit <= Unit::Vmem)
     waits.issue(inst, exec());
   tainted = inst.touched.overlaps(undefined.suspects);
@@ -109,6 +113,15 @@ void Wave::checkWaitStates(const Instruction &inst) {
   if (!hazard->disputed)
     fail(report);
   warn(hazard->rule, report);
+}
+
+/// AMD's MISA kernels keep their accumulators there.
+void Wave::warnOfAliasing() const {
+  static constexpr const char *kRule = "a VGPR is past the declared ones, among the AGPRs";
+  if (wantsWarning(kRule))
+    warn(kRule,
+         {kRule, nullptr,
+          "raise .amdhsa_accum_offset from " + std::to_string(program().kernel.accumulatorOffset)});
 }
 
 void Wave::poll(u64 address, u64 value) {

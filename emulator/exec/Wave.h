@@ -141,6 +141,7 @@ private:
   std::string describe(const char *severity, const Report &report) const;
   void check(const Instruction &inst);
   void checkWaitStates(const Instruction &inst);
+  void warnOfAliasing() const;
   void runIndexed(const Instruction &inst);
 
   static constexpr unsigned kHistory = 32;

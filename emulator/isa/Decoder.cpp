@@ -145,7 +145,8 @@ Operand Decoder::Llvm::registerOperand(llvm::MCRegister reg, u8 dwords, const Ke
   };
   unsigned vgprs = std::min(kernel.accumulatorOffset, kernel.vectorRegisters);
   if (name.starts_with("VGPR")) {
-    limit("v", vgprs, ".amdhsa_next_free_vgpr and .amdhsa_accum_offset");
+    limit("v", kernel.vectorRegisters, ".amdhsa_next_free_vgpr and .amdhsa_accum_offset");
+    inst.aliasesAgprs |= first + dwords > vgprs;
     return {Operand::Vector, dwords, u16(kFirstVector + first)};
   }
   if (name.starts_with("AGPR")) {
@@ -222,8 +223,8 @@ Instruction Decoder::decode(std::span<const u8> bytes, const Kernel &kernel) con
   return inst;
 }
 
-std::string registerName(unsigned slot, const Kernel &kernel) {
-  if (slot >= kFirstVector + kernel.accumulatorOffset)
+std::string registerName(unsigned slot, const Kernel &kernel, const Instruction &user) {
+  if (slot >= kFirstVector + kernel.accumulatorOffset && !user.aliasesAgprs)
     return "a" + std::to_string(slot - kFirstVector - kernel.accumulatorOffset);
   if (slot >= kFirstVector)
     return "v" + std::to_string(slot - kFirstVector);

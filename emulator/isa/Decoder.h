@@ -22,7 +22,7 @@ private:
   std::unique_ptr<Llvm> llvm;
 };
 
-/// A register as assembly spells it.
-std::string registerName(unsigned slot, const Kernel &kernel);
+/// A register as `user` spells it.
+std::string registerName(unsigned slot, const Kernel &kernel, const Instruction &user);
 
 } // namespace tw::emulator

@@ -149,6 +149,8 @@ enum Trait : u32 {
   NarrowInputs = 1 << 26,
   /// An MFMA of one block of 16x16 f64.
   WideDouble = 1 << 27,
+  /// Keeps part of its result register, and so reads it.
+  MergesResult = 1 << 28,
 };
 
 class Wave;
@@ -168,6 +170,8 @@ struct Instruction {
   Encoding encoding = Encoding::Invalid;
   /// Whether some path to this instruction may lack wait states.
   bool mayLackWaitStates = false;
+  /// Whether it names a VGPR at or past the accumulator offset, which is an AGPR by another name.
+  bool aliasesAgprs = false;
   /// The wait states that it provides, and an MFMA's passes.
   u8 waitStates = 1;
   u8 passes = 0;
