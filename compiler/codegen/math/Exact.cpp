@@ -82,13 +82,18 @@ Real emulateFma(const Real &a, const Real &b, const Real &c) {
     return sumRoundedToOdd(a.resized(f64) * b.resized(f64), c.resized(f64))
         .resized(a.elementType());
 
-  // Boldo and Melquiond's method, scaled down where the product alone might overflow.
-  Mask large = (abs(a * b) > 0x1p1000) & (abs(b) < kInfinity);
+  // Boldo and Melquiond's method. First one factor is scaled so that it can be split, and then
+  // everything, if the product alone might overflow.
+  Mask swapped = abs(b) > abs(a);
+  Real larger = select(swapped, b, a);
+  Real shift = select(abs(larger) > 0x1p1000, a.like(0x1p-64), 1.0);
+  Real smaller = select(swapped, a, b) / shift;
+  Mask large = abs(a * b) > 0x1p1000;
   Real down = select(large, a.like(0x1p-64), 1.0);
-  Real scaled = a * down;
-  Real product = scaled * b;
-  Pair x = halves(scaled);
-  Pair y = halves(b);
+  larger = larger * shift * down;
+  Real product = larger * smaller;
+  Pair x = halves(larger);
+  Pair y = halves(smaller);
   Real error = x.high * y.high - product + x.high * y.low + x.low * y.high + x.low * y.low;
   Pair sum = exactSum(product, c * down);
   Real tail = sumRoundedToOdd(sum.low, error);
