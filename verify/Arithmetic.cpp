@@ -126,7 +126,7 @@ uint64_t toBits(double value, FloatKind kind) {
   if (kind == APFloat::S_Float8E8M0FNU)
     return std::bit_cast<uint32_t>(static_cast<float>(value)) >> 23 & 0xFF;
   const llvm::fltSemantics &semantics = APFloat::EnumToSemantics(kind);
-  if (std::isnan(value) && !APFloat::semanticsHasNaN(semantics))
+  if (!std::isfinite(value) && !APFloat::semanticsHasNaN(semantics))
     return APFloat::getLargest(semantics, std::signbit(value)).bitcastToAPInt().getZExtValue();
   const Format *format = formatOf(kind);
   if (!format || !std::isnan(value))
@@ -141,8 +141,10 @@ double fromBits(uint64_t bits, FloatKind kind) {
   const llvm::fltSemantics &semantics = APFloat::EnumToSemantics(kind);
   APFloat value(semantics, llvm::APInt(64, bits).zextOrTrunc(APFloat::getSizeInBits(semantics)));
   const Format *format = formatOf(kind);
-  if (!format || !value.isNaN())
+  if (!value.isNaN())
     return convert(value, APFloat::S_IEEEdouble).convertToDouble();
+  if (!format)
+    return NAN;
   uint64_t head = value.isNegative() ? 0xFFF : 0x7FF;
   return std::bit_cast<double>(head << 52 | bits << (65 - format->precision) >> 12);
 }

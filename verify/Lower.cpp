@@ -256,6 +256,14 @@ void guard(Operation *op) {
   op->getResult(0).replaceAllUsesExcept(result, result);
 }
 
+/// LLVM has no intrinsic for these, or upstream would compute them from exp and log.
+void callLibm(Operation *op) {
+  Builder builder(op->getLoc(), op);
+  replace(op, func::CallOp::create(builder, op->getName().stripDialect(), op->getResultTypes(),
+                                   op->getOperands())
+                  .getResults());
+}
+
 /// Has the host count the references to each buffer: every memref value holds one from its
 /// definition to its last use. Upstream's deallocation takes time cubic in the number of buffers.
 void countReferences(ModuleOp module) {
@@ -291,11 +299,9 @@ void countReferences(ModuleOp module) {
 void declareHostFunctions(ModuleOp module) {
   SymbolTable symbols(module);
   for (func::CallOp call : collect<func::CallOp>(module)) {
-    if (!call.getCallee().starts_with("tw_reference_"))
-      continue;
     Builder builder(call.getLoc(), call);
     for (OpOperand &operand : call->getOpOperands())
-      if (isa<MemRefType>(operand.get().getType()))
+      if (isa<MemRefType>(operand.get().getType()) && call.getCallee().starts_with("tw_reference_"))
         operand.set(memref::ExtractAlignedPointerAsIndexOp::create(builder, operand.get()));
     if (symbols.lookup(call.getCallee()))
       continue;
@@ -317,7 +323,11 @@ OwningOpRef<ModuleOp> lower(const Model &model) {
       prepareTensorOp(op);
   runStockPasses(*module, "lower-affine");
   for (Operation *op : collect(*module))
-    guard(op);
+    if (isa<math::AcoshOp, math::AsinhOp, math::AtanhOp, math::CbrtOp, math::ErfOp, math::ErfcOp,
+            math::ExpM1Op, math::Log1pOp>(op))
+      callLibm(op);
+    else
+      guard(op);
   // Nothing may fold between here and bufferisation: a buffer read back through its tensor would
   // become the buffer itself, and the read would be hidden from the analysis.
   for (ir::GlobalLoadOp load : collect<ir::GlobalLoadOp>(*module))
@@ -333,7 +343,7 @@ OwningOpRef<ModuleOp> lower(const Model &model) {
   declareHostFunctions(*module);
   runStockPasses(*module,
                  "func.func(memref-expand,expand-strided-metadata),lower-affine,arith-expand,"
-                 "convert-scf-to-cf,convert-math-to-libm,convert-math-to-llvm,"
+                 "convert-scf-to-cf,convert-math-to-llvm,"
                  "finalize-memref-to-llvm{use-generic-functions},convert-arith-to-llvm,"
                  "convert-index-to-llvm,convert-func-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,"
                  "reconcile-unrealized-casts");

@@ -1,5 +1,6 @@
 // Reading a source. Nothing that a file contains may end the process: text is measured before it
-// is parsed, and bytecode, whose reader trusts its input, is tried in a child process first.
+// is parsed and a crash in an op's parser is caught, and bytecode, whose reader trusts its input,
+// is tried in a child process first.
 #include "compiler/input/Input.h"
 #include "compiler/input/Limits.h"
 #include "compiler/input/Rewriting.h"
@@ -9,12 +10,14 @@
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "llvm/Support/CrashRecoveryContext.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/Support/SourceMgr.h"
 
 #include <csignal>
 #include <fcntl.h>
 #include <fstream>
+#include <mutex>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -49,7 +52,21 @@ std::string tidy(StringRef message) {
 
 struct Fault {
   std::string place, cause;
+  bool crashed = false;
 };
+
+/// False if `work` crashed, as some of upstream's parsers and verifiers do on types that they do
+/// not expect. The signal handlers are the process's, so they are changed only for that long.
+bool survives(function_ref<void()> work) {
+  static std::mutex mutex;
+  static int users = 0;
+  if (std::lock_guard lock(mutex); users++ == 0)
+    llvm::CrashRecoveryContext::Enable();
+  bool survived = llvm::CrashRecoveryContext().RunSafely(work);
+  if (std::lock_guard lock(mutex); --users == 0)
+    llvm::CrashRecoveryContext::Disable();
+  return survived;
+}
 
 /// Bytecode carries whatever locations its writer had; only a place in a file is of use.
 void simplifyLocations(Operation *op, Location outer, unsigned depth) {
@@ -76,7 +93,9 @@ OwningOpRef<ModuleOp> read(MLIRContext &context, StringRef name, StringRef bytes
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(bytes, name), SMLoc());
   bool bytecode = isBytecode(*sources.getMemoryBuffer(1));
   // The verifier runs later: it assumes sizes within the limits, and knows no older ops.
-  auto module = parseSourceFile<ModuleOp>(sources, ParserConfig(&context, false));
+  OwningOpRef<ModuleOp> module;
+  fault.crashed = !survives(
+      [&] { module = parseSourceFile<ModuleOp>(sources, ParserConfig(&context, false)); });
   if (!module)
     return {};
   if (bytecode)
@@ -88,7 +107,25 @@ OwningOpRef<ModuleOp> read(MLIRContext &context, StringRef name, StringRef bytes
     return {};
   }
   repairOlderOps(*module);
-  return succeeded(verify(*module)) ? std::move(module) : nullptr;
+  bool valid = false;
+  fault.crashed = !survives([&] { valid = succeeded(verify(*module)); });
+  return valid ? std::move(module) : nullptr;
+}
+
+/// The end of the shortest prefix of `text` that crashes the parser, which is in the op at fault.
+std::string placeOfCrash(MLIRContext &context, StringRef name, StringRef text) {
+  size_t safe = 0, fatal = text.size();
+  while (fatal - safe > 1) {
+    size_t middle = safe + (fatal - safe) / 2;
+    Fault fault;
+    (void)read(context, name, text.take_front(middle), fault);
+    (fault.crashed ? fatal : safe) = middle;
+  }
+  StringRef before = text.take_front(safe);
+  StringRef line = before.substr(before.rfind('\n') + 1);
+  return (name + ":" + Twine(before.count('\n') + 1) + ":" +
+          Twine(line.size() - line.ltrim().size() + 1))
+      .str();
 }
 
 /// Makes a crash, a runaway loop or a huge allocation end this process quickly and silently.
@@ -168,6 +205,9 @@ OwningOpRef<ModuleOp> parse(MLIRContext &context, StringRef name, StringRef byte
   Fault fault;
   if (auto module = read(context, name, bytes, fault))
     return module;
+  if (fault.crashed && fault.cause.empty() && !text.empty())
+    fault = {placeOfCrash(context, name, text),
+             "MLIR cannot read the op that ends here; it may not support these types"};
   throw Error(fault.place.empty() ? name.str() : fault.place,
               fault.cause.empty() ? "the source is not valid MLIR" : fault.cause);
 }

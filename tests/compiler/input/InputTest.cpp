@@ -114,6 +114,14 @@ TEST_F(InputTest, RefusesWhatIsNoProgram) {
   expectRefusal(identityOn("!torch.vtensor<[2],f32>"), "f:1:", "dialect 'torch' is not supported");
 }
 
+TEST_F(InputTest, SurvivesAParserThatCrashes) {
+  expectRefusal("!a = tensor<1x2x2xi32> !c = vector<1x2x2xi8>\n"
+                "func.func @f(%a: !a, %c: !c) {\n"
+                "  %r = linalg.batch_matmul ins(%c, %a : !c, !a) outs(%a : !a) -> !a\n"
+                "  return\n}",
+                "f:3:3: ", "MLIR cannot read the op");
+}
+
 TEST_F(InputTest, LimitsNestingInText) {
   expectRefusal("#a = " + repeat("[", 100000), "f:1:262: ", "brackets nest more than 256");
   expectRefusal("#m = affine_map<(d) -> (" + repeat("- ", 100000) + "d)>", "f:1:", "256 operators");
