@@ -27,11 +27,13 @@ Expr Accessor::unpackSubByte() const {
   Expr byte = pool.load(access->id, pool.intType(8), {product(access->shape).ceilDiv(perByte)},
                         {offset.floorDiv(perByte)}, access->guard(), access->data());
   Expr shift = pool.resize(pool.indexOf(offset.mod(perByte) * bits, access->data()), word);
-  return pool.resize(pool.op<arith::ShRUIOp>(word, {pool.resize(byte, word, false), shift}), element);
+  return pool.resize(pool.op<arith::ShRUIOp>(word, {pool.resize(byte, word, false), shift}),
+                     element);
 }
 
 bool Accessor::hasDataPerLane() const {
-  return llvm::any_of(access->data(), [&](Expr position) { return widthOf(e.value(position)) > 1; });
+  return llvm::any_of(access->data(),
+                      [&](Expr position) { return widthOf(e.value(position)) > 1; });
 }
 
 bool Accessor::needsMask() const {
@@ -76,7 +78,8 @@ std::vector<Accessor::Run> Accessor::findRuns() const {
     Index own = varying.substitute(laneLoop, lane);
     Index base = own - own.offset();
     Expr guard = Rewriter(e.pool).set({laneLoop, width}, lane)(access->guard());
-    auto group = llvm::find_if(groups, [&](Group &g) { return g.guard == guard && g.base == base; });
+    auto group =
+        llvm::find_if(groups, [&](Group &g) { return g.guard == guard && g.base == base; });
     if (group == groups.end())
       group = groups.insert(group, {base, guard});
     group->places.emplace_back(own.offset(), lane);
@@ -87,13 +90,18 @@ std::vector<Accessor::Run> Accessor::findRuns() const {
   return runs;
 }
 
+std::optional<SplitAddress> Accessor::splitAddress(const Run &run) {
+  return e.memory.splitLoad ? e.splitAddress(access->id, element, run.offset) : std::nullopt;
+}
+
 unsigned Accessor::alignmentOf(const Run &run) const {
   return e.memory.maxAccessBytes ? run.length * bytes : bytes;
 }
 
 Value Accessor::pointerAt(Value position) {
   Value base = e.arguments.at(access->id).value;
-  return LLVM::GEPOp::create(b, vectorOf(base.getType(), widthOf(position)), element, base, position);
+  return LLVM::GEPOp::create(b, vectorOf(base.getType(), widthOf(position)), element, base,
+                             position);
 }
 
 Value Accessor::zeros(int64_t length) {
@@ -110,7 +118,8 @@ Value Accessor::loadIf(Value guard, Value pointer, int64_t length, unsigned alig
     return *known ? read(pointer) : zeros(length);
   if (e.memory.maxAccessBytes == 0 && length > 1)
     return e.branch(
-        guard, type, [&] { return Values{read(pointer)}; }, [&] { return Values{zeros(length)}; })[0];
+        guard, type, [&] { return Values{read(pointer)}; },
+        [&] { return Values{zeros(length)}; })[0];
   // The start of a buffer can always be read, even of an empty one.
   Value safe = LLVM::SelectOp::create(b, guard, pointer, e.arguments.at(access->id).value);
   return arith::SelectOp::create(b, guard, read(safe), zeros(length));
@@ -121,8 +130,13 @@ Value Accessor::loadRuns() {
   SmallVector<int64_t> order(width);
   int64_t total = 0;
   for (const Run &run : findRuns()) {
-    Value pointer = e.locate(access->id, element, run.offset, access->data()).value;
-    parts.push_back(loadIf(e.value(run.guard), pointer, run.length, alignmentOf(run)));
+    if (std::optional<SplitAddress> address = splitAddress(run)) {
+      parts.push_back(
+          e.memory.splitLoad(*address, e.value(run.guard), vectorOf(element, run.length)));
+    } else {
+      Value pointer = e.locate(access->id, element, run.offset, access->data()).value;
+      parts.push_back(loadIf(e.value(run.guard), pointer, run.length, alignmentOf(run)));
+    }
     for (auto [lane, place] : run.lanes)
       order[lane] = total + place;
     total += run.length;
@@ -137,7 +151,8 @@ Value Accessor::loadLanes() {
   Type type = vectorOf(element, width);
   Value guards = e.value(access->guard(), width);
   if (e.memory.maxAccessBytes == 0 && !hasDataPerLane() && offset.stride(laneLoop) == Index(1)) {
-    Value first = e.locate(access->id, element, offset.substitute(laneLoop, 0), access->data()).value;
+    Value first =
+        e.locate(access->id, element, offset.substitute(laneLoop, 0), access->data()).value;
     return LLVM::MaskedLoadOp::create(b, type, first, guards, zeros(width), bytes);
   }
   Value offsets = e.broadcast(e.evaluate(offset, access->data()).value, width);
@@ -145,7 +160,8 @@ Value Accessor::loadLanes() {
     return LLVM::masked_gather::create(b, type, pointerAt(offsets), guards, zeros(width), bytes);
   Values parts;
   for (int64_t lane = 0; lane < width; ++lane)
-    parts.push_back(loadIf(e.slice(guards, lane, 1), pointerAt(e.slice(offsets, lane, 1)), 1, bytes));
+    parts.push_back(
+        loadIf(e.slice(guards, lane, 1), pointerAt(e.slice(offsets, lane, 1)), 1, bytes));
   return e.concatenate(parts);
 }
 
@@ -167,30 +183,27 @@ Evaluator::Placed Accessor::load() {
 }
 
 void Accessor::storeRuns(Value value) {
-  std::vector<Run> runs = findRuns();
-  for (ArrayRef<Run> rest = runs; !rest.empty();) {
-    ArrayRef<Run> group = rest.take_while([&](const Run &run) { return run.guard == rest[0].guard; });
-    rest = rest.drop_front(group.size());
-    Values pointers = llvm::map_to_vector(group, [&](const Run &run) {
-      return e.locate(access->id, element, run.offset, access->data()).value;
-    });
-    e.branch(e.value(group[0].guard), [&] {
-      for (auto [run, pointer] : llvm::zip_equal(group, pointers)) {
-        SmallVector<int64_t> order(run.length);
-        for (auto [lane, place] : run.lanes)
-          order[place] = lane;
-        Value part = run.length == 1 ? e.slice(value, order[0], 1)
-                                     : b.createOrFold<vector::ShuffleOp>(value, value, order);
-        LLVM::StoreOp::create(b, part, pointer, alignmentOf(run));
-      }
-    });
+  for (const Run &run : findRuns()) {
+    SmallVector<int64_t> order(run.length);
+    for (auto [lane, place] : run.lanes)
+      order[place] = lane;
+    Value part = run.length == 1 ? e.slice(value, order[0], 1)
+                                 : b.createOrFold<vector::ShuffleOp>(value, value, order);
+    if (std::optional<SplitAddress> address = splitAddress(run)) {
+      e.memory.splitStore(*address, e.value(run.guard), part);
+      continue;
+    }
+    Value pointer = e.locate(access->id, element, run.offset, access->data()).value;
+    e.branch(e.value(run.guard),
+             [&] { LLVM::StoreOp::create(b, part, pointer, alignmentOf(run)); });
   }
 }
 
 void Accessor::storeLanes(Value value) {
   Value guards = e.value(access->guard(), width);
   if (e.memory.maxAccessBytes == 0 && !hasDataPerLane() && offset.stride(laneLoop) == Index(1)) {
-    Value first = e.locate(access->id, element, offset.substitute(laneLoop, 0), access->data()).value;
+    Value first =
+        e.locate(access->id, element, offset.substitute(laneLoop, 0), access->data()).value;
     LLVM::MaskedStoreOp::create(b, value, first, guards, bytes);
     return;
   }
@@ -201,7 +214,8 @@ void Accessor::storeLanes(Value value) {
   }
   for (int64_t lane = 0; lane < width; ++lane)
     e.branch(e.slice(guards, lane, 1), [&] {
-      LLVM::StoreOp::create(b, e.slice(value, lane, 1), pointerAt(e.slice(offsets, lane, 1)), bytes);
+      LLVM::StoreOp::create(b, e.slice(value, lane, 1), pointerAt(e.slice(offsets, lane, 1)),
+                            bytes);
     });
 }
 

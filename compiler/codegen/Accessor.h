@@ -31,6 +31,7 @@ private:
   void cutIntoRuns(const kernel::Index &base, kernel::Expr guard,
                    llvm::SmallVector<std::pair<int64_t, int64_t>> places,
                    std::vector<Run> &runs) const;
+  std::optional<SplitAddress> splitAddress(const Run &run);
   unsigned alignmentOf(const Run &run) const;
   mlir::Value pointerAt(mlir::Value offset);
   mlir::Value zeros(int64_t length);

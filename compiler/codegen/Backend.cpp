@@ -21,6 +21,8 @@ void KernelInfo::attachTo(Operation *container) const {
   container->setAttr(launchAttrName, launch.toAttribute(container->getContext()));
 }
 
+bool KernelInfo::isAttachedTo(Operation *container) { return container->hasAttr(launchAttrName); }
+
 KernelInfo KernelInfo::of(Operation *container) {
   kernel::Plan launch(container->getAttrOfType<DictionaryAttr>(launchAttrName));
   return {kernel::Plan(container->getAttrOfType<DictionaryAttr>(planAttrName)),

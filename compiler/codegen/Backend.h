@@ -1,4 +1,5 @@
-// The half of a target that turns emitted kernels into machine code, and the passes that lead there.
+// The half of a target that turns emitted kernels into machine code, and the passes that lead
+// there.
 #pragma once
 
 #include "compiler/codegen/math/Math.h"
@@ -50,6 +51,7 @@ struct KernelInfo {
   int64_t workgroupSize = 0, sharedBytes = 0, scratchBytes = 0;
 
   void attachTo(mlir::Operation *container) const;
+  static bool isAttachedTo(mlir::Operation *container);
   static KernelInfo of(mlir::Operation *container);
 };
 llvm::SmallVector<mlir::Operation *> containersOf(mlir::ModuleOp module);

@@ -53,7 +53,8 @@ Type vectorOf(Type element, int64_t width) {
 
 Evaluator::Evaluator(ImplicitLocOpBuilder &b, Pool &pool, Type indexType, MemoryModel memory,
                      ValueRange values)
-    : b(b), pool(pool), indexType(indexType), memory(memory), scopes(1) {
+    : b(b), pool(pool), indexType(indexType), memory(std::move(memory)), scopes(1),
+      argumentCount(values.size()) {
   for (auto [number, value] : llvm::enumerate(values))
     arguments[number] = {value, 0};
 }
@@ -65,18 +66,20 @@ BufferId Evaluator::scratch(Value pointer) {
   return buffer;
 }
 
-Index Evaluator::variable(const Index &extent, Value value) {
+Index Evaluator::variable(const Index &extent, Value value, bool perThread) {
   Scope &scope = scopes.back();
   if (scope.nextVariable == laneLoop)
     throw std::invalid_argument("the kernel has too many loops");
   scope.loops[scope.nextVariable] = value;
+  divergent[scope.nextVariable] = perThread;
   return Index::loop(scope.nextVariable++, extent);
 }
 
 Index Evaluator::variable(const Index &extent, const Index &value) {
   if (extent == 1)
     return 0;
-  return value.isConstant() ? value : variable(extent, index(value));
+  return value.isConstant() ? value
+                            : variable(extent, index(value), (value.loops() & divergent).any());
 }
 
 void Evaluator::define(Expr expr, Value value) { scopes.back().exprs[expr] = value; }
@@ -190,7 +193,8 @@ Value Evaluator::slice(Value vector, int64_t first, int64_t count) {
     return vector;
   if (count == 1)
     return b.createOrFold<vector::ExtractOp>(vector, first);
-  return vector::ShuffleOp::create(b, vector, vector, llvm::to_vector(llvm::seq(first, first + count)));
+  return vector::ShuffleOp::create(b, vector, vector,
+                                   llvm::to_vector(llvm::seq(first, first + count)));
 }
 
 Value Evaluator::concatenate(ValueRange parts) {
@@ -204,7 +208,8 @@ Value Evaluator::concatenate(ValueRange parts) {
   }
   size_t half = llvm::bit_ceil(parts.size()) / 2;
   Value sides[] = {concatenate(parts.take_front(half)), concatenate(parts.drop_front(half))};
-  int64_t widths[] = {widthOf(sides[0]), widthOf(sides[1])}, common = std::max(widths[0], widths[1]);
+  int64_t widths[] = {widthOf(sides[0]), widthOf(sides[1])},
+          common = std::max(widths[0], widths[1]);
   // LLVM shuffles only vectors of one width.
   SmallVector<int64_t> mask;
   for (int side : {0, 1}) {
@@ -229,7 +234,8 @@ Value Evaluator::resize(Value value, Type element) {
   return b.createOrFold<arith::TruncIOp>(to, value);
 }
 
-Evaluator::Placed Evaluator::apply(ArrayRef<Placed> operands, function_ref<Value(ValueRange)> make) {
+Evaluator::Placed Evaluator::apply(ArrayRef<Placed> operands,
+                                   function_ref<Value(ValueRange)> make) {
   unsigned level = 0;
   int64_t width = 1;
   for (const Placed &operand : operands) {
@@ -322,9 +328,10 @@ Evaluator::Placed Evaluator::evaluateNode(Expr expr) {
     return apply(evaluate(expr->indices[0], expr->data()),
                  [&](ValueRange v) { return resize(v[0], expr->type); });
   case Node::Within:
-    return apply({evaluate(expr->indices[0], {}), evaluate(expr->indices[1], {})}, [&](ValueRange v) {
-      return b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, v[0], v[1]);
-    });
+    return apply({evaluate(expr->indices[0], {}), evaluate(expr->indices[1], {})},
+                 [&](ValueRange v) {
+                   return b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, v[0], v[1]);
+                 });
   case Node::Op:
     return apply(llvm::map_to_vector(expr->operands, [&](Expr e) { return evaluate(e); }),
                  [&](ValueRange operands) {
@@ -363,7 +370,8 @@ Evaluator::Placed Evaluator::evaluateLoop(Expr expr) {
   return at(level, [&] {
     int64_t width = expr->varies[laneLoop] ? expr->width : 1;
     if (expr->kind == Node::Reduce)
-      return runLoops(expr, expr->loops, value(pool.identity(expr->combiner(), expr->type), width))[0];
+      return runLoops(expr, expr->loops,
+                      value(pool.identity(expr->combiner(), expr->type), width))[0];
     // An enclosing fold may carry vectors, and then so does this one.
     for (Expr part : postOrder(expr))
       if (part->kind == Node::Carry && expr->varies[part->id])
@@ -452,6 +460,26 @@ Evaluator::Placed Evaluator::locate(BufferId buffer, Type element, const Index &
 
 Value Evaluator::address(BufferId buffer, Type element, const Index &offset) {
   return locate(buffer, element, offset, {}).value;
+}
+
+std::optional<SplitAddress> Evaluator::splitAddress(BufferId buffer, Type element,
+                                                    const Index &offset) {
+  if (buffer >= argumentCount || hasData(offset))
+    return std::nullopt;
+  int64_t bytes = storageBits(element) / 8;
+  Index own;
+  for (const Term &term : offset.terms())
+    if (Index part = Index::of(term); (part.loops() & divergent).any())
+      own = own + part;
+  // With 32-bit indices every buffer is below 2 GiB, and so is any offset that its guard lets pass.
+  bool small = indexType.isInteger(32), separate = own.isNonNegative();
+  int64_t constant = separate && llvm::isUInt<24>(offset.offset()) ? offset.offset() : 0;
+  if (!small && !(separate && own.interval().high < (int64_t(1) << 30) / bytes))
+    return std::nullopt;
+  if (!separate)
+    own = offset;
+  return SplitAddress{address(buffer, element, offset - own - constant),
+                      resize(index(own * bytes), b.getI32Type()), constant * bytes};
 }
 
 void Evaluator::store(ArrayRef<Expr> stores) {

@@ -16,12 +16,22 @@ namespace tw::codegen {
 
 using Values = llvm::SmallVector<mlir::Value>;
 
+/// An address as a base that all threads share, and a thread's own distance from it in bytes: an
+/// i32 and a constant, neither negative, whose sum is below 2^31.
+struct SplitAddress {
+  mlir::Value base, offset;
+  int64_t constant;
+};
+
 /// How a target wants vectors to meet memory.
 struct MemoryModel {
   /// 0 for a CPU: any width at any address, with masks, gathers and branches. Otherwise accesses
   /// are aligned, at most this wide, and loads have no branch.
   unsigned maxAccessBytes = 0;
   bool hasFma = true;
+  /// If set, these access the kernel's buffers wherever the address can be split.
+  std::function<mlir::Value(const SplitAddress &, mlir::Value guard, mlir::Type)> splitLoad;
+  std::function<void(const SplitAddress &, mlir::Value guard, mlir::Value)> splitStore;
 };
 
 class Evaluator {
@@ -35,7 +45,7 @@ public:
   kernel::BufferId scratch(mlir::Value pointer);
   void markWritten(kernel::BufferId buffer) { written.insert(buffer); }
   /// A variable in [0, extent) with this value, for the rest of the current scope.
-  kernel::Index variable(const kernel::Index &extent, mlir::Value value);
+  kernel::Index variable(const kernel::Index &extent, mlir::Value value, bool perThread = false);
   /// The same for a value that the algebra would only know a wider range of.
   kernel::Index variable(const kernel::Index &extent, const kernel::Index &value);
   static kernel::Index lanes(int64_t width) { return kernel::Index::loop(kernel::laneLoop, width); }
@@ -49,6 +59,8 @@ public:
   mlir::Value value(kernel::Expr expr, int64_t width) { return broadcast(value(expr), width); }
   /// The address of an element, whether or not the buffer reaches that far.
   mlir::Value address(kernel::BufferId buffer, mlir::Type element, const kernel::Index &offset);
+  std::optional<SplitAddress> splitAddress(kernel::BufferId buffer, mlir::Type element,
+                                           const kernel::Index &offset);
   /// Computes all the values, then stores them.
   void store(llvm::ArrayRef<kernel::Expr> stores);
   /// `accumulator` combined with `step`, by a fused multiply-add if that is a product.
@@ -130,6 +142,9 @@ private:
   std::vector<Scope> scopes;
   llvm::DenseMap<unsigned, Placed> arguments;
   llvm::DenseSet<kernel::BufferId> written;
+  /// The variables that differ between the threads of a wave.
+  kernel::LoopSet divergent;
+  const unsigned argumentCount;
 };
 
 /// 1 for a scalar.

@@ -27,7 +27,8 @@ std::string emit(llvm::Module &module, llvm::TargetMachine &machine, llvm::CodeG
   llvm::raw_svector_ostream stream(bytes);
   llvm::legacy::PassManager passes;
   if (machine.addPassesToEmitFile(passes, stream, nullptr, type))
-    throw InternalError("LLVM cannot write this kind of file for " + machine.getTargetTriple().str());
+    throw InternalError("LLVM cannot write this kind of file for " +
+                        machine.getTargetTriple().str());
   passes.run(module);
   return std::string(bytes);
 }
@@ -39,7 +40,9 @@ public:
     if (std::error_code error = llvm::sys::fs::createUniqueDirectory("tilewright", path))
       throw Error("", "cannot make a temporary folder: " + error.message());
   }
-  ~ScratchFolder() { llvm::consumeError(llvm::errorCodeToError(llvm::sys::fs::remove_directories(path))); }
+  ~ScratchFolder() {
+    llvm::consumeError(llvm::errorCodeToError(llvm::sys::fs::remove_directories(path)));
+  }
   std::string file(const llvm::Twine &name) const { return (path + "/" + name).str(); }
 
 private:
@@ -79,7 +82,8 @@ std::unique_ptr<llvm::TargetMachine> createMachine(const std::string &triple, ll
 std::unique_ptr<llvm::Module> translate(mlir::Operation *container, llvm::LLVMContext &context,
                                         llvm::TargetMachine &machine) {
   context.setDiscardValueNames(true);
-  std::unique_ptr<llvm::Module> module = mlir::translateModuleToLLVMIR(container, context, "kernel");
+  std::unique_ptr<llvm::Module> module =
+      mlir::translateModuleToLLVMIR(container, context, "kernel");
   if (!module)
     throw InternalError("a kernel could not be translated to LLVM IR");
   module->setTargetTriple(machine.getTargetTriple());
@@ -102,8 +106,9 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine, int optLevel, 
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, calls, modules);
-  const llvm::OptimizationLevel levels[] = {llvm::OptimizationLevel::O0, llvm::OptimizationLevel::O1,
-                                            llvm::OptimizationLevel::O2, llvm::OptimizationLevel::O3};
+  const llvm::OptimizationLevel levels[] = {
+      llvm::OptimizationLevel::O0, llvm::OptimizationLevel::O1, llvm::OptimizationLevel::O2,
+      llvm::OptimizationLevel::O3};
   builder.buildPerModuleDefaultPipeline(levels[optLevel]).run(module, modules);
 }
 

@@ -1,10 +1,10 @@
 // Driving LLVM's optimiser, its code generators and lld. Failures throw tw::InternalError.
 #pragma once
 
-#include "llvm/IR/Module.h"
-#include "llvm/Target/TargetMachine.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/IR/Operation.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Target/TargetMachine.h"
 
 namespace tw::codegen {
 

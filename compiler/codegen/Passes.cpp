@@ -24,6 +24,8 @@ LogicalResult forEachKernel(ModuleOp module, function_ref<LogicalResult(Operatio
       return work(kernel);
     } catch (const Refusal &refusal) {
       return LogicalResult(emitError(refusal.location) << refusal.what());
+    } catch (const std::invalid_argument &error) {
+      return LogicalResult(emitError(kernel->getLoc()) << error.what());
     }
   });
 }
@@ -41,9 +43,9 @@ LogicalResult convert(Operation *kernel, const Backend &backend, RewritePatternS
       left = op;
   });
   if (left)
-    throw Refusal(left->getLoc(), "'" + userNameOf(left) + "' needs '" +
-                                      left->getName().getStringRef() +
-                                      "', which cannot be lowered for " + backend.requirements().name);
+    throw Refusal(left->getLoc(),
+                  "'" + userNameOf(left) + "' needs '" + left->getName().getStringRef() +
+                      "', which cannot be lowered for " + backend.requirements().name);
   return success();
 }
 
@@ -120,16 +122,16 @@ LogicalResult runFlattenControlFlow(ModuleOp module) {
     populateSCFToControlFlowConversionPatterns(patterns);
     cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
     arith::populateArithToLLVMConversionPatterns(types, patterns);
-    return convert<scf::SCFDialect, cf::ControlFlowDialect, arith::ArithDialect>(kernel, *backend,
-                                                                               std::move(patterns));
+    return convert<scf::SCFDialect, cf::ControlFlowDialect, arith::ArithDialect>(
+        kernel, *backend, std::move(patterns));
   });
 }
 
 } // namespace
 
 const PassInfo lowerTargetOps{"tw-lower-target-ops",
-                              "Replace matrix, lane and copy ops by the chip's instructions", uses<>,
-                              runLowerTargetOps};
+                              "Replace matrix, lane and copy ops by the chip's instructions",
+                              uses<>, runLowerTargetOps};
 
 const PassInfo expandMathOps{
     "tw-expand-math", "Expand math functions and narrow floats into plain arithmetic",

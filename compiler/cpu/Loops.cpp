@@ -1,6 +1,6 @@
 // The plain and vector paths. Lanes lie either across rows, where each lane reduces on its own, or
 // along the reductions of one row, which end by combining their lanes.
-#include "compiler/cpu/Nest.h"
+#include "compiler/cpu/ChooseLanes.h"
 #include "compiler/kernel/Transforms.h"
 
 using namespace mlir;
@@ -18,15 +18,6 @@ constexpr int64_t accumulators = 4;
 constexpr int64_t fewRows = 8, splitParts = 32;
 /// Rows that a strided read keeps in cache while it comes back for their next elements.
 constexpr int64_t cachedRows = 32;
-
-/// The loop of a reduction that its lanes lie along.
-const Loop &innermostOf(Expr reduce) {
-  Exprs loads = loadsOf(reduce->operands);
-  const Loop *best = &reduce->loops.back();
-  for (const Loop &loop : reduce->loops)
-    best = contiguity(loads, loop) > contiguity(loads, *best) ? &loop : best;
-  return *best;
-}
 
 /// Several registers' worth, unless the loop is too short to fill them well.
 int64_t reductionWidth(const Loop &loop, ArrayRef<Expr> roots, const Cpu &cpu) {
@@ -55,17 +46,8 @@ std::pair<Loops, Loops> divide(const Kernel &kernel) {
 }
 
 void planReduction(Kernel &kernel, const Rows &rows, const Cpu &cpu) {
-  Exprs accesses = loadsOf(rows.reductions);
-  const Loop *across = rows.rows.empty() ? nullptr : &rows.rows.back();
-  auto score = [&](const Loop &loop, int bonus) {
-    return double(contiguity(accesses, loop) + bonus) *
-           std::min(1.0, double(loop.extent.valueOr(assumedExtent)) / 8);
-  };
-  auto acrossScore = [&](const Loop &loop) { return score(loop, isContiguous(kernel.stores[0], loop)); };
-  for (const Loop &loop : rows.rows)
-    across = acrossScore(loop) > acrossScore(*across) ? &loop : across;
-
-  if (!rows.hasFold && (!across || score(innermostOf(rows.reductions[0]), 0) >= acrossScore(*across))) {
+  std::optional<Loop> across = loopAcrossRows(kernel, rows);
+  if (!across && !rows.hasFold) {
     kernel.plan = Plan("vector", "its reductions read along their own loops");
     kernel.plan.set("lanes", "none").set("reduce", "along");
     return;
@@ -84,9 +66,10 @@ void planTasks(Kernel &kernel) {
   Lanes lanes = Lanes::parse(kernel.plan.word("lanes"), outer);
   Loops steps = lanes.stepsOf(outer);
   llvm::erase_if(steps, [](const Loop &loop) { return loop.extent == 1; });
-  double stepWork = double(lanes.width()) *
-                    (kernel.ordered ? workPerPoint(kernel) * estimate(inner)
-                                    : workPerPoint(kernel) + estimate(inner) * double(costOf(kernel.stores)));
+  double stepWork =
+      double(lanes.width()) *
+      (kernel.ordered ? workPerPoint(kernel) * estimate(inner)
+                      : workPerPoint(kernel) + estimate(inner) * double(costOf(kernel.stores)));
   double length = steps.empty() ? 1 : estimate(steps.back());
   double chunk = std::clamp(taskWork / 8 / stepWork, 1.0, length);
   // If the reads jump along the chunk, keep it short, and go through the other loops before the
@@ -111,7 +94,7 @@ void planTasks(Kernel &kernel) {
 
 void reduceAlong(Evaluator &e, Expr reduce, const Cpu &cpu) {
   Combiner combiner = reduce->combiner();
-  Loop along = innermostOf(reduce);
+  Loop along = densestLoop(reduce->loops, loadsOf(reduce));
   Loops others = reduce->loops;
   llvm::erase(others, along);
   int64_t width = reductionWidth(along, reduce->operands, cpu);
@@ -120,7 +103,8 @@ void reduceAlong(Evaluator &e, Expr reduce, const Cpu &cpu) {
 
   auto sweep = [&](Rewriter &outer, ValueRange before) -> Values {
     Value partial = e.loop(whole, before, [&](const Index &i, ValueRange carried) -> Values {
-      return {e.accumulate(combiner, carried[0], Rewriter(outer).set(along, i * width + lane)(step))};
+      return {
+          e.accumulate(combiner, carried[0], Rewriter(outer).set(along, i * width + lane)(step))};
     })[0];
     Rewriter tail = Rewriter(outer).setGuarded(along, whole * width + lane);
     if (tail.valid()->isFalse())
@@ -146,8 +130,8 @@ std::vector<Kernel> planLoops(Kernel kernel, Pool &pool, const Cpu &cpu) {
   flatten(kernel, pool);
   Rows rows = rowsOf(kernel);
   std::optional<Kernel> first;
-  bool isLong = !rows.reductions.empty() && !kernel.ordered && !rows.hasFold &&
-                estimate(rows.rows) < fewRows;
+  bool isLong =
+      !rows.reductions.empty() && !kernel.ordered && !rows.hasFold && estimate(rows.rows) < fewRows;
   if (isLong && cpu.optLevel >= 3) {
     Expr reduce = rows.reductions[0];
     if (tripCount(reduce->loops).valueOr(taskWork) >= taskWork)
@@ -155,7 +139,8 @@ std::vector<Kernel> planLoops(Kernel kernel, Pool &pool, const Cpu &cpu) {
   }
   if (!first && !kernel.ordered && !rows.reductions.empty() && estimate(rows.rows) < fewRows &&
       estimate(rows.columns) >= taskWork && rows.reductions[0]->kind == Node::Reduce)
-    first = storeFirst(kernel, pool, rows.reductions[0], filter(kernel.loops, rows.reductions[0]->varies));
+    first = storeFirst(kernel, pool, rows.reductions[0],
+                       filter(kernel.loops, rows.reductions[0]->varies));
   if (first) {
     std::vector<Kernel> kernels = planLoops(*first, pool, cpu);
     llvm::append_range(kernels, planLoops(kernel, pool, cpu));
@@ -163,9 +148,10 @@ std::vector<Kernel> planLoops(Kernel kernel, Pool &pool, const Cpu &cpu) {
   }
 
   if (cpu.optLevel < 2 || kernel.ordered || rows.hasWhile) {
-    kernel.plan = Plan("plain", cpu.optLevel < 2 ? "-O" + std::to_string(cpu.optLevel) + " asks for it"
-                                : kernel.ordered ? "its iterations must run in order"
-                                                 : "its body holds a loop");
+    kernel.plan =
+        Plan("plain", cpu.optLevel < 2 ? "-O" + std::to_string(cpu.optLevel) + " asks for it"
+                      : kernel.ordered ? "its iterations must run in order"
+                                       : "its body holds a loop");
     kernel.plan.set("lanes", "none");
   } else if (rows.reductions.empty()) {
     kernel.plan = Plan("vector", "it is elementwise");
@@ -195,7 +181,9 @@ void emitLoops(const Kernel &kernel, Emission &emission) {
   Index count = tripCount(units);
   emission.tasks = count.ceilDiv(perTask);
 
-  auto smaller = [&](Value a, const Index &b) { return arith::MinSIOp::create(e.b, a, e.index(b)); };
+  auto smaller = [&](Value a, const Index &b) {
+    return arith::MinSIOp::create(e.b, a, e.index(b));
+  };
   auto scaled = [&](Value task) { return arith::MulIOp::create(e.b, task, e.constant(perTask)); };
   auto runUnit = [&](const Index &unit, ValueRange) {
     for (auto [loop, value] : llvm::zip_equal(units, delinearize(unit, extentsOf(units))))

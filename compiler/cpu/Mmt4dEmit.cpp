@@ -1,6 +1,6 @@
 // The loops around a microkernel; Mmt4dPlan.cpp describes the blocking.
+#include "compiler/cpu/ChooseLanes.h"
 #include "compiler/cpu/Mmt4d.h"
-#include "compiler/cpu/Nest.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -35,7 +35,8 @@ public:
       // An empty sum still has its one block, which writes the zeros.
       Index kBlocks = gemm.k.extent.ceilDiv(kc);
       if (!kBlocks.isConstant())
-        kBlocks = e.variable(kBlocks + 2, arith::MaxSIOp::create(b, e.index(kBlocks), e.constant(1)));
+        kBlocks =
+            e.variable(kBlocks + 2, arith::MaxSIOp::create(b, e.index(kBlocks), e.constant(1)));
       e.loop(kBlocks, [&](const Index &kBlock) { emitBlock(kBlock, kBlocks, oneBlock); });
       return Values();
     });
@@ -43,8 +44,8 @@ public:
 
 private:
   BufferId allocate(Type element, int64_t count) {
-    Value start = LLVM::GEPOp::create(b, emission.scratch.getType(), b.getI8Type(), emission.scratch,
-                                      e.constant(emission.scratchBytes));
+    Value start = LLVM::GEPOp::create(b, emission.scratch.getType(), b.getI8Type(),
+                                      emission.scratch, e.constant(emission.scratchBytes));
     emission.scratchBytes += llvm::alignTo(count * storageBits(element) / 8, 64);
     return e.scratch(start);
   }
@@ -98,7 +99,10 @@ private:
     Value packed = e.address(rhsScratch, rhs->type, 0);
     return e.branch(
         e.value(pool.within(panel * n0 + n0 - 1, gemm.n.extent)), {packed.getType(), e.indexType},
-        [&] { return Values{addressOf(rhs, gemm.n, panel * n0), e.index(*rhs->offset().stride(gemm.k.id))}; },
+        [&] {
+          return Values{addressOf(rhs, gemm.n, panel * n0),
+                        e.index(*rhs->offset().stride(gemm.k.id))};
+        },
         [&] {
           pack(rhs, gemm.n, n0, panel, rhsScratch, 0);
           return Values{packed, dense};
@@ -123,13 +127,14 @@ private:
       bool packsLeft = plan.word("pack_lhs") == "task";
       if (packsLeft)
         pack(lhs, gemm.m, m0, row, lhsScratch, 0);
-      Value left = packsLeft ? e.address(lhsScratch, lhs->type, 0) : addressOf(lhs, gemm.m, row * m0);
+      Value left =
+          packsLeft ? e.address(lhsScratch, lhs->type, 0) : addressOf(lhs, gemm.m, row * m0);
       Index firstRow = oneBlock ? row * m0 : mBlock * mc;
       forBlock(nPanels, nBlock, nc / n0, [&](const Index &panel) {
         Index offset = (row * m0 - firstRow) * nc + panel * n0 - nBlock * nc;
         Values right = rightPanel(panel);
-        multiply({e.address(results, gemm.sum->type, offset), e.constant(nc), left, right[0], right[1],
-                  e.index(steps), e.index(kBlock)});
+        multiply({e.address(results, gemm.sum->type, offset), e.constant(nc), left, right[0],
+                  right[1], e.index(steps), e.index(kBlock)});
       });
       e.branch(e.value(pool.within(kBlocks - kBlock - 1, 1)), [&] { finish(row, firstRow); });
     });
@@ -143,14 +148,17 @@ private:
     auto outer = ImplicitLocOpBuilder::atBlockBegin(b.getLoc(), container.getBody());
     auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()),
                                             llvm::to_vector(ValueRange(arguments).getTypes()));
-    LLVM::CallOp::create(b, LLVM::LLVMFuncOp::create(outer, plan.word("instruction"), type), arguments);
+    LLVM::CallOp::create(b, LLVM::LLVMFuncOp::create(outer, plan.word("instruction"), type),
+                         arguments);
   }
 
   void multiplyInline(ArrayRef<Value> arguments) {
     Type type = gemm.sum->type;
-    BufferId out = e.scratch(arguments[0]), left = e.scratch(arguments[2]), right = e.scratch(arguments[3]);
+    BufferId out = e.scratch(arguments[0]), left = e.scratch(arguments[2]),
+             right = e.scratch(arguments[3]);
     Index stride = e.variable(Interval::unbounded, arguments[4]), lane = Evaluator::lanes(n0);
-    Expr continues = pool.within(e.variable(Interval::unbounded, arguments[6]) - 1, Interval::unbounded - 2);
+    Expr continues =
+        pool.within(e.variable(Interval::unbounded, arguments[6]) - 1, Interval::unbounded - 2);
     Values sums;
     for (int64_t i = 0; i < m0; ++i)
       sums.push_back(e.value(pool.load(out, type, {m0 * nc}, {lane + i * nc}, continues)));
@@ -176,7 +184,8 @@ private:
     Lanes lanes{{{gemm.n, width}}};
     forBlock(gemm.m.extent, row, m0, [&](const Index &m) {
       forBlock(gemm.n.extent.ceilDiv(width), nBlock, nc / width, [&](const Index &step) {
-        emitStep(e, stores, lanes, Rewriter(pool).set(gemm.batch, batch).set(gemm.m, m).set(gemm.n, step));
+        emitStep(e, stores, lanes,
+                 Rewriter(pool).set(gemm.batch, batch).set(gemm.m, m).set(gemm.n, step));
       });
     });
   }

@@ -5,8 +5,8 @@
 // results and takes the sum kc elements at a time, so that a left panel stays in the first cache
 // and a block of right panels in the second. An operand is packed by a kernel of its own where
 // many tasks share it, and otherwise by each task as it goes.
-#include "compiler/cpu/Mmt4d.h"
 #include "compiler/cpu/Microkernels.h"
+#include "compiler/cpu/Mmt4d.h"
 #include "compiler/kernel/Transforms.h"
 
 using namespace mlir;
@@ -104,7 +104,8 @@ std::pair<Kernel, Expr> packFirst(Pool &pool, const Gemm &gemm, Expr factor, con
 
 std::vector<Kernel> planMmt4d(Kernel kernel, Pool &pool, const Cpu &cpu) {
   std::optional<Contraction> found = matchContraction(kernel);
-  if (!found || tripCount(kernel.loops) == 0 || !llvm::is_contained({32U, 64U}, storageBits(found->sum->type)))
+  if (!found || tripCount(kernel.loops) == 0 ||
+      !llvm::is_contained({32U, 64U}, storageBits(found->sum->type)))
     return {};
   // A window reads each element many times, so packed whole it would be many times the tensor.
   auto isWindow = [](Expr factor) { return !llvm::all_of(loadsOf(factor), visitsOnce); };
@@ -114,7 +115,8 @@ std::vector<Kernel> planMmt4d(Kernel kernel, Pool &pool, const Cpu &cpu) {
   int64_t sumBytes = storageBits(gemm.sum->type) / 8, lanes = cpu.vectorBytes / sumBytes;
   Tile tile = chooseTile(gemm, packing, lanes, cpu);
   int64_t m0 = tile.rows, n0 = tile.vectors * lanes, k0 = packing.k0;
-  Expr lhs = packedValue(pool, gemm.lhs, packing.lhs), rhs = packedValue(pool, gemm.rhs, packing.rhs);
+  Expr lhs = packedValue(pool, gemm.lhs, packing.lhs),
+       rhs = packedValue(pool, gemm.rhs, packing.rhs);
 
   // A right operand that one or two panels use is read where it lies.
   bool inPlace = k0 == 1 && isPlainMatrix(rhs, gemm) && blocks(gemm.m, m0) <= 2;
@@ -122,7 +124,8 @@ std::vector<Kernel> planMmt4d(Kernel kernel, Pool &pool, const Cpu &cpu) {
     return {};
 
   int64_t lhsBytes = storageBits(packing.lhs) / 8, rhsBytes = storageBits(packing.rhs) / 8;
-  int64_t kc = evenBlock(gemm.k, inPlace ? 64 : std::min(leftPanelBytes / (m0 * lhsBytes), 512 * k0), 8 * k0);
+  int64_t kc = evenBlock(
+      gemm.k, inPlace ? 64 : std::min(leftPanelBytes / (m0 * lhsBytes), 512 * k0), 8 * k0);
   int64_t nc = evenBlock(gemm.n, std::min<int64_t>(rightBlockBytes / (kc * rhsBytes), 1024), n0);
   int64_t mc = evenBlock(gemm.m, std::min<int64_t>(resultBytes / (nc * sumBytes), 512), m0);
   double work = found->multiplyAdds() * (inPlace ? 8 : 1);
@@ -145,21 +148,26 @@ std::vector<Kernel> planMmt4d(Kernel kernel, Pool &pool, const Cpu &cpu) {
     auto [packer, packed] = packFirst(pool, gemm, factor, side, size, k0);
     packer.origins = kernel.origins;
     for (Kernel &planned : planLoops(packer, pool, cpu))
-      kernels.emplace_back(std::move(planned)).plan.set("role", role).set("reason", "it packs an operand of mmt4d");
+      kernels.emplace_back(std::move(planned))
+          .plan.set("role", role)
+          .set("reason", "it packs an operand of mmt4d");
     factor = packed;
     return "kernel";
   };
-  Plan &plan = kernel.plan = Plan(
-      "mmt4d", !packing.kind.empty()  ? "a microkernel fits its types"
-               : !cpu.useMicrokernels ? "generated vector code, as --ukernels=none asks"
-                                      : "generated vector code: no microkernel fits these types on this CPU");
+  Plan &plan = kernel.plan =
+      Plan("mmt4d", !packing.kind.empty() ? "a microkernel fits its types"
+                    : !cpu.useMicrokernels
+                        ? "generated vector code, as --ukernels=none asks"
+                        : "generated vector code: no microkernel fits these types on this CPU");
   plan.set("pack_lhs", place(lhs, gemm.m, m0, blocks(gemm.n, nc), windows[0], "pack_lhs"));
-  plan.set("pack_rhs", inPlace ? "none" : place(rhs, gemm.n, n0, blocks(gemm.m, mc), windows[1], "pack_rhs"));
+  plan.set("pack_rhs",
+           inPlace ? "none" : place(rhs, gemm.n, n0, blocks(gemm.m, mc), windows[1], "pack_rhs"));
   plan.set("m0", m0).set("n0", n0).set("k0", k0).set("mc", mc).set("nc", nc).set("kc", kc);
   plan.set("lhs_bits", 8 * lhsBytes).set("rhs_bits", 8 * rhsBytes);
   if (!packing.kind.empty())
     plan.set("instruction", microkernelName(cpu.isa, packing.kind, tile));
-  replaceFactors(kernel, pool, gemm, pool.resize(lhs, gemm.sum->type), pool.resize(rhs, gemm.sum->type));
+  replaceFactors(kernel, pool, gemm, pool.resize(lhs, gemm.sum->type),
+                 pool.resize(rhs, gemm.sum->type));
   kernels.push_back(std::move(kernel));
   return kernels;
 }
@@ -173,7 +181,8 @@ Expr packedFactor(Pool &pool, Expr factor, int64_t bits) {
   Narrow narrow = narrowed(factor);
   if (storageBits(factor->type) == bits)
     return factor;
-  return packedValue(pool, factor, isa<FloatType>(factor->type) ? narrow.value->type : pool.intType(bits));
+  return packedValue(pool, factor,
+                     isa<FloatType>(factor->type) ? narrow.value->type : pool.intType(bits));
 }
 
 } // namespace tw::cpu

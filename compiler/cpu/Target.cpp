@@ -49,8 +49,8 @@ public:
     return planLoops(std::move(kernel), pool, cpu);
   }
 
-  Code emit(const Kernel &kernel, Pool &pool, Signature signature, StringRef symbol,
-            OpBuilder &builder) const override {
+  std::vector<Code> emit(const Kernel &kernel, Pool &pool, Signature signature, StringRef symbol,
+                         OpBuilder &builder) const override {
     auto container = ModuleOp::create(builder, kernel.location(), symbol);
     auto b = ImplicitLocOpBuilder::atBlockEnd(kernel.origins.front(), container.getBody());
     Type pointer = LLVM::LLVMPointerType::get(b.getContext()), word = b.getI64Type();
@@ -73,7 +73,7 @@ public:
     (kernel.plan.path() == "mmt4d" ? emitMmt4d : emitLoops)(kernel, emission);
     LLVM::ReturnOp::create(b, ValueRange());
     KernelInfo{.plan = kernel.plan, .scratchBytes = emission.scratchBytes}.attachTo(container);
-    return {container, {emission.tasks}};
+    return {{container, {emission.tasks}}};
   }
 
   MathSupport mathSupport() const override { return support; }
@@ -114,7 +114,8 @@ private:
   void resolveFeatures(const llvm::Triple &parsed, StringRef changes) {
     std::set<std::string> list;
     StringRef generic = parsed.isX86() ? "x86-64" : "generic";
-    if (name == "host" && parsed.getArch() == llvm::Triple(llvm::sys::getProcessTriple()).getArch()) {
+    if (name == "host" &&
+        parsed.getArch() == llvm::Triple(llvm::sys::getProcessTriple()).getArch()) {
       name = llvm::sys::getHostCPUName();
       for (const auto &feature : llvm::sys::getHostCPUFeatures())
         list.insert((feature.second ? "+" : "-") + feature.first().str());

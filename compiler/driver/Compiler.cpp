@@ -7,6 +7,7 @@
 #include "compiler/input/Input.h"
 #include "support/Error.h"
 #include "support/Files.h"
+#include "support/Threads.h"
 
 #include "mlir/IR/Threading.h"
 #include "mlir/IR/Verifier.h"
@@ -144,8 +145,10 @@ private:
     std::vector<codegen::Object> objects(containers.size());
     std::vector<std::exception_ptr> faults(containers.size());
     parallelFor(&context, 0, containers.size(), [&](size_t i) {
+      reserveSignalStack();
       try {
-        objects[i] = backend->compile(containers[i], {options.codegenOpt, !options.dumpDir.empty()});
+        objects[i] =
+            backend->compile(containers[i], {options.codegenOpt, !options.dumpDir.empty()});
       } catch (...) {
         faults[i] = std::current_exception();
       }
@@ -166,7 +169,8 @@ private:
     for (auto [i, binary] : llvm::enumerate(binaries)) {
       result.binaries.push_back(std::make_unique<format::BinaryT>());
       result.binaries.back()->data.assign(binary.begin(), binary.end());
-      dump((binaries.size() == names.size() ? names[i].str() : "kernels") + binarySuffix.str(), binary);
+      dump((binaries.size() == names.size() ? names[i].str() : "kernels") + binarySuffix.str(),
+           binary);
     }
     return names;
   }

@@ -21,6 +21,8 @@ struct Options {
   int optLevel = 3;
   int codegenOpt = 3;
   bool ukernels = true;
+  /// Choices that GPU planners must take where they fit, as `tile_m=64,stages=2`.
+  std::string plan;
   /// Threads that compile kernels; 0 for all cores.
   int threads = 0;
   std::string dumpDir;

@@ -2,6 +2,8 @@
 
 #include "compiler/codegen/Backend.h"
 #include "compiler/cpu/Cpu.h"
+#include "compiler/gpu/amd/Amd.h"
+#include "compiler/gpu/nvidia/Nvidia.h"
 #include "compiler/graph/Host.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/input/Input.h"
@@ -36,18 +38,53 @@ std::vector<const PassInfo *> pipeline() {
 void registerDialects(DialectRegistry &registry) {
   input::registerDialects(registry);
   registry.insert<host::HostDialect>();
-  kernel::registerTargetFamily(registry, cpu::family);
+  for (const auto *family : {&cpu::family, &gpu::amd::family, &gpu::nvidia::family})
+    kernel::registerTargetFamily(registry, *family);
 }
 
+namespace {
+
+kernel::Plan forcedChoices(StringRef text) {
+  const SmallVector<StringRef> choices{"tile_m", "tile_n", "waves_n", "stages", "split", "team"};
+  kernel::Plan forced;
+  for (StringRef entry : llvm::split(text, ',')) {
+    auto [name, digits] = entry.split('=');
+    uint16_t value = 0;
+    if (entry.empty())
+      continue;
+    if (!llvm::is_contained(choices, name) || digits.getAsInteger(10, value))
+      throw UsageError("--plan takes CHOICE=NUMBER, for " + llvm::join(choices, ", ") + "; not '" +
+                       entry.str() + "'");
+    forced.set(name, value);
+  }
+  return forced;
+}
+
+std::string targetNames() {
+  std::string names = "cpu";
+  for (ArrayRef<gpu::Chip> chips : {gpu::amd::chips(), gpu::nvidia::chips()})
+    for (const gpu::Chip &chip : chips)
+      names += ", " + chip.name.str();
+  return names;
+}
+
+} // namespace
+
 void setTarget(ModuleOp module, const Options &options) {
-  kernel::Plan settings;
+  kernel::Plan settings = forcedChoices(options.plan);
   settings.set("O", options.optLevel);
   StringRef family = cpu::family.name;
   if (options.target == "cpu") {
     settings.set("cpu", options.cpu).set("features", options.cpuFeatures);
     settings.set("triple", options.triple).set("ukernels", options.ukernels);
+  } else if (const gpu::Chip *chip = gpu::findChip(gpu::amd::chips(), options.target)) {
+    family = gpu::amd::family.name;
+    settings.set("chip", chip->name);
+  } else if (const gpu::Chip *chip = gpu::findChip(gpu::nvidia::chips(), options.target)) {
+    family = gpu::nvidia::family.name;
+    settings.set("chip", chip->name);
   } else {
-    throw UsageError("unknown target '" + options.target + "'");
+    throw UsageError("unknown target '" + options.target + "'; the targets are " + targetNames());
   }
   module->setAttr(kernel::targetAttrName,
                   kernel::makeTargetAttr(family, settings.toAttribute(module.getContext())));
@@ -81,7 +118,8 @@ struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
   Option<std::string> target{*this, "target", llvm::cl::desc("As --target"), llvm::cl::init("cpu")};
   Option<std::string> cpu{*this, "cpu", llvm::cl::desc("As --cpu"), llvm::cl::init("host")};
   Option<int> level{*this, "O", llvm::cl::desc("As -O"), llvm::cl::init(3)};
-  Option<bool> ukernels{*this, "ukernels", llvm::cl::desc("Use microkernels"), llvm::cl::init(true)};
+  Option<bool> ukernels{*this, "ukernels", llvm::cl::desc("Use microkernels"),
+                        llvm::cl::init(true)};
 };
 
 } // namespace

@@ -56,8 +56,9 @@ std::optional<Index> applyToPolynomials(StringRef name, ArrayRef<Expr> operands)
     result = a->mod(*b);
   // The algebra does not wrap around as the user's integers do, so keep well clear of that.
   auto isSmall = [](const Index &index) {
-    return llvm::isInt<32>(index.offset()) &&
-           llvm::all_of(index.terms(), [](const Term &t) { return llvm::isInt<32>(t.coefficient); });
+    return llvm::isInt<32>(index.offset()) && llvm::all_of(index.terms(), [](const Term &t) {
+             return llvm::isInt<32>(t.coefficient);
+           });
   };
   return result && isSmall(*a) && isSmall(*b) && isSmall(*result) ? result : std::nullopt;
 }
@@ -121,8 +122,10 @@ Exprs Body::repeat(ArrayRef<Expr> initial, function_ref<Exprs(ArrayRef<Expr>)> s
   operands.back() = pool.both(reached, operands.back());
   Expr fold = pool.make({.kind = Node::Fold, .operands = operands, .id = own});
   for (Expr carry : carries)
-    results.push_back(pool.make(
-        {.kind = Node::Result, .type = carry->type, .operands = {fold}, .position = carry->position}));
+    results.push_back(pool.make({.kind = Node::Result,
+                                 .type = carry->type,
+                                 .operands = {fold},
+                                 .position = carry->position}));
   return results;
 }
 
@@ -172,7 +175,8 @@ Exprs Body::translateArithmetic(Operation *op, const Exprs &operands) {
     return {pool.resize(whole, type), pool.resize(high, type)};
   }
   if (auto narrowing = dyn_cast<arith::TruncFOp>(op))
-    if (auto mode = narrowing.getRoundingmode(); mode && mode != arith::RoundingMode::to_nearest_even)
+    if (auto mode = narrowing.getRoundingmode();
+        mode && mode != arith::RoundingMode::to_nearest_even)
       throw Refusal(op->getLoc(), "'arith.truncf' can only round to nearest even");
   return {arithmetic(pool, op->getName().getStringRef(), type, operands, op->getAttr("predicate"))};
 }
@@ -189,7 +193,8 @@ Exprs Body::translate(Operation *op) {
           return {pool.integer(pool.intType(64), cast<IntegerAttr>(constant.getValue()).getInt())};
         return {pool.constant(constant.getValue())};
       })
-      .Case([&](linalg::IndexOp index) -> Exprs { return {pool.indexOf(position[index.getDim()])}; })
+      .Case(
+          [&](linalg::IndexOp index) -> Exprs { return {pool.indexOf(position[index.getDim()])}; })
       .Case([&](affine::AffineApplyOp apply) -> Exprs {
         AffineMap map = apply.getAffineMap();
         return {translateAffine(map.getResult(0), exprsOf(op->getOperands()), map.getNumDims())};

@@ -21,7 +21,8 @@ struct Globals {
   explicit Globals(ModuleOp module) {
     for (auto global : module.getOps<ir::GlobalOp>())
       declared[global.getSymName()] = global;
-    module.walk([&](ir::GlobalStoreOp store) { stored.insert({store.getGlobal(), stored.size()}); });
+    module.walk(
+        [&](ir::GlobalStoreOp store) { stored.insert({store.getGlobal(), stored.size()}); });
   }
   llvm::StringMap<ir::GlobalOp> declared;
   llvm::MapVector<StringRef, int64_t> stored;
@@ -129,13 +130,15 @@ private:
   void yield(ValueRange parts) { scf::YieldOp::create(b, parts); }
 
   void lower(scf::ForOp loop) {
-    SmallVector<Value> bounds = l.partsOf({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
+    SmallVector<Value> bounds =
+        l.partsOf({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
     if (l.scalar(loop.getStep()).form.value_or(0).valueOr(0) <= 0) {
       Value zero = arith::ConstantIntOp::create(b, bounds[2].getType(), 0);
       Value advances = arith::CmpIOp::create(b, arith::CmpIPredicate::sgt, bounds[2], zero);
       host::RequireOp::create(b, advances, "the step of 'scf.for' must be positive", ValueRange());
     }
-    auto lowered = scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], l.partsOf(loop.getInitArgs()));
+    auto lowered =
+        scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], l.partsOf(loop.getInitArgs()));
     lowered.setUnsignedCmp(loop.getUnsignedCmp());
     bool countsUp = l.scalar(loop.getLowerBound()).form.value_or(-1).isNonNegative();
     lowerRegion(

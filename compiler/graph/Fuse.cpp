@@ -112,8 +112,8 @@ private:
     Expr store = *llvm::find_if(producer.stores, [&](Expr s) { return s->id == load->id; });
     Rewriter rewriter(pool);
     LoopSet covered;
-    for (auto [stored, index] : llvm::zip_equal(store->indices,
-                                                reshape(load->indices, load->shape, store->shape))) {
+    for (auto [stored, index] :
+         llvm::zip_equal(store->indices, reshape(load->indices, load->shape, store->shape))) {
       std::optional<Loops> digits = digitsOf(stored);
       if (!digits)
         return nullptr;
@@ -130,7 +130,8 @@ private:
   }
 
   /// Whether an elementwise producer costs no more inside the consumer than it does stored.
-  static bool isWorthInlining(const Kernel &producer, const Kernel &consumer, ArrayRef<Expr> loads) {
+  static bool isWorthInlining(const Kernel &producer, const Kernel &consumer,
+                              ArrayRef<Expr> loads) {
     constexpr size_t copyLimit = 4;
     int64_t cost = costOf(producer.stores);
     if (loads.size() > copyLimit)
@@ -195,8 +196,8 @@ private:
         initial && llvm::is_contained(source.inputs(), *initial))
       return false;
     bool shared = llvm::any_of(source.outputs, [&](auto &o) { return isNeeded(o, consumerIndex); });
-    if (stage != Stage::Views && (producer.op->getBlock() != consumer.op->getBlock() ||
-                                  shared != (stage == Stage::Shared)))
+    if (stage != Stage::Views &&
+        (producer.op->getBlock() != consumer.op->getBlock() || shared != (stage == Stage::Shared)))
       return false;
 
     Kernel fused = consumer.kernel;
@@ -253,7 +254,8 @@ private:
   static bool isAllowed(Stage stage, const Kernel &producer, const Rows &rows,
                         const Kernel &consumer, ArrayRef<Expr> loads) {
     bool reduces = !rows.reductions.empty();
-    bool isUniform = llvm::all_of(producer.stores, [](Expr s) { return s->stored()->varies.none(); });
+    bool isUniform =
+        llvm::all_of(producer.stores, [](Expr s) { return s->stored()->varies.none(); });
     if (loads.empty() || (reduces && consumer.ordered))
       return false;
     for (Expr load : loads)

@@ -139,9 +139,14 @@ private:
 
   /// Whether `user` may take the value's reference: nothing else will look at it again.
   bool mayMove(Value value, Operation *user) {
-    return lastUses.lookup(value) == user && llvm::count_if(value.getUsers(), [&](Operation *op) {
-                                               return user->isAncestor(op);
-                                             }) == 1;
+    // Only one arm of a branch runs, so an arm's only use of a value is as good as the branch's.
+    Operation *last = lastUses.lookup(value);
+    bool inArm = last != user && isa<scf::IfOp>(last) && user->getParentOp() == last;
+    return (last == user || inArm) &&
+           llvm::count_if(value.getUsers(), [&](Operation *op) {
+             return inArm ? user->getParentRegion()->isAncestor(op->getParentRegion())
+                          : user->isAncestor(op);
+           }) == 1;
   }
 
   /// Gives each of `to` the value of `from` at once, as the two may overlap.
@@ -213,8 +218,11 @@ private:
                  .b = at(loop.getUpperBound())});
     size_t leave = add(JumpIfZeroT{.condition = more});
     writeRegion(*loop.getBody(), loop.getRegionIterArgs());
-    add(ComputeT{
-        .op = Arithmetic::Add, .bits = bits, .result = counter, .a = counter, .b = at(loop.getStep())});
+    add(ComputeT{.op = Arithmetic::Add,
+                 .bits = bits,
+                 .result = counter,
+                 .a = counter,
+                 .b = at(loop.getStep())});
     add(JumpT{.target = top});
     landHere(leave);
     for (auto [result, carried] : llvm::zip_equal(loop.getResults(), loop.getRegionIterArgs()))
@@ -262,14 +270,16 @@ private:
 
   void write(host::ConstantOp op) {
     auto &constants = state.module.constants;
-    auto [entry, isNew] = state.constants.try_emplace({op.getValue(), op.getShaped()}, constants.size());
+    auto [entry, isNew] =
+        state.constants.try_emplace({op.getValue(), op.getShaped()}, constants.size());
     if (isNew)
       constants.push_back(constantOf(op.getValue(), op.getShaped()));
     add(LoadConstantT{.slot = at(op.getResult()), .constant_index = entry->second});
   }
 
   void write(host::CheckOp op) {
-    auto ports = portsOf(llvm::to_vector(op.getTypes().getAsValueRange<TypeAttr>()), op.getValues());
+    auto ports =
+        portsOf(llvm::to_vector(op.getTypes().getAsValueRange<TypeAttr>()), op.getValues());
     CheckT check;
     check.kind = llvm::StringSwitch<CheckKind>(op.getKind())
                      .Case("true", CheckKind::True)
@@ -315,10 +325,9 @@ private:
   void write(arith::CmpIOp op) {
     using enum Arithmetic;
     // In the order of arith::CmpIPredicate; the greater-than forms swap their operands.
-    constexpr std::pair<Arithmetic, bool> forms[] = {{Eq, false},  {Ne, false}, {LtS, false},
-                                                     {LeS, false}, {LtS, true}, {LeS, true},
-                                                     {LtU, false}, {LeU, false}, {LtU, true},
-                                                     {LeU, true}};
+    constexpr std::pair<Arithmetic, bool> forms[] = {
+        {Eq, false}, {Ne, false},  {LtS, false}, {LeS, false}, {LtS, true},
+        {LeS, true}, {LtU, false}, {LeU, false}, {LtU, true},  {LeU, true}};
     auto [form, swap] = forms[unsigned(op.getPredicate())];
     add(ComputeT{.op = form,
                  .bits = uint8_t(op.getLhs().getType().getIntOrFloatBitWidth()),

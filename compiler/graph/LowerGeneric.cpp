@@ -1,5 +1,5 @@
-// `linalg.generic` as kernels. A reduction that may be reordered becomes a Reduce, any other a Fold,
-// and outputs that are not written once per element need a kernel that runs in order.
+// `linalg.generic` as kernels. A reduction that may be reordered becomes a Reduce, any other a
+// Fold, and outputs that are not written once per element need a kernel that runs in order.
 #include "compiler/graph/Lowering.h"
 #include "compiler/ir/Pass.h"
 #include "compiler/kernel/Rewriter.h"
@@ -138,8 +138,8 @@ private:
   }
 
   std::string describe(OpOperand &operand, size_t dimension) {
-    return llvm::formatv("dimension {0} of operand {1} of {2}", dimension, operand.getOperandNumber(),
-                         lowering.opName);
+    return llvm::formatv("dimension {0} of operand {1} of {2}", dimension,
+                         operand.getOperandNumber(), lowering.opName);
   }
 
   /// Where `operand` is accessed, and when. A window that leaves the tensor is an error.
@@ -224,7 +224,8 @@ private:
   }
 
   Expr carry(Type type, unsigned position) {
-    return pool.make({.kind = Node::Carry, .type = type, .id = firstCarryLevel, .position = position});
+    return pool.make(
+        {.kind = Node::Carry, .type = type, .id = firstCarryLevel, .position = position});
   }
 
   Exprs finalValues(const Loops &reduced, ArrayRef<Expr> carries, ArrayRef<Expr> starts,
@@ -289,7 +290,8 @@ private:
     }
     Exprs next = translateBody(loops, current);
     for (auto [output, value, place] : llvm::zip_equal(kernel.outputs, next, places))
-      kernel.stores.push_back(pool.store(output.buffer, value, output.shape, place.first, place.second));
+      kernel.stores.push_back(
+          pool.store(output.buffer, value, output.shape, place.first, place.second));
     for (bool wanted : {true, false})
       for (const Loop &loop : loops)
         if (parallel[loop.id] == wanted) {

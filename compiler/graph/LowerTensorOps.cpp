@@ -98,7 +98,8 @@ public:
   }
 
   Tensor lower(tensor::InsertOp op) {
-    Exprs indices = llvm::map_to_vector<4>(op.getIndices(), [&](Value v) { return l.scalar(v).expr; });
+    Exprs indices =
+        llvm::map_to_vector<4>(op.getIndices(), [&](Value v) { return l.scalar(v).expr; });
     return l.update(l.tensor(op.getDest()), {}, [&](const Tensor &result) {
       return l.clampedAccess(result, indices, l.scalar(op.getScalar()).expr);
     });
@@ -132,10 +133,12 @@ public:
   Tensor lower(tensor::PadOp op) {
     Tensor source = l.tensor(op.getSource());
     Shape offsets, shape;
-    for (auto [low, high, size] : llvm::zip(op.getMixedLowPad(), op.getMixedHighPad(), source.shape)) {
+    for (auto [low, high, size] :
+         llvm::zip(op.getMixedLowPad(), op.getMixedHighPad(), source.shape)) {
       offsets.push_back(l.indexOf(low));
       shape.push_back(offsets.back() + size + l.indexOf(high));
-      l.sizes.requireAtMost(0, shape.back(), l.opName + " needs a size of at least {}, but makes {}");
+      l.sizes.requireAtMost(0, shape.back(),
+                            l.opName + " needs a size of at least {}, but makes {}");
     }
     Loops loops = l.loopsOver(shape);
     Exprs position =
@@ -156,8 +159,8 @@ public:
       for (size_t i = 0; i < shape.size(); ++i)
         if (i != axis)
           l.sizes.requireEqual(own[i], shape[i],
-                               "sizes disagree: " + l.opName + " joins sizes {} and {} in dimension " +
-                                   Twine(i));
+                               "sizes disagree: " + l.opName +
+                                   " joins sizes {} and {} in dimension " + Twine(i));
     }
     Type element = l.tensor(op.getOperand(0)).element;
     if (offsets.size() <= selectLimit) {
@@ -239,8 +242,8 @@ private:
       Index stride = l.indexOf(step), last = offsets[i] + (loop.extent - 1) * stride;
       std::string what = "the slice of " + l.opName + " leaves dimension " + std::to_string(i);
       for (const Index &end : {offsets[i], last}) {
-        l.sizes.requireAtMost(end + 1, whole.shape[i], what + ": it needs size {}, but there are {}",
-                              tripCount(loops));
+        l.sizes.requireAtMost(end + 1, whole.shape[i],
+                              what + ": it needs size {}, but there are {}", tripCount(loops));
         if (!stride.isNonNegative())
           l.sizes.requireAtMost(0, end, what + ": it starts at {}, but is indexed at {}",
                                 tripCount(loops));
@@ -253,7 +256,8 @@ private:
   /// `indices` are in terms of loops over `source`.
   Tensor insert(const Tensor &source, const Tensor &destination, const Shape &indices) {
     Loops loops = l.loopsOver(source.shape);
-    Shape current = llvm::map_to_vector<4>(indices, [&](const Index &i) { return l.sizes.resolve(i); });
+    Shape current =
+        llvm::map_to_vector<4>(indices, [&](const Index &i) { return l.sizes.resolve(i); });
     return l.update(destination, loops, [&](const Tensor &result) {
       return pool.store(result.buffer, l.load(source, indicesOf(loops)), result.shape, current);
     });

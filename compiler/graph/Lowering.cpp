@@ -76,7 +76,8 @@ void Lowering::define(Value value, Tensor made) {
   for (auto [i, size] : llvm::enumerate(type.getShape()))
     if (ShapedType::isStatic(size)) {
       sizes.requireEqual(made.shape[i], size,
-                         opName + " has size {} in dimension " + Twine(i) + ", but its type says {}");
+                         opName + " has size {} in dimension " + Twine(i) +
+                             ", but its type says {}");
       made.shape[i] = size;
     }
   tensors[value] = std::move(made);
@@ -199,7 +200,8 @@ Tensor Lowering::constant(Attribute value, RankedTensorType type) {
   if (dense && dense.isSplat()) {
     if (isa<FloatType>(element))
       return fill(loopsOver(shape), pool.constant(dense.getSplatValue<FloatAttr>()));
-    return fill(loopsOver(shape), pool.integer(element, dense.getSplatValue<APInt>().getSExtValue()));
+    return fill(loopsOver(shape),
+                pool.integer(element, dense.getSplatValue<APInt>().getSExtValue()));
   }
   Value buffer = host::ConstantOp::create(b, UnrankedTensorType::get(element), value, type);
   return {pool.buffer(buffer), element, shape};

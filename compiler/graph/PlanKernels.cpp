@@ -58,44 +58,70 @@ auto identityOf(const Kernel &kernel, RunOp op) {
                     op.getSymbols().size());
 }
 
+/// Launches the first of `versions` that suits the sizes.
+ValueRange launch(ImplicitLocOpBuilder &b, RunOp op, const Kernel &kernel,
+                  ArrayRef<Code> versions) {
+  auto valueOf = [&](const Index &index) {
+    return materialize(index, b, [&](unsigned id) {
+      return op.getSymbols()[id - op.getInputs().size() - op.getNumResults()];
+    });
+  };
+  if (versions.size() > 1) {
+    Value suits = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, valueOf(versions[0].mismatch),
+                                        valueOf(0));
+    auto branch = scf::IfOp::create(b, op.getResultTypes(), suits, true, true);
+    b.setInsertionPointToEnd(branch.thenBlock());
+    scf::YieldOp::create(b, launch(b, op, kernel, versions.take_front()));
+    b.setInsertionPointToEnd(branch.elseBlock());
+    scf::YieldOp::create(b, launch(b, op, kernel, versions.drop_front()));
+    b.setInsertionPointAfter(branch);
+    return branch.getResults();
+  }
+  SmallVector<Value> grid = llvm::map_to_vector(versions[0].grid, valueOf), bytes;
+  for (const Output &output : ArrayRef(kernel.outputs).drop_front(op.getInits().size())) {
+    Index bits = product(output.shape) * storageBits(output.element);
+    if (bits.isConstant()) {
+      bytes.push_back(valueOf(bits.ceilDiv(8)));
+      continue;
+    }
+    // One factor at a time, so that an overflow is caught and never wraps.
+    Value size = valueOf(storageBits(output.element));
+    for (const Index &extent : output.shape)
+      size = arith::MulIOp::create(b, size, valueOf(extent), arith::IntegerOverflowFlags::nsw);
+    bytes.push_back(arith::CeilDivSIOp::create(b, size, valueOf(8)));
+  }
+  StringRef name = SymbolTable::getSymbolName(versions[0].container);
+  return host::LaunchOp::create(b, op.getResultTypes(), name, grid, op.getInputs(), op.getInits(),
+                                op.getSymbols(), bytes, nullptr)
+      .getOutputs();
+}
+
 LogicalResult emit(ModuleOp module) {
   std::unique_ptr<Target> target = targetOf(module);
   Pool pool(module.getContext());
-  std::map<decltype(identityOf({}, {})), Code> emitted;
+  std::map<decltype(identityOf({}, {})), std::vector<Code>> emitted;
+  // The user's functions may have any name, and no kernel's may start like one.
+  std::string prefix = "k";
+  while (llvm::any_of(module.getOps<func::FuncOp>(), [&](func::FuncOp function) {
+    StringRef name = function.getName();
+    return name.consume_front(prefix) && !name.empty() && llvm::isDigit(name[0]);
+  }))
+    prefix += "k";
   OpBuilder codeBuilder = OpBuilder::atBlockEnd(module.getBody());
   for (RunOp op : kernelsOf(module)) {
     if (!op.getPlan())
       throw Refusal(op.getLoc(), "the kernel has no plan; run tw-plan-kernels first");
     Kernel kernel = readAnonymousKernel(op, pool);
-    Signature signature{unsigned(op.getInputs().size()) + op.getNumResults(),
-                        unsigned(op.getSymbols().size())};
     auto [entry, isNew] = emitted.try_emplace(identityOf(kernel, op));
-    Code &code = entry->second;
     if (isNew) {
-      std::string name = "k" + std::to_string(emitted.size() - 1) + "_" +
+      Signature signature{unsigned(op.getInputs().size()) + op.getNumResults(),
+                          unsigned(op.getSymbols().size())};
+      std::string name = prefix + std::to_string(emitted.size() - 1) + "_" +
                          kernel.plan.word(kernel.plan.has("role") ? "role" : "path");
-      while (module.lookupSymbol(name))
-        name += "_";
-      code = target->emit(kernel, pool, signature, name, codeBuilder);
+      entry->second = target->emit(kernel, pool, signature, name, codeBuilder);
     }
-
     ImplicitLocOpBuilder b(op.getLoc(), op);
-    auto valueOf = [&](const Index &index) {
-      return materialize(index, b, [&](unsigned id) { return op.getSymbols()[id - signature.buffers]; });
-    };
-    SmallVector<Value> grid = llvm::map_to_vector(code.grid, valueOf), bytes;
-    for (const Output &output : ArrayRef(kernel.outputs).drop_front(op.getInits().size())) {
-      // One factor at a time, so that an overflow is caught and never wraps.
-      Value bits = valueOf(storageBits(output.element));
-      for (const Index &size : output.shape)
-        bits = arith::MulIOp::create(b, bits, valueOf(size), arith::IntegerOverflowFlags::nsw);
-      bool isStatic = llvm::all_of(output.shape, [](const Index &size) { return size.isConstant(); });
-      bytes.push_back(isStatic ? valueOf((product(output.shape) * storageBits(output.element)).ceilDiv(8))
-                               : arith::CeilDivSIOp::create(b, bits, valueOf(8)));
-    }
-    op->replaceAllUsesWith(host::LaunchOp::create(
-        b, op.getResultTypes(), SymbolTable::getSymbolName(code.container).getValue(), grid,
-        op.getInputs(), op.getInits(), op.getSymbols(), bytes, nullptr));
+    op->replaceAllUsesWith(launch(b, op, kernel, entry->second));
     op.erase();
   }
   tidyHostProgram(module);
@@ -110,6 +136,6 @@ const PassInfo planKernels{"tw-plan-kernels",
 
 const PassInfo emitKernels{"tw-emit-kernels",
                            "Write the code of each distinct kernel, and launch that",
-                           uses<host::HostDialect, arith::ArithDialect>, emit};
+                           uses<host::HostDialect, arith::ArithDialect, scf::SCFDialect>, emit};
 
 } // namespace tw::graph

@@ -12,7 +12,9 @@ namespace tw::graph {
 Value materialize(const Index &index, ImplicitLocOpBuilder &b,
                   function_ref<Value(unsigned)> symbolValue) {
   constexpr auto checked = arith::IntegerOverflowFlags::nsw;
-  auto constant = [&](int64_t value) -> Value { return arith::ConstantIntOp::create(b, value, 64); };
+  auto constant = [&](int64_t value) -> Value {
+    return arith::ConstantIntOp::create(b, value, 64);
+  };
   Value sum = index.offset() != 0 || index.isConstant() ? constant(index.offset()) : Value();
   for (const Term &term : index.terms()) {
     Value part = term.coefficient != 1 ? constant(term.coefficient) : Value();
@@ -24,7 +26,8 @@ Value materialize(const Index &index, ImplicitLocOpBuilder &b,
         Value divisor = materialize(atom.bound, b, symbolValue);
         if (!Index(0).isBelow(atom.bound))
           divisor = arith::MaxSIOp::create(b, divisor, constant(1));
-        factor = arith::FloorDivSIOp::create(b, materialize(atom.numerator, b, symbolValue), divisor);
+        factor =
+            arith::FloorDivSIOp::create(b, materialize(atom.numerator, b, symbolValue), divisor);
       }
       part = part ? arith::MulIOp::create(b, part, factor, checked) : factor;
     }

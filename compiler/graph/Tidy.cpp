@@ -28,7 +28,8 @@ void tidyHostProgram(ModuleOp module) {
     function.walk<WalkOrder::PreOrder>([&](Operation *op) {
       if (isa<RunOp>(op))
         return WalkResult::skip();
-      if (!isa<arith::ArithDialect>(op->getDialect()) && !isa<host::ConstantOp, host::RequireOp>(op))
+      if (!isa<arith::ArithDialect>(op->getDialect()) &&
+          !isa<host::ConstantOp, host::RequireOp>(op))
         return WalkResult::advance();
       size_t hash = OperationEquivalence::computeHash(op, OperationEquivalence::directHashValue,
                                                       OperationEquivalence::ignoreHashValue,

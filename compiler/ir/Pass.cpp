@@ -44,7 +44,9 @@ private:
 
 } // namespace
 
-std::unique_ptr<Pass> createPass(const PassInfo &info) { return std::make_unique<ModulePass>(info); }
+std::unique_ptr<Pass> createPass(const PassInfo &info) {
+  return std::make_unique<ModulePass>(info);
+}
 
 std::string placeOf(Location location) {
   auto place = location->findInstanceOf<FileLineColLoc>();

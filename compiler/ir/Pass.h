@@ -1,4 +1,5 @@
-// Every pass is a function on the whole module, so the IR printed after one is the next one's input.
+// Every pass is a function on the whole module, so the IR printed after one is the next one's
+// input.
 #pragma once
 
 #include "mlir/IR/BuiltinOps.h"

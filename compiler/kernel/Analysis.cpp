@@ -17,6 +17,15 @@ int64_t costOfNode(Expr expr) {
   return polynomial || expr->is<arith::RemFOp>() ? 20 : 1;
 }
 
+/// Accesses that are contiguous along the loop, less those that jump. Short loops count for less.
+double density(ArrayRef<Expr> accesses, const Loop &loop) {
+  double score = 0, full = std::min(1.0, double(loop.extent.valueOr(assumedExtent)) / 8);
+  for (Expr access : accesses)
+    if (access->varies[loop.id])
+      score += isContiguous(access, loop) ? 2 * full : -1;
+  return score - 2 * (1 - full);
+}
+
 bool isSumOfProducts(Expr expr) {
   return expr->kind == Node::Reduce && expr->combiner() == Combiner::Add &&
          combinerOf(expr->operands[0]) == Combiner::Mul;
@@ -57,7 +66,8 @@ Rows rowsOf(const Kernel &kernel) {
 bool isMatrixSum(Expr reduce) {
   if (!isSumOfProducts(reduce))
     return false;
-  LoopSet a = reduce->operands[0]->operands[0]->varies, b = reduce->operands[0]->operands[1]->varies;
+  LoopSet a = reduce->operands[0]->operands[0]->varies,
+          b = reduce->operands[0]->operands[1]->varies;
   return (a & ~b & reduce->varies).any() && (b & ~a & reduce->varies).any() &&
          (a & b & reduce->bound()).any();
 }
@@ -107,8 +117,8 @@ Gemm gemmOf(const Kernel &kernel) {
     return found.empty() ? Loop{id, 1} : found[0];
   };
   Expr product = sums[0]->operands[0];
-  return {sums[0], product->operands[0], product->operands[1], loop(0), loop(1), loop(2),
-          sums[0]->loops[0]};
+  return {sums[0], product->operands[0], product->operands[1], loop(0), loop(1),
+          loop(2), sums[0]->loops[0]};
 }
 
 Narrow narrowed(Expr value) {
@@ -125,12 +135,30 @@ bool isContiguous(Expr access, const Loop &loop) {
   return access->offset().stride(loop.id) == Index(1);
 }
 
-int contiguity(ArrayRef<Expr> accesses, const Loop &loop) {
-  int score = 0;
-  for (Expr access : accesses)
-    if (access->varies[loop.id])
-      score += isContiguous(access, loop) ? 2 : -1;
-  return score;
+const Loop &densestLoop(ArrayRef<Loop> loops, ArrayRef<Expr> accesses) {
+  return *std::max_element(loops.rbegin(), loops.rend(), [&](const Loop &a, const Loop &b) {
+    return density(accesses, a) < density(accesses, b);
+  });
+}
+
+Expr largestLoad(ArrayRef<Expr> loads, ArrayRef<Loop> loops) {
+  return *llvm::max_element(loads, [&](Expr a, Expr b) {
+    return estimate(filter(loops, a->varies)) < estimate(filter(loops, b->varies));
+  });
+}
+
+std::optional<Loop> loopAcrossRows(const Kernel &kernel, const Rows &rows) {
+  if (rows.rows.empty())
+    return std::nullopt;
+  Exprs loads = loadsOf(rows.reductions), accesses = loads;
+  accesses.push_back(kernel.stores[0]);
+  const Loop &across = densestLoop(rows.rows, accesses);
+  if (rows.hasFold)
+    return across;
+  const Loop &along = densestLoop(rows.reductions[0]->loops, loads);
+  double bonus = isContiguous(kernel.stores[0], across) ? 0.5 : 0;
+  return density(loads, along) >= density(loads, across) + bonus ? std::nullopt
+                                                                 : std::optional(across);
 }
 
 bool visitsOnce(Expr access) { return llvm::all_of(access->indices, isInjective); }

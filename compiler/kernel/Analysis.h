@@ -55,8 +55,13 @@ Narrow narrowed(Expr value);
 Exprs loadsOf(llvm::ArrayRef<Expr> roots);
 /// Whether a step of the loop moves the access to the next element.
 bool isContiguous(Expr access, const Loop &loop);
-/// Accesses that are contiguous along the loop, less those that jump.
-int contiguity(llvm::ArrayRef<Expr> accesses, const Loop &loop);
+/// The loop along which the accesses are most contiguous; the last of equals.
+const Loop &densestLoop(llvm::ArrayRef<Loop> loops, llvm::ArrayRef<Expr> accesses);
+/// The load that reads the most elements over `loops`.
+Expr largestLoad(llvm::ArrayRef<Expr> loads, llvm::ArrayRef<Loop> loops);
+/// The row loop that lanes should lie along, each reducing a row of its own. Nothing if there is
+/// none, or if the reductions read better along their own loops and may be reordered.
+std::optional<Loop> loopAcrossRows(const Kernel &kernel, const Rows &rows);
 /// Whether iterations that differ in a loop that the access uses reach different elements.
 bool visitsOnce(Expr access);
 /// A rough count of the instructions for one evaluation, with loop bodies counted once.

@@ -173,7 +173,8 @@ Expr Pool::constant(TypedAttr value) {
 }
 
 Expr Pool::integer(Type type, int64_t value) {
-  return constant(IntegerAttr::get(type, APInt(64, value).sextOrTrunc(type.getIntOrFloatBitWidth())));
+  return constant(
+      IntegerAttr::get(type, APInt(64, value).sextOrTrunc(type.getIntOrFloatBitWidth())));
 }
 
 Expr Pool::zero(Type type) { return constant(Builder(context).getZeroAttr(type)); }

@@ -18,7 +18,19 @@
 namespace tw::kernel {
 
 enum class Combiner : uint8_t {
-  Add, Mul, And, Or, Xor, MinS, MinU, MaxS, MaxU, Minimum, Maximum, MinNum, MaxNum
+  Add,
+  Mul,
+  And,
+  Or,
+  Xor,
+  MinS,
+  MinU,
+  MaxS,
+  MaxU,
+  Minimum,
+  Maximum,
+  MinNum,
+  MaxNum
 };
 
 struct Node;

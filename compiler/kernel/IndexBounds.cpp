@@ -111,7 +111,8 @@ std::optional<Index> extreme(const Index &index, bool largest) {
       } else if (atom.kind != Atom::Quotient) {
         part = part * (wantLargest ? atom.bound - 1 : 0);
       } else if (auto numerator = extreme(atom.numerator, wantLargest)) {
-        part = part * (*numerator == atom.numerator ? atom.index() : numerator->floorDiv(atom.bound));
+        part =
+            part * (*numerator == atom.numerator ? atom.index() : numerator->floorDiv(atom.bound));
       } else {
         return std::nullopt;
       }

@@ -164,8 +164,8 @@ private:
 
 Kernel readKernel(RunOp op, Pool &pool) {
   SmallVector<BufferId> numbers;
-  for (ValueRange range : {ValueRange(op.getInputs()), ValueRange(op.getInits()),
-                           ValueRange(op.getOutputs())})
+  for (ValueRange range :
+       {ValueRange(op.getInputs()), ValueRange(op.getInits()), ValueRange(op.getOutputs())})
     for (Value buffer : range)
       numbers.push_back(pool.buffer(buffer));
   Shape symbols;

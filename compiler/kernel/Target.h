@@ -13,6 +13,8 @@ struct Code {
   mlir::Operation *container;
   /// Workgroups or tasks, in terms of the kernel's symbols.
   Shape grid;
+  /// This code suits only sizes that make this zero.
+  Index mismatch;
 };
 
 /// How many arguments of each kind a kernel has.
@@ -27,8 +29,9 @@ public:
 
   /// Kernels with plans that together do what `kernel` does. The outputs keep their buffers.
   virtual std::vector<Kernel> plan(Kernel kernel, Pool &pool) const = 0;
-  virtual Code emit(const Kernel &kernel, Pool &pool, Signature signature, llvm::StringRef name,
-                    mlir::OpBuilder &builder) const = 0;
+  /// The host runs the first version that suits its sizes. The last suits all.
+  virtual std::vector<Code> emit(const Kernel &kernel, Pool &pool, Signature signature,
+                                 llvm::StringRef name, mlir::OpBuilder &builder) const = 0;
 };
 
 struct TargetFamily {

@@ -193,6 +193,8 @@ private:
            0, 3);
     choice("--ukernels", {"all", "none"}, "Whether to use CPU microkernels; default all",
            [&](const std::string &given) { options.ukernels = given == "all"; });
+    text("--plan", "CHOICES", "Force GPU plans where they fit, as tile_m=64,stages=2",
+         options.plan);
     text("--dump-dir", "DIR", "Write the IR after each stage, and the code", options.dumpDir);
     flag("--mlir-print-ir-after-all", "Print the IR after each pass", options.printIrAfterAll);
   }

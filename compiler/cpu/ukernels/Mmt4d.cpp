@@ -2,8 +2,8 @@
 //
 //   out[i][j] (+)= sum over s < steps and e < K0 of lhs[s][i][e] * rhs[s][j][e]
 //
-// K0 is 1 for floats and 2 for 16-bit integers. `lhs` is dense. Rows of `out` and steps of `rhs` are
-// the given numbers of elements apart. Tiles are always whole: the caller pads the edges.
+// K0 is 1 for floats and 2 for 16-bit integers. `lhs` is dense. Rows of `out` and steps of `rhs`
+// are the given numbers of elements apart. Tiles are always whole: the caller pads the edges.
 #include <stdint.h>
 
 namespace {
@@ -33,7 +33,8 @@ struct Floats {
   [[gnu::always_inline]] static Register loadRhs(const Rhs *from) {
     auto stored = load<Vector<Stored, lanes>>(from);
     if constexpr (__is_same(Stored, uint16_t)) // bf16 is the top half of an f32
-      return __builtin_bit_cast(Register, __builtin_convertvector(stored, Vector<uint32_t, lanes>) << 16);
+      return __builtin_bit_cast(Register, __builtin_convertvector(stored, Vector<uint32_t, lanes>)
+                                              << 16);
     else
       return __builtin_convertvector(stored, Register);
   }
@@ -68,12 +69,17 @@ using f16 = Floats<float, _Float16>;
 using bf16 = Floats<float, uint16_t>;
 
 template <typename Kind, int Rows, int Vectors>
-[[gnu::always_inline]] inline void mmt4d(typename Kind::Accumulator *out, int64_t outStride,
-                                         const typename Kind::Lhs *lhs,
-                                         const typename Kind::Rhs *rhs, int64_t rhsStride,
-                                         int64_t steps, int64_t accumulate) {
+[[gnu::always_inline]] inline void
+mmt4d(typename Kind::Accumulator *out, int64_t outStride, const typename Kind::Lhs *lhs,
+      const typename Kind::Rhs *rhs, int64_t rhsStride, int64_t steps, int64_t accumulate) {
   using Register = typename Kind::Register;
   Register sums[Rows][Vectors] = {};
+  if (accumulate) {
+#pragma unroll
+    for (int i = 0; i < Rows * Vectors; ++i)
+      sums[i / Vectors][i % Vectors] =
+          load<Register>(out + i / Vectors * outStride + i % Vectors * Kind::lanes);
+  }
 #pragma unroll 2
   for (int64_t step = 0; step < steps; ++step, lhs += Rows * Kind::depth, rhs += rhsStride) {
     Register row[Vectors];
@@ -87,12 +93,6 @@ template <typename Kind, int Rows, int Vectors>
       for (int j = 0; j < Vectors; ++j)
         sums[i][j] = Kind::multiplyAdd(element, row[j], sums[i][j]);
     }
-  }
-  if (accumulate) {
-#pragma unroll
-    for (int i = 0; i < Rows * Vectors; ++i)
-      sums[i / Vectors][i % Vectors] +=
-          load<Register>(out + i / Vectors * outStride + i % Vectors * Kind::lanes);
   }
 #pragma unroll
   for (int i = 0; i < Rows * Vectors; ++i)

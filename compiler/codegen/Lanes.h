@@ -2,9 +2,9 @@
 // is how short rows fill a vector and how a transposition reads and writes whole vectors.
 #pragma once
 
-#include "compiler/cpu/Cpu.h"
+#include "compiler/codegen/Evaluator.h"
 
-namespace tw::cpu {
+namespace tw::codegen {
 
 class Lanes {
 public:
@@ -24,19 +24,12 @@ public:
   static Lanes parse(llvm::StringRef text, llvm::ArrayRef<kernel::Loop> loops);
 };
 
-/// The lanes that fill a register with the widest type that `roots` compute in.
-int64_t naturalWidth(llvm::ArrayRef<kernel::Expr> roots, const Cpu &cpu);
-
-/// Lanes for stores whose values need no reduction that varies with `loops`.
-Lanes chooseLanes(llvm::ArrayRef<kernel::Loop> loops, llvm::ArrayRef<kernel::Expr> stores,
-                  const Cpu &cpu);
-
 /// One step. `position` sets each loop of stepsOf; `inner` loops run in order inside the step.
-void emitStep(codegen::Evaluator &e, llvm::ArrayRef<kernel::Expr> stores, const Lanes &lanes,
+void emitStep(Evaluator &e, llvm::ArrayRef<kernel::Expr> stores, const Lanes &lanes,
               const kernel::Rewriter &position, llvm::ArrayRef<kernel::Loop> inner = {});
 
 /// Every step, in order.
-void emitNest(codegen::Evaluator &e, llvm::ArrayRef<kernel::Loop> loops,
-              llvm::ArrayRef<kernel::Expr> stores, const Lanes &lanes);
+void emitNest(Evaluator &e, llvm::ArrayRef<kernel::Loop> loops, llvm::ArrayRef<kernel::Expr> stores,
+              const Lanes &lanes);
 
-} // namespace tw::cpu
+} // namespace tw::codegen

@@ -1,0 +1,90 @@
+// The GPU path that both vendors share: planners, emitters and the target that joins them.
+#pragma once
+
+#include "compiler/codegen/Backend.h"
+#include "compiler/codegen/Evaluator.h"
+#include "compiler/gpu/Chip.h"
+#include "compiler/gpu/Simt.h"
+#include "compiler/kernel/Analysis.h"
+
+namespace tw::gpu {
+
+struct Version;
+
+class GpuTarget : public codegen::Backend {
+public:
+  /// The settings are `chip`, `O`, and any of the planners' choices that the user forces.
+  GpuTarget(llvm::ArrayRef<Chip> chips, mlir::DictionaryAttr settings);
+
+  std::vector<kernel::Kernel> plan(kernel::Kernel kernel, kernel::Pool &pool) const override;
+  std::vector<kernel::Code> emit(const kernel::Kernel &kernel, kernel::Pool &pool,
+                                 kernel::Signature signature, llvm::StringRef name,
+                                 mlir::OpBuilder &builder) const override;
+  void lowerOps(mlir::Operation *container) const override;
+  std::vector<std::string> link(llvm::ArrayRef<codegen::Object> objects) const override;
+  codegen::Requirements requirements() const override { return {chip.name.str()}; }
+
+  /// The user's value for one of the planners' choices.
+  std::optional<int64_t> forced(llvm::StringRef choice) const;
+
+  const Chip &chip;
+  const int optLevel;
+
+protected:
+  /// Marks the function as a kernel, and returns the global that is its shared memory, if any.
+  virtual mlir::LLVM::GlobalOp prepare(mlir::LLVM::LLVMFuncOp function, codegen::KernelInfo &info,
+                                       mlir::ImplicitLocOpBuilder &b) const = 0;
+  /// Emits the chip's form of a `simt` op, and returns its result, if it has one.
+  virtual mlir::Value lower(mlir::Operation *op, mlir::ImplicitLocOpBuilder &b) const = 0;
+  [[noreturn]] void refuse(mlir::Operation *op) const;
+
+private:
+  kernel::Code emitVersion(const kernel::Kernel &kernel, kernel::Pool &pool,
+                           kernel::Signature signature, llvm::StringRef name,
+                           const Version &version, mlir::OpBuilder &builder) const;
+
+  mlir::DictionaryAttr settings;
+};
+
+/// Whether a matrix op's operand is one chunk long.
+bool isChunk(mlir::Value vector);
+
+/// The dialects that the shared path uses.
+void registerGpuDialects(mlir::DialectRegistry &registry);
+
+/// What an emitter needs to write one kernel, and what it reports back.
+class Emission {
+public:
+  Emission(codegen::Evaluator &e, const Chip &chip) : e(e), b(e.b), chip(chip) {}
+
+  /// Sets the launch's size, and makes `thread` and `workgroup`.
+  void launch(const kernel::Index &workgroups, int64_t threads);
+  /// Reserves shared memory.
+  kernel::BufferId shared(int64_t bytes);
+  void barrier() { simt::BarrierOp::create(b); }
+  /// The thread's wave, in a scalar register where there are any.
+  kernel::Index wave();
+
+  codegen::Evaluator &e;
+  mlir::ImplicitLocOpBuilder &b;
+  const Chip &chip;
+  kernel::Index thread, workgroup, grid;
+  codegen::KernelInfo info{.workgroupSize = 64};
+};
+
+/// Each thread computes some points on its own: the plain and vector paths, which take any kernel.
+void planThreads(kernel::Kernel &kernel, const GpuTarget &target);
+void emitThreads(const kernel::Kernel &kernel, Emission &emission);
+/// Elements in a thread's widest access along `loop`.
+int64_t threadWidth(llvm::ArrayRef<kernel::Expr> roots, const kernel::Loop &loop);
+
+/// Threads share each row's reductions.
+void planRows(kernel::Kernel &kernel, const GpuTarget &target);
+void emitRows(const kernel::Kernel &kernel, Emission &emission);
+
+/// Matrix products through shared memory. Returns nothing for any other kernel.
+std::vector<kernel::Kernel> planMatrix(kernel::Kernel kernel, kernel::Pool &pool,
+                                       const GpuTarget &target);
+void emitMatrix(const kernel::Kernel &kernel, Emission &emission);
+
+} // namespace tw::gpu

@@ -1,0 +1,217 @@
+#include "compiler/codegen/Llvm.h"
+#include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/Versions.h"
+#include "compiler/kernel/Transforms.h"
+
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+
+using namespace mlir;
+using namespace tw::kernel;
+using namespace tw::codegen;
+
+namespace tw::gpu {
+namespace {
+
+constexpr unsigned globalSpace = 1, sharedSpace = 3;
+/// Threads of one compute unit that are needed to keep its memory pipeline busy.
+constexpr double busyThreads = 512;
+/// The least that a part of a split reduction leaves each of its threads.
+constexpr double stepsPerThread = 16;
+
+const Chip &chipOf(ArrayRef<Chip> chips, DictionaryAttr settings) {
+  std::string name = wordSetting(settings, "chip");
+  if (const Chip *chip = findChip(chips, name))
+    return *chip;
+  throw std::invalid_argument("unknown chip '" + name + "'");
+}
+
+/// If the rows give the chip too few threads, takes the first reduction out into a kernel that
+/// gives it more.
+std::optional<Kernel> spreadReduction(Kernel &kernel, Pool &pool, const Rows &rows,
+                                      const Chip &chip) {
+  if (rows.reductions.empty() || rows.hasFold || kernel.ordered)
+    return std::nullopt;
+  Expr reduce = rows.reductions[0];
+  bool across = loopAcrossRows(kernel, rows).has_value();
+  double perRow = across ? 0.25 : 256, length = estimate(reduce->loops);
+  // Few rows of unknown length are probably long.
+  if (!tripCount(reduce->loops).isConstant() && tripCount(rows.rows).isConstant())
+    length *= assumedExtent;
+  double missing = double(chip.computeUnits) * busyThreads / (estimate(rows.rows) * perRow);
+  double parts = std::min(missing, length / (std::max(4 * perRow, 1.0) * stepsPerThread));
+  if (parts < 4)
+    return std::nullopt;
+  if (!rows.columns.empty() || rows.reductions.size() > 1)
+    return storeFirst(kernel, pool, reduce, filter(kernel.loops, reduce->varies));
+  return splitReduction(kernel, pool, reduce, int64_t(std::min(parts, across ? 128.0 : 1024.0)),
+                        across ? 1 : 64, !across);
+}
+
+} // namespace
+
+const MatrixInstruction *Chip::instructionFor(Type element) const {
+  std::string name = llvm::formatv("{0}", element);
+  auto found = llvm::find_if(instructions, [&](auto &row) { return row.element == name; });
+  return found == instructions.end() ? nullptr : &*found;
+}
+
+const Chip *findChip(ArrayRef<Chip> chips, StringRef name) {
+  std::string lower = name.lower();
+  const Chip *found = llvm::find_if(chips, [&](const Chip &chip) {
+    return chip.name == lower || llvm::is_contained(chip.aliases, lower);
+  });
+  return found == chips.end() ? nullptr : found;
+}
+
+bool isChunk(Value vector) {
+  return widthOf(vector) * storageBits(getElementTypeOrSelf(vector)) == chunkBytes * 8;
+}
+
+void registerGpuDialects(DialectRegistry &registry) {
+  registerCommonDialects(registry);
+  registry.insert<simt::SimtDialect, mlir::gpu::GPUDialect>();
+  registerGPUDialectTranslation(registry);
+}
+
+void Emission::launch(const Index &workgroups, int64_t threads) {
+  grid = workgroups;
+  info.workgroupSize = threads;
+  auto widened = [&](Value id) { return e.resize(id, e.indexType); };
+  thread = e.variable(threads, widened(simt::ThreadIdOp::create(b, b.getI32Type())), true);
+  workgroup = e.variable(grid, widened(simt::WorkgroupIdOp::create(b, b.getI32Type())));
+}
+
+BufferId Emission::shared(int64_t bytes) {
+  Value start = simt::SharedOp::create(b, LLVM::LLVMPointerType::get(b.getContext(), sharedSpace));
+  start =
+      LLVM::GEPOp::create(b, start.getType(), b.getI8Type(), start, e.constant(info.sharedBytes));
+  info.sharedBytes += llvm::alignTo(bytes, 128);
+  return e.scratch(start);
+}
+
+Index Emission::wave() {
+  Value own = e.resize(e.index(thread.floorDiv(chip.waveSize)), b.getI32Type());
+  return e.variable(info.workgroupSize / chip.waveSize,
+                    e.resize(simt::UniformOp::create(b, own.getType(), own), e.indexType));
+}
+
+GpuTarget::GpuTarget(ArrayRef<Chip> chips, DictionaryAttr settings)
+    : chip(chipOf(chips, settings)), optLevel(numberSetting(settings, "O", 3)), settings(settings) {
+}
+
+std::optional<int64_t> GpuTarget::forced(StringRef choice) const {
+  return settings.contains(choice) ? std::optional(numberSetting(settings, choice, 0))
+                                   : std::nullopt;
+}
+
+std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
+  splitDividedLoops(kernel, pool);
+  if (optLevel >= 2)
+    if (std::vector<Kernel> tiled = planMatrix(kernel, pool, *this); !tiled.empty())
+      return tiled;
+  flatten(kernel, pool);
+  Rows rows = rowsOf(kernel);
+  if (optLevel >= 3 && tripCount(kernel.loops) != 0)
+    if (std::optional<Kernel> first = spreadReduction(kernel, pool, rows, chip)) {
+      std::vector<Kernel> kernels = plan(*first, pool);
+      llvm::append_range(kernels, plan(kernel, pool));
+      return kernels;
+    }
+  bool shares = optLevel >= 2 && !rows.reductions.empty() && !rows.hasFold && !kernel.ordered &&
+                !loopAcrossRows(kernel, rows);
+  shares ? planRows(kernel, *this) : planThreads(kernel, *this);
+  return {kernel};
+}
+
+Code GpuTarget::emitVersion(const Kernel &kernel, Pool &pool, Signature signature, StringRef name,
+                            const Version &version, OpBuilder &builder) const {
+  auto container = mlir::gpu::GPUModuleOp::create(builder, kernel.location(), name);
+  auto b = ImplicitLocOpBuilder::atBlockEnd(kernel.origins.front(), container.getBody());
+  SmallVector<Type> types(signature.buffers,
+                          LLVM::LLVMPointerType::get(b.getContext(), globalSpace));
+  types.append(signature.symbols, b.getI64Type());
+  auto function = LLVM::LLVMFuncOp::create(
+      b, name, LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()), types));
+  for (unsigned i = 0; i < signature.buffers; ++i)
+    function.setArgAttr(i, LLVM::LLVMDialect::getNoAliasAttrName(), b.getUnitAttr());
+  b.setInsertionPointToEnd(function.addEntryBlock(b));
+  Values arguments(function.getArguments());
+  for (auto [symbol, multiple] : version.multiples)
+    arguments[symbol] = arith::ShRSIOp::create(
+        b, arguments[symbol], arith::ConstantIntOp::create(b, llvm::Log2_64(multiple), 64));
+
+  MemoryModel memory{.maxAccessBytes = chunkBytes};
+  if (chip.hasBufferAccess) {
+    memory.splitLoad = [&](const SplitAddress &at, Value guard, Type type) {
+      return simt::LoadOp::create(b, type, at.base, at.offset, at.constant, guard);
+    };
+    memory.splitStore = [&](const SplitAddress &at, Value guard, Value value) {
+      simt::StoreOp::create(b, value, at.base, at.offset, at.constant, guard);
+    };
+  }
+  Evaluator evaluator(b, pool, b.getIntegerType(version.narrowIndices ? 32 : 64), memory,
+                      arguments);
+  for (const Output &output : kernel.outputs)
+    evaluator.markWritten(output.buffer);
+  Emission emission(evaluator, chip);
+  emission.info.plan = kernel.plan;
+  const std::string &path = kernel.plan.path();
+  auto *emitter = path == "matrix" || path == "fma" ? emitMatrix
+                  : path == "rows"                  ? emitRows
+                                                    : emitThreads;
+  if (tripCount(kernel.loops) != 0)
+    emitter(version.apply(kernel, pool), emission);
+  LLVM::ReturnOp::create(b, ValueRange());
+  if (version.mismatch != 0)
+    emission.info.plan.set("sizes", "aligned_and_below_2GiB");
+  emission.info.attachTo(container);
+  return {container, {version.restore(emission.grid)}, version.mismatch};
+}
+
+std::vector<Code> GpuTarget::emit(const Kernel &kernel, Pool &pool, Signature signature,
+                                  StringRef name, OpBuilder &builder) const {
+  std::vector<Code> codes;
+  for (const Version &version : versionsOf(kernel, optLevel >= 2))
+    codes.push_back(emitVersion(kernel, pool, signature, name.str() + (codes.empty() ? "" : "_any"),
+                                version, builder));
+  return codes;
+}
+
+void GpuTarget::refuse(Operation *op) const {
+  throw Refusal(op->getLoc(), "'" + userNameOf(op) + "' needs a form of '" +
+                                  op->getName().getStringRef() + "' that " + chip.name + " lacks");
+}
+
+void GpuTarget::lowerOps(Operation *container) const {
+  Block &body = container->getRegion(0).front();
+  auto b = ImplicitLocOpBuilder::atBlockBegin(container->getLoc(), &body);
+  LLVM::GlobalOp shared;
+  if (KernelInfo::isAttachedTo(container) && body.getOps<LLVM::GlobalOp>().empty()) {
+    KernelInfo info = KernelInfo::of(container);
+    for (auto function : llvm::to_vector(body.getOps<LLVM::LLVMFuncOp>()))
+      shared = prepare(function, info, b);
+    info.attachTo(container);
+  }
+  SmallVector<Operation *> ops;
+  container->walk([&](Operation *op) {
+    if (isa_and_present<simt::SimtDialect>(op->getDialect()))
+      ops.push_back(op);
+  });
+  for (Operation *op : ops) {
+    b.setInsertionPoint(op);
+    b.setLoc(op->getLoc());
+    bool isShared = shared && isa<simt::SharedOp>(op);
+    if (Value result = isShared ? LLVM::AddressOfOp::create(b, shared) : lower(op, b))
+      op->replaceAllUsesWith(ValueRange(result));
+    op->erase();
+  }
+}
+
+std::vector<std::string> GpuTarget::link(ArrayRef<Object> objects) const {
+  std::vector<std::string> binaries;
+  for (const Object &object : objects)
+    binaries.push_back(object.bytes);
+  return binaries;
+}
+
+} // namespace tw::gpu

@@ -1,0 +1,80 @@
+// The parts of the matrix-product emitter.
+#pragma once
+
+#include "compiler/gpu/Gpu.h"
+
+#include <map>
+
+namespace tw::gpu {
+
+/// What a wave multiplies at once. Without a matrix instruction each lane forms the outer product
+/// of a chunk of each operand.
+struct Fragment {
+  int64_t m, n, k;
+};
+Fragment fragmentOf(const Chip &chip, const MatrixInstruction *instruction, int64_t elementBytes);
+
+/// A workgroup's place in the product.
+struct TilePosition {
+  kernel::Index batch, m, n;
+};
+/// Tile `number` of `tiles` (batch, m, n), in an order that lets tiles that run together share
+/// their operands in cache.
+TilePosition placeTile(Emission &emission, const kernel::Index &number, const kernel::Shape &tiles);
+
+/// Whether neighbours along `loop` are neighbours in the memory that `value` mostly reads.
+bool readsAlong(kernel::Expr value, const kernel::Gemm &gemm, const kernel::Loop &loop);
+
+/// One operand's way from global memory through the stages of shared memory.
+///
+/// A stage is rows of 16-byte chunks. Its rows run along the sum unless the instruction can take
+/// them along the operand's own side. Chunk c of row r lies at c ^ swizzle(r), so that the same
+/// chunk of eight rows falls in eight different groups of banks.
+class Stager {
+public:
+  struct Layout {
+    int64_t side, depth, stages;
+    bool rowsAlongSum;
+  };
+  /// `first` is where the tile starts along `side`.
+  Stager(Emission &emission, const kernel::Gemm &gemm, kernel::Expr value, kernel::Loop side,
+         const kernel::Index &batch, kernel::Index first, Layout layout, bool mayCopy);
+
+  /// Whether `fetch` writes the stage itself, in the background.
+  bool copies() const { return isCopied; }
+  /// Starts on step `step` of the sum. Returns the registers that `deposit` must then write.
+  codegen::Values fetch(const kernel::Index &step, const kernel::Index &stage);
+  void deposit(mlir::ValueRange fetched, const kernel::Index &stage);
+  /// The offset in a stage of the chunk whose first element is at these positions in the tile.
+  kernel::Index offsetOf(const kernel::Index &alongSide, const kernel::Index &alongSum);
+
+  const Layout layout;
+  const int64_t chunkElements, stageElements;
+  const kernel::BufferId buffer;
+
+private:
+  /// A thread moves `blockRows` rows of one chunk at a time.
+  struct Block {
+    kernel::Index row, chunk;
+    kernel::Expr exists;
+    /// Where each row's chunk goes.
+    kernel::Shape offsets;
+  };
+  kernel::Index swizzled(const kernel::Index &row, const kernel::Index &chunk);
+  kernel::Expr source(const Block &block, const kernel::Index &step);
+  bool canCopy(const Block &block);
+  void divideAmongThreads();
+
+  Emission &emission;
+  codegen::Evaluator &e;
+  kernel::Gemm gemm;
+  kernel::Expr value;
+  kernel::Loop side;
+  kernel::Index batch, first, wave;
+  int64_t rows, chunks, blockRows = 1;
+  bool isCopied = false;
+  std::vector<Block> blocks;
+  std::map<std::pair<kernel::Index, kernel::Index>, kernel::Index> swizzles;
+};
+
+} // namespace tw::gpu

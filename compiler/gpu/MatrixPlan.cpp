@@ -1,0 +1,194 @@
+// Chooses a product's instruction, tile, pipeline depth and split, within the chip's budgets.
+#include "compiler/gpu/Matrix.h"
+#include "compiler/kernel/Transforms.h"
+
+using namespace mlir;
+using namespace tw::kernel;
+
+namespace tw::gpu {
+namespace {
+
+/// Operands that cost more than this for each element are computed once, by a kernel of their own.
+constexpr int64_t cheapOperand = 6;
+// The cost model's figures, for one compute unit.
+constexpr double bytesPerCycle = 48, tileCycles = 1200, launchCycles = 5000, fmaRate = 96;
+/// Registers for addresses, guards and counters.
+constexpr int64_t spareRegisters = 36;
+
+/// The type that both factors are staged in, which is as narrow as an instruction allows.
+Type operandType(const Contraction &c, Pool &pool, const Chip &chip) {
+  Type sum = c.sum->type;
+  Narrow lhs = narrowed(c.lhs), rhs = narrowed(c.rhs);
+  auto fitsI8 = [](Narrow n) { return n.value->type.getIntOrFloatBitWidth() + n.isUnsigned <= 8; };
+  if (sum.isInteger(32) && fitsI8(lhs) && fitsI8(rhs))
+    return pool.intType(8);
+  Type narrow = lhs.value->type;
+  return sum.isF32() && narrow == rhs.value->type && chip.instructionFor(narrow) ? narrow : sum;
+}
+
+struct Choice {
+  TileShape tile;
+  int64_t k, stages, split, resident;
+  double cycles;
+};
+
+class Planner {
+public:
+  Planner(const Contraction &c, Type element, const GpuTarget &target)
+      : c(c), target(target), chip(target.chip), instruction(chip.instructionFor(element)),
+        bytes(storageBits(element) / 8), sumBytes(storageBits(c.sum->type) / 8) {}
+
+  std::optional<Choice> best(bool maySplit) const {
+    std::optional<Choice> best;
+    for (const TileShape &tile : chip.tiles)
+      for (int64_t split = 1; split <= (maySplit ? 256 : 1); split *= 2) {
+        std::optional<Choice> choice = fit(tile, split);
+        if (!choice || (split > 1 && estimate(c.k) < double(split * 2 * choice->k)))
+          break;
+        // A forced choice wins wherever it fits.
+        for (auto [name, value] : {std::pair("tile_m", tile.m),
+                                   {"tile_n", tile.n},
+                                   {"waves_n", tile.wavesN},
+                                   {"split", split}})
+          choice->cycles *= target.forced(name).value_or(value) == value ? 1 : 1e6;
+        if (!best || choice->cycles < best->cycles)
+          best = choice;
+      }
+    return best;
+  }
+
+private:
+  /// Whether the factor will most likely go to shared memory without passing through registers.
+  bool isCopied(Expr factor, ArrayRef<Loop> side) const {
+    Expr load = narrowed(factor).value;
+    if (!chip.copiesToShared || !instruction || target.optLevel < 3 || load->kind != Node::Load ||
+        storageBits(load->type) != bytes * 8)
+      return false;
+    auto runsAlong = [&](const Loop &loop) {
+      return isContiguous(load, loop) && loop.extent.valueOr(0) * bytes % chunkBytes == 0;
+    };
+    return runsAlong(c.k.back()) || (chip.loadsMatrices && bytes == 2 && runsAlong(side.back()));
+  }
+
+  std::optional<Choice> fit(const TileShape &tile, int64_t split) const {
+    Fragment fragment = fragmentOf(chip, instruction, bytes);
+    int64_t waveM = tile.m / tile.wavesM, waveN = tile.n / tile.wavesN;
+    if (waveM % fragment.m != 0 || waveN % fragment.n != 0)
+      return std::nullopt;
+    // Rows of 128 bytes use whole cache lines, and the swizzle spreads them over all banks.
+    int64_t k = 128 / bytes;
+    if (instruction && chip.loadsMatrices && estimate(c.k) <= double(k) / 2)
+      k /= 2;
+    int64_t threads = tile.wavesM * tile.wavesN * chip.waveSize;
+    int64_t stageBytes = (tile.m + tile.n) * k * bytes;
+    int64_t staged =
+        ((isCopied(c.lhs, c.m) ? 0 : tile.m) + (isCopied(c.rhs, c.n) ? 0 : tile.n)) * k * bytes;
+    int64_t registers = spareRegisters + tile.m * tile.n * sumBytes / 4 / threads +
+                        (waveM / fragment.m + waveN / fragment.n) * chunkBytes / 4 +
+                        staged / 4 / threads;
+    int64_t limit = std::min(chip.threadRegisters, chip.unitRegisters / threads);
+    if (registers > limit || stageBytes > chip.sharedBytes)
+      return std::nullopt;
+
+    double steps = std::ceil(estimate(c.k) / double(split * k));
+    int64_t stages = staged == 0 && chip.loadsMatrices ? 4 : 2;
+    // Two resident workgroups hide each other's waits better than a deeper pipeline does.
+    int64_t resident =
+        registers * threads * 2 <= chip.unitRegisters && stageBytes * 2 <= chip.unitSharedBytes ? 2
+                                                                                                : 1;
+    int64_t room = std::min(chip.sharedBytes, chip.unitSharedBytes / resident);
+    stages = std::clamp<int64_t>(std::min(room / stageBytes, int64_t(steps)), 1, stages);
+    if (target.optLevel < 3)
+      stages = 1;
+    stages = std::clamp<int64_t>(target.forced("stages").value_or(stages), 1,
+                                 chip.sharedBytes / stageBytes);
+
+    double tiles = estimate(c.batch) * std::ceil(estimate(c.m) / double(tile.m)) *
+                   std::ceil(estimate(c.n) / double(tile.n)) * double(split);
+    double rate = instruction ? double(instruction->rate) : fmaRate * 4 / double(bytes);
+    double compute = double(tile.m * tile.n * k) / rate,
+           traffic = double(stageBytes) / bytesPerCycle;
+    double step = std::max(compute, traffic) + std::min(compute, traffic) / 2 + 60;
+    double results = double(tile.m * tile.n * sumBytes) / bytesPerCycle;
+    double cycles =
+        std::ceil(tiles / double(chip.computeUnits)) * (steps * step + results) + tileCycles;
+    if (split > 1)
+      cycles += launchCycles + 2 * results * tiles / double(chip.computeUnits);
+    return Choice{tile, k, stages, split, resident, cycles};
+  }
+
+  const Contraction &c;
+  const GpuTarget &target;
+  const Chip &chip;
+  const MatrixInstruction *instruction;
+  int64_t bytes, sumBytes;
+};
+
+/// Stores a factor first if every tile would otherwise compute it again at some cost.
+std::optional<Kernel> storeCostlyFactor(Kernel &kernel, Pool &pool, const Contraction &c) {
+  for (auto [factor, other] : {std::pair(c.lhs, c.n), std::pair(c.rhs, c.m)}) {
+    Expr value = narrowed(factor).value;
+    Exprs loads = loadsOf(value);
+    int64_t masks = llvm::count_if(postOrder(value), [](Expr e) {
+      return e->type && e->type.isInteger(1) && e->kind != Node::Constant;
+    });
+    if (costOf(value) - masks <= cheapOperand || estimate(other) <= 256 || loads.empty() ||
+        !llvm::all_of(loads, visitsOnce) || storageBits(value->type) < 8 ||
+        !llvm::isPowerOf2_32(storageBits(value->type)))
+      continue;
+    Loops loops = filter(kernel.loops, value->varies);
+    llvm::append_range(loops, filter(c.k, value->varies));
+    return storeFirst(kernel, pool, value, loops);
+  }
+  return std::nullopt;
+}
+
+std::vector<Kernel> planProduct(Kernel kernel, Pool &pool, const GpuTarget &target, bool maySplit) {
+  std::optional<Contraction> c = matchContraction(kernel);
+  if (!c || !c->isMatrixProduct() || tripCount(kernel.loops) == 0 ||
+      !llvm::is_contained({32U, 64U}, storageBits(c->sum->type)))
+    return {};
+  auto joined = [](std::vector<Kernel> first, const std::vector<Kernel> &second) {
+    llvm::append_range(first, second);
+    return first;
+  };
+  if (maySplit)
+    if (std::optional<Kernel> first = storeCostlyFactor(kernel, pool, *c))
+      return joined(target.plan(*first, pool), target.plan(kernel, pool));
+
+  Type element = operandType(*c, pool, target.chip);
+  const MatrixInstruction *instruction = target.chip.instructionFor(element);
+  std::optional<Choice> choice =
+      Planner(*c, element, target).best(maySplit && target.optLevel >= 3);
+  if (!choice)
+    return {};
+  Gemm gemm = toGemm(kernel, pool, *c);
+  if (choice->split > 1) {
+    Kernel partial = splitReduction(kernel, pool, gemm.sum, choice->split, choice->k, false);
+    std::vector<Kernel> parts = planProduct(partial, pool, target, false);
+    if (parts.empty())
+      parts = target.plan(partial, pool);
+    parts.back().plan.set("split", choice->split);
+    return joined(parts, target.plan(kernel, pool));
+  }
+
+  kernel.plan =
+      instruction ? Plan("matrix", "a matrix instruction takes its types")
+                  : Plan("fma", llvm::formatv("{0} has no matrix instruction that is exact for {1}",
+                                              target.chip.name, element));
+  if (instruction)
+    kernel.plan.set("instruction", instruction->mnemonic);
+  kernel.plan.set("tile_m", choice->tile.m).set("tile_n", choice->tile.n).set("tile_k", choice->k);
+  kernel.plan.set("waves_m", choice->tile.wavesM).set("waves_n", choice->tile.wavesN);
+  kernel.plan.set("stages", choice->stages).set("operand_bits", storageBits(element));
+  kernel.plan.set("prefetch", target.optLevel >= 3).set("resident", choice->resident);
+  return {kernel};
+}
+
+} // namespace
+
+std::vector<Kernel> planMatrix(Kernel kernel, Pool &pool, const GpuTarget &target) {
+  return planProduct(std::move(kernel), pool, target, true);
+}
+
+} // namespace tw::gpu

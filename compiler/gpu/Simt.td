@@ -1,0 +1,109 @@
+// What GPU kernels need beyond arithmetic, for any vendor. tw-lower-target-ops replaces these ops
+// by the instructions of the module's target.
+
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Simt_Dialect : Dialect {
+  let name = "simt";
+  let cppNamespace = "::tw::simt";
+}
+
+class Simt_Op<string mnemonic, list<Trait> traits = []> : Op<Simt_Dialect, mnemonic, traits>;
+
+def Simt_ThreadIdOp : Simt_Op<"thread_id", [Pure]> {
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Simt_WorkgroupIdOp : Simt_Op<"workgroup_id", [Pure]> {
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Simt_SharedOp : Simt_Op<"shared", [Pure]> {
+  let summary = "The start of the workgroup's shared memory";
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Simt_BarrierOp : Simt_Op<"barrier"> {
+  let summary = "Waits for the workgroup, and orders its accesses to shared memory";
+  let assemblyFormat = "attr-dict";
+}
+
+def Simt_ShuffleXorOp : Simt_Op<"shuffle_xor"> {
+  let summary = "The value of the lane whose number differs in the bits of `mask`";
+  let arguments = (ins I32:$value, I32Attr:$mask);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$value `,` $mask attr-dict";
+}
+
+def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["sum", "result"]>]> {
+  let summary = "A wave adds the product of two 16-row operands to a 16 x 16 tile";
+  let description = [{
+    Each lane gives 16 bytes of each operand. Which elements those are, and which of the tile it
+    holds, is the target's layout (Chip.h).
+  }];
+  let arguments = (ins AnyVectorOfNonZeroRank:$lhs, AnyVectorOfNonZeroRank:$rhs,
+                       AnyVectorOfNonZeroRank:$sum);
+  let results = (outs AnyVectorOfNonZeroRank:$result);
+  let assemblyFormat = "$lhs `,` $rhs `,` $sum attr-dict `:` type($lhs) `,` type($rhs) `,` type($sum)";
+}
+
+def Simt_LoadMatricesOp : Simt_Op<"load_matrices"> {
+  let summary = "A wave reads four matrices of 8 x 16 bytes, each lane naming one row";
+  let arguments = (ins AnyType:$row, UnitAttr:$transposed);
+  let results = (outs AnyVectorOfNonZeroRank:$result);
+  let assemblyFormat = "$row (`transposed` $transposed^)? attr-dict `:` type($row) `->` type($result)";
+}
+
+def Simt_LoadOp : Simt_Op<"load"> {
+  let summary = "Reads at base + offset + constant bytes, or gives zeros where the guard is false";
+  let description = [{ `base` is the same in all lanes, and the other two add up to under 2^31. }];
+  let arguments = (ins AnyType:$base, I32:$offset, I32Attr:$constant, I1:$guard);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $base `[` $offset `+` $constant `]` `if` $guard attr-dict `:` type($base) `->` type($result)
+  }];
+}
+
+def Simt_StoreOp : Simt_Op<"store"> {
+  let arguments = (ins AnyType:$value, AnyType:$base, I32:$offset, I32Attr:$constant, I1:$guard);
+  let assemblyFormat = [{
+    $value `to` $base `[` $offset `+` $constant `]` `if` $guard attr-dict `:` type($value) `,` type($base)
+  }];
+}
+
+def Simt_CopyOp : Simt_Op<"copy"> {
+  let summary = "Starts copying 16 bytes to shared memory";
+  let description = [{
+    On NVIDIA each lane names its destination, `offset` is absent and a false guard writes zeros. On
+    AMD the wave writes its lanes one after another from a common destination, the source is that of
+    `simt.load`, and a false guard leaves unspecified bytes.
+  }];
+  let arguments = (ins AnyType:$destination, AnyType:$base, Optional<I32>:$offset,
+                       I32Attr:$constant, I1:$guard);
+  let assemblyFormat = [{
+    $base `[` ($offset^ `+`)? $constant `]` `to` $destination `if` $guard attr-dict
+    `:` type($base) `,` type($destination)
+  }];
+}
+
+def Simt_CommitCopiesOp : Simt_Op<"commit_copies"> {
+  let summary = "Ends a group of copies";
+  let assemblyFormat = "attr-dict";
+}
+
+def Simt_WaitCopiesOp : Simt_Op<"wait_copies"> {
+  let summary = "Waits until at most `pending` of this thread's groups are unfinished";
+  let arguments = (ins I32Attr:$pending);
+  let assemblyFormat = "$pending attr-dict";
+}
+
+def Simt_UniformOp : Simt_Op<"uniform"> {
+  let summary = "A value that is the same in all lanes, so that it may live in a scalar register";
+  let arguments = (ins I32:$value);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$value attr-dict";
+}

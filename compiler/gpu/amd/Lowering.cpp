@@ -1,0 +1,153 @@
+#include "compiler/gpu/amd/Lowering.h"
+
+#include "compiler/gpu/Gpu.h"
+
+#include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
+
+using namespace mlir;
+using namespace tw::codegen;
+
+namespace tw::gpu::amd {
+namespace {
+
+/// Every buffer resource is this long, so a lane is masked by giving it this offset. That holds
+/// whether or not the range check counts the scalar offset, on which the sources disagree: the two
+/// offsets of a live lane add up to less, and those of a masked one do not wrap.
+constexpr int64_t bufferBytes = int64_t(1) << 31;
+/// The last word of a raw buffer's descriptor: 32-bit data, no swizzle.
+constexpr int64_t rawBufferFlags = 0x27000;
+/// s_waitcnt vmcnt(0), with the other counters at their maximum.
+constexpr int32_t vectorMemoryDone = 0x0f70;
+
+class Lowering {
+public:
+  Lowering(const Chip &chip, ImplicitLocOpBuilder &b) : chip(chip), b(b) {}
+
+  FailureOr<Value> lower(Operation *op) {
+    return llvm::TypeSwitch<Operation *, FailureOr<Value>>(op)
+        .Case([&](simt::ThreadIdOp) -> Value { return ROCDL::ThreadIdXOp::create(b, word); })
+        .Case([&](simt::WorkgroupIdOp) -> Value { return ROCDL::BlockIdXOp::create(b, word); })
+        .Case([&](simt::UniformOp uniform) -> Value {
+          return ROCDL::ReadfirstlaneOp::create(b, word, uniform.getValue());
+        })
+        .Case([&](simt::CommitCopiesOp) { return Value(); })
+        .Case([&](simt::WaitCopiesOp) {
+          return ROCDL::SWaitcntOp::create(b, vectorMemoryDone), Value();
+        })
+        .Case<simt::BarrierOp, simt::ShuffleXorOp, simt::MmaOp, simt::LoadOp, simt::StoreOp,
+              simt::CopyOp>([&](auto known) { return lower(known); })
+        .Default([](Operation *) { return failure(); });
+  }
+
+private:
+  Value constant(int64_t value, unsigned bits = 32) {
+    return arith::ConstantIntOp::create(b, llvm::SignExtend64(value, bits), bits);
+  }
+
+  FailureOr<Value> lower(simt::BarrierOp) {
+    // The fences order only shared memory, so loads from global memory stay in flight.
+    auto fence = [&](LLVM::AtomicOrdering ordering) {
+      LLVM::FenceOp::create(b, ordering, "workgroup")
+          ->setDiscardableAttr(LLVM::LLVMDialect::getMmraAttrName(),
+                               b.getAttr<LLVM::MMRATagAttr>("amdgpu-synchronize-as", "local"));
+    };
+    fence(LLVM::AtomicOrdering::release);
+    ROCDL::SBarrierOp::create(b);
+    fence(LLVM::AtomicOrdering::acquire);
+    return Value();
+  }
+
+  FailureOr<Value> lower(simt::ShuffleXorOp op) {
+    Value other =
+        arith::XOrIOp::create(b, ROCDL::ThreadIdXOp::create(b, word), constant(op.getMask()));
+    // The instruction takes a byte address, and wraps it around the wave.
+    return Value(ROCDL::DsBpermuteOp::create(b, word, arith::ShLIOp::create(b, other, constant(2)),
+                                             op.getValue()));
+  }
+
+  FailureOr<Value> lower(simt::MmaOp op) {
+    Type element = getElementTypeOrSelf(op.getLhs());
+    const MatrixInstruction *instruction = chip.instructionFor(element);
+    if (!instruction || widthOf(op.getSum()) != 4 || !isChunk(op.getLhs()) || !isChunk(op.getRhs()))
+      return failure();
+    // The terms of a sum may come in any order, so a chunk is simply dealt out to the instructions.
+    int64_t items = instruction->depth * matrixSide / chip.waveSize;
+    int64_t bits = items * element.getIntOrFloatBitWidth();
+    Type taken = vectorOf(element, items);
+    if (element.isInteger(8))
+      taken = bits <= 64 ? b.getIntegerType(bits) : vectorOf(word, bits / 32);
+    else if (element.isBF16() && bits == 64)
+      taken = vectorOf(b.getI16Type(), items);
+    auto part = [&](Value chunk, int64_t i) -> Value {
+      if (bits == chunkBytes * 8)
+        return b.createOrFold<LLVM::BitcastOp>(taken, chunk);
+      Type pieces = vectorOf(b.getIntegerType(bits), chunkBytes * 8 / bits);
+      Value piece = vector::ExtractOp::create(b, LLVM::BitcastOp::create(b, pieces, chunk), i);
+      return b.createOrFold<LLVM::BitcastOp>(taken, piece);
+    };
+    Value sum = op.getSum(), zero = constant(0);
+    for (int64_t i = 0; i < widthOf(op.getLhs()) / items; ++i)
+      sum = b.create(
+                 OperationState(b.getLoc(), ("rocdl.mfma." + instruction->op).str(),
+                                {part(op.getRhs(), i), part(op.getLhs(), i), sum, zero, zero, zero},
+                                sum.getType()))
+                ->getResult(0);
+    return sum;
+  }
+
+  Value resource(Value base) {
+    return ROCDL::MakeBufferRsrcOp::create(b, LLVM::LLVMPointerType::get(b.getContext(), 8), base,
+                                           constant(0, 16), constant(bufferBytes, 64),
+                                           constant(rawBufferFlags));
+  }
+
+  Value masked(Value offset, Value guard) {
+    return b.createOrFold<arith::SelectOp>(guard, offset, constant(bufferBytes));
+  }
+
+  /// Buffer instructions move bytes, shorts and one to four words.
+  Type movedType(Type type) {
+    auto vector = dyn_cast<VectorType>(type);
+    int64_t bits =
+        getElementTypeOrSelf(type).getIntOrFloatBitWidth() * (vector ? vector.getNumElements() : 1);
+    return bits <= 32 ? b.getIntegerType(bits) : vectorOf(word, bits / 32);
+  }
+
+  FailureOr<Value> lower(simt::LoadOp op) {
+    Value moved = ROCDL::RawPtrBufferLoadOp::create(
+        b, movedType(op.getType()), resource(op.getBase()), masked(op.getOffset(), op.getGuard()),
+        constant(op.getConstant()), constant(0), nullptr, nullptr, nullptr);
+    return b.createOrFold<LLVM::BitcastOp>(op.getType(), moved);
+  }
+
+  FailureOr<Value> lower(simt::StoreOp op) {
+    Value moved =
+        b.createOrFold<LLVM::BitcastOp>(movedType(op.getValue().getType()), op.getValue());
+    ROCDL::RawPtrBufferStoreOp::create(
+        b, moved, resource(op.getBase()), masked(op.getOffset(), op.getGuard()),
+        constant(op.getConstant()), constant(0), nullptr, nullptr, nullptr);
+    return Value();
+  }
+
+  FailureOr<Value> lower(simt::CopyOp op) {
+    if (!chip.copiesToShared || !op.getOffset())
+      return failure();
+    ROCDL::RawPtrBufferLoadLdsOp::create(
+        b, resource(op.getBase()), op.getDestination(), constant(chunkBytes),
+        masked(op.getOffset(), op.getGuard()), constant(op.getConstant()), constant(0), constant(0),
+        nullptr, nullptr, nullptr);
+    return Value();
+  }
+
+  const Chip &chip;
+  ImplicitLocOpBuilder &b;
+  Type word = b.getI32Type();
+};
+
+} // namespace
+
+FailureOr<Value> lowerToRocdl(Operation *op, const Chip &chip, ImplicitLocOpBuilder &b) {
+  return Lowering(chip, b).lower(op);
+}
+
+} // namespace tw::gpu::amd

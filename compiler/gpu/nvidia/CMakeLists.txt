@@ -1,0 +1,1 @@
+tw_mlir_library(tw_nvidia tw_gpu)
