@@ -49,7 +49,7 @@ check_tidy() {
     if grep -qF "/$file\"" "$TILEWRIGHT_BUILD/compile_commands.json"; then
       echo "$file"
     fi
-  done | xargs ls -S | xargs -P "$JOBS" -n 1 "$clang_tidy" --quiet -p "$TILEWRIGHT_BUILD"
+  done | xargs -r ls -S | xargs -r -P "$JOBS" -n 1 "$clang_tidy" --quiet -p "$TILEWRIGHT_BUILD"
 }
 
 failed=

@@ -13,7 +13,7 @@ namespace tw::codegen::math {
 namespace {
 
 template <typename T>
-const T &typedOf(const T &a, const T &b) {
+T typedOf(const T &a, const T &b) {
   return a.value ? a : b;
 }
 
@@ -30,7 +30,7 @@ Result emit(const Lanes &at, Arguments... arguments) {
 /// `leading` is a predicate or a condition.
 template <typename Result, typename Op, typename T, typename... Leading>
 Result binary(const T &a, const T &b, Leading... leading) {
-  const T &model = typedOf(a, b);
+  T model = typedOf(a, b);
   Value left = valueOf(a, model);
   Value right = valueOf(b, model);
   return emit<Result, Op>(model, leading..., left, right);
@@ -143,7 +143,7 @@ Real sqrt(const Real &a) { return emit<Real, mlir::math::SqrtOp>(a, a.value); }
 Real trunc(const Real &a) { return emit<Real, mlir::math::TruncOp>(a, a.value); }
 
 Real fma(const Real &a, const Real &b, const Real &c) {
-  const Real &model = typedOf(typedOf(a, b), c);
+  Real model = typedOf(typedOf(a, b), c);
   std::array operands{valueOf(a, model), valueOf(b, model), valueOf(c, model)};
   return emit<Real, mlir::math::FmaOp>(model, operands[0], operands[1], operands[2]);
 }

@@ -73,7 +73,7 @@ private:
 template <typename T>
 void addHardAngles(std::vector<T> &x) {
   x.push_back(sizeof(T) == 4 ? std::ldexp(16367173.0, 72) : std::ldexp(6381956970095103.0, 797));
-  for (double n = 1; n < 1e18; n = std::ceil(n * 1.01))
+  for (int64_t n = 1; n < INT64_MAX / 2; n += 1 + n / 100)
     x.push_back(n * std::numbers::pi_v<long double> / 2);
 }
 

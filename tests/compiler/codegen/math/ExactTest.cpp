@@ -73,8 +73,8 @@ TYPED_TEST(Exact, ResultsThatTheTypeHolds) {
   using T = TypeParam;
   std::vector<T> bases, exponents, powers;
   for (int base = -100; base <= 100; ++base) {
-    double power = 1;
-    for (int n = 0; n < 24 && std::abs(power) < 0x1p24; ++n, power *= base) {
+    int64_t power = 1;
+    for (int n = 0; n < 24 && std::abs(power) < 1 << 24; ++n, power *= base) {
       bases.push_back(base);
       exponents.push_back(n);
       powers.push_back(power);
