@@ -57,11 +57,17 @@ void setPc(Wave &wave, const Instruction &inst) {
     getPc(wave, inst);
 }
 
+void sleep(Wave &wave, const Instruction &) {
+  Hostcall *host = wave.group.dispatch.hostcall.get();
+  if (!host || !host->serve(wave))
+    wave.state = Wave::Yielded;
+}
+
 void trap(Wave &wave, const Instruction &inst) {
   // Without a debugger the trap handler returns from llvm.debugtrap.
   constexpr u32 kDebugTrap = 3;
   if (field(inst.words[0], 7, 0) != kDebugTrap)
-    wave.fail({"the kernel trapped", wave.previous(), "find the assertion or abort that leads here",
+    wave.fail({"the kernel trapped", nullptr, "find the assertion or abort that leads here",
                FaultKind::Trap});
 }
 
@@ -154,7 +160,7 @@ const std::unordered_map<std::string_view, Control> &controls() {
       {"s_waitcnt",
        {[](Wave &wave, const Instruction &inst) { wave.waits.wait(WaitFields(inst)); },
         Unit::Wait}},
-      {"s_sleep", {[](Wave &wave, const Instruction &) { wave.state = Wave::Yielded; }, Unit::Nop}},
+      {"s_sleep", {sleep, Unit::Nop}},
       {"s_nop", {nothing, Unit::Nop}},
       {"s_trap", {trap}},
       {"s_branch", {jump, Unit::Branch, Jump}},

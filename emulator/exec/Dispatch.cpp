@@ -142,7 +142,7 @@ static unsigned rankOf(const LaunchShape &shape) {
   return shape.grid[2] > 1 ? 3 : shape.grid[1] > 1 ? 2 : 1;
 }
 
-void Dispatch::fillHiddenArguments(u8 *segment) const {
+void Dispatch::fillHiddenArguments(u8 *segment) {
   for (const Argument &argument : program.kernel.arguments) {
     if (!argument.hidden())
       continue;
@@ -165,6 +165,8 @@ void Dispatch::fillHiddenArguments(u8 *segment) const {
       value = kPrivateAperture >> 32;
     else if (kind == "hidden_queue_ptr")
       value = queueAddress;
+    else if (kind == "hidden_hostcall_buffer")
+      value = (hostcall = std::make_unique<Hostcall>())->region.begin;
     std::memcpy(segment + argument.offset, &value, std::min<size_t>(argument.size, sizeof value));
   }
 }
@@ -186,8 +188,10 @@ void Dispatch::fillPacket(u8 *packet) const {
 
 const Region *Dispatch::regionBefore(u64 address) const {
   const Region *region = memory->before(address);
-  bool nearer = constants.begin <= address && (!region || region->begin < constants.begin);
-  return nearer ? &constants : region;
+  for (const Region *own : {&constants, hostcall ? &hostcall->region : &constants})
+    if (own->begin <= address && (!region || region->begin < own->begin))
+      region = own;
+  return region;
 }
 
 Profile Dispatch::run() const { return Scheduler(*this).run(); }

@@ -3,6 +3,7 @@
 
 #include "emulator/base/Options.h"
 #include "emulator/counts/Profile.h"
+#include "emulator/exec/Hostcall.h"
 #include "emulator/exec/Program.h"
 
 #include <array>
@@ -43,9 +44,11 @@ public:
   u64 packetAddress = 0;
   u64 queueAddress = 0;
   u64 argumentAddress = 0;
+  /// Only if the kernel asks for one.
+  std::unique_ptr<Hostcall> hostcall;
 
 private:
-  void fillHiddenArguments(u8 *segment) const;
+  void fillHiddenArguments(u8 *segment);
   void fillPacket(u8 *packet) const;
 
   std::shared_ptr<const MemoryMap> memory;

@@ -279,11 +279,14 @@ void layOut(Plan &plan) {
   }
 }
 
+/// Each group of 2^cbsz blocks takes A from its block `abid`, as AMD's matrix instruction
+/// calculator has it.
 void setBroadcasts(Plan &plan, u32 cbsz, u32 abid, u32 blgp) {
-  unsigned span = kLanes >> std::min(cbsz, 4u);
+  unsigned span = plan.size << cbsz;
   for (unsigned lane = 0; lane < kLanes; ++lane) {
     if (cbsz && plan.blocks > 1)
-      plan.factors[0].lanes.push_back((lane % span + span * abid) % kLanes);
+      plan.factors[0].lanes.push_back((lane / span * span + abid * plan.size + lane % plan.size) %
+                                      kLanes);
     if (blgp)
       plan.factors[1].lanes.push_back(blgp < 3    ? lane % 32 + 32 * (blgp - 1)
                                       : blgp == 3 ? (lane + 16) % kLanes

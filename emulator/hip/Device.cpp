@@ -4,6 +4,7 @@
 #include "support/Error.h"
 #include "support/Files.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace tw::emulator::hip {
@@ -49,7 +50,10 @@ hipError_t statusOf(FaultKind kind) {
 } // namespace
 
 void refuse(hipError_t code, const std::string &cause) {
-  std::fprintf(stderr, "tilewright-emulator: error: %s\n", cause.c_str());
+  // Names from a damaged file may hold anything.
+  std::string line = cause;
+  std::ranges::replace_if(line, [](char c) { return c < ' ' || c > '~'; }, '?');
+  std::fprintf(stderr, "tilewright-emulator: error: %s\n", line.c_str());
   throw Status{code};
 }
 

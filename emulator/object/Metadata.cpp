@@ -125,9 +125,17 @@ void validate(const CodeObject &object, const Kernel &kernel) {
               object.chip->name + " has " + std::to_string(object.chip->ldsBytes));
   require(kernel.scratchBytes <= kMaxScratchBytes, "declares more scratch than a lane can have");
   require(kernel.argumentBytes <= 1 << 20, "declares more than 1 MiB of arguments");
-  for (const Argument &argument : kernel.arguments)
-    require(u64{argument.offset} + argument.size <= kernel.argumentBytes,
-            "has an argument outside its argument segment");
+  // A launch reads as many arguments from its caller as this list has, so it is checked closely.
+  constexpr std::string_view kExplicitKinds[] = {
+      "by_value", "global_buffer", "dynamic_shared_pointer", "sampler", "image", "pipe", "queue"};
+  u64 end = 0;
+  for (const Argument &argument : kernel.arguments) {
+    require(argument.hidden() || std::ranges::count(kExplicitKinds, argument.kind),
+            "has an argument of the unknown kind '" + argument.kind + "'");
+    require(argument.offset >= end, "has arguments that overlap");
+    end = u64{argument.offset} + argument.size;
+    require(end <= kernel.argumentBytes, "has an argument outside its argument segment");
+  }
   unsigned enabled = kernel.preloadDwords;
   for (unsigned group : SetBits{kernel.userSgprGroups})
     enabled += kUserSgprGroupSizes[group];

@@ -1,0 +1,1 @@
+tw_unit_test(tw_emulator_tests tw_emulator)
