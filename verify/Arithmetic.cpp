@@ -144,7 +144,7 @@ double fromBits(uint64_t bits, FloatKind kind) {
   if (!value.isNaN())
     return convert(value, APFloat::S_IEEEdouble).convertToDouble();
   if (!format)
-    return NAN;
+    return value.isNegative() ? -NAN : NAN;
   uint64_t head = value.isNegative() ? 0xFFF : 0x7FF;
   return std::bit_cast<double>(head << 52 | bits << (65 - format->precision) >> 12);
 }

@@ -46,14 +46,24 @@ struct Sample {
   double work = 0;
 };
 
-Sample sampleAtMost(const Reference &reference, int64_t perDimension, uint64_t seed) {
+/// The most indices to take in the last dimension of each result, in the one before, and so on.
+using Counts = std::array<int64_t, format::maxRank>;
+
+Counts uniformly(int64_t count) {
+  Counts counts;
+  counts.fill(count);
+  return counts;
+}
+
+Sample sampleAtMost(const Reference &reference, const Counts &counts, uint64_t seed) {
   Sample sample;
   for (const std::vector<int64_t> &sizes : reference.resultSizes()) {
     Box box;
     double elements = 1;
     for (int64_t size : sizes) {
-      box.push_back(sampleIndices(size, perDimension, seed));
-      elements *= static_cast<double>(std::min(size, perDimension));
+      int64_t count = counts[sizes.size() - 1 - box.size()];
+      box.push_back(sampleIndices(size, count, seed));
+      elements *= static_cast<double>(std::min(size, count));
     }
     sample.boxes.push_back(elements > 0 ? std::optional(box) : std::nullopt);
     sample.work += workPerElement * elements;
@@ -63,19 +73,33 @@ Sample sampleAtMost(const Reference &reference, int64_t perDimension, uint64_t s
 }
 
 Boxes chooseSample(const Reference &reference, double budget, uint64_t seed) {
-  Sample sample = sampleAtMost(reference, std::numeric_limits<int64_t>::max(), seed);
+  Sample sample = sampleAtMost(reference, uniformly(std::numeric_limits<int64_t>::max()), seed);
   if (sample.work <= budget)
     return sample.boxes;
   // Work that even the smallest sample needs is not saved by sampling.
   double allowed = std::max(budget / 2, 2 * leastWork(reference));
-  int64_t count = 0;
-  for (const std::vector<int64_t> &sizes : reference.resultSizes())
+  int64_t longest = 0;
+  size_t rank = 0;
+  for (const std::vector<int64_t> &sizes : reference.resultSizes()) {
+    rank = std::max(rank, sizes.size());
     for (int64_t size : sizes)
-      count = std::max(count, std::min<int64_t>(size, 1 << 19));
+      longest = std::max(longest, std::min<int64_t>(size, 1 << 19));
+  }
+  int64_t count = longest;
   while (sample.work > allowed && count > 2) {
     count = std::max<int64_t>(count * 3 / 4, 2);
-    sample = sampleAtMost(reference, count, seed);
+    sample = sampleAtMost(reference, uniformly(count), seed);
   }
+  // Some dimensions come almost free: one element of a softmax costs as much as its whole row.
+  Counts counts = uniformly(count);
+  for (size_t dim = 0; dim < rank; ++dim)
+    for (Counts more = counts; more[dim] < longest; counts = more) {
+      more[dim] *= 2;
+      Sample larger = sampleAtMost(reference, more, seed);
+      if (larger.work > 1.25 * allowed)
+        break;
+      sample = std::move(larger);
+    }
   return sample.boxes;
 }
 
@@ -245,7 +269,9 @@ void runTrials(Reference &reference, std::vector<Judge> &judges, std::vector<Pos
 
 } // namespace
 
-double leastWork(const Reference &reference) { return sampleAtMost(reference, 2, 0).work; }
+double leastWork(const Reference &reference) {
+  return sampleAtMost(reference, uniformly(2), 0).work;
+}
 
 std::vector<Verdict> compare(Reference &reference, std::span<const Tensor> results, double budget,
                              uint64_t seed) {
