@@ -158,7 +158,7 @@ TEST(Bound, ASampleHasTheEdges) {
   verify::Verdict verdict = subject.judge(right, 1e6);
   EXPECT_EQ(verdict.mismatch, "");
   EXPECT_GT(verdict.compared, 100);
-  EXPECT_LT(verdict.compared, right.count() / 10);
+  EXPECT_LT(verdict.compared * 3 * 67, 1.25e6) << "each element takes three sums of 67 terms";
   for (int64_t corner : {0, 66, 300 * 67, 301 * 67 - 1}) {
     Tensor wrong = right;
     wrong.setFloat(corner, 2);
