@@ -11,11 +11,29 @@ constexpr u64 kByVmem = 16;
 constexpr u64 kDefined = 32;
 constexpr u64 kAtomic = 64;
 constexpr unsigned kInstructionShift = 7;
+constexpr size_t kMaxSpans = 64;
+constexpr size_t kMaxLoggedReads = 1024;
+
+/// Whether any lane may have read nothing but kJunk into one of its dwords.
+bool mayHoldJunk(const LdsShadow::Request &request, const Row *rows) {
+  if (request.addressBits % std::min(request.bytes, 4u))
+    return true;
+  u32 mask = lowBits(8 * std::min(request.bytes, 4u)), found = 0;
+  for (unsigned dword = 0; dword * 4 < request.bytes; ++dword)
+    for (unsigned lane = 0; lane < kLanes; ++lane)
+      found |= rows[dword][lane] == (kJunk >> request.addresses[lane] % 4 * 8 & mask);
+  return found;
+}
 
 } // namespace
 
 void LdsShadow::reset(u32 bytes) {
-  cells.assign(divideUp(bytes, 16) << (4 - cellShift), {});
+  writes.assign(divideUp(bytes, 16) << (4 - cellShift), 0);
+  reads.clear();
+  log.clear();
+  readSpans.clear();
+  writeSpans.clear();
+  wroteUndefined = false;
   std::ranges::fill(published, 0);
 }
 
@@ -25,19 +43,13 @@ void LdsShadow::publish(const Wave &wave) {
   published[wave.number | kByVmem] = ended ? ~u32{0} : wave.waits.vm.done;
 }
 
-LdsShadow::Access LdsShadow::begin(const Wave &wave, const u32 *addresses, u64 lanes,
-                                   unsigned bytes) {
-  u32 alignment = bytes | 1u << cellShift;
-  for (unsigned lane = 0; lane < kLanes; ++lane)
-    alignment |= bit(lanes, lane) ? addresses[lane] : 0;
-  if (unsigned shift = std::countr_zero(alignment); shift < cellShift) {
-    std::vector<Cell> finer(cells.size() << (cellShift - shift));
-    for (size_t cell = 0; cell < finer.size(); ++cell)
-      finer[cell] = cells[cell >> (cellShift - shift)];
-    cells = std::move(finer);
-    cellShift = shift;
-  }
+void LdsShadow::forgetPublished() {
+  std::erase_if(log, [&](const LoggedRead &read) { return isPublished(read.access); });
+  for (std::vector<Span> *spans : {&readSpans, &writeSpans})
+    std::erase_if(*spans, [&](const Span &span) { return isPublished(span.latest); });
+}
 
+LdsShadow::Access LdsShadow::begin(const Wave &wave) {
   const Instruction &inst = *wave.current;
   std::ranges::copy(published, visible);
   visible[wave.number] = ~u32{0};
@@ -46,6 +58,56 @@ LdsShadow::Access LdsShadow::begin(const Wave &wave, const u32 *addresses, u64 l
   return number << 32 | field(inst.index, 24, 0) << kInstructionShift |
          (inst.is(Atomic | OpensSwapLoop) ? kAtomic : 0) | (inst.is(ToLds) ? kByVmem : 0) |
          wave.number;
+}
+
+bool LdsShadow::mayRace(const std::vector<Span> &spans, const Request &request) const {
+  return std::ranges::any_of(spans, [&](const Span &span) {
+    return span.begin < request.end && request.begin < span.end && races(span.latest);
+  });
+}
+
+void LdsShadow::cover(std::vector<Span> &spans, const Request &request, Access access) {
+  for (auto span = spans.rbegin(); span != spans.rend(); ++span) {
+    bool touches = span->begin <= request.end && request.begin <= span->end;
+    if ((span->latest & 31) == (access & 31) && (touches || spans.size() >= kMaxSpans)) {
+      *span = {std::min(span->begin, request.begin), std::max(span->end, request.end), access};
+      return;
+    }
+  }
+  spans.push_back({request.begin, request.end, access});
+}
+
+void LdsShadow::splitCells(u32 alignment) {
+  unsigned shift = std::countr_zero(alignment);
+  if (shift >= cellShift)
+    return;
+  auto split = [&](auto &cells) {
+    cells.resize(cells.size() << (cellShift - shift));
+    for (size_t cell = cells.size(); cell-- > 0;)
+      cells[cell] = cells[cell >> (cellShift - shift)];
+  };
+  split(writes);
+  split(reads);
+  cellShift = shift;
+}
+
+void LdsShadow::replayReads() {
+  reads.resize(writes.size());
+  for (const auto &[addresses, request, access] : log) {
+    splitCells(request.addressBits | request.bytes);
+    for (unsigned lane : SetBits{request.lanes}) {
+      auto *cell = &reads[addresses[lane] >> cellShift];
+      for (auto *end = cell + (request.bytes >> cellShift); cell != end; ++cell)
+        (*cell)[((*cell)[0] & 15) != (access & 15) && !isPublished((*cell)[0])] = access;
+    }
+  }
+  log.clear();
+}
+
+void LdsShadow::checkReads(Wave &wave, u32 address, Access access) const {
+  for (Access read : reads[address >> cellShift])
+    if (races(read) && !(read & access & kAtomic))
+      fail(wave, read, false, address);
 }
 
 void LdsShadow::fail(Wave &wave, Access earlier, bool earlierWrites, u32 address) const {
@@ -66,80 +128,90 @@ void LdsShadow::fail(Wave &wave, Access earlier, bool earlierWrites, u32 address
              FaultKind::Check, static_cast<int>(other)});
 }
 
-void LdsShadow::read(Wave &wave, const u32 *addresses, u64 lanes, unsigned bytes, u64 *undefined) {
-  Access access = begin(wave, addresses, lanes, bytes);
-  unsigned count = bytes >> cellShift;
-  for (unsigned lane : SetBits{lanes}) {
-    Cell *first = &cells[addresses[lane] >> cellShift];
-    u64 defined = kDefined;
-    for (Cell *cell = first; cell != first + count; ++cell) {
-      if (races(cell->write) && !(cell->write & access & kAtomic))
-        fail(wave, cell->write, true, (cell - cells.data()) << cellShift);
-      defined &= cell->write;
-      cell->reads[races(cell->reads[0])] = access;
-    }
-    if (defined)
-      continue;
-    // A dword that is partly written counts as defined: the rest is usually padding.
-    for (unsigned offset = 0; offset < bytes; offset += 4) {
-      Cell *end = first + ((std::min(offset + 4, bytes) - 1) >> cellShift) + 1;
-      if (std::none_of(first + (offset >> cellShift), end,
-                       [](const Cell &cell) { return cell.write & kDefined; }))
-        undefined[offset / 4] |= u64{1} << lane;
+void LdsShadow::read(Wave &wave, const Request &request, const Row *rows, u64 *undefined) {
+  Access access = begin(wave);
+  if (log.size() == kMaxLoggedReads)
+    replayReads();
+  log.emplace_back(loadAs<Row>(request.addresses), request, access);
+  cover(readSpans, request, access);
+  if (!mayRace(writeSpans, request) && !wroteUndefined && !mayHoldJunk(request, rows))
+    return;
+
+  for (unsigned lane : SetBits{request.lanes}) {
+    for (unsigned offset = 0; offset < request.bytes; offset += 4) {
+      u32 address = request.addresses[lane] + offset;
+      u32 last = (address + std::min(request.bytes - offset, 4u) - 1) >> cellShift;
+      // A dword that is partly written counts as defined: the rest is usually padding.
+      u64 defined = 0;
+      for (u32 cell = address >> cellShift; cell <= last; ++cell) {
+        if (races(writes[cell]) && !(writes[cell] & access & kAtomic))
+          fail(wave, writes[cell], true, std::max(address, cell << cellShift));
+        defined |= writes[cell] & kDefined;
+      }
+      undefined[offset / 4] |= u64{!defined} << lane;
     }
   }
 }
 
-void LdsShadow::write(Wave &wave, const u32 *addresses, u64 lanes, unsigned bytes, const u32 *rows,
-                      const u64 *undefined) {
+void LdsShadow::write(Wave &wave, const Request &request, const Row *rows, const u64 *undefined) {
+  Access access = begin(wave);
   bool anyUndefined = false;
-  for (unsigned dword = 0; dword * 4 < bytes; ++dword)
-    anyUndefined |= (undefined[dword] & lanes) != 0;
-  Access access = begin(wave, addresses, lanes, anyUndefined ? bytes | 4 : bytes);
-  unsigned step = 1u << cellShift;
-  const u8 *memory = wave.group.lds.data();
+  for (unsigned dword = 0; dword * 4 < request.bytes; ++dword)
+    anyUndefined |= (undefined[dword] & request.lanes) != 0;
+  wroteUndefined |= anyUndefined;
+  bool afterReads = mayRace(readSpans, request), afterWrites = mayRace(writeSpans, request);
+  if (afterReads)
+    replayReads();
+  cover(writeSpans, request, access);
+  splitCells(request.addressBits | request.bytes | (anyUndefined ? 4 : 0));
+  unsigned shift = cellShift, step = 1u << shift;
+  if (!afterReads && !afterWrites && !anyUndefined) {
+    for (unsigned offset = 0; offset < request.bytes; offset += step)
+      for (unsigned lane : SetBits{request.lanes})
+        writes[(request.addresses[lane] + offset) >> shift] = access | kDefined;
+    return;
+  }
+
   auto changes = [&](unsigned lane, unsigned offset) {
+    const u8 *memory = &wave.group.lds[request.addresses[lane]];
     for (unsigned byte = offset; byte < offset + step; ++byte)
-      if (memory[addresses[lane] + byte] != u8(rows[byte / 4 * kLanes + lane] >> byte % 4 * 8))
+      if (memory[byte] != u8(rows[byte / 4][lane] >> byte % 4 * 8))
         return true;
     return false;
   };
-  for (unsigned lane : SetBits{lanes}) {
-    for (unsigned offset = 0; offset < bytes; offset += step) {
-      u32 address = addresses[lane] + offset;
-      Cell &cell = cells[address >> cellShift];
-      if (races(cell.write)) {
-        // Waves that hold copies of one value may all store it.
-        if ((cell.write & kAtomic) || (cell.write & 15) == wave.number || changes(lane, offset))
-          fail(wave, cell.write, true, address);
-      } else {
-        for (Access read : cell.reads)
-          if (races(read))
-            fail(wave, read, false, address);
-      }
-      cell.write = access | (bit(undefined[offset / 4], lane) ? 0 : kDefined);
+  for (unsigned lane : SetBits{request.lanes}) {
+    for (unsigned offset = 0; offset < request.bytes; offset += step) {
+      u32 address = request.addresses[lane] + offset;
+      Access &cell = writes[address >> shift];
+      // Waves that hold copies of one value may all store it.
+      if (races(cell) && ((cell & kAtomic) || (cell & 15) == wave.number || changes(lane, offset)))
+        fail(wave, cell, true, address);
+      if (afterReads && !races(cell))
+        checkReads(wave, address, access);
+      cell = access | (bit(undefined[offset / 4], lane) ? 0 : kDefined);
     }
   }
 }
 
-u64 LdsShadow::update(Wave &wave, const u32 *addresses, u64 lanes, unsigned bytes) {
-  Access access = begin(wave, addresses, lanes, bytes);
+u64 LdsShadow::update(Wave &wave, const Request &request) {
+  Access access = begin(wave);
+  replayReads();
+  cover(writeSpans, request, access);
+  splitCells(request.addressBits | request.bytes);
   bool replaces = wave.current->mnemonic.find("xchg") != std::string::npos;
   u64 undefined = 0;
-  for (unsigned lane : SetBits{lanes}) {
-    for (u32 address = addresses[lane]; address < addresses[lane] + bytes;
-         address += 1u << cellShift) {
-      Cell &cell = cells[address >> cellShift];
-      if (races(cell.write) && !(cell.write & kAtomic))
-        fail(wave, cell.write, true, address);
-      for (Access read : cell.reads)
-        if (races(read) && !(read & kAtomic))
-          fail(wave, read, false, address);
-      if (!(cell.write & kDefined))
-        undefined |= u64{1} << lane;
-      cell.write = access | (replaces ? kDefined : cell.write & kDefined);
+  for (unsigned lane : SetBits{request.lanes}) {
+    for (unsigned offset = 0; offset < request.bytes; offset += 1u << cellShift) {
+      u32 address = request.addresses[lane] + offset;
+      Access &cell = writes[address >> cellShift];
+      if (races(cell) && !(cell & kAtomic))
+        fail(wave, cell, true, address);
+      checkReads(wave, address, access);
+      undefined |= u64{!(cell & kDefined)} << lane;
+      cell = access | (replaces ? kDefined : cell & kDefined);
     }
   }
+  wroteUndefined |= undefined != 0;
   return undefined;
 }
 

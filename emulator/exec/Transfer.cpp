@@ -12,8 +12,18 @@ namespace {
 template <unsigned Bytes, typename Place>
 void copyLanes(bool loads, Row *rows, u64 lanes, Place place) {
   constexpr unsigned kPiece = std::min(Bytes, 4u);
+  auto each = [lanes](auto copy) {
+    if (lanes == kAllLanes) {
+#pragma clang loop vectorize(disable) unroll_count(4)
+      for (unsigned lane = 0; lane < kLanes; ++lane)
+        copy(lane);
+    } else {
+      for (unsigned lane : SetBits{lanes})
+        copy(lane);
+    }
+  };
   if (loads) {
-    for (unsigned lane : SetBits{lanes}) {
+    return each([=](unsigned lane) {
       const u8 *from = place(lane);
 #pragma unroll
       for (unsigned dword = 0; dword * 4 < Bytes; ++dword) {
@@ -21,16 +31,15 @@ void copyLanes(bool loads, Row *rows, u64 lanes, Place place) {
         std::memcpy(&value, from + 4 * dword, kPiece);
         rows[dword][lane] = value;
       }
-    }
-    return;
+    });
   }
-  for (unsigned lane : SetBits{lanes}) {
+  each([=](unsigned lane) {
     u32 data[4];
 #pragma unroll
     for (unsigned dword = 0; dword * 4 < Bytes; ++dword)
       data[dword] = rows[dword][lane];
     std::memcpy(place(lane), data, Bytes);
-  }
+  });
 }
 
 template <typename Place>
@@ -49,6 +58,19 @@ void copyLanes(unsigned bytes, bool loads, Row *rows, u64 lanes, Place place) {
   default:
     return copyLanes<16>(loads, rows, lanes, place);
   }
+}
+
+LdsShadow::Request describeRequest(const u32 *addresses, u64 lanes, unsigned bytes) {
+  u32 least = ~0u, most = 0, bits = 0;
+  for (unsigned half = 0; half < kLanes; half += 32) {
+    for (u32 lane = 0, mask = lanes >> half; lane < 32; ++lane) {
+      u32 on = -(mask >> lane & 1), address = addresses[half + lane];
+      least = std::min(least, address | ~on);
+      most = std::max(most, address & on);
+      bits |= address & on;
+    }
+  }
+  return {addresses, lanes, bytes, least, std::min(most, ~0u - bytes) + bytes, bits};
 }
 
 std::string accessText(const Instruction &inst, int lane, unsigned bytes, bool writes) {
@@ -192,7 +214,7 @@ void Transfer::global(const u64 *addresses, u64 lanes, unsigned first, unsigned 
   if (wave.group.counting)
     countGlobal(addresses, lanes, offset, bytes);
 
-  auto place = [&](unsigned lane) { return reinterpret_cast<u8 *>(addresses[lane] + offset); };
+  auto place = [=](unsigned lane) { return reinterpret_cast<u8 *>(addresses[lane] + offset); };
   if (!inst.is(Atomic)) {
     copyLanes(bytes, loads, rows + first, lanes, place);
   } else {
@@ -246,12 +268,9 @@ void Transfer::scratch(const u32 *offsets, u64 lanes) {
   }
 }
 
-void Transfer::requireInLds(const u32 *addresses, u64 &lanes, unsigned bytes) {
-  u32 size = wave.group.dispatch.ldsBytes, highest = 0;
-  for (unsigned lane = 0; lane < kLanes; ++lane)
-    highest = std::max(highest, addresses[lane]);
-  if (u64{highest} + bytes <= size)
-    return;
+/// Returns the lanes that are in bounds.
+u64 Transfer::requireInLds(const u32 *addresses, u64 lanes, unsigned bytes) {
+  u32 size = wave.group.dispatch.ldsBytes;
   bool reads = inst.is(Load) && !inst.is(ToLds);
   for (unsigned lane : SetBits{lanes}) {
     if (u64{addresses[lane]} + bytes <= size)
@@ -271,27 +290,36 @@ void Transfer::requireInLds(const u32 *addresses, u64 &lanes, unsigned bytes) {
       wave.fail(report);
     wave.warn(kRule, report);
   }
+  return lanes;
 }
 
 void Transfer::lds(const u32 *addresses, u64 lanes, unsigned first) {
   Workgroup &group = wave.group;
   unsigned bytes = inst.is(ToLds) ? 4 * shape.dwords() : shape.bytes;
   bool loads = inst.is(Load) && !inst.is(ToLds);
-  u64 wanted = lanes;
-  requireInLds(addresses, lanes, bytes);
-  for (unsigned lane : SetBits{loads ? wanted & ~lanes : 0})
-    setReturned(lane, 0, first);
+  LdsShadow::Request request = describeRequest(addresses, lanes, bytes);
+  if (request.end > group.dispatch.ldsBytes) {
+    u64 inBounds = requireInLds(addresses, lanes, bytes);
+    for (unsigned lane : SetBits{loads ? lanes & ~inBounds : 0})
+      setReturned(lane, 0, first);
+    lanes = inBounds;
+    request = describeRequest(addresses, lanes, bytes);
+  }
+  if (!lanes)
+    return;
   if (group.counting)
     countLdsCycles(addresses, lanes, bytes, inst, group.chip, group.eventsOf(inst));
 
   u64 masks[4] = {};
-  auto place = [&](unsigned lane) { return group.lds.data() + addresses[lane]; };
+  auto place = [addresses, memory = group.lds.data()](unsigned lane) {
+    return memory + addresses[lane];
+  };
   if (inst.is(Atomic)) {
     for (unsigned lane : SetBits{lanes})
       requireAligned(wave, addresses[lane], bytes, lane);
     if (wave.checks) {
       wave.requireDefined(undefined[0] & lanes, "is the operand of an atomic");
-      masks[0] = masks[1] = group.shadow.update(wave, addresses, lanes, bytes);
+      masks[0] = masks[1] = group.shadow.update(wave, request);
     }
     for (unsigned lane : SetBits{lanes}) {
       u64 data = operand(first / shape.dwords(), lane);
@@ -300,11 +328,11 @@ void Transfer::lds(const u32 *addresses, u64 lanes, unsigned first) {
   } else {
     for (unsigned dword = 0; !loads && dword < shape.dwords(); ++dword)
       masks[dword] = undefined[first + dword].mask;
-    if (wave.checks && loads)
-      group.shadow.read(wave, addresses, lanes, bytes, masks);
-    else if (wave.checks)
-      group.shadow.write(wave, addresses, lanes, bytes, rows[first].lanes, masks);
+    if (wave.checks && !loads)
+      group.shadow.write(wave, request, rows + first, masks);
     copyLanes(bytes, loads, rows + first, lanes, place);
+    if (wave.checks && loads)
+      group.shadow.read(wave, request, rows + first, masks);
   }
   for (unsigned dword = 0; inst.dst && dword < shape.dwords(); ++dword)
     undefined[first + dword] |= {masks[dword], {inst.index, Origin::kLds}};

@@ -55,7 +55,7 @@ private:
   void setReturned(unsigned lane, u64 old, unsigned first);
   void extend();
   void writeToLds(i32 offset);
-  void requireInLds(const u32 *addresses, u64 &lanes, unsigned bytes);
+  u64 requireInLds(const u32 *addresses, u64 lanes, unsigned bytes);
   void countGlobal(const u64 *addresses, u64 lanes, unsigned offset, unsigned bytes);
 
   Wave &wave;

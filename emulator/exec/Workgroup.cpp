@@ -147,6 +147,7 @@ Workgroup::Progress Workgroup::run() {
     if (wave->state == Wave::AtBarrier)
       wave->state = Wave::Running;
   }
+  shadow.forgetPublished();
   return Working;
 }
 

@@ -174,7 +174,9 @@ class Device:
             else a
             for a in arguments
         ]
-        arrays = [(a, v) for a, v in zip(arguments, values) if isinstance(a, np.ndarray)]
+        arrays = [
+            (a, v) for a, v in zip(arguments, values, strict=True) if isinstance(a, np.ndarray)
+        ]
         try:
             function = self.handle("hipModuleGetFunction", module, name.encode())
             self.launch(function, grid, block, values, shared)

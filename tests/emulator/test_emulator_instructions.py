@@ -39,9 +39,18 @@ EVERY_CHIP = [
     (dpp("row_bcast:15 row_mask:0xa"), np.where(L & 16, ROW - 1, OLD)),
     (dpp("row_bcast:31 row_mask:0xc"), np.where(L >= 32, 31, OLD)),
     (dpp("row_newbcast:6"), ROW + 6),
-    ("s_bitset0_b64 exec, 4; " + dpp("row_shr:1"), np.where((PLACE == 0) | (L // 2 == 2), OLD, L - 1)),
-    ("v_add_u32_sdwa v2, v0, v1 dst_sel:BYTE_2 dst_unused:UNUSED_PRESERVE", OLD | 5 * L % 256 << 16),
-    ("v_mov_b32_sdwa v2, v1 dst_sel:BYTE_1 dst_unused:UNUSED_SEXT", (4 * L).astype("i1") * np.array([256])),
+    (
+        "s_bitset0_b64 exec, 4; " + dpp("row_shr:1"),
+        np.where((PLACE == 0) | (L // 2 == 2), OLD, L - 1),
+    ),
+    (
+        "v_add_u32_sdwa v2, v0, v1 dst_sel:BYTE_2 dst_unused:UNUSED_PRESERVE",
+        OLD | 5 * L % 256 << 16,
+    ),
+    (
+        "v_mov_b32_sdwa v2, v1 dst_sel:BYTE_1 dst_unused:UNUSED_SEXT",
+        (4 * L).astype("i1") * np.array([256]),
+    ),
     ("v_mov_b32_sdwa v2, sext(v1) src0_sel:BYTE_0", (4 * L).astype("i1")),
     ("v_mad_u16 v2, v0, 3, v1 op_sel:[0,0,0,1]", OLD | 7 * L << 16),
     ("v_sub_u16_e64 v2, v0, 10 clamp", (L - 10).clip(0)),
@@ -57,51 +66,101 @@ EVERY_CHIP = [
     ("v_cvt_pkrtz_f16_f32 v2, 1.0, 0.15915494", 0x31173C00),
     ("v_mov_b32 v2, 1; s_setreg_imm32_b32 hwreg(HW_REG_MODE, 4, 2), 0; v_add_f32 v2, v2, v2", 0),
     ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 1; v_add_f32 v2, 1.0, v2", 0x3F800001),
-    ("s_mov_b32 s9, 7; s_mov_b32 m0, 1; s_nop 0; s_movrels_b32 s10, s8; s_movreld_b32 s11, s10; "
-     "v_mov_b32 v2, s12", 7),
-    ("v_mov_b32 v4, 0; v_mov_b32 v5, 0x40000000; v_trig_preop_f64 v[2:3], v[4:5], 0; v_mov_b32 v2, v3",
-     0x3FE45F30),
+    (
+        "s_mov_b32 s9, 7; s_mov_b32 m0, 1; s_nop 0; s_movrels_b32 s10, s8; s_movreld_b32 s11, s10; "
+        "v_mov_b32 v2, s12",
+        7,
+    ),
+    (
+        "v_mov_b32 v4, 0; v_mov_b32 v5, 0x40000000; v_trig_preop_f64 v[2:3], v[4:5], 0; v_mov_b32 v2, v3",
+        0x3FE45F30,
+    ),
     ("v_xor_b32 v3, 4, v1; ds_bpermute_b32 v2, v3, v0 offset:8", ((L ^ 1) + 2) % 64),
     ("ds_permute_b32 v2, v1, v0 offset:4", (L - 1) % 64),
     ("ds_swizzle_b32 v2, v0 offset:swizzle(SWAP, 8)", L ^ 8),
-    ("ds_swizzle_b32 v2, v0 offset:swizzle(QUAD_PERM, 1, 1, 2, 0)", L // 4 * 4 + np.tile([1, 1, 2, 0], 16)),
-    ("ds_write2st64_b32 v1, v0, v1 offset1:1; ds_read2_b32 v[2:3], v1 offset0:64; s_waitcnt 0; "
-     "v_sub_u32 v2, v2, v3", 3 * L),
+    (
+        "ds_swizzle_b32 v2, v0 offset:swizzle(QUAD_PERM, 1, 1, 2, 0)",
+        L // 4 * 4 + np.tile([1, 1, 2, 0], 16),
+    ),
+    (
+        "ds_write2st64_b32 v1, v0, v1 offset1:1; ds_read2_b32 v[2:3], v1 offset0:64; s_waitcnt 0; "
+        "v_sub_u32 v2, v2, v3",
+        3 * L,
+    ),
     ("s_mov_b32 m0, 16; s_nop 0; ds_write_addtid_b32 v0; ds_read_b32 v2, v1 offset:16", L),
     ("ds_write_b8 v0, v1; ds_read_i8_d16_hi v2, v0", (4 * L).astype("i1") * np.array([65536])),
     (with_v3(0, "ds_write_b32 v3, v3; ds_add_rtn_u32 v2, v3, v0"), L * (L - 1) // 2),
-    ("ds_write_b32 v1, v0; v_and_b32 v3, 62, v0; ds_cmpst_b32 v1, v3, v2; ds_read_b32 v2, v1",
-     np.where(L % 2, L, OLD)),
+    (
+        "ds_write_b32 v1, v0; v_and_b32 v3, 62, v0; ds_cmpst_b32 v1, v3, v2; ds_read_b32 v2, v1",
+        np.where(L % 2, L, OLD),
+    ),
     (with_v3(0, "ds_write_b32 v3, v3; s_mov_b32 m0, 0; ds_append v4; ds_consume v2"), 64),
-    (BUFFER + "v_lshlrev_b32 v3, 4, v0; buffer_load_dwordx4 v[4:7], v3, s[8:11], 0 offen; s_waitcnt 0; "
-     "v_add_u32 v2, v5, v6", np.where(L < 8, 8 * L + 3, np.where(L == 8, 33, 0))),
-    (BUFFER + "v_subrev_u32 v3, 8, v1; buffer_load_dword v2, v3, s[8:11], 0 offen offset:4",
-     np.where((L > 0) & (L < 35), L - 1, 0)),
-    (BUFFER + "s_or_b32 s9, s9, 12 << 16; s_mov_b32 s10, 9; buffer_load_dword v2, v0, s[8:11], 4 idxen",
-     np.where(L < 9, 3 * L + 1, 0)),
-    (BUFFER + "buffer_store_dword v2, v1, s[8:11], 0 offen; global_load_dword v2, v1, s[4:5]",
-     np.where(L < 34, OLD, L)),
-    (BUFFER + "s_mov_b32 m0, 64; s_nop 0; buffer_load_dword v1, s[8:11], 0 offen offset:8 lds; "
-     "s_waitcnt 0; ds_read_b32 v2, v1 offset:72", np.where(L < 32, L + 2, 0)),
-    (BUFFER + "s_buffer_load_dwordx2 s[12:13], s[8:11], 132; s_waitcnt 0; s_add_u32 s12, s12, s13; "
-     "v_mov_b32 v2, s12", 33),
-    ("v_and_b32 v3, 62, v0; global_atomic_cmpswap v1, v[2:3], s[4:5]; global_load_dword v2, v1, s[4:5]",
-     np.where(L % 2, L, OLD)),
-    (with_v3(10, "global_atomic_inc v1, v3, s[4:5]; global_load_dword v2, v1, s[4:5]"),
-     np.where(L < 10, L + 1, 0)),
-    ("s_mov_b32 s8, 5; s_atomic_add s8, s[4:5], 8 glc; s_waitcnt 0; global_load_dword v2, v1, s[4:5]; "
-     "s_waitcnt 0; v_add_u32 v2, s8, v2", L + 2 + 5 * (L == 2)),
-    ("s_mov_b64 s[8:9], src_shared_base; v_mov_b32 v4, v1; v_mov_b32 v5, s9; flat_store_dword v[4:5], v0; "
-     "s_waitcnt 0; ds_read_b32 v2, v1", L),
-]  # fmt: skip
+    (
+        BUFFER
+        + "v_lshlrev_b32 v3, 4, v0; buffer_load_dwordx4 v[4:7], v3, s[8:11], 0 offen; s_waitcnt 0; "
+        "v_add_u32 v2, v5, v6",
+        np.where(L < 8, 8 * L + 3, np.where(L == 8, 33, 0)),
+    ),
+    (
+        BUFFER + "v_subrev_u32 v3, 8, v1; buffer_load_dword v2, v3, s[8:11], 0 offen offset:4",
+        np.where((L > 0) & (L < 35), L - 1, 0),
+    ),
+    (
+        BUFFER
+        + "s_or_b32 s9, s9, 12 << 16; s_mov_b32 s10, 9; buffer_load_dword v2, v0, s[8:11], 4 idxen",
+        np.where(L < 9, 3 * L + 1, 0),
+    ),
+    (
+        BUFFER + "buffer_store_dword v2, v1, s[8:11], 0 offen; global_load_dword v2, v1, s[4:5]",
+        np.where(L < 34, OLD, L),
+    ),
+    (
+        BUFFER + "s_mov_b32 m0, 64; s_nop 0; buffer_load_dword v1, s[8:11], 0 offen offset:8 lds; "
+        "s_waitcnt 0; ds_read_b32 v2, v1 offset:72",
+        np.where(L < 32, L + 2, 0),
+    ),
+    (
+        BUFFER
+        + "s_buffer_load_dwordx2 s[12:13], s[8:11], 132; s_waitcnt 0; s_add_u32 s12, s12, s13; "
+        "v_mov_b32 v2, s12",
+        33,
+    ),
+    (
+        "v_and_b32 v3, 62, v0; global_atomic_cmpswap v1, v[2:3], s[4:5]; global_load_dword v2, v1, s[4:5]",
+        np.where(L % 2, L, OLD),
+    ),
+    (
+        with_v3(10, "global_atomic_inc v1, v3, s[4:5]; global_load_dword v2, v1, s[4:5]"),
+        np.where(L < 10, L + 1, 0),
+    ),
+    (
+        "s_mov_b32 s8, 5; s_atomic_add s8, s[4:5], 8 glc; s_waitcnt 0; global_load_dword v2, v1, s[4:5]; "
+        "s_waitcnt 0; v_add_u32 v2, s8, v2",
+        L + 2 + 5 * (L == 2),
+    ),
+    (
+        "s_mov_b64 s[8:9], src_shared_base; v_mov_b32 v4, v1; v_mov_b32 v5, s9; flat_store_dword v[4:5], v0; "
+        "s_waitcnt 0; ds_read_b32 v2, v1",
+        L,
+    ),
+]
 GFX942 = [
     (with_v3(0x7F804038, "v_cvt_f32_fp8_sdwa v2, v3 src0_sel:BYTE_3"), f32(240)),
     (with_v3(f32(2.25), "v_cvt_pk_bf8_f32 v2, v3, -1.0 op_sel:[0,0,1]"), 0xC0440000 | OLD),
     (with_v3(f32(1.0625), "v_cvt_sr_fp8_f32 v2, v3, -1 op_sel:[0,0,1,0]"), 0x41E7),
-    (with_v3(0x3F804000, "global_atomic_swap v1, v3, s[4:5]; global_atomic_pk_add_bf16 v1, v3, s[4:5]; "
-             "global_load_dword v2, v1, s[4:5]"), 0x40004080),
-    ("s_mov_b32 m0, 0; s_nop 0; global_load_lds_ushort v1, s[4:5]; s_waitcnt 0; ds_read_b32 v2, v1", L),
-]  # fmt: skip
+    (
+        with_v3(
+            0x3F804000,
+            "global_atomic_swap v1, v3, s[4:5]; global_atomic_pk_add_bf16 v1, v3, s[4:5]; "
+            "global_load_dword v2, v1, s[4:5]",
+        ),
+        0x40004080,
+    ),
+    (
+        "s_mov_b32 m0, 0; s_nop 0; global_load_lds_ushort v1, s[4:5]; s_waitcnt 0; ds_read_b32 v2, v1",
+        L,
+    ),
+]
 GFX950 = [
     (with_v3(0x7E804038, "v_cvt_f32_fp8_sdwa v2, v3 src0_sel:BYTE_3"), f32(448)),
     ("v_cvt_scalef32_pk_fp4_f32 v2, 1.0, -4.0, 2.0 op_sel:[0,0,0,1]", 0xC10000 | OLD),
@@ -112,9 +171,12 @@ GFX950 = [
     (with_v3("v0", "s_nop 1; v_permlane16_swap_b32 v3, v2"), np.where(L & 16, OLD, L + 16)),
     # Halfword h of LDS holds h.
     (FILL_LDS + "ds_read_b64_tr_b16 v[2:3], v3", (4 * ROW + PLACE) * 0x10001 + (16 << 16)),
-    ("s_mov_b32 m0, 0; v_lshlrev_b32 v3, 4, v0; global_load_lds_dwordx4 v3, s[4:5]; s_waitcnt 0; "
-     "ds_read_b32 v2, v3 offset:12", 4 * L + 3),
-]  # fmt: skip
+    (
+        "s_mov_b32 m0, 0; v_lshlrev_b32 v3, 4, v0; global_load_lds_dwordx4 v3, s[4:5]; s_waitcnt 0; "
+        "ds_read_b32 v2, v3 offset:12",
+        4 * L + 3,
+    ),
+]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +188,7 @@ def test_instructions(chip, extra):
     frame += "global_store_dword v1, v2, s[6:7]"
     bodies = {f"k{n}": frame.format(text).replace("; ", "\n") for n, (text, _) in enumerate(cases)}
     image = build_assembly(bodies, chip, lds=1024)
-    for name, (text, wanted) in zip(bodies, cases):
+    for name, (text, wanted) in zip(bodies, cases, strict=True):
         result = np.zeros(64, np.uint32)
         device(chip).run(image, name, 1, 64, np.arange(1024, dtype=np.uint32), result)
         np.testing.assert_array_equal(result, np.asarray(wanted).astype(np.int64) % 2**32, text)

@@ -91,7 +91,7 @@ class Batch:
         """The operands are A, B, C and any scales; C and D are in AGPRs."""
         places = [("v", 8), ("v", 16), ("a", 0), ("v", 24), ("v", 25)]
         names, lines = [], ["v_mov_b32 v2, v1"]
-        for (file, first), rows in zip(places, operands):
+        for (file, first), rows in zip(places, operands, strict=False):
             names.append(f"{file}[{first}:{first + len(rows) - 1}]")
             for n in range(len(rows)):
                 lines += [
@@ -146,7 +146,7 @@ def test_mixed_formats_and_scales(shape):
     size, depth = a.shape[1:]
     # Byte 1 of A's scale operand and byte 2 of B's are used.
     scales = np.random.default_rng(0).integers(127, 130, (2, depth // 32, size), dtype=np.uint32)
-    scaled = [m * 2.0 ** (s.T.repeat(32, 1) - 127.0) for m, s in zip((a, b), scales)]
+    scaled = [m * 2.0 ** (s.T.repeat(32, 1) - 127.0) for m, s in zip((a, b), scales, strict=True)]
     kinds = ["fp8", "bf8", "fp6", "bf6", "fp4"]
     for cbsz, blgp in np.ndindex(5, 5):
         operands = [factor(a, kinds[cbsz]), factor(b, kinds[blgp]), accumulator(c, "f32")]

@@ -197,10 +197,14 @@ def llvm_is_wrong(report):
 def test_agreement_with_llc(chip, capfd):
     padded = padded_sequences(chip)
     found = list(reports(padded, chip, capfd))
-    unexpected = [r + "\n".join(s) for s, r in zip(padded, found) if r and not llvm_is_wrong(r)]
-    short = [s for lines, r in zip(padded, found) if not r for s in shortened(lines)]
+    unexpected = [
+        r + "\n".join(s) for s, r in zip(padded, found, strict=True) if r and not llvm_is_wrong(r)
+    ]
+    short = [s for lines, r in zip(padded, found, strict=True) if not r for s in shortened(lines)]
     missed = [
-        "\n".join(s) for s, r in zip(short, reports(short, chip, capfd)) if "wait states" not in r
+        "\n".join(s)
+        for s, r in zip(short, reports(short, chip, capfd), strict=True)
+        if "wait states" not in r
     ]
     assert len(short) > SEQUENCES / 2
     assert not unexpected, min(unexpected, key=len)
