@@ -11,8 +11,8 @@ struct Options {
   /// Makes every warning an error.
   bool strict = false;
   unsigned threads = 1;
-  /// A workgroup that executes more instructions than this is a runaway.
-  u64 instructionLimit = 400'000'000;
+  /// A host thread that executes more than this without finishing a workgroup is in a runaway loop.
+  u64 instructionLimit = 200'000'000;
   /// Empty for no counts; otherwise `-`, `api` or a file.
   std::string counts;
 

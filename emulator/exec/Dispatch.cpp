@@ -52,49 +52,89 @@ public:
   }
 
 private:
+  /// What one thread has taken on.
+  struct Share {
+    Profile profile;
+    /// The first `live` are unfinished.
+    std::vector<std::unique_ptr<Workgroup>> groups;
+    size_t live = 0;
+    /// The instructions since a workgroup last finished.
+    u64 executed = 0;
+    u64 running = 0;
+    bool busy = false;
+  };
+
+  void setBusy(Share &share, bool busy) {
+    if (busy != share.busy)
+      busyThreads += busy ? 1 : -1;
+    share.busy = busy;
+  }
+
+  void admit(Share &share) {
+    if (share.live && resident >= residentLimit())
+      return;
+    u64 number = next++;
+    if (number >= dispatch.shape.groupCount())
+      return;
+    if (share.live == share.groups.size())
+      share.groups.push_back(std::make_unique<Workgroup>(dispatch, share.profile));
+    share.groups[share.live++]->start(number);
+    ++resident;
+  }
+
+  /// Gives each workgroup a turn. Returns whether any of them is working, as opposed to spinning.
+  bool takeTurns(Share &share) {
+    bool anyWorking = false;
+    for (size_t position = share.live; position-- > 0;) {
+      Workgroup &group = *share.groups[position];
+      share.running = group.number;
+      u64 executed = 0;
+      Workgroup::Progress progress = group.run(executed);
+      anyWorking |= progress == Workgroup::Working;
+      if (progress == Workgroup::Done) {
+        std::swap(share.groups[position], share.groups[--share.live]);
+        --resident;
+        share.executed = 0;
+        continue;
+      }
+      // Spinning is free while another thread may yet end the wait. Otherwise a turn counts as the
+      // instructions that would take as long, so that a deadlock is reported soon.
+      constexpr u64 kSpinCost = 100;
+      if (progress == Workgroup::Working)
+        share.executed += executed;
+      else if (busyThreads == 0)
+        share.executed += std::max(executed, kSpinCost);
+      if (share.executed > dispatch.options.instructionLimit)
+        group.failRunaway();
+    }
+    return anyWorking;
+  }
+
   void work() {
     DefaultFloatEnvironment environment;
-    u64 running = 0;
+    Share share;
+    setBusy(share, true);
     try {
-      Profile profile(total.executions.size());
-      std::vector<std::unique_ptr<Workgroup>> groups;
-      // groups[0, live) are unfinished.
-      size_t live = 0;
-      bool allSpin = true;
-      while (!stop) {
-        if (allSpin && (live == 0 || resident < residentLimit())) {
-          if (u64 number = next++; number < dispatch.shape.groupCount()) {
-            if (live == groups.size())
-              groups.push_back(std::make_unique<Workgroup>(dispatch, profile));
-            groups[live++]->start(number);
-            ++resident;
-          } else if (live == 0) {
-            break;
-          }
-        }
-        allSpin = true;
-        for (size_t position = live; position-- > 0;) {
-          running = groups[position]->number;
-          Workgroup::Progress progress = groups[position]->run();
-          allSpin &= progress != Workgroup::Working;
-          if (progress == Workgroup::Done) {
-            std::swap(groups[position], groups[--live]);
-            --resident;
-          }
-        }
-        if (allSpin && live)
+      share.profile = Profile(total.executions.size());
+      for (admit(share); share.live && !stop;) {
+        bool working = takeTurns(share);
+        setBusy(share, working || !share.live);
+        if (!share.busy)
           std::this_thread::yield();
+        if (!working)
+          admit(share);
       }
       std::lock_guard lock(mutex);
-      total.add(profile);
+      total.add(share.profile);
     } catch (...) {
       std::lock_guard lock(mutex);
-      if (!fault || running < faultyGroup) {
+      if (!fault || share.running < faultyGroup) {
         fault = std::current_exception();
-        faultyGroup = running;
+        faultyGroup = share.running;
       }
       stop = true;
     }
+    setBusy(share, false);
   }
 
   u64 residentLimit() const {
@@ -105,6 +145,7 @@ private:
   const Dispatch &dispatch;
   std::atomic<u64> next = 0;
   std::atomic<u64> resident = 0;
+  std::atomic<int> busyThreads = 0;
   std::atomic<bool> stop = false;
   std::mutex mutex;
   Profile total;

@@ -84,7 +84,6 @@ void Workgroup::setWorkItems(Wave &wave, const std::array<u32, 3> &size) const {
 void Workgroup::start(u64 which) {
   const LaunchShape &shape = dispatch.shape;
   number = which;
-  executed = 0;
   std::array<u32, 3> size;
   for (unsigned axis = 0; axis < 3; ++axis) {
     id[axis] = which % shape.groups(axis);
@@ -110,28 +109,31 @@ void Workgroup::start(u64 which) {
   }
 }
 
-void Workgroup::failRunaway(Wave &wave) const {
-  // Runs on to the branch that closes the loop, which says more than where the count ran out.
-  auto closesLoop = [&] { return wave.pc <= wave.current->index; };
-  for (u64 step = 0; step < kTurn && !closesLoop() && wave.state != Wave::Ended; ++step) {
-    wave.state = Wave::Running;
-    wave.run(1);
+void Workgroup::failRunaway() {
+  for (auto &wave : waves) {
+    // Runs on to the branch that closes the loop, which says more than where the count ran out.
+    auto closesLoop = [&] { return wave->executed && wave->pc <= wave->current->index; };
+    auto runnable = [&] { return wave->state == Wave::Running || wave->state == Wave::Yielded; };
+    for (u64 step = 0; step < kTurn && runnable() && !closesLoop(); ++step) {
+      wave->state = Wave::Running;
+      wave->run(1);
+    }
+    if (runnable())
+      wave->fail(
+          {"runaway loop: the workgroup has not ended within the limit of " +
+               std::to_string(dispatch.options.instructionLimit) + " instructions",
+           closesLoop() ? &dispatch.program.code[wave->pc] : nullptr,
+           "check the loop's exit condition; if it does end, raise TILEWRIGHT_EMULATOR_LIMIT",
+           FaultKind::Runaway});
   }
-  wave.fail({"runaway loop: the workgroup has executed more than " +
-                 std::to_string(dispatch.options.instructionLimit) + " instructions",
-             closesLoop() ? &dispatch.program.code[wave.pc] : nullptr,
-             "check the loop's exit condition; if it does end, raise TILEWRIGHT_EMULATOR_LIMIT",
-             FaultKind::Runaway});
 }
 
-Workgroup::Progress Workgroup::run() {
+Workgroup::Progress Workgroup::run(u64 &executed) {
   bool working = false, spinning = false, waiting = false;
   for (auto &wave : waves) {
     if (wave->state == Wave::Running || wave->state == Wave::Yielded) {
       wave->state = Wave::Running;
       executed += wave->run(std::min(kTurn, dispatch.options.instructionLimit));
-      if (executed > dispatch.options.instructionLimit && wave->state != Wave::Ended)
-        failRunaway(*wave);
     }
     working |= wave->state == Wave::Running;
     spinning |= wave->state == Wave::Yielded;

@@ -16,8 +16,10 @@ public:
   void start(u64 number);
 
   enum Progress : u8 { Working, Spinning, Done };
-  /// Gives each wave one turn.
-  Progress run();
+  /// Gives each wave one turn, and adds the instructions that it takes to `executed`.
+  Progress run(u64 &executed);
+  /// Reports the loop that a wave is in. Returns if each wave first reaches a barrier or its end.
+  void failRunaway();
 
   Profile::Events &eventsOf(const Instruction &inst) { return profile.events[inst.index]; }
 
@@ -37,10 +39,8 @@ public:
 private:
   void setScalarInputs(Wave &wave, bool preload) const;
   void setWorkItems(Wave &wave, const std::array<u32, 3> &size) const;
-  [[noreturn]] void failRunaway(Wave &wave) const;
 
   std::vector<std::unique_ptr<Wave>> waves;
-  u64 executed = 0;
 };
 
 } // namespace tw::emulator

@@ -22,7 +22,8 @@ ERRORS = {
         "", "global_store_dword v1, v0, s[6:7]", "v2 is read before a wait"),
     "overwrite": (LOADS + "v_mov_b32 {}, 0", "v3", "v4", "v3 is overwritten before a wait"),
     "loads in order": (
-        LOADS + "{}", "ds_read_b32 v2, v1", "global_load_dword v2, v1, s[4:5]", "v2 is overwritten"),
+        LOADS + "{}", "ds_read_b32 v2, v1", "global_load_dword v2, v1, s[4:5]",
+        "v2 is overwritten"),
     "scalar loads out of order": (
         "s_load_dword s8, s[4:5], 0\ns_load_dword s9, s[4:5], 4\ns_waitcnt lgkmcnt({})\n"
         "v_mov_b32 v2, s8", 1, 0, "s8 is read before a wait"),
@@ -87,7 +88,8 @@ ERRORS = {
     "past the VGPRs": ("v_mov_b32 {}, 0", "v192", "v127", "v192 is past the 192"),
     "past the AGPRs": ("v_accvgpr_write_b32 {}, 0", "a64", "a63", "a64 is past the 64"),
     "past the SGPRs": ("s_mov_b32 {}, 0", "s48", "s39", "s48 is past the 48"),
-    "missing instruction": ("{} v2, v0, v0, v0", "v_cubeid_f32", "v_fma_f32", "implement v_cubeid_f32"),
+    "missing instruction": (
+        "{} v2, v0, v0, v0", "v_cubeid_f32", "v_fma_f32", "implement v_cubeid_f32"),
     "no instruction": (".long {}", "0xffffffff", "0xbf800000", "not a gfx942 instruction"),
     "wild branch": ("s_branch {}", 0x7000, 0, "execution leaves the code object"),
     "wild jump": ("{} s[4:5]", "s_setpc_b64", "s_getpc_b64", "reaches no function"),
@@ -95,7 +97,9 @@ ERRORS = {
 }  # fmt: skip
 
 WARNINGS = {
-    "mask": ("v_cmp_eq_u32 vcc, 0, v0\n{}\nv_cndmask_b32 v2, v0, v1, vcc", "", "s_nop 1", "mask or carry"),
+    "mask": (
+        "v_cmp_eq_u32 vcc, 0, v0\n{}\nv_cndmask_b32 v2, v0, v1, vcc",
+        "", "s_nop 1", "mask or carry"),
     "M0": (
         BUFFER + FIRST_WAVE + "s_mov_b32 m0, 0\n{}\nbuffer_load_dword v1, s[8:11], 0 offen lds",
         "", "s_nop 0", "M0 is used"),

@@ -238,3 +238,10 @@ def test_printf(capfd):
         build_hip("grid.hip", "gfx942"), "print", 1, 1, np.frombuffer(message, "u8").copy()
     )
     assert capfd.readouterr().out == "-07 text 2.50 -1099511627776% \n"
+
+
+def test_deadlock_between_workgroups(capfd):
+    image, memory = build_hip("grid.hip", "gfx942"), np.zeros(50, np.uint32)
+    with pytest.raises(HipError, match="hipErrorLaunchTimeOut"):
+        device(limit=1000000).run(image, "meet", 50, 128, memory, memory, 51)
+    assert "runaway loop" in capfd.readouterr().err

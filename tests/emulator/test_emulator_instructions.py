@@ -72,7 +72,8 @@ EVERY_CHIP = [
         7,
     ),
     (
-        "v_mov_b32 v4, 0; v_mov_b32 v5, 0x40000000; v_trig_preop_f64 v[2:3], v[4:5], 0; v_mov_b32 v2, v3",
+        "v_mov_b32 v4, 0; v_mov_b32 v5, 0x40000000; v_trig_preop_f64 v[2:3], v[4:5], 0; "
+        "v_mov_b32 v2, v3",
         0x3FE45F30,
     ),
     ("v_xor_b32 v3, 4, v1; ds_bpermute_b32 v2, v3, v0 offset:8", ((L ^ 1) + 2) % 64),
@@ -126,7 +127,8 @@ EVERY_CHIP = [
         33,
     ),
     (
-        "v_and_b32 v3, 62, v0; global_atomic_cmpswap v1, v[2:3], s[4:5]; global_load_dword v2, v1, s[4:5]",
+        "v_and_b32 v3, 62, v0; global_atomic_cmpswap v1, v[2:3], s[4:5]; "
+        "global_load_dword v2, v1, s[4:5]",
         np.where(L % 2, L, OLD),
     ),
     (
@@ -134,12 +136,14 @@ EVERY_CHIP = [
         np.where(L < 10, L + 1, 0),
     ),
     (
-        "s_mov_b32 s8, 5; s_atomic_add s8, s[4:5], 8 glc; s_waitcnt 0; global_load_dword v2, v1, s[4:5]; "
+        "s_mov_b32 s8, 5; s_atomic_add s8, s[4:5], 8 glc; s_waitcnt 0; "
+        "global_load_dword v2, v1, s[4:5]; "
         "s_waitcnt 0; v_add_u32 v2, s8, v2",
         L + 2 + 5 * (L == 2),
     ),
     (
-        "s_mov_b64 s[8:9], src_shared_base; v_mov_b32 v4, v1; v_mov_b32 v5, s9; flat_store_dword v[4:5], v0; "
+        "s_mov_b64 s[8:9], src_shared_base; v_mov_b32 v4, v1; v_mov_b32 v5, s9; "
+        "flat_store_dword v[4:5], v0; "
         "s_waitcnt 0; ds_read_b32 v2, v1",
         L,
     ),
@@ -157,7 +161,8 @@ GFX942 = [
         0x40004080,
     ),
     (
-        "s_mov_b32 m0, 0; s_nop 0; global_load_lds_ushort v1, s[4:5]; s_waitcnt 0; ds_read_b32 v2, v1",
+        "s_mov_b32 m0, 0; s_nop 0; global_load_lds_ushort v1, s[4:5]; s_waitcnt 0; "
+        "ds_read_b32 v2, v1",
         L,
     ),
 ]
@@ -172,7 +177,8 @@ GFX950 = [
     # Halfword h of LDS holds h.
     (FILL_LDS + "ds_read_b64_tr_b16 v[2:3], v3", (4 * ROW + PLACE) * 0x10001 + (16 << 16)),
     (
-        "s_mov_b32 m0, 0; v_lshlrev_b32 v3, 4, v0; global_load_lds_dwordx4 v3, s[4:5]; s_waitcnt 0; "
+        "s_mov_b32 m0, 0; v_lshlrev_b32 v3, 4, v0; global_load_lds_dwordx4 v3, s[4:5]; "
+        "s_waitcnt 0; "
         "ds_read_b32 v2, v3 offset:12",
         4 * L + 3,
     ),
