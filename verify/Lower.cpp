@@ -272,10 +272,11 @@ void countReferences(ModuleOp module) {
     if (!isa<MemRefType>(value.getType()))
       return;
     Operation *last = nullptr;
-    for (Operation *user : value.getUsers())
-      if (user = value.getParentBlock()->findAncestorOpInBlock(*user);
-          !last || last->isBeforeInBlock(user))
-        last = user;
+    for (Operation *user : value.getUsers()) {
+      Operation *outer = value.getParentBlock()->findAncestorOpInBlock(*user);
+      if (!last || last->isBeforeInBlock(outer))
+        last = outer;
+    }
     lifetimes.emplace_back(value, last);
   };
   module.walk([&](Block *block) {

@@ -21,6 +21,7 @@ using runtime::Type;
 std::vector<Type> withSizes(const format::FunctionT &function, std::span<const Tensor> given,
                             llvm::function_ref<int64_t(size_t dynamicCount)> choose) {
   std::vector<Type> types;
+  types.reserve(function.arguments.size());
   for (const auto &argument : function.arguments)
     types.push_back(types.size() < given.size() ? given[types.size()].type() : *argument->type);
   for (size_t i = given.size(); i < types.size(); ++i)

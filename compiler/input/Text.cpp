@@ -136,7 +136,8 @@ private:
       if (extent.depth > maxBracketDepth)
         refuse(token, "attributes and types nest more than " + Twine(maxBracketDepth) +
                           " deep once aliases are expanded");
-      if (defining && (growth += extent.tokens) > maxAliasGrowth)
+      growth += extent.tokens;
+      if (defining && growth > maxAliasGrowth)
         refuse(token, "an alias expands to more than " + Twine(maxAliasGrowth) + " tokens");
     }
     if (defining)
