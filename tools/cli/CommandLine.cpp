@@ -66,19 +66,23 @@ public:
     settings.command = help.command;
     settings.compile.report = settings.device.report = report;
     settings.device.counts = help.command == Command::Bench;
+    if (help.command == Command::Conv)
+      settings.conv.words.emplace_back(help.name);
     app.footer(examplesText(tool, help));
     app.get_formatter()->column_width(32);
     declareFlags();
   }
 
   std::optional<Settings> parse(const std::vector<std::string> &arguments) {
-    std::vector<std::string> reversed = separate(arguments);
+    std::vector<std::string> reversed =
+        separate(is({Command::Conv}) ? withoutDriverFlags(arguments) : arguments);
     std::ranges::reverse(reversed);
     try {
       app.parse(reversed);
     } catch (const CLI::CallForHelp &) {
       print(std::string(trim(app.help())));
-      return std::nullopt;
+      settings.conv.help = true;
+      return is({Command::Conv}) ? std::optional(settings) : std::nullopt;
     } catch (const CLI::ParseError &error) {
       throw UsageError(error.what());
     }
@@ -137,6 +141,8 @@ private:
   void declareFlags() {
     if (is({Command::Emulate}))
       return declareEmulateFlags();
+    if (is({Command::Conv}))
+      return declareConvFlags();
     app.add_option("FILE", settings.files,
                    std::string(is({Command::Compile, Command::Verify}) ? "A source"
                                : tool.compile                          ? "A source or a module"
@@ -199,11 +205,15 @@ private:
     flag("--mlir-print-ir-after-all", "Print the IR after each pass", options.printIrAfterAll);
   }
 
+  void declareDevice() {
+    option("--device", "NAME", "auto (default), cpu, cuda, hip or emulator; cuda://1 picks a GPU",
+           [&](const std::string &given) { chooseDevice(given, settings.device); });
+  }
+
   void declareCallFlags() {
     group = "Running";
     list("--module", "FILE", "The same as FILE", settings.files);
-    option("--device", "NAME", "auto (default), cpu, cuda, hip or emulator; cuda://1 picks a GPU",
-           [&](const std::string &given) { chooseDevice(given, settings.device); });
+    declareDevice();
     flag("--list_devices,--list_drivers", "List the devices and stop", settings.listDevices);
     flag("--strict", "Make the emulator's warnings errors", settings.device.strict);
     text("--function", "NAME", "Needed if several are exported", settings.function);
@@ -264,6 +274,44 @@ private:
          settings.countsFile);
   }
 
+  void declareConvFlags() {
+    ConvSettings &conv = settings.conv;
+    text("--commands", "FILE", "Run each command line in it; - is standard input",
+         conv.commandFile);
+    text("--csv", "FILE", "Write a row for each direction of each command", conv.csvFile);
+    text("--emit-mlir", "FILE", "Write the problem as MLIR, and run nothing", conv.sourceFile);
+    text("--emit-module", "FILE", "Write it as a module, and run nothing", conv.moduleFile);
+    flag("--compile-only", "Run nothing; the CSV still has the plans", conv.compileOnly);
+    choice("--data", {"exact", "random"}, "Values whose sums are exact (default), or uniform ones",
+           [&](const std::string &given) { conv.randomData = given == "random"; });
+    option("--seed", "N", "For the data; default 12345678", [&](const std::string &given) {
+      conv.seed = parseNumber<uint64_t>("--seed", given, 0, UINT64_MAX);
+    });
+    flag("--bisect", "After a wrong result, find the first wrong kernel", settings.bisect);
+    declareDevice();
+    flag("--strict", "Make the emulator's warnings errors", settings.device.strict);
+    declareThreads();
+    declareCompileFlags();
+  }
+
+  /// Sets aside all but our own flags. `-O3` is ours, and `-O NHWC` is MIOpenDriver's.
+  std::vector<std::string> withoutDriverFlags(const std::vector<std::string> &arguments) {
+    std::vector<std::string> ours;
+    for (auto next = arguments.begin(); next != arguments.end(); ++next) {
+      if (*next == "-?" || *next == "-h")
+        return {"--help"};
+      bool isLong = next->starts_with("--"), isLevel = next->size() == 3 && next->starts_with("-O");
+      std::string name = next->substr(0, isLong ? next->find('=') : 2);
+      const CLI::Option *known = isLong || isLevel ? app.get_option_no_throw(name) : nullptr;
+      std::vector<std::string> &owner = known ? ours : settings.conv.words;
+      owner.push_back(*next);
+      if (name == *next && next + 1 != arguments.end() &&
+          (!known || known->get_items_expected_max() != 0))
+        owner.push_back(*++next);
+    }
+    return ours;
+  }
+
   /// Returns the arguments that CLI11 is to see. It would take an empty `--output=` for a missing
   /// value and read on, it splits a file's name that is in brackets, and it suggests nothing.
   std::vector<std::string> separate(const std::vector<std::string> &arguments) {
@@ -314,7 +362,7 @@ private:
 
   void checkCombination() const {
     bool compares = !settings.compareWith.empty();
-    if (settings.files.empty() && !settings.listDevices)
+    if (settings.files.empty() && !settings.listDevices && !is({Command::Conv}))
       throw UsageError(app.get_name() + " needs " +
                        (is({Command::Emulate}) ? "a program after --" : "a file") + "; see --help");
     if (settings.files.size() > 1 && !compares &&
@@ -358,7 +406,7 @@ std::optional<Settings> parseCommandLine(const Tool &tool,
 
   const CommandHelp &command = findCommand(tool, first);
   Translation translation{{arguments.begin() + 1, arguments.end()}};
-  if (command.command != Command::Emulate)
+  if (command.command != Command::Emulate && command.command != Command::Conv)
     translation = translateIreeFlags(expandFlagFiles(translation.arguments));
   std::optional<Settings> settings = Parser(tool, command).parse(translation.arguments);
   if (settings && !translation.ignored.empty())

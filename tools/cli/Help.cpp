@@ -41,6 +41,14 @@ const CommandHelp commands[] = {
      "emulate",
      "Run a HIP program on the AMD GPU emulator",
      {"emulate --target=gfx90a --counts=- -- ./program its-argument"}},
+    {Command::Conv,
+     "conv",
+     "Run, time and verify an f32 convolution, with MIOpenDriver's flags",
+     {"conv -n 8 -c 64 -H 28 -W 28 -k 64 -y 3 -x 3 -p 1 -q 1 -F 1 -t 1",
+      "conv --commands=log.txt --csv=results.csv --target=gfx942 -n 1"}},
+    {Command::Conv, "convfp16", "The same in f16", {}},
+    {Command::Conv, "convbfp16", "The same in bf16", {}},
+    {Command::Conv, "convint8", "The same in i8, forward only, with an i32 result", {}},
 };
 
 bool has(const Tool &tool, Command command) {
@@ -98,6 +106,8 @@ std::string overviewText(const Tool &tool) {
 }
 
 std::string examplesText(const Tool &tool, const CommandHelp &command) {
+  if (command.examples.empty())
+    return "";
   return "Examples:" + exampleLines(tool, command, command.examples.size());
 }
 

@@ -7,13 +7,24 @@
 
 namespace tw::tools {
 
-enum class Command { Compile, Run, Bench, Test, Verify, Explain, Emulate };
+enum class Command { Compile, Run, Bench, Test, Verify, Explain, Emulate, Conv };
 
 /// How --expected_output compares floats.
 struct Thresholds {
   double f16 = 1e-3, bf16 = 1e-2, f32 = 1e-4, f64 = 1e-4;
   double relative = 1e-5;
   bool exact = false;
+};
+
+/// For `conv` and its kin.
+struct ConvSettings {
+  /// The command's name, then MIOpenDriver's flags, which conv/ reads.
+  std::vector<std::string> words;
+  std::string commandFile, csvFile, sourceFile, moduleFile;
+  std::optional<uint64_t> seed;
+  bool compileOnly = false, randomData = false;
+  /// The help for our flags has been printed, and that for MIOpenDriver's is to follow.
+  bool help = false;
 };
 
 struct Settings {
@@ -43,6 +54,7 @@ struct Settings {
   /// For `emulate`: where the counts go, and whether to check.
   std::string countsFile;
   bool emulatorChecks = true;
+  ConvSettings conv;
 };
 
 } // namespace tw::tools

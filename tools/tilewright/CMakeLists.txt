@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tilewright ${sources})
-target_link_libraries(tilewright PRIVATE tw_cli tw_driver tw_verify LLVM)
+target_link_libraries(tilewright PRIVATE tw_cli tw_conv tw_driver tw_verify LLVM)
 target_include_directories(tilewright SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 set_target_properties(tilewright PROPERTIES LINK_DEPENDS_NO_SHARED ON)
 install(TARGETS tilewright)

@@ -8,6 +8,7 @@ namespace tw::tools {
 int compileCommand(Session &session);
 int verifyCommand(Session &session);
 int explainCommand(Session &session);
+int convCommand(const Settings &settings);
 int emulateCommand(const Settings &settings);
 
 } // namespace tw::tools

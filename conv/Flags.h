@@ -1,0 +1,31 @@
+// MIOpenDriver's convolution flags.
+#pragma once
+
+#include "conv/Problem.h"
+
+#include <map>
+
+namespace tw::conv {
+
+/// What one command line asks for.
+struct Request {
+  Problem problem;
+  std::vector<Direction> directions;
+  int64_t iterations = 10;
+  bool time = false, verify = true, dump = false;
+  /// 1 prints the wall time too, and 2 leaves the first run out of it.
+  int wall = 0;
+  std::map<Operand, std::string> files;
+};
+
+/// `conv`, `convfp16`, `convbfp16` or `convint8`, followed by flags and their values. Throws
+/// tw::UsageError, which names the flag.
+Request parseRequest(const std::vector<std::string> &words);
+
+/// Throws tw::UsageError unless the words are known flags, each with a value.
+void checkFlagNames(const std::vector<std::string> &flags);
+
+/// A line for each flag.
+std::string flagsHelp();
+
+} // namespace tw::conv
