@@ -41,13 +41,13 @@ constexpr u64 roundUp(u64 value, u64 step) { return divideUp(value, step) * step
 template <typename T>
 T loadAs(const void *from) {
   T value;
-  std::memcpy(&value, from, sizeof(T));
+  std::memcpy(static_cast<void *>(&value), from, sizeof(T));
   return value;
 }
 
 template <typename T>
 void storeAs(void *to, T value) {
-  std::memcpy(to, &value, sizeof(T));
+  std::memcpy(to, static_cast<const void *>(&value), sizeof(T));
 }
 
 /// The positions of the set bits, for a range-based loop.

@@ -36,4 +36,12 @@ inline bool consumeBack(std::string_view &name, std::string_view suffix) {
   return true;
 }
 
+/// Removes the decimal number at the front of `name`; 0 if there is none.
+inline unsigned consumeNumber(std::string_view &name) {
+  unsigned value = 0;
+  for (; !name.empty() && name[0] >= '0' && name[0] <= '9'; name.remove_prefix(1))
+    value = value * 10 + (name[0] - '0');
+  return value;
+}
+
 } // namespace tw::emulator

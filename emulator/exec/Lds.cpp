@@ -3,7 +3,7 @@
 #include "emulator/exec/Bind.h"
 #include "emulator/exec/Transfer.h"
 
-#include <charconv>
+#include <algorithm>
 
 namespace tw::emulator {
 namespace {
@@ -146,12 +146,6 @@ void swizzle(Wave &wave, const Instruction &inst) {
   gather(wave, inst, inst.src[0], inst.planAs<Row>(), wave.exec(), {});
 }
 
-unsigned numberIn(std::string_view text) {
-  unsigned value = 0;
-  std::from_chars(text.data(), text.data() + text.size(), value);
-  return value;
-}
-
 /// `name` is what follows `read` or `write`, and any `2` or `2st64`: `_u8_d16_hi`, `_b64_tr_b4`.
 void readShape(std::string_view name, const CodeObject &object, Plan &plan) {
   DataShape &shape = plan.shape;
@@ -161,9 +155,10 @@ void readShape(std::string_view name, const CodeObject &object, Plan &plan) {
                                             : DataShape::Whole;
   shape.keepsOtherHalf = object.sramEcc == Feature::Off;
   shape.signExtends = name[1] == 'i';
-  shape.bytes = numberIn(name.substr(2)) / 8;
-  if (size_t at = name.find("_tr_b"); at != name.npos)
-    plan.transposedBits = numberIn(name.substr(at + 5));
+  name.remove_prefix(2);
+  shape.bytes = consumeNumber(name) / 8;
+  if (consume(name, "_tr_b"))
+    plan.transposedBits = consumeNumber(name);
 }
 
 bool bindCrossbar(Instruction &inst, std::string_view name) {

@@ -8,7 +8,6 @@
 #include "emulator/exec/Wave.h"
 
 #include <algorithm>
-#include <cstdio>
 
 namespace tw::emulator {
 namespace {
@@ -311,13 +310,15 @@ bool bindMatrix(Instruction &inst, const Chip &chip) {
   std::string_view name = inst.mnemonic;
   Plan plan;
   plan.scaled = consume(name, "v_mfma_scale_");
-  int shapeLength = 0;
-  if ((!plan.scaled && !consume(name, "v_mfma_")) ||
-      std::sscanf(name.data(), "%*3s_%u%*[x]%*u%*[x]%u%n", &plan.size, &plan.depth, &shapeLength) !=
-          2)
+  if (!plan.scaled && !consume(name, "v_mfma_"))
     return false;
-  plan.integer = name.starts_with("i32");
-  name.remove_prefix(shapeLength);
+  plan.integer = consume(name, "i32_");
+  if (!plan.integer && !consume(name, "f32_") && !consume(name, "f64_"))
+    return false;
+  for (unsigned *extent : {&plan.size, &plan.size, &plan.depth}) {
+    consume(name, "x");
+    *extent = consumeNumber(name);
+  }
 
   // The scaled form is a prefix that names the scales, and then an ordinary MFMA.
   u64 bits = plan.scaled ? join(inst.words[2], inst.words[3]) : inst.bits();
