@@ -25,6 +25,10 @@ class Tensor:
     def data_ptr(self):
         return self.array.ctypes.data
 
+    def ptr_range(self):
+        """A small tensor lets Triton use buffer instructions."""
+        return self.array.nbytes
+
 
 def launch(kernel, grid, *arguments, **options):
     values = [Tensor(a) if isinstance(a, np.ndarray) else a for a in arguments]
@@ -74,6 +78,31 @@ def attention(q, k, v, out, length, TILE: tl.constexpr):
     tl.store(out + tl.program_id(0) * TILE * TILE + block, sums / total[:, None])
 
 
+@triton.jit
+def scaled_matmul(a, a_scales, b, b_scales, c, A: tl.constexpr, B: tl.constexpr):
+    """64 x 256 by 256 x 64, in block-scaled formats."""
+    a_bytes: tl.constexpr = 128 if A == "e2m1" else 256
+    b_bytes: tl.constexpr = 128 if B == "e2m1" else 256
+    line, blocks = tl.arange(0, 64), tl.arange(0, 8)[None, :]
+    left = tl.load(a + line[:, None] * a_bytes + tl.arange(0, a_bytes)[None, :])
+    right = tl.load(b + line[None, :] * b_bytes + tl.arange(0, b_bytes)[:, None])
+    left_scales = tl.load(a_scales + line[:, None] * 8 + blocks)
+    right_scales = tl.load(b_scales + line[:, None] * 8 + blocks)
+    product = tl.dot_scaled(left, left_scales, A, right, right_scales, B)
+    tl.store(c + line[:, None] * 64 + line[None, :], product)
+
+
+def scaled_operand(rng, kind):
+    """The bytes, the scales, and the values that they stand for."""
+    choice = rng.integers(0, 5, (64, 256))
+    codes = {"e2m1": [0, 2, 5, 10, 12], "e4m3": [0, 0x38, 0x44, 0xB8, 0xC0]}[kind]
+    data = np.array(codes, np.uint8)[choice]
+    if kind == "e2m1":
+        data = np.ascontiguousarray(data[:, ::2] | data[:, 1::2] << 4)
+    scales = rng.integers(126, 130, (64, 8), dtype=np.uint8)
+    return data, scales, np.array([0, 1, 3, -1, -2])[choice] * 2.0 ** (scales.repeat(32, 1) - 127.0)
+
+
 def main():
     triton.runtime.driver.set_active(Driver())
     rng = np.random.default_rng(0)
@@ -100,6 +129,12 @@ def main():
     launch(attention, (4,), q, k, v, out, 256, 64)
     terms = np.exp(q.astype(float) @ k.T.astype(float))
     np.testing.assert_allclose(out, terms @ v / terms.sum(1, keepdims=True), 0, 1e-3)
+
+    for kinds in [("e2m1", "e2m1"), ("e4m3", "e2m1"), ("e4m3", "e4m3")]:
+        left, right = (scaled_operand(rng, kind) for kind in kinds)
+        c = np.zeros((64, 64), np.float32)
+        launch(scaled_matmul, (1,), *left[:2], *right[:2], c, *kinds)
+        np.testing.assert_array_equal(c, left[2] @ right[2].T)
 
 
 if __name__ == "__main__":
