@@ -121,6 +121,16 @@ private:
     index(launch.kernel_index, module.kernels.size(), "kernel");
     require(!launch.grid.empty() && launch.grid.size() <= 3, "a grid needs one to three sizes");
     regs(launch.grid);
+    size_t own = launch.arguments.size();
+    const auto &maps = module.kernels[launch.kernel_index]->tensor_maps;
+    for (const auto &map : maps) {
+      size_t rank = map->box.size();
+      require(rank >= 1 && rank <= 5 && map->steps.size() == rank && own >= 2 * rank - 1,
+              "a tensor map is malformed");
+      own -= 2 * rank - 1;
+    }
+    for (const auto &map : maps)
+      index(map->argument, own, "argument");
     for (const Argument &argument : launch.arguments) {
       require(argument.kind() <= ArgumentKind::MAX, "a kind of argument is unknown");
       argument.kind() == ArgumentKind::Slot ? slot(argument.index()) : reg(argument.index());

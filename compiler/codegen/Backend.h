@@ -45,10 +45,17 @@ public:
 
 std::unique_ptr<Backend> backendOf(mlir::ModuleOp module);
 
+/// As format/Module.fbs describes it.
+struct TensorMap {
+  uint32_t argument, elementBytes, swizzleBytes;
+  std::vector<uint32_t> box, steps;
+};
+
 /// How a kernel is launched and why it is as it is. It travels on the kernel's container.
 struct KernelInfo {
   kernel::Plan plan;
   int64_t workgroupSize = 0, sharedBytes = 0, scratchBytes = 0;
+  std::vector<TensorMap> tensorMaps;
 
   void attachTo(mlir::Operation *container) const;
   static bool isAttachedTo(mlir::Operation *container);

@@ -1,6 +1,5 @@
 // The loops around a microkernel; Mmt4dPlan.cpp describes the blocking.
 #include "compiler/cpu/ChooseLanes.h"
-#include "compiler/cpu/Mmt4d.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -13,8 +12,8 @@ class Mmt4dEmitter {
 public:
   Mmt4dEmitter(const Kernel &kernel, Emission &emission)
       : kernel(kernel), plan(kernel.plan), emission(emission), e(emission.e), b(e.b), pool(e.pool),
-        gemm(gemmOf(kernel)), lhs(packedFactor(pool, gemm.lhs, plan.number("lhs_bits"))),
-        rhs(packedFactor(pool, gemm.rhs, plan.number("rhs_bits"))) {}
+        gemm(gemmOf(kernel)), lhs(narrowedTo(pool, gemm.lhs, plan.number("lhs_bits"))),
+        rhs(narrowedTo(pool, gemm.rhs, plan.number("rhs_bits"))) {}
 
   void emit() {
     // With one block of the sum, a row of tiles is finished as soon as it is computed.

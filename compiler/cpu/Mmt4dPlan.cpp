@@ -5,8 +5,8 @@
 // results and takes the sum kc elements at a time, so that a left panel stays in the first cache
 // and a block of right panels in the second. An operand is packed by a kernel of its own where
 // many tasks share it, and otherwise by each task as it goes.
+#include "compiler/cpu/Cpu.h"
 #include "compiler/cpu/Microkernels.h"
-#include "compiler/cpu/Mmt4d.h"
 #include "compiler/kernel/Transforms.h"
 
 using namespace mlir;
@@ -74,9 +74,10 @@ int64_t evenBlock(const Loop &loop, int64_t limit, int64_t unit) {
 
 double blocks(const Loop &loop, int64_t size) { return std::ceil(estimate(loop) / double(size)); }
 
-Expr packedValue(Pool &pool, Expr factor, Type type) {
-  Narrow narrow = narrowed(factor);
-  return pool.resize(narrow.value, type, !narrow.isUnsigned);
+/// Whether a microkernel can read the right operand where it lies.
+bool isPlainMatrix(Expr rhs, const Gemm &gemm) {
+  return rhs->kind == Node::Load && rhs->guard()->isTrue() && rhs->data().empty() &&
+         isContiguous(rhs, gemm.n) && rhs->offset().stride(gemm.k.id);
 }
 
 /// The kernel that packs a factor, and the factor as read from its result.
@@ -115,8 +116,8 @@ std::vector<Kernel> planMmt4d(Kernel kernel, Pool &pool, const Cpu &cpu) {
   int64_t sumBytes = storageBits(gemm.sum->type) / 8, lanes = cpu.vectorBytes / sumBytes;
   Tile tile = chooseTile(gemm, packing, lanes, cpu);
   int64_t m0 = tile.rows, n0 = tile.vectors * lanes, k0 = packing.k0;
-  Expr lhs = packedValue(pool, gemm.lhs, packing.lhs),
-       rhs = packedValue(pool, gemm.rhs, packing.rhs);
+  Expr lhs = narrowedTo(pool, gemm.lhs, storageBits(packing.lhs)),
+       rhs = narrowedTo(pool, gemm.rhs, storageBits(packing.rhs));
 
   // A right operand that one or two panels use is read where it lies.
   bool inPlace = k0 == 1 && isPlainMatrix(rhs, gemm) && blocks(gemm.m, m0) <= 2;
@@ -170,19 +171,6 @@ std::vector<Kernel> planMmt4d(Kernel kernel, Pool &pool, const Cpu &cpu) {
                  pool.resize(rhs, gemm.sum->type));
   kernels.push_back(std::move(kernel));
   return kernels;
-}
-
-bool isPlainMatrix(Expr rhs, const Gemm &gemm) {
-  return rhs->kind == Node::Load && rhs->guard()->isTrue() && rhs->data().empty() &&
-         isContiguous(rhs, gemm.n) && rhs->offset().stride(gemm.k.id);
-}
-
-Expr packedFactor(Pool &pool, Expr factor, int64_t bits) {
-  Narrow narrow = narrowed(factor);
-  if (storageBits(factor->type) == bits)
-    return factor;
-  return packedValue(pool, factor,
-                     isa<FloatType>(factor->type) ? narrow.value->type : pool.intType(bits));
 }
 
 } // namespace tw::cpu

@@ -82,8 +82,11 @@ private:
     if (failed(manager.run(*module)))
       throw firstError ? Error(firstError->first, firstError->second)
                        : Error(source.name, pass.name.str() + " failed");
-    // What a pass accepts is the user's business, but what it makes is ours.
-    if (failed(verify(*module)))
+    // What a pass accepts is the user's business, but what it makes is ours. Checking after each
+    // one would double the time, so that is for those who look at the IR.
+    bool checks = options.printIrAfterAll || !options.dumpDir.empty() ||
+                  &pass == &graph::formKernels || &pass == &codegen::convertToLlvm;
+    if (checks && failed(verify(*module)))
       throw InternalError(pass.name.str() + " made invalid IR for " + firstError->first + ": " +
                           firstError->second);
     show(pass.name);
@@ -114,6 +117,9 @@ private:
       kernel->workgroup_size = {uint32_t(info.workgroupSize)};
     kernel->shared_bytes = info.sharedBytes;
     kernel->scratch_bytes = info.scratchBytes;
+    for (const codegen::TensorMap &map : info.tensorMaps)
+      kernel->tensor_maps.push_back(std::make_unique<format::TensorMapT>(format::TensorMapT{
+          {}, map.argument, map.elementBytes, map.swizzleBytes, map.box, map.steps}));
 
     format::KernelReportT &report = *(kernel->report = std::make_unique<format::KernelReportT>());
     report.source = placeOrFile(container->getLoc());

@@ -45,7 +45,8 @@ void registerDialects(DialectRegistry &registry) {
 namespace {
 
 kernel::Plan forcedChoices(StringRef text) {
-  const SmallVector<StringRef> choices{"tile_m", "tile_n", "waves_n", "stages", "split", "team"};
+  const SmallVector<StringRef> choices{"tile_m", "tile_n", "waves_n", "stages",
+                                       "split",  "team",   "wgmma",   "cluster"};
   kernel::Plan forced;
   for (StringRef entry : llvm::split(text, ',')) {
     auto [name, digits] = entry.split('=');

@@ -9,6 +9,7 @@
 
 namespace tw::gpu {
 
+class Emission;
 struct Version;
 
 class GpuTarget : public codegen::Backend {
@@ -31,6 +32,10 @@ public:
   const int optLevel;
 
 protected:
+  /// Kernels for a matrix product, or none for any other kernel.
+  virtual std::vector<kernel::Kernel> planProduct(const kernel::Kernel &kernel,
+                                                  kernel::Pool &pool) const;
+  virtual void emitBody(const kernel::Kernel &kernel, Emission &emission) const;
   /// Marks the function as a kernel, and returns the global that is its shared memory, if any.
   virtual mlir::LLVM::GlobalOp prepare(mlir::LLVM::LLVMFuncOp function, codegen::KernelInfo &info,
                                        mlir::ImplicitLocOpBuilder &b) const = 0;
@@ -69,6 +74,7 @@ public:
   mlir::ImplicitLocOpBuilder &b;
   const Chip &chip;
   kernel::Index thread, workgroup, grid;
+  kernel::Shape extraArguments;
   codegen::KernelInfo info{.workgroupSize = 64};
 };
 
@@ -82,9 +88,10 @@ int64_t threadWidth(llvm::ArrayRef<kernel::Expr> roots, const kernel::Loop &loop
 void planRows(kernel::Kernel &kernel, const GpuTarget &target);
 void emitRows(const kernel::Kernel &kernel, Emission &emission);
 
-/// Matrix products through shared memory. Returns nothing for any other kernel.
+/// Matrix products through shared memory. Returns nothing for any other kernel, and just one kernel
+/// unless it `mayAddKernels`.
 std::vector<kernel::Kernel> planMatrix(kernel::Kernel kernel, kernel::Pool &pool,
-                                       const GpuTarget &target);
+                                       const GpuTarget &target, bool mayAddKernels);
 void emitMatrix(const kernel::Kernel &kernel, Emission &emission);
 
 } // namespace tw::gpu

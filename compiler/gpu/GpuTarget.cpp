@@ -107,7 +107,7 @@ std::optional<int64_t> GpuTarget::forced(StringRef choice) const {
 std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
   splitDividedLoops(kernel, pool);
   if (optLevel >= 2)
-    if (std::vector<Kernel> tiled = planMatrix(kernel, pool, *this); !tiled.empty())
+    if (std::vector<Kernel> tiled = planProduct(kernel, pool); !tiled.empty())
       return tiled;
   flatten(kernel, pool);
   Rows rows = rowsOf(kernel);
@@ -121,6 +121,18 @@ std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
                 !loopAcrossRows(kernel, rows);
   shares ? planRows(kernel, *this) : planThreads(kernel, *this);
   return {kernel};
+}
+
+std::vector<Kernel> GpuTarget::planProduct(const Kernel &kernel, Pool &pool) const {
+  return planMatrix(kernel, pool, *this, true);
+}
+
+void GpuTarget::emitBody(const Kernel &kernel, Emission &emission) const {
+  const std::string &path = kernel.plan.path();
+  if (path == "matrix" || path == "fma")
+    emitMatrix(kernel, emission);
+  else
+    path == "rows" ? emitRows(kernel, emission) : emitThreads(kernel, emission);
 }
 
 Code GpuTarget::emitVersion(const Kernel &kernel, Pool &pool, Signature signature, StringRef name,
@@ -155,17 +167,16 @@ Code GpuTarget::emitVersion(const Kernel &kernel, Pool &pool, Signature signatur
     evaluator.markWritten(output.buffer);
   Emission emission(evaluator, chip);
   emission.info.plan = kernel.plan;
-  const std::string &path = kernel.plan.path();
-  auto *emitter = path == "matrix" || path == "fma" ? emitMatrix
-                  : path == "rows"                  ? emitRows
-                                                    : emitThreads;
+
   if (tripCount(kernel.loops) != 0)
-    emitter(version.apply(kernel, pool), emission);
+    emitBody(version.apply(kernel, pool), emission);
   LLVM::ReturnOp::create(b, ValueRange());
   if (version.mismatch != 0)
     emission.info.plan.set("sizes", "aligned_and_below_2GiB");
   emission.info.attachTo(container);
-  return {container, {version.restore(emission.grid)}, version.mismatch};
+  for (Index &argument : emission.extraArguments)
+    argument = version.restore(argument);
+  return {container, {version.restore(emission.grid)}, version.mismatch, emission.extraArguments};
 }
 
 std::vector<Code> GpuTarget::emit(const Kernel &kernel, Pool &pool, Signature signature,

@@ -28,7 +28,8 @@ public:
         b(e.b), pool(e.pool), gemm(gemmOf(kernel)) {}
 
   void emit() {
-    Expr lhs = staged(gemm.lhs), rhs = staged(gemm.rhs);
+    int64_t bits = plan.number("operand_bits");
+    Expr lhs = narrowedTo(pool, gemm.lhs, bits), rhs = narrowedTo(pool, gemm.rhs, bits);
     element = lhs->type;
     instruction = plan.has("instruction") ? chip.instructionFor(element) : nullptr;
     fragment = fragmentOf(chip, instruction, storageBits(element) / 8);
@@ -57,16 +58,6 @@ private:
     std::vector<Shape> reads;
     int64_t fragments = 0;
   };
-
-  Expr staged(Expr factor) {
-    int64_t bits = plan.number("operand_bits");
-    Narrow narrow = narrowed(factor);
-    if (storageBits(factor->type) == bits)
-      return factor;
-    return isa<FloatType>(factor->type)
-               ? narrow.value
-               : pool.resize(narrow.value, pool.intType(bits), !narrow.isUnsigned);
-  }
 
   void prepare(Operand &operand, Expr value, const Loop &side, const Index &origin, int64_t size,
                const Index &waveOrigin, int64_t waveSize) {
@@ -125,6 +116,8 @@ private:
     for (size_t part = 0; readsFirst && part < parts.size(); ++part)
       parts[part] = {read(left, part, stage), read(right, part, stage)};
     meanwhile();
+    // To save registers, a scheduler would move the fetches down to where they are deposited.
+    simt::KeepOrderOp::create(b);
     for (size_t part = 0; part < parts.size(); ++part) {
       auto [xs, ys] =
           readsFirst ? parts[part] : std::pair{read(left, part, stage), read(right, part, stage)};
@@ -180,6 +173,7 @@ private:
           std::pair<Values, Values> fetched;
           Values next =
               multiplyStage(current, carried, [&] { fetched = fetch(step + ahead, filling); });
+          simt::KeepOrderOp::create(b);
           if (stages == 1)
             emission.barrier();
           deposit(fetched, filling);

@@ -12,6 +12,7 @@ namespace {
 constexpr int64_t cheapOperand = 6;
 // The cost model's figures, for one compute unit.
 constexpr double bytesPerCycle = 48, tileCycles = 1200, launchCycles = 5000, fmaRate = 96;
+constexpr double sharedPathCost = 2;
 /// Registers for addresses, guards and counters.
 constexpr int64_t spareRegisters = 36;
 
@@ -43,7 +44,7 @@ public:
     for (const TileShape &tile : chip.tiles)
       for (int64_t split = 1; split <= (maySplit ? 256 : 1); split *= 2) {
         std::optional<Choice> choice = fit(tile, split);
-        if (!choice || (split > 1 && estimate(c.k) < double(split * 2 * choice->k)))
+        if (!choice || (split > 1 && estimate(c.k) < double(split * 4 * choice->k)))
           break;
         // A forced choice wins wherever it fits.
         for (auto [name, value] : {std::pair("tile_m", tile.m),
@@ -112,8 +113,11 @@ private:
     double results = double(tile.m * tile.n * sumBytes) / bytesPerCycle;
     double cycles =
         std::ceil(tiles / double(chip.computeUnits)) * (steps * step + results) + tileCycles;
+    // All units share one cache and one memory, however few of them are busy.
+    double moved = steps * traffic + results * (split > 1 ? 2 : 1);
+    cycles += sharedPathCost * moved * tiles / double(chip.computeUnits);
     if (split > 1)
-      cycles += launchCycles + 2 * results * tiles / double(chip.computeUnits);
+      cycles = 1.1 * cycles + launchCycles;
     return Choice{tile, k, stages, split, resident, cycles};
   }
 
@@ -143,7 +147,10 @@ std::optional<Kernel> storeCostlyFactor(Kernel &kernel, Pool &pool, const Contra
   return std::nullopt;
 }
 
-std::vector<Kernel> planProduct(Kernel kernel, Pool &pool, const GpuTarget &target, bool maySplit) {
+} // namespace
+
+std::vector<Kernel> planMatrix(Kernel kernel, Pool &pool, const GpuTarget &target,
+                               bool mayAddKernels) {
   std::optional<Contraction> c = matchContraction(kernel);
   if (!c || !c->isMatrixProduct() || tripCount(kernel.loops) == 0 ||
       !llvm::is_contained({32U, 64U}, storageBits(c->sum->type)))
@@ -152,20 +159,20 @@ std::vector<Kernel> planProduct(Kernel kernel, Pool &pool, const GpuTarget &targ
     llvm::append_range(first, second);
     return first;
   };
-  if (maySplit)
+  if (mayAddKernels)
     if (std::optional<Kernel> first = storeCostlyFactor(kernel, pool, *c))
       return joined(target.plan(*first, pool), target.plan(kernel, pool));
 
   Type element = operandType(*c, pool, target.chip);
   const MatrixInstruction *instruction = target.chip.instructionFor(element);
   std::optional<Choice> choice =
-      Planner(*c, element, target).best(maySplit && target.optLevel >= 3);
+      Planner(*c, element, target).best(mayAddKernels && target.optLevel >= 3);
   if (!choice)
     return {};
   Gemm gemm = toGemm(kernel, pool, *c);
   if (choice->split > 1) {
     Kernel partial = splitReduction(kernel, pool, gemm.sum, choice->split, choice->k, false);
-    std::vector<Kernel> parts = planProduct(partial, pool, target, false);
+    std::vector<Kernel> parts = planMatrix(partial, pool, target, false);
     if (parts.empty())
       parts = target.plan(partial, pool);
     parts.back().plan.set("split", choice->split);
@@ -183,12 +190,6 @@ std::vector<Kernel> planProduct(Kernel kernel, Pool &pool, const GpuTarget &targ
   kernel.plan.set("stages", choice->stages).set("operand_bits", storageBits(element));
   kernel.plan.set("prefetch", target.optLevel >= 3).set("resident", choice->resident);
   return {kernel};
-}
-
-} // namespace
-
-std::vector<Kernel> planMatrix(Kernel kernel, Pool &pool, const GpuTarget &target) {
-  return planProduct(std::move(kernel), pool, target, true);
 }
 
 } // namespace tw::gpu

@@ -32,6 +32,11 @@ def Simt_BarrierOp : Simt_Op<"barrier"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Simt_KeepOrderOp : Simt_Op<"keep_order"> {
+  let summary = "Asks the backend's scheduler to move nothing across this point";
+  let assemblyFormat = "attr-dict";
+}
+
 def Simt_ShuffleXorOp : Simt_Op<"shuffle_xor"> {
   let summary = "The value of the lane whose number differs in the bits of `mask`";
   let arguments = (ins I32:$value, I32Attr:$mask);

@@ -136,11 +136,12 @@ private:
     int64_t cost = costOf(producer.stores);
     if (loads.size() > copyLimit)
       return false;
+    Loops rows = rowsOf(consumer).rows;
     return llvm::all_of(loads, [&](Expr load) {
       if (!visitsOnce(load))
         return false;
       bool reduced = inReduction(load->varies);
-      bool broadcast = (setOf(consumer.loops) & ~load->varies).any();
+      bool broadcast = (setOf(reduced ? rows : consumer.loops) & ~load->varies).any();
       // Planners store a product's operand first where that is better.
       return !broadcast || cost <= recomputeLimit || (reduced && matchContraction(consumer)) ||
              (!reduced && !load->varies[consumer.loops.back().id]);

@@ -90,9 +90,11 @@ ValueRange launch(ImplicitLocOpBuilder &b, RunOp op, const Kernel &kernel,
       size = arith::MulIOp::create(b, size, valueOf(extent), arith::IntegerOverflowFlags::nsw);
     bytes.push_back(arith::CeilDivSIOp::create(b, size, valueOf(8)));
   }
+  SmallVector<Value> integers(op.getSymbols());
+  llvm::append_range(integers, llvm::map_to_vector(versions[0].extraArguments, valueOf));
   StringRef name = SymbolTable::getSymbolName(versions[0].container);
   return host::LaunchOp::create(b, op.getResultTypes(), name, grid, op.getInputs(), op.getInits(),
-                                op.getSymbols(), bytes, nullptr)
+                                integers, bytes, nullptr)
       .getOutputs();
 }
 

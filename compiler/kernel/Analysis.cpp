@@ -127,6 +127,13 @@ Narrow narrowed(Expr value) {
   return {value->operands[0], value->is<arith::ExtUIOp>()};
 }
 
+Expr narrowedTo(Pool &pool, Expr factor, int64_t bits) {
+  if (storageBits(factor->type) == bits)
+    return factor;
+  auto [value, isUnsigned] = narrowed(factor);
+  return isa<FloatType>(factor->type) ? value : pool.resize(value, pool.intType(bits), !isUnsigned);
+}
+
 Exprs loadsOf(ArrayRef<Expr> roots) {
   return llvm::filter_to_vector<4>(postOrder(roots), [](Expr e) { return e->kind == Node::Load; });
 }

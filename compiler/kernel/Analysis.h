@@ -51,6 +51,9 @@ struct Narrow {
 };
 Narrow narrowed(Expr value);
 
+/// A factor with the same value in a type of `bits` bits, which must be able to hold it.
+Expr narrowedTo(Pool &pool, Expr factor, int64_t bits);
+
 /// The loads that `roots` need.
 Exprs loadsOf(llvm::ArrayRef<Expr> roots);
 /// Whether a step of the loop moves the access to the next element.

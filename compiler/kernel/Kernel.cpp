@@ -42,6 +42,26 @@ int64_t Plan::number(StringRef key) const { return entryOf(numbers, key); }
 const std::string &Plan::word(StringRef key) const { return entryOf(words, key); }
 bool Plan::has(StringRef key) const { return numbers.contains(key) || words.contains(key); }
 
+Plan &Plan::include(StringRef prefix, const Plan &other) {
+  for (const auto &[key, value] : other.numbers)
+    set(prefix.str() + key, value);
+  for (const auto &[key, value] : other.words)
+    set(prefix.str() + key, value);
+  return *this;
+}
+
+Plan Plan::part(StringRef prefix) const {
+  Plan inner;
+  auto take = [&](const auto &entries) {
+    for (const auto &[key, value] : entries)
+      if (StringRef rest = key; rest.consume_front(prefix))
+        inner.set(rest, value);
+  };
+  take(numbers);
+  take(words);
+  return inner;
+}
+
 DictionaryAttr Plan::toAttribute(MLIRContext *context) const {
   Builder builder(context);
   NamedAttrList entries;
@@ -59,6 +79,7 @@ std::string Plan::describe() const {
   for (const auto &[key, value] : words)
     if (key != "path" && key != "reason" && key != "instruction")
       parts.push_back(key + "=" + value);
+  llvm::erase_if(parts, [](StringRef part) { return part.split('=').first.contains('.'); });
   return llvm::join(parts, " ");
 }
 

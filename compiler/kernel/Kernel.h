@@ -29,6 +29,10 @@ public:
   const std::string &word(llvm::StringRef key) const;
   bool has(llvm::StringRef key) const;
 
+  /// A plan may hold another, whose keys then start with a prefix that ends in a dot.
+  Plan &include(llvm::StringRef prefix, const Plan &other);
+  Plan part(llvm::StringRef prefix) const;
+
   const std::string &path() const { return word("path"); }
   bool empty() const { return words.empty(); }
   mlir::DictionaryAttr toAttribute(mlir::MLIRContext *context) const;

@@ -15,6 +15,8 @@ struct Code {
   Shape grid;
   /// This code suits only sizes that make this zero.
   Index mismatch;
+  /// Further integers that the launch passes, after the symbols.
+  Shape extraArguments;
 };
 
 /// How many arguments of each kind a kernel has.

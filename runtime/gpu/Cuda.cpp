@@ -6,6 +6,7 @@
 #include "support/Error.h"
 #include "support/Text.h"
 
+#include <bit>
 #include <charconv>
 
 namespace tw::runtime {
@@ -98,6 +99,25 @@ public:
                  static_cast<int>(kernel.shared_bytes)),
             description() + " cannot give the kernel " + kernel.name + " " +
                 bytesText(kernel.shared_bytes) + " of shared memory");
+  }
+
+  EncodedTensorMap encode(const format::TensorMapT &map, uint64_t address,
+                          std::span<const uint64_t> layout) const override {
+    // Copies only move bits, so an unsigned type of the right size will do.
+    int type = map.element_bytes == 8 ? 4 : std::countr_zero(map.element_bytes);
+    int swizzle = std::countr_zero(map.swizzle_bytes / 16), promoteTo128Bytes = 2;
+    // An empty tensor is never copied from, but the driver refuses to describe one.
+    size_t rank = map.box.size();
+    std::array<uint64_t, 10> valid{};
+    for (size_t i = 0; i < layout.size(); ++i)
+      valid[i] = std::max<uint64_t>(layout[i], i < rank ? 1 : 16);
+    EncodedTensorMap encoded{};
+    enter();
+    check(call("cuTensorMapEncodeTiled", &encoded, type, static_cast<unsigned>(rank), address,
+               valid.data(), valid.data() + rank, map.box.data(), map.steps.data(), 0, swizzle,
+               promoteTo128Bytes, 0),
+          "cannot describe a tensor to the copy engine");
+    return encoded;
   }
 
   Grid largestGrid(const WorkgroupSize &) const override { return {0x7fffffff, 0xffff, 0xffff}; }

@@ -54,6 +54,10 @@ public:
       std::ranges::copy(kernel->workgroup_size, entry.size.begin());
       if (std::ranges::count(entry.size, 0) != 0)
         throw Error("", "the kernel " + kernel->name + " has an empty workgroup");
+      for (const auto &map : kernel->tensor_maps) {
+        entry.maps.push_back(*map);
+        entry.layoutArguments += 2 * map->box.size() - 1;
+      }
       entry.largestGrid = driver.largestGrid(entry.size);
       driver.check(gpu.getFunction(&entry.function, modules[kernel->binary_index].get(),
                                    kernel->name.c_str()),
@@ -74,8 +78,17 @@ public:
                             std::to_string(kernel.largestGrid[axis]));
     thread_local std::vector<void *> pointers;
     pointers.clear();
-    for (const uint64_t &argument : arguments)
+    std::span<const uint64_t> layouts = arguments.last(kernel.layoutArguments);
+    for (const uint64_t &argument : arguments.first(arguments.size() - layouts.size()))
       pointers.push_back(const_cast<uint64_t *>(&argument));
+    std::vector<EncodedTensorMap> maps;
+    maps.reserve(kernel.maps.size());
+    for (const format::TensorMapT &map : kernel.maps) {
+      size_t count = 2 * map.box.size() - 1;
+      maps.push_back(queue.driver->encode(map, arguments[map.argument], layouts.first(count)));
+      pointers.push_back(&maps.back());
+      layouts = layouts.subspan(count);
+    }
     if (int status = queue.enter().launch(
             kernel.function, grid[0], grid[1], grid[2], kernel.size[0], kernel.size[1],
             kernel.size[2], kernel.sharedBytes, queue.stream.get(), pointers.data(), nullptr))
@@ -89,6 +102,8 @@ private:
     WorkgroupSize size{1, 1, 1};
     Grid largestGrid{};
     void *function = nullptr;
+    std::vector<format::TensorMapT> maps;
+    size_t layoutArguments = 0;
   };
 
   Queue queue;
@@ -239,6 +254,11 @@ private:
 };
 
 } // namespace
+
+EncodedTensorMap GpuDriver::encode(const format::TensorMapT &, uint64_t,
+                                   std::span<const uint64_t>) const {
+  throw Error("", "the module needs tensor maps, which " + description() + " lacks");
+}
 
 void GpuDriver::check(int status, std::string_view failure) const {
   if (status != 0)

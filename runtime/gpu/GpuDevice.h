@@ -37,6 +37,10 @@ struct GpuFunctions {
 
 using WorkgroupSize = std::array<unsigned, 3>;
 
+struct alignas(64) EncodedTensorMap {
+  std::array<uint64_t, 16> opaque;
+};
+
 /// One GPU behind its vendor's driver: the functions, and what the vendors do differently.
 class GpuDriver {
 public:
@@ -53,6 +57,9 @@ public:
   virtual std::string errorText(int status) const = 0;
   virtual void *loadModule(const std::vector<uint8_t> &binary) const = 0;
   virtual void prepareFunction(void *function, const format::KernelT &kernel) const {}
+  /// `layout` is the map's sizes and strides, as a launch lists them.
+  virtual EncodedTensorMap encode(const format::TensorMapT &map, uint64_t address,
+                                  std::span<const uint64_t> layout) const;
   virtual Grid largestGrid(const WorkgroupSize &size) const = 0;
   virtual bool isEmulated() const { return false; }
   virtual std::string counts(bool json) const { return {}; }

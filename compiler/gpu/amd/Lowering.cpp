@@ -30,6 +30,7 @@ public:
         .Case([&](simt::UniformOp uniform) -> Value {
           return ROCDL::ReadfirstlaneOp::create(b, word, uniform.getValue());
         })
+        .Case([&](simt::KeepOrderOp) { return ROCDL::SchedBarrier::create(b, 0), Value(); })
         .Case([&](simt::CommitCopiesOp) { return Value(); })
         .Case([&](simt::WaitCopiesOp) {
           return ROCDL::SWaitcntOp::create(b, vectorMemoryDone), Value();

@@ -1,5 +1,6 @@
 #include "compiler/codegen/Llvm.h"
 #include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/nvidia/Hopper.h"
 #include "compiler/gpu/nvidia/Nvidia.h"
 #include "compiler/gpu/nvidia/Ptx.h"
 
@@ -35,6 +36,25 @@ public:
 private:
   bool isHopper() const { return chip.name == "sm_90"; }
 
+  std::vector<kernel::Kernel> planProduct(const kernel::Kernel &kernel,
+                                          kernel::Pool &pool) const override {
+    if (isHopper() && optLevel >= 3 && forced("wgmma") != 0)
+      if (std::vector<kernel::Kernel> kernels = planWgmma(kernel, pool, *this); !kernels.empty())
+        return kernels;
+    return GpuTarget::planProduct(kernel, pool);
+  }
+
+  void emitBody(const kernel::Kernel &kernel, Emission &emission) const override {
+    if (kernel.plan.path() != "wgmma")
+      return GpuTarget::emitBody(kernel, emission);
+    if (emitWgmma(kernel, emission))
+      return;
+    // These sizes are not aligned enough for the copy engine.
+    kernel::Kernel general = kernel;
+    emission.info.plan = general.plan = kernel.plan.part(fallbackPrefix);
+    GpuTarget::emitBody(general, emission);
+  }
+
   LLVM::GlobalOp prepare(LLVM::LLVMFuncOp function, KernelInfo &info,
                          ImplicitLocOpBuilder &b) const override {
     function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
@@ -43,6 +63,9 @@ private:
     if (info.plan.has("resident"))
       function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                         b.getI32IntegerAttr(info.plan.number("resident")));
+    if (info.plan.has("cluster") && info.plan.number("cluster") > 1)
+      function->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(),
+                        b.getDenseI32ArrayAttr({int32_t(info.plan.number("cluster")), 1, 1}));
     if (info.sharedBytes == 0)
       return {};
     // Only memory that the launch asks for may exceed 48 KiB.
@@ -88,6 +111,7 @@ private:
         .Case([&](simt::ShuffleXorOp x) {
           return shuffle(x.getValue(), x.getMask(), NVVM::ShflKind::bfly);
         })
+        .Case([&](simt::KeepOrderOp) { return Value(); })
         .Case([&](simt::MmaOp mma) { return lowerMma(mma, b); })
         .Case([&](simt::LoadMatricesOp load) {
           Values words =
