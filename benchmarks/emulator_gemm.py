@@ -58,7 +58,7 @@ def main() -> None:
     a, b = np.random.default_rng(0).integers(-4, 5, (2, size, size)).astype(np.float16)
     c = np.zeros((size, size), np.float32)
     pointers = [ctypes.c_void_p(array.ctypes.data) for array in (a, b, c)]
-    for pointer, array in zip(pointers, (a, b, c)):
+    for pointer, array in zip(pointers, (a, b, c), strict=True):
         call("hipHostRegister", pointer, ctypes.c_size_t(array.nbytes), 0)
     extent = ctypes.c_int(size)
     addresses = [*map(ctypes.addressof, pointers), *[ctypes.addressof(extent)] * 2]
@@ -75,9 +75,8 @@ def main() -> None:
     native = best_seconds(lambda: np.matmul(wide_a, wide_b, out=wanted), 30)
     if not np.array_equal(c, wanted):
         raise SystemExit("the emulated GEMM is wrong")
-    print(
-        f"emulator {emulated * 1e3:.1f} ms, OpenBLAS {native * 1e3:.1f} ms: {emulated / native:.1f}x"
-    )
+    ratio = emulated / native
+    print(f"emulator {emulated * 1e3:.1f} ms, OpenBLAS {native * 1e3:.1f} ms: {ratio:.1f}x")
 
 
 if __name__ == "__main__":

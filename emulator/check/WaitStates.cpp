@@ -27,8 +27,11 @@ public:
     } else if (first.unit == Unit::Valu) {
       afterScalarResult();
       afterVectorResult();
-    } else if (first.unit == Unit::Vmem) {
-      afterWideStore();
+    } else if (first.unit == Unit::Vmem || first.unit == Unit::Lds) {
+      dispute(second.encoding == Encoding::Dpp && first.writes.overlapsInVectors(second.touched), 2,
+              "DPP uses a VGPR that a load wrote");
+      if (first.unit == Unit::Vmem)
+        afterWideStore();
     } else if (first.unit == Unit::Salu) {
       afterScalarAlu();
     }
