@@ -65,10 +65,14 @@ def area_commands() -> list[str]:
     return commands
 
 
-def distinct_lines(path: Path, ignore_batch: bool) -> list[str]:
+def distinct_lines(path: Path, driver_flags: list[str]) -> list[str]:
+    """Lines that differ only in a batch or direction that the driver is given count as one."""
     lines = {}
     for line in path.read_text(errors="replace").splitlines():
-        key = re.sub(r"\s(-n|--batchsize)\s+\d+", "", line) if ignore_batch else line
+        key = line
+        for names in [("-n", "--batchsize"), ("-F", "--forw")]:
+            if set(names) & set(driver_flags):
+                key = re.sub(rf"\s({'|'.join(names)})\s+\d+", "", key)
         if "conv" in line and not line.lstrip().startswith("#"):
             lines[key] = line
     return list(lines.values())
@@ -76,9 +80,12 @@ def distinct_lines(path: Path, ignore_batch: bool) -> list[str]:
 
 def is_fast(row: dict[str, str]) -> bool:
     """Whether it uses matrix instructions, or is depthwise and has a vector plan."""
+    words = row["command"].split()
     if row["instruction"] or row["direction"] == "backward_bias":
         return True
-    words = row["command"].split()
+    # NVIDIA's matrix instructions would round f32, so its tiles multiply with FMA.
+    if words[0] == "conv" and row["target"].startswith("sm_") and "fma" in row["path"]:
+        return True
     flags = dict(zip(words[1::2], words[2::2], strict=False))
     groups = flags.get("-g", flags.get("--group_count", "1"))
     channels = flags.get("-c", flags.get("--in_channels", "3"))
@@ -86,13 +93,13 @@ def is_fast(row: dict[str, str]) -> bool:
 
 
 def run(options: argparse.Namespace, driver_flags: list[str]) -> int:
-    lines = distinct_lines(options.file, ignore_batch=bool({"-n", "--batchsize"} & {*driver_flags}))
+    lines = distinct_lines(options.file, driver_flags)
     if options.sample:
         lines = random.Random(options.seed).sample(lines, min(options.sample, len(lines)))
     mode = ["--compile-only"] if options.action == "plans" else ["-i", "1", "-V", "1"]
     with tempfile.TemporaryDirectory() as folder:
         table = options.csv or Path(folder) / "results.csv"
-        command = [BUILD / "bin/tilewright", "conv", "--commands=-", f"--csv={table}"]
+        command = [str(BUILD / "bin/tilewright"), "conv", "--commands=-", f"--csv={table}"]
         code = subprocess.run(
             [*command, *mode, *driver_flags],
             input="\n".join(lines),

@@ -1,7 +1,8 @@
 // Each step of a sum in f32 errs by up to u = 2^-24 of the partial sum, and n such errors add up to
 // about sqrt(n) of one. What remains is to bound the partial sums, whose order is the kernel's
 // choice. Terms of random sign keep them near the root of the sum of squares; of the user's data
-// only the sum of magnitudes is known to hold them.
+// only the sum of magnitudes is known to hold them. Equal terms also round alike, by about n/4 of
+// one error, so the user's data gets a wider margin on the part of its terms that does not cancel.
 #include "conv/Check.h"
 
 #include "conv/Reference.h"
@@ -14,7 +15,8 @@
 namespace tw::conv {
 namespace {
 
-constexpr double margin = 8, f32Roundoff = 0x1p-24;
+constexpr double f32Roundoff = 0x1p-24;
+constexpr double randomMargin = 8, givenMargin = 4, equalTermsMargin = 28;
 /// What an exact comparison reports as its tolerance, so that `error < tolerance` reads true.
 constexpr double noTolerance = std::numeric_limits<double>::epsilon();
 
@@ -47,7 +49,7 @@ class Judge {
 public:
   Judge(const Tensor &result, Data data, int64_t sumLength, Tensor *expected)
       : result(result), expected(expected), data(data), format(formatOf(result.element())),
-        growth(margin * std::sqrt(double(sumLength)) * f32Roundoff) {}
+        growth(std::sqrt(double(sumLength)) * f32Roundoff) {}
 
   /// `size` is the sum of the terms' squares for random data, and of their magnitudes for given.
   void compare(int64_t offset, double sum, double size) {
@@ -62,7 +64,9 @@ public:
                          : runtime::floatFromBits(result.element(), bits);
     }
     if (data != Data::Exact && std::isfinite(sum)) {
-      bound = growth * (data == Data::Random ? std::sqrt(size) + std::abs(sum) : size);
+      bound =
+          growth * (data == Data::Random ? randomMargin * (std::sqrt(size) + std::abs(sum))
+                                         : givenMargin * size + equalTermsMargin * std::abs(sum));
       bound += format.roundoff * (std::abs(sum) + bound) + format.smallest;
     }
     if (std::isfinite(want))
@@ -89,7 +93,8 @@ public:
         std::to_string(wrong) + " of " + counted(result.count(), "element") +
         (wrong == 1 ? " is" : " are") + " wrong; " + indexText(result.dims(), firstWrong.offset) +
         " is " + numberText(firstWrong.got) + ", and should be " + numberText(firstWrong.want) +
-        (firstWrong.bound > 0 ? " to within " + numberText(firstWrong.bound) : "");
+        (firstWrong.bound > 0 ? " to within " + numberText(firstWrong.bound) : "") +
+        (std::isnan(firstWrong.want) ? ", which verifies nothing" : "");
     return verdict;
   }
 

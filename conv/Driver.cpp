@@ -219,6 +219,7 @@ private:
     format::ModuleT module = options.compiler(source, options.compile);
     origin.target = module.target->name;
     std::vector<Outcome> outcomes;
+    outcomes.reserve(request.directions.size());
     for (Direction direction : request.directions)
       outcomes.push_back(
           {direction, planOf(module, runtime::findFunction(module, functionName(direction)))});

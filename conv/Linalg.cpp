@@ -28,6 +28,7 @@ std::string list(const Sizes &sizes) {
 /// The reassociation that pairs `dimension` with the next, in a tensor of `rank` groups.
 std::string pairing(size_t rank, int64_t dimension) {
   std::vector<std::string> groups;
+  groups.reserve(rank);
   for (int64_t i = 0; i < rank; ++i)
     groups.push_back(i == dimension ? list({i, i + 1}) : list({i < dimension ? i : i + 1}));
   return "[" + join(groups, ", ") + "]";

@@ -254,7 +254,7 @@ private:
       sizes.push_back(axes[i].hasPhaseLoop ? (axis.image - 1) / axis.stride + 1 : axis.image);
       if (axes[i].hasPhaseLoop) {
         spatial.push_back(loop('r', i));
-        sizes.push_back(axis.stride);
+        sizes.push_back(std::min(axis.stride, axis.image));
       }
     }
     if (sums > mostSums)
