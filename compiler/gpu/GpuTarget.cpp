@@ -39,11 +39,11 @@ std::optional<Kernel> spreadReduction(Kernel &kernel, Pool &pool, const Rows &ro
     length *= assumedExtent;
   double missing = double(chip.computeUnits) * busyThreads / (estimate(rows.rows) * perRow);
   double parts = std::min(missing, length / (std::max(4 * perRow, 1.0) * stepsPerThread));
-  if (parts < 4)
+  if (parts < (length < 512 ? 32 : 4))
     return std::nullopt;
   if (!rows.columns.empty() || rows.reductions.size() > 1)
     return storeFirst(kernel, pool, reduce, filter(kernel.loops, reduce->varies));
-  return splitReduction(kernel, pool, reduce, int64_t(std::min(parts, across ? 128.0 : 1024.0)),
+  return splitReduction(kernel, pool, reduce, int64_t(std::min(parts, across ? 256.0 : 1024.0)),
                         across ? 1 : 64, !across);
 }
 

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t cheapOperand = 6;
 // The cost model's figures, for one compute unit.
 constexpr double bytesPerCycle = 48, tileCycles = 1200, launchCycles = 5000, fmaRate = 96;
-constexpr double sharedPathCost = 2;
+constexpr double sharedPathCost = 2, idleCost = 0.5;
 /// Registers for addresses, guards and counters.
 constexpr int64_t spareRegisters = 36;
 
@@ -116,6 +116,8 @@ private:
     // All units share one cache and one memory, however few of them are busy.
     double moved = steps * traffic + results * (split > 1 ? 2 : 1);
     cycles += sharedPathCost * moved * tiles / double(chip.computeUnits);
+    // One workgroup on a unit cannot hide its own waits, and an idle unit hides nothing.
+    cycles *= 1 + idleCost * std::max(0.0, 1 - tiles / double(chip.computeUnits));
     if (split > 1)
       cycles = 1.1 * cycles + launchCycles;
     return Choice{tile, k, stages, split, resident, cycles};

@@ -109,7 +109,7 @@ Exprs Body::translateOn(Expr condition, Block &block, ArrayRef<Expr> arguments) 
 /// `step` gives the next values and then the condition for going on to them.
 Exprs Body::repeat(ArrayRef<Expr> initial, function_ref<Exprs(ArrayRef<Expr>)> step) {
   if (level == firstEmitterLoop)
-    throw Refusal(lowering.b.getLoc(), lowering.opName + " nests its loops too deeply");
+    throw Refusal(lowering.b.getLoc(), "{op} nests its loops too deeply");
   unsigned own = level++;
   Exprs carries, operands(initial), results;
   for (auto [i, value] : llvm::enumerate(initial))
@@ -118,7 +118,7 @@ Exprs Body::repeat(ArrayRef<Expr> initial, function_ref<Exprs(ArrayRef<Expr>)> s
   llvm::append_range(operands, step(carries));
   --level;
   if (operands.back()->isTrue() && reached->isTrue())
-    throw Refusal(lowering.b.getLoc(), lowering.opName + " holds a loop that never ends");
+    throw Refusal(lowering.b.getLoc(), "{op} holds a loop that never ends");
   operands.back() = pool.both(reached, operands.back());
   Expr fold = pool.make({.kind = Node::Fold, .operands = operands, .id = own});
   for (Expr carry : carries)

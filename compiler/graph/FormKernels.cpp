@@ -105,7 +105,6 @@ private:
   SmallVector<Value> lowerBlock(Block &block) {
     for (Operation &op : block) {
       b.setLoc(op.getLoc());
-      l.opName = "'" + userNameOf(&op) + "'";
       if (&op != &block.back())
         lowerOp(&op);
     }

@@ -37,6 +37,7 @@ def Host_ReadOp : Host_Op<"read", [Pure]> {
 
 def Host_RequireOp : Host_Op<"require"> {
   let summary = "Stops with the message, each `{}` taking a value, unless the condition holds";
+  let description = [{ `{op}` in the message stands for the user's op. }];
   let arguments = (ins I1:$condition, StrAttr:$message, Variadic<I64>:$values);
   let assemblyFormat = "$condition $message `(` $values `)` attr-dict";
 }

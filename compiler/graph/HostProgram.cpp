@@ -313,7 +313,7 @@ private:
 
   void write(host::RequireOp op) {
     add(RequireT{.condition = at(op.getCondition()),
-                 .message = op.getMessage().str(),
+                 .message = withUserName(op.getMessage().str(), op.getLoc()),
                  .values = at(op.getValues())});
   }
 

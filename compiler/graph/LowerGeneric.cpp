@@ -138,8 +138,8 @@ private:
   }
 
   std::string describe(OpOperand &operand, size_t dimension) {
-    return llvm::formatv("dimension {0} of operand {1} of {2}", dimension,
-                         operand.getOperandNumber(), lowering.opName);
+    return "dimension " + std::to_string(dimension) + " of operand " +
+           std::to_string(operand.getOperandNumber()) + " of {op}";
   }
 
   /// Where `operand` is accessed, and when. A window that leaves the tensor is an error.
@@ -312,7 +312,7 @@ private:
 
 void lowerGeneric(Lowering &lowering, linalg::GenericOp op) {
   if (!op.hasPureTensorSemantics())
-    throw Refusal(op.getLoc(), lowering.opName + " is supported only on tensors");
+    throw Refusal(op.getLoc(), "{op} is supported only on tensors");
   GenericLowering(lowering, op).lower();
 }
 

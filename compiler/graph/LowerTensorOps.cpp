@@ -40,7 +40,7 @@ public:
     for (auto [i, group] : llvm::enumerate(op.getReassociationIndices()))
       l.sizes.requireEqual(l.tensor(op.getSrc()).shape[i],
                            product(ArrayRef(shape).slice(group[0], group.size())),
-                           "sizes disagree: " + l.opName + " splits dimension " + Twine(i) +
+                           "sizes disagree: {op} splits dimension " + Twine(i) +
                                ", of size {}, into sizes that multiply to {}");
     Tensor result = l.tensor(op.getSrc());
     result.shape = shape;
@@ -54,7 +54,7 @@ public:
       shape.push_back(ShapedType::isDynamic(size) ? sizeIn(op.getShape(), i) : size);
     Tensor result = l.tensor(op.getSource());
     l.sizes.requireEqual(product(result.shape), product(shape),
-                         "sizes disagree: " + l.opName + " turns {} elements into {}");
+                         "sizes disagree: {op} turns {} elements into {}");
     result.shape = shape;
     return result;
   }
@@ -83,8 +83,8 @@ public:
     Shape kept = withoutDropped(extentsOf(loops), op.getDroppedDims());
     for (auto [i, size] : llvm::enumerate(kept))
       l.sizes.requireEqual(l.tensor(op.getSource()).shape[i], size,
-                           "sizes disagree: " + l.opName + " inserts size {} in dimension " +
-                               Twine(i) + " of a slice of size {}");
+                           "sizes disagree: {op} inserts size {} in dimension " + Twine(i) +
+                               " of a slice of size {}");
     Tensor source = l.tensor(op.getSource());
     source.shape = extentsOf(loops);
     if (!destination.isUniform || !op.hasUnitStride())
@@ -113,7 +113,7 @@ public:
     for (auto [i, size] : llvm::enumerate(destination.shape))
       shape.push_back(llvm::is_contained(op.getScatterDims(), i) ? 1 : size);
     l.sizes.requireEqual(product(source.shape), product(shape),
-                         "sizes disagree: " + l.opName + " has {} elements for {} places");
+                         "sizes disagree: {op} has {} elements for {} places");
     Loops loops = l.loopsOver(shape);
     source.shape = extentsOf(loops);
     Shape at = indicesOf(loops);
@@ -137,8 +137,7 @@ public:
          llvm::zip(op.getMixedLowPad(), op.getMixedHighPad(), source.shape)) {
       offsets.push_back(l.indexOf(low));
       shape.push_back(offsets.back() + size + l.indexOf(high));
-      l.sizes.requireAtMost(0, shape.back(),
-                            l.opName + " needs a size of at least {}, but makes {}");
+      l.sizes.requireAtMost(0, shape.back(), "{op} needs a size of at least {}, but makes {}");
     }
     Loops loops = l.loopsOver(shape);
     Exprs position =
@@ -159,8 +158,8 @@ public:
       for (size_t i = 0; i < shape.size(); ++i)
         if (i != axis)
           l.sizes.requireEqual(own[i], shape[i],
-                               "sizes disagree: " + l.opName +
-                                   " joins sizes {} and {} in dimension " + Twine(i));
+                               "sizes disagree: {op} joins sizes {} and {} in dimension " +
+                                   Twine(i));
     }
     Type element = l.tensor(op.getOperand(0)).element;
     if (offsets.size() <= selectLimit) {
@@ -240,7 +239,7 @@ private:
     Loops loops = l.loopsOver(l.sizesOf(op.getMixedSizes()));
     for (auto [i, loop, step] : llvm::enumerate(loops, op.getMixedStrides())) {
       Index stride = l.indexOf(step), last = offsets[i] + (loop.extent - 1) * stride;
-      std::string what = "the slice of " + l.opName + " leaves dimension " + std::to_string(i);
+      std::string what = "the slice of {op} leaves dimension " + std::to_string(i);
       for (const Index &end : {offsets[i], last}) {
         l.sizes.requireAtMost(end + 1, whole.shape[i],
                               what + ": it needs size {}, but there are {}", tripCount(loops));
@@ -291,12 +290,12 @@ private:
       covered[outerDimension(op, i)] = l.tensor(packed).shape[i];
     for (auto [i, dimension] : llvm::enumerate(op.getInnerDimsPos())) {
       l.sizes.requireEqual(l.tensor(packed).shape[rank + i], tiles[i],
-                           "sizes disagree: " + l.opName + " has a tile of size {}, but states {}");
+                           "sizes disagree: {op} has a tile of size {}, but states {}");
       covered[dimension] = covered[dimension] * tiles[i];
     }
     for (size_t i = 0; i < rank; ++i) {
-      std::string message = "sizes disagree: dimension " + std::to_string(i) + " of " + l.opName +
-                            " has size {}, but its tiles cover {}";
+      std::string message = "sizes disagree: dimension " + std::to_string(i) +
+                            " of {op} has size {}, but its tiles cover {}";
       if (llvm::is_contained(op.getInnerDimsPos(), i))
         l.sizes.requireAtMost(l.tensor(plain).shape[i], covered[i], message);
       else

@@ -10,7 +10,7 @@ namespace tw::graph {
 Tensor Lowering::tensor(Value value) const {
   auto found = tensors.find(value);
   if (found == tensors.end())
-    throw Refusal(b.getLoc(), opName + " needs a ranked tensor that is made outside any loop body");
+    throw Refusal(b.getLoc(), "{op} needs a ranked tensor that is made outside any loop body");
   Tensor result = found->second;
   for (Index &size : result.shape)
     size = sizes.resolve(size);
@@ -20,7 +20,7 @@ Tensor Lowering::tensor(Value value) const {
 const Scalar &Lowering::scalar(Value value) const {
   auto found = scalars.find(value);
   if (found == scalars.end())
-    throw Refusal(b.getLoc(), opName + " is not supported on this type");
+    throw Refusal(b.getLoc(), "{op} is not supported on this type");
   return found->second;
 }
 
@@ -57,7 +57,7 @@ Index Lowering::indexOf(OpFoldResult size) {
 Index Lowering::checkedSymbol(Value host) {
   Value zero = arith::ConstantIntOp::create(b, 0, 64);
   host::RequireOp::create(b, arith::CmpIOp::create(b, arith::CmpIPredicate::sge, host, zero),
-                          opName + " is given the negative size or offset {}", host);
+                          "{op} is given the negative size or offset {}", host);
   return sizes.resolve(pool.symbol(host));
 }
 
@@ -65,7 +65,7 @@ Shape Lowering::sizesOf(ArrayRef<OpFoldResult> values) {
   Shape shape;
   for (OpFoldResult value : values) {
     Index size = indexOf(value);
-    sizes.requireAtMost(0, size, opName + " needs sizes and offsets of at least {}, but got {}");
+    sizes.requireAtMost(0, size, "{op} needs sizes and offsets of at least {}, but got {}");
     shape.push_back(size.valueOr(0) < 0 ? 0 : size);
   }
   return shape;
@@ -76,8 +76,7 @@ void Lowering::define(Value value, Tensor made) {
   for (auto [i, size] : llvm::enumerate(type.getShape()))
     if (ShapedType::isStatic(size)) {
       sizes.requireEqual(made.shape[i], size,
-                         opName + " has size {} in dimension " + Twine(i) +
-                             ", but its type says {}");
+                         "{op} has size {} in dimension " + Twine(i) + ", but its type says {}");
       made.shape[i] = size;
     }
   tensors[value] = std::move(made);
@@ -161,7 +160,7 @@ Expr Lowering::clampedAccess(const Tensor &tensor, ArrayRef<Expr> positions, Exp
 
 Loops Lowering::loopsOver(const Shape &shape) const {
   if (shape.size() > firstReductionLoop)
-    throw Refusal(b.getLoc(), opName + " has more than " + Twine(firstReductionLoop) + " loops");
+    throw Refusal(b.getLoc(), "{op} has more than " + Twine(firstReductionLoop) + " loops");
   Loops loops;
   for (const Index &size : shape)
     loops.push_back({unsigned(loops.size()), sizes.resolve(size)});

@@ -67,8 +67,6 @@ public:
                 llvm::function_ref<kernel::Expr(const Tensor &)> makeStore);
   Tensor constant(mlir::Attribute value, mlir::RankedTensorType type);
 
-  /// The user's name for the op being lowered, quoted for a message.
-  std::string opName;
   kernel::Pool &pool;
   mlir::ImplicitLocOpBuilder b;
   Sizes sizes;

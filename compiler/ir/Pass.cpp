@@ -57,6 +57,15 @@ std::string placeOf(Location location) {
       .str();
 }
 
+std::string withUserName(std::string message, Location location) {
+  constexpr StringLiteral mark = "{op}";
+  auto named = location->findInstanceOf<NameLoc>();
+  std::string name = named ? "'" + named.getName().str() + "'" : "this op";
+  for (size_t at = 0; (at = message.find(mark, at)) != std::string::npos; at += name.size())
+    message.replace(at, mark.size(), name);
+  return message;
+}
+
 std::string userNameOf(Operation *op) {
   auto named = op->getLoc()->findInstanceOf<NameLoc>();
   return (named ? named.getName().getValue() : op->getName().getStringRef()).str();

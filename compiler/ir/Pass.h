@@ -11,12 +11,16 @@
 
 namespace tw {
 
+/// `message` with each `{op}` replaced by the quoted name of the user's op behind `location`. A
+/// Refusal's text gets this, and so messages that wait in the IR need not depend on locations.
+std::string withUserName(std::string message, mlir::Location location);
+
 /// Thrown by a pass that refuses its input. It becomes an error diagnostic at `location`.
 /// MLIR's own frames have no clean-up code, so do not throw from a pattern or a walk's callback.
 class Refusal : public std::runtime_error {
 public:
   Refusal(mlir::Location location, const llvm::Twine &cause)
-      : std::runtime_error(cause.str()), location(location) {}
+      : std::runtime_error(withUserName(cause.str(), location)), location(location) {}
   mlir::Location location;
 };
 

@@ -23,7 +23,7 @@ unsigned IndexPrinter::numberOf(unsigned symbol) {
 
 std::string IndexPrinter::print(const Atom &atom) {
   auto grouped = [&](const Index &index) {
-    return index.isConstant() || index.asAtom() ? print(index) : "(" + print(index) + ")";
+    return index.valueOr(-1) >= 0 || index.asAtom() ? print(index) : "(" + print(index) + ")";
   };
   switch (atom.kind) {
   case Atom::Symbol:

@@ -46,6 +46,13 @@ def test_cpu(generator, seeds, flags):
     generator(f"--seeds={seeds}", *flags)
 
 
+@pytest.mark.parametrize("chip", ["gfx90a", "gfx942", "gfx950"])
+def test_amd(generator, chip):
+    first = 10000 + 100 * int(chip[3:], 16)
+    generator(f"--seeds={first}:{first + 30}", f"--target={chip}", "--strict")
+    generator(f"--seeds={first + 30}:{first + 36}", f"--target={chip}", "--strict", "-O0")
+
+
 def test_modules_run_without_the_compiler(generator, tmp_path):
     generator("--seeds=9000:9010", "--compile", tmp_path)
     generator("--modules", tmp_path)

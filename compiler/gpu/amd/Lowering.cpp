@@ -16,8 +16,8 @@ namespace {
 constexpr int64_t bufferBytes = int64_t(1) << 31;
 /// The last word of a raw buffer's descriptor: 32-bit data, no swizzle.
 constexpr int64_t rawBufferFlags = 0x27000;
-/// s_waitcnt vmcnt(0), with the other counters at their maximum.
-constexpr int32_t vectorMemoryDone = 0x0f70;
+/// s_waitcnt vmcnt(0) and lgkmcnt(0), with the other counters at their maximum.
+constexpr int32_t vectorMemoryDone = 0x0f70, sharedMemoryDone = 0xc07f;
 
 class Lowering {
 public:
@@ -53,6 +53,9 @@ private:
                                b.getAttr<LLVM::MMRATagAttr>("amdgpu-synchronize-as", "local"));
     };
     fence(LLVM::AtomicOrdering::release);
+    // The fence implies this wait, but where a barrier opens a loop LLVM 22 drops it before it has
+    // seen the writes that come round the back edge.
+    ROCDL::SWaitcntOp::create(b, sharedMemoryDone);
     ROCDL::SBarrierOp::create(b);
     fence(LLVM::AtomicOrdering::acquire);
     return Value();

@@ -1,0 +1,1 @@
+tw_unit_test(kernel_test tw_kernel)
