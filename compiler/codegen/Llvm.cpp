@@ -1,9 +1,7 @@
 #include "compiler/codegen/Llvm.h"
 
 #include "support/Error.h"
-#include "support/Files.h"
 
-#include "lld/Common/Driver.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
@@ -11,13 +9,10 @@
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Transforms/Utils/Cloning.h"
 
 #include <mutex>
-
-LLD_HAS_DRIVER(elf)
 
 namespace tw::codegen {
 namespace {
@@ -32,22 +27,6 @@ std::string emit(llvm::Module &module, llvm::TargetMachine &machine, llvm::CodeG
   passes.run(module);
   return std::string(bytes);
 }
-
-/// lld works on files.
-class ScratchFolder {
-public:
-  ScratchFolder() {
-    if (std::error_code error = llvm::sys::fs::createUniqueDirectory("tilewright", path))
-      throw Error("", "cannot make a temporary folder: " + error.message());
-  }
-  ~ScratchFolder() {
-    llvm::consumeError(llvm::errorCodeToError(llvm::sys::fs::remove_directories(path)));
-  }
-  std::string file(const llvm::Twine &name) const { return (path + "/" + name).str(); }
-
-private:
-  llvm::SmallString<128> path;
-};
 
 } // namespace
 
@@ -118,24 +97,6 @@ std::string emitAssembly(const llvm::Module &module, llvm::TargetMachine &machin
 
 std::string emitObject(llvm::Module &module, llvm::TargetMachine &machine) {
   return emit(module, machine, llvm::CodeGenFileType::ObjectFile);
-}
-
-std::string linkShared(llvm::ArrayRef<llvm::StringRef> objects) {
-  ScratchFolder folder;
-  std::string output = folder.file("linked");
-  std::vector<std::string> words{"ld.lld", "-shared", "--threads=1", "-o", output};
-  for (auto [i, object] : llvm::enumerate(objects))
-    writeFile(words.emplace_back(folder.file(llvm::Twine(i) + ".o")), object);
-  auto arguments = llvm::map_to_vector(words, [](const std::string &word) { return word.c_str(); });
-
-  // lld keeps its state in globals.
-  static std::mutex mutex;
-  std::lock_guard lock(mutex);
-  std::string log;
-  llvm::raw_string_ostream stream(log);
-  if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
-    throw InternalError("the kernels could not be linked: " + log.substr(0, log.find('\n')));
-  return readFile(output);
 }
 
 } // namespace tw::codegen

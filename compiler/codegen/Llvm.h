@@ -1,5 +1,7 @@
-// Driving LLVM's optimiser, its code generators and lld. Failures throw tw::InternalError.
+// Driving LLVM's optimiser and its code generators. Failures throw tw::InternalError.
 #pragma once
+
+#include "compiler/link/Link.h"
 
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/IR/Operation.h"
@@ -24,8 +26,5 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine, int optLevel, 
 /// Code generation changes the module, so this works on a copy.
 std::string emitAssembly(const llvm::Module &module, llvm::TargetMachine &machine);
 std::string emitObject(llvm::Module &module, llvm::TargetMachine &machine);
-
-/// Links ELF objects into a shared one.
-std::string linkShared(llvm::ArrayRef<llvm::StringRef> objects);
 
 } // namespace tw::codegen

@@ -1,7 +1,9 @@
 // Runs the pipeline, compiles the kernels side by side and assembles the module.
 #include "compiler/driver/Compiler.h"
 
+#include "compiler/amdgcn/Direct.h"
 #include "compiler/codegen/Backend.h"
+#include "compiler/driver/KernelFiles.h"
 #include "compiler/driver/Pipeline.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/input/Input.h"
@@ -43,12 +45,20 @@ public:
         throw Error(options.dumpDir, "cannot make the folder: " + error.message());
 
     show("tw-set-target");
-    for (const PassInfo *pass : pipeline())
-      runPass(*pass);
     format::ModuleT result;
-    SmallVector<StringAttr> names = compileKernels(result);
     try {
-      graph::writeHostProgram(*module, names, result);
+      if (isKernelFile(*module)) {
+        if (!StringRef(codegen::backendOf(*module)->requirements().name).starts_with("gfx"))
+          throw Error(source.name,
+                      "kernels in the LLVM dialect need an AMD target, as in --target=gfx942");
+        prepareKernelFile(*module);
+        runPasses(&codegen::flattenControlFlow);
+        compileKernels(result, false);
+        writeLaunchers(*module, result);
+      } else {
+        runPasses(pipeline());
+        graph::writeHostProgram(*module, compileKernels(result, true), result);
+      }
     } catch (const Refusal &refusal) {
       throw Error(placeOrFile(refusal.location), refusal.what());
     } catch (const std::invalid_argument &error) {
@@ -73,6 +83,20 @@ private:
       bool warns = diagnostic.getSeverity() == DiagnosticSeverity::Warning;
       options.report(place + (warns ? ": warning: " : ": remark: ") + text);
     }
+  }
+
+  void runPasses(ArrayRef<const PassInfo *> passes) {
+    bool isDirect = options.backend == "direct";
+    for (const PassInfo *pass : passes)
+      if (!isDirect || pass != &codegen::flattenControlFlow)
+        runPass(*pass);
+    if (!isDirect || (!options.printIrAfterAll && options.dumpDir.empty()))
+      return;
+    // The direct backend keeps its programs in memory, so its stages are shown on a copy.
+    OwningOpRef<ModuleOp> original = std::exchange(module, module->clone());
+    for (const PassInfo *pass : amdgcn::passes())
+      runPass(*pass);
+    module = std::move(original);
   }
 
   void runPass(const PassInfo &pass) {
@@ -139,7 +163,7 @@ private:
     return kernel;
   }
 
-  SmallVector<StringAttr> compileKernels(format::ModuleT &result) {
+  SmallVector<StringAttr> compileKernels(format::ModuleT &result, bool arePlanned) {
     std::unique_ptr<codegen::Backend> backend = codegen::backendOf(*module);
     codegen::Requirements needs = backend->requirements();
     result.target = std::make_unique<format::TargetT>(format::TargetT{
@@ -168,8 +192,10 @@ private:
     SmallVector<StringAttr> names;
     for (auto [i, container] : llvm::enumerate(containers)) {
       names.push_back(SymbolTable::getSymbolName(container));
-      result.kernels.push_back(describe(container, objects[i]));
-      result.kernels.back()->binary_index = binaries.size() == 1 ? 0 : i;
+      if (arePlanned) {
+        result.kernels.push_back(describe(container, objects[i]));
+        result.kernels.back()->binary_index = binaries.size() == 1 ? 0 : i;
+      }
       dump(names.back().str() + assemblySuffix.str(), objects[i].assembly);
     }
     for (auto [i, binary] : llvm::enumerate(binaries)) {

@@ -18,6 +18,8 @@ struct Options {
   /// Empty for the host's.
   std::string triple;
   std::string backend = "llvm";
+  /// For the direct backend: caps the vector registers, and the scalar ones. 0 for no cap.
+  int maxRegisters = 0;
   int optLevel = 3;
   int codegenOpt = 3;
   bool ukernels = true;
@@ -38,6 +40,7 @@ struct Source {
   std::string bytes;
 };
 
+/// A source that holds only GPU kernels gives a module with binaries and no functions.
 /// Throws tw::Error for a bad program, tw::UsageError for bad options, tw::InternalError for a bug.
 format::ModuleT compile(const Source &source, const Options &options);
 

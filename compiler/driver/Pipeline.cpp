@@ -1,5 +1,6 @@
 #include "compiler/driver/Pipeline.h"
 
+#include "compiler/amdgcn/Direct.h"
 #include "compiler/codegen/Backend.h"
 #include "compiler/cpu/Cpu.h"
 #include "compiler/gpu/amd/Amd.h"
@@ -8,6 +9,9 @@
 #include "compiler/graph/Passes.h"
 #include "compiler/input/Input.h"
 #include "support/Error.h"
+
+#include "mlir/Dialect/DLTI/DLTI.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
 
@@ -37,7 +41,8 @@ std::vector<const PassInfo *> pipeline() {
 
 void registerDialects(DialectRegistry &registry) {
   input::registerDialects(registry);
-  registry.insert<host::HostDialect>();
+  amdgcn::registerDialects(registry);
+  registry.insert<host::HostDialect, memref::MemRefDialect, DLTIDialect>();
   for (const auto *family : {&cpu::family, &gpu::amd::family, &gpu::nvidia::family})
     kernel::registerTargetFamily(registry, *family);
 }
@@ -61,6 +66,14 @@ kernel::Plan forcedChoices(StringRef text) {
   return forced;
 }
 
+void selectDirectBackend(ModuleOp module, StringRef chip, const Options &options) {
+  Builder b(module.getContext());
+  module->setAttr(amdgcn::chipAttrName, b.getStringAttr(chip));
+  module->setAttr(amdgcn::optLevelAttrName, b.getI64IntegerAttr(options.codegenOpt));
+  if (options.maxRegisters)
+    module->setAttr(amdgcn::maxRegistersAttrName, b.getI64IntegerAttr(options.maxRegisters));
+}
+
 std::string targetNames() {
   std::string names = "cpu";
   for (ArrayRef<gpu::Chip> chips : {gpu::amd::chips(), gpu::nvidia::chips()})
@@ -75,18 +88,25 @@ void setTarget(ModuleOp module, const Options &options) {
   kernel::Plan settings = forcedChoices(options.plan);
   settings.set("O", options.optLevel);
   StringRef family = cpu::family.name;
+  module->removeAttr(amdgcn::chipAttrName);
   if (options.target == "cpu") {
     settings.set("cpu", options.cpu).set("features", options.cpuFeatures);
     settings.set("triple", options.triple).set("ukernels", options.ukernels);
   } else if (const gpu::Chip *chip = gpu::findChip(gpu::amd::chips(), options.target)) {
     family = gpu::amd::family.name;
     settings.set("chip", chip->name);
+    if (options.backend == "direct")
+      selectDirectBackend(module, chip->name, options);
   } else if (const gpu::Chip *chip = gpu::findChip(gpu::nvidia::chips(), options.target)) {
     family = gpu::nvidia::family.name;
     settings.set("chip", chip->name);
   } else {
     throw UsageError("unknown target '" + options.target + "'; the targets are " + targetNames());
   }
+  if (options.backend == "direct" && family != gpu::amd::family.name)
+    throw UsageError("--backend=direct needs an AMD target, not '" + options.target + "'");
+  if (options.maxRegisters && options.backend != "direct")
+    throw UsageError("--max-registers needs --backend=direct");
   module->setAttr(kernel::targetAttrName,
                   kernel::makeTargetAttr(family, settings.toAttribute(module.getContext())));
   try {
@@ -108,8 +128,11 @@ struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
 
   void runOnOperation() override {
     try {
-      setTarget(getOperation(),
-                {.target = target, .cpu = cpu, .optLevel = level, .ukernels = ukernels});
+      setTarget(getOperation(), {.target = target,
+                                 .cpu = cpu,
+                                 .backend = backend,
+                                 .optLevel = level,
+                                 .ukernels = ukernels});
     } catch (const UsageError &error) {
       emitError(getOperation().getLoc()) << StringRef(error.what()).substr(strlen("error: "));
       signalPassFailure();
@@ -118,6 +141,8 @@ struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
 
   Option<std::string> target{*this, "target", llvm::cl::desc("As --target"), llvm::cl::init("cpu")};
   Option<std::string> cpu{*this, "cpu", llvm::cl::desc("As --cpu"), llvm::cl::init("host")};
+  Option<std::string> backend{*this, "backend", llvm::cl::desc("As --backend"),
+                              llvm::cl::init("llvm")};
   Option<int> level{*this, "O", llvm::cl::desc("As -O"), llvm::cl::init(3)};
   Option<bool> ukernels{*this, "ukernels", llvm::cl::desc("Use microkernels"),
                         llvm::cl::init(true)};
@@ -127,8 +152,9 @@ struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
 
 void registerPasses() {
   PassRegistration<SetTargetPass>();
-  for (const PassInfo *info : pipeline())
-    registerPass([info] { return createPass(*info); });
+  for (const std::vector<const PassInfo *> &passes : {pipeline(), amdgcn::passes()})
+    for (const PassInfo *info : passes)
+      registerPass([info] { return createPass(*info); });
 }
 
 } // namespace tw::driver

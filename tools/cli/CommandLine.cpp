@@ -193,6 +193,8 @@ private:
     text("--triple", "TRIPLE", "An LLVM target triple; default the host's", options.triple);
     choice("--backend", {"llvm", "direct"}, "For AMD targets; default llvm",
            [&](const std::string &given) { options.backend = given; });
+    number("--max-registers", "Cap the direct backend's vector registers, and its scalar ones",
+           options.maxRegisters, 16, 512);
     number("-O", "0 plain; 1 fusion; 2 matrix instructions, microkernels; 3 all (default)",
            options.optLevel, 0, 3);
     number("--codegen-opt", "How hard the backend optimises, 0 to 3; default 3", options.codegenOpt,

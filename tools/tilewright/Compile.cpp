@@ -15,8 +15,17 @@ int compileCommand(Session &session) {
     if (std::error_code ignored;
         output != "-" && std::filesystem::equivalent(path, output, ignored))
       throw UsageError("-o names the source file, which the module would replace");
-    writeFile(output,
-              format::encode(driver::compile(session.readSource(path), session.settings.compile)));
+    format::ModuleT module = driver::compile(session.readSource(path), session.settings.compile);
+    bool holdsOnlyKernels =
+        module.functions.empty() && module.kernels.empty() && !module.binaries.empty();
+    if (!holdsOnlyKernels && !output.ends_with(".hsaco"))
+      return writeFile(output, format::encode(std::move(module)));
+    if (module.binaries.size() != 1 || !module.target->name.starts_with("gfx"))
+      throw Error(path, "a .hsaco holds one module of AMD kernels, and this source gives " +
+                            std::to_string(module.binaries.size()) + " for " + module.target->name +
+                            "; --dump-dir writes each");
+    const auto &bytes = module.binaries.front()->data;
+    writeFile(output, std::string(bytes.begin(), bytes.end()));
   });
   return Success;
 }

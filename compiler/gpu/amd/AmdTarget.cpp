@@ -1,3 +1,4 @@
+#include "compiler/amdgcn/Direct.h"
 #include "compiler/codegen/Llvm.h"
 #include "compiler/gpu/Gpu.h"
 #include "compiler/gpu/amd/Amd.h"
@@ -56,6 +57,10 @@ public:
   std::pair<StringRef, StringRef> suffixes() const override { return {".s", ".hsaco"}; }
 
   Object compile(Operation *container, const CompileOptions &options) const override {
+    if (amdgcn::settingOf(container, amdgcn::chipAttrName)) {
+      amdgcn::CodeObject code = amdgcn::compile(container);
+      return {code.bytes, std::move(code.assembly), resourcesOf(code.bytes)};
+    }
     auto machine = createMachine("amdgcn-amd-amdhsa", chip.name, "", options.optLevel);
     llvm::LLVMContext context;
     std::unique_ptr<llvm::Module> module = translate(container, context, *machine);

@@ -1,1 +1,1 @@
-tw_mlir_library(tw_amd tw_gpu)
+tw_mlir_library(tw_amd tw_gpu tw_amdgcn)

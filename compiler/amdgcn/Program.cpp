@@ -1,0 +1,263 @@
+#include "compiler/amdgcn/Program.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace tw::amdgcn {
+
+Operand Operand::part(unsigned first, unsigned count) const {
+  if (isConst())
+    return constant(size == 2 ? bits >> 32 * first : count == 2 ? bits << 32 | bits : bits, count);
+  Operand result = *this;
+  result.size = count;
+  if (isTemp())
+    result.offset += first;
+  else if (isReg())
+    result.bits += first;
+  return result;
+}
+
+Operand Operand::negated() const {
+  Operand result = *this;
+  if (isConst())
+    result.bits ^= 1ull << (32 * size - 1);
+  else if (!isUndef())
+    result.neg = !neg;
+  return result;
+}
+
+bool Instr::isMasked() const {
+  return !regions.empty() &&
+         (op == Opcode::when ? test : regions[0].terminator().test) == Opcode::none;
+}
+
+unsigned Instr::carriedCount() const {
+  return op == Opcode::loop ? operands.size() : regions[0].terminator().operands.size();
+}
+
+unsigned Instr::conditionSize() const {
+  if (test != Opcode::none)
+    return infoOf(test).operands.size();
+  return op == Opcode::when || op == Opcode::repeat;
+}
+
+char Instr::constraintOf(unsigned operand) const {
+  if (operand + conditionSize() >= operands.size())
+    return test == Opcode::none ? 'm' : 'k';
+  return info().operands == "*" ? '*' : info().operands[operand];
+}
+
+int Instr::tiedOperand() const {
+  if (format() == Format::Mfma)
+    return 2;
+  return has(Tied) && !results.empty() ? int(operands.size()) - 1 : -1;
+}
+
+unsigned Instr::passes(Chip chip) const {
+  if (unsigned listed = info().passes[unsigned(chip)])
+    return listed;
+  bool bytes = operands[0].size == 8 || operands[1].size == 8;
+  return (results[0].size == 16 ? 8 : 4) << bytes;
+}
+
+Operand Program::newValue(Bank bank, unsigned size) {
+  values.push_back({bank, uint8_t(size)});
+  return {.kind = Operand::Temp, .size = uint8_t(size), .bits = values.size() - 1};
+}
+
+Instr *Program::add(Instr instr) {
+  Instr *owned = &instrs.emplace_back(std::move(instr));
+  for (const Operand &result : owned->results)
+    if (result.isTemp())
+      (*this)[result].definition = owned;
+  return owned;
+}
+
+Instr *Program::add(Opcode op, ArrayRef<Operand> results, ArrayRef<Operand> operands, int32_t imm) {
+  return add({.op = op,
+              .imm = imm,
+              .results = SmallVector<Operand, 1>(results),
+              .operands = Operands(operands)});
+}
+
+Instr *Program::addCopy(Operand result, Operand source) {
+  Instr *copy = add(Opcode::pack, result, {});
+  for (unsigned i = 0; i < source.size; ++i)
+    copy->operands.push_back(source.plain().part(i));
+  return copy;
+}
+
+Instr *Program::definedBy(const Operand &operand, Opcode op) const {
+  Instr *instr = operand.isTemp() ? (*this)[operand].definition : nullptr;
+  return instr && instr->op == op && instr->results[0] == operand ? instr : nullptr;
+}
+
+Operand Program::placeOf(const Operand &operand) const {
+  if (!operand.isTemp())
+    return operand;
+  const ValueInfo &value = (*this)[operand];
+  Operand place = Operand::reg(value.bank, value.reg + operand.offset, operand.size);
+  place.neg = operand.neg;
+  place.abs = operand.abs;
+  return place;
+}
+
+unsigned Program::vectorLimit() const {
+  unsigned fitting = registersFor(llvm::divideCeil(facts.workgroupSize, 4 * kWaveSize));
+  return facts.maxRegisters ? std::min(facts.maxRegisters, fitting) : fitting;
+}
+
+unsigned Program::scalarLimit() const {
+  return facts.maxRegisters ? std::min(facts.maxRegisters, kSgprs) : kSgprs;
+}
+
+unsigned Program::vectorBudget(unsigned needed) const {
+  // A compute unit has four SIMDs, and takes only whole workgroups.
+  unsigned waves = llvm::divideCeil(facts.workgroupSize, kWaveSize);
+  unsigned workgroups =
+      std::min(ldsBytesOf(chip) / std::max(facts.ldsBytes, 1u), 4 * wavesWith(needed) / waves);
+  return std::min(registersFor(llvm::divideCeil(workgroups * waves, 4u)), vectorLimit());
+}
+
+DwordIndex::DwordIndex(const Program &program) : first(1) {
+  for (const ValueInfo &value : program.values)
+    first.push_back(first.back() + value.size);
+}
+
+std::vector<unsigned> countUses(const Program &program) {
+  std::vector<unsigned> uses(program.values.size());
+  walk(program.top, [&](const Instr &instr) {
+    for (const Operand &operand : instr.operands)
+      if (operand.isTemp())
+        ++uses[operand.id()];
+  });
+  return uses;
+}
+
+namespace {
+
+/// Marks backwards from the effects. A loop is marked again while that finds new arguments.
+class DeadCode {
+public:
+  explicit DeadCode(Program &program) : live(program.values.size()) {}
+
+  /// Returns whether anything in the region is needed.
+  bool mark(const Region &region) {
+    bool any = false;
+    for (const Instr *instr : llvm::reverse(region.body))
+      any |= !instr->isTerminator() && mark(*instr);
+    return any;
+  }
+
+  void sweep(Region &region) {
+    std::erase_if(region.body, [&](Instr *instr) { return !isKept(*instr); });
+    for (Instr *instr : region.body) {
+      for (size_t i = instr->results.size(); !instr->regions.empty() && i-- > 0;) {
+        if (isSlotLive(*instr, i))
+          continue;
+        auto drop = [i](auto &list) { list.erase(list.begin() + i); };
+        drop(instr->results);
+        for (Region &inner : instr->regions)
+          drop(inner.terminator().operands);
+        if (instr->op == Opcode::loop) {
+          drop(instr->operands);
+          drop(instr->regions[0].arguments);
+        }
+      }
+      for (Region &inner : instr->regions)
+        sweep(inner);
+    }
+  }
+
+private:
+  bool isLive(const Operand &value) const { return live[value.id()]; }
+  bool isSlotLive(const Instr &instr, size_t i) const {
+    return isLive(instr.results[i]) ||
+           (instr.op == Opcode::loop && isLive(instr.regions[0].arguments[i]));
+  }
+  bool isKept(const Instr &instr) const {
+    if (!instr.regions.empty())
+      return needed.contains(&instr);
+    return instr.hasEffect() || instr.isTerminator() ||
+           llvm::any_of(instr.results, [&](const Operand &result) { return isLive(result); });
+  }
+
+  void use(ArrayRef<Operand> operands) {
+    for (const Operand &operand : operands)
+      if (operand.isTemp())
+        live[operand.id()] = true;
+  }
+
+  /// Marks what flows into the live results, and counts them.
+  size_t markSlots(const Instr &instr) {
+    size_t slots = 0;
+    for (size_t i = 0; i < instr.results.size(); ++i) {
+      if (!isSlotLive(instr, i))
+        continue;
+      ++slots;
+      for (const Region &inner : instr.regions)
+        use(inner.terminator().operands[i]);
+      if (instr.op == Opcode::loop)
+        use(instr.operands[i]);
+    }
+    return slots;
+  }
+
+  bool mark(const Instr &instr) {
+    if (instr.regions.empty()) {
+      bool kept = isKept(instr);
+      if (kept)
+        use(instr.operands);
+      return kept;
+    }
+    size_t slots = markSlots(instr);
+    bool any = slots > 0;
+    for (const Region &inner : instr.regions)
+      any |= mark(inner);
+    if (!any)
+      return false;
+    bool isNew = needed.insert(&instr).second;
+    if (instr.op == Opcode::when)
+      return use(instr.operands), true;
+    use(ArrayRef(instr.regions[0].terminator().operands).drop_front(instr.results.size()));
+    for (size_t now; (now = markSlots(instr)) != slots || isNew; slots = now, isNew = false)
+      mark(instr.regions[0]);
+    return true;
+  }
+
+  std::vector<bool> live;
+  llvm::DenseSet<const Instr *> needed;
+};
+
+} // namespace
+
+void removeDeadCode(Program &program) {
+  DeadCode dead(program);
+  dead.mark(program.top);
+  dead.sweep(program.top);
+}
+
+std::string spell(const Operand &operand) {
+  if (operand.isUndef())
+    return "off";
+  if (operand.isConst()) {
+    int64_t value = operand.signedBits();
+    return value >= -16 && value <= 64 ? std::to_string(value)
+                                       : "0x" + llvm::utohexstr(operand.bits, true);
+  }
+  unsigned first = operand.bits;
+  if (operand.bank == Bank::Sgpr && first >= kSgprs) {
+    if (first == M0)
+      return "m0";
+    if (first >= SharedBase)
+      return first == SharedBase ? "src_shared_base" : "src_private_base";
+    std::string pair = first >= Exec ? "exec" : first >= Vcc ? "vcc" : "flat_scratch";
+    return operand.size == 2 ? pair : pair + (first % 2 ? "_hi" : "_lo");
+  }
+  static constexpr const char *prefixes[] = {"", "", "s", "v", "a", "lane", "slot"};
+  std::string text = prefixes[unsigned(operand.bank)];
+  if (operand.size == 1)
+    return text + std::to_string(first);
+  return text + "[" + std::to_string(first) + ":" + std::to_string(first + operand.size - 1) + "]";
+}
+
+} // namespace tw::amdgcn
