@@ -89,7 +89,7 @@ private:
   /// Outer loops' terms first, and at each depth the scalar ones among themselves.
   Operand build(SmallVector<Term> terms, unsigned size, uint64_t constant = 0) {
     auto key = [&](const Term &term) { return keyOf(term.value, 2); };
-    llvm::stable_sort(terms, [&](const Term &a, const Term &b) { return key(a) < key(b); });
+    stableSort(terms, [&](const Term &a, const Term &b) { return key(a) < key(b); });
     Operand zero = Operand::constant(0, size), total = zero, group = zero;
     for (auto [i, term] : llvm::enumerate(terms)) {
       Operand value = lookup(term.value);

@@ -41,8 +41,7 @@ public:
     std::vector<Affinity> wishes;
     llvm::copy_if(liveness.affinities, std::back_inserter(wishes),
                   [&](const Affinity &wish) { return program[wish.a].bank == bank; });
-    llvm::stable_sort(wishes,
-                      [](const Affinity &a, const Affinity &b) { return a.weight > b.weight; });
+    stableSort(wishes, [](const Affinity &a, const Affinity &b) { return a.weight > b.weight; });
     for (const Affinity &wish : wishes)
       merge(wish.a, wish.b);
     for (Group &group : groups)
@@ -67,7 +66,7 @@ public:
         queue.push_back(&group);
     unsigned best = ~0u;
     for (auto *key : orders) {
-      llvm::stable_sort(queue, [&](const Group *a, const Group *b) {
+      stableSort(queue, [&](const Group *a, const Group *b) {
         return std::pair(a->fixed < 0, key(*a)) < std::pair(b->fixed < 0, key(*b));
       });
       std::vector<llvm::BitVector> busy;

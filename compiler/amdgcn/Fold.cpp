@@ -275,6 +275,15 @@ Operand Builder::binary(Op op, Operand a, Operand b) {
     if (std::optional<Operand> folded = foldWide(op, a, b))
       return *folded;
 
+  // x - (x >> k) * 2^k is the low bits of x.
+  for (auto [whole, other] : {std::pair(a, b), std::pair(b, a)}) {
+    const Instr *product = op == Op::add ? program.definedBy(other, Op::mul) : nullptr;
+    const Instr *shift = product ? program[product->operands[0]].definition : nullptr;
+    if (shift && (shift->op == Op::lshr || shift->op == Op::ashr) &&
+        shift->results[0] == product->operands[0] && shift->operands[0] == whole &&
+        shift->operands[1].isConst() && product->operands[1].is(~0ull << shift->operands[1].bits))
+      return bitAnd(whole, Operand::constant(~product->operands[1].bits, a.size));
+  }
   if (op == Op::add || op == Op::sub || op == Op::bit_xor || op == Op::bit_or) {
     for (auto [sum, other] : {std::pair(a, b), std::pair(b, a)}) {
       const Instr *inner = program.definedBy(sum, Op::add);

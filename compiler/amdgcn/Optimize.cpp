@@ -11,7 +11,7 @@ using Op = Opcode;
 /// A hoisted value holds its registers for the whole loop, so each loop has a budget for them.
 class Hoister {
 public:
-  Hoister(const Program &program, Instr &loop) : program(program), loop(loop) {
+  Hoister(Program &program, Instr &loop) : program(program), loop(loop) {
     int held[2] = {};
     auto define = [&](ArrayRef<Operand> values) {
       for (const Operand &value : values)
@@ -61,23 +61,37 @@ private:
     return true;
   }
 
+  /// A buffer resource whose base moves keeps its size and flags in place from before the loop.
+  void keepConstantWords(Instr &instr, std::vector<Instr *> &before) {
+    if (instr.op != Op::pack || instr.operands.size() != 4 || isVector(instr.results[0]) ||
+        !instr.operands[2].isConst() || !instr.operands[3].isConst() || budget[0] < 4)
+      return;
+    budget[0] -= 4;
+    Operand words = program.newValue(Bank::Sgpr, 2);
+    before.push_back(program.add(Op::pack, words, ArrayRef(instr.operands).take_back(2)));
+    instr.operands[2] = words.part(0), instr.operands[3] = words.part(1);
+  }
+
   void hoist(Region &region, std::vector<Instr *> &before) {
     std::erase_if(region.body, [&](Instr *instr) {
       if (instr->op == Op::when)
         for (Region &side : instr->regions)
           hoist(side, before);
-      return take(*instr) && (before.push_back(instr), true);
+      if (take(*instr))
+        return before.push_back(instr), true;
+      keepConstantWords(*instr, before);
+      return false;
     });
   }
 
-  const Program &program;
+  Program &program;
   Instr &loop;
   llvm::DenseSet<unsigned> inside;
   llvm::DenseMap<unsigned, unsigned> uses;
   int budget[2];
 };
 
-void hoistIn(const Program &program, Region &region) {
+void hoistIn(Program &program, Region &region) {
   std::vector<Instr *> body;
   for (Instr *instr : region.body) {
     for (Region &inner : instr->regions)

@@ -11,6 +11,7 @@
 #include "llvm/ADT/SmallVector.h"
 
 #include <deque>
+#include <numeric>
 #include <set>
 #include <string>
 #include <vector>
@@ -216,6 +217,19 @@ void walk(const Region &region, Visit &&visit) {
     for (const Region &inner : instr->regions)
       walk(inner, visit);
   }
+}
+
+/// libstdc++ 12's std::stable_sort does not compile without a warning in C++20.
+template <typename Range, typename Less>
+void stableSort(Range &range, Less less) {
+  std::vector<typename Range::value_type> items(range.begin(), range.end());
+  std::vector<unsigned> order(items.size());
+  std::iota(order.begin(), order.end(), 0);
+  llvm::sort(order, [&](unsigned a, unsigned b) {
+    return less(items[a], items[b]) || (a < b && !less(items[b], items[a]));
+  });
+  for (auto [item, index] : llvm::zip_equal(range, order))
+    item = items[index];
 }
 
 /// Numbers the dwords of a program's values from zero.

@@ -105,7 +105,7 @@ void Translator::layOutMemory() {
   }
 
   // Arrays without a size are the launch's dynamic LDS, and all start where the rest ends.
-  llvm::stable_sort(variables, [](const Variable &a, const Variable &b) {
+  stableSort(variables, [](const Variable &a, const Variable &b) {
     return std::pair(a.bytes > 0, a.alignment) > std::pair(b.bytes > 0, b.alignment);
   });
   for (const Variable &variable : variables) {
