@@ -3,6 +3,7 @@
 #include "verify/Model.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -213,6 +214,34 @@ void lower(Builder &builder, arith::SelectOp op) {
   replace(op, branch.getResults());
 }
 
+void lowerElementwise(Operation *op) {
+  Builder builder(op->getLoc(), op);
+  auto isTensor = [](Value value) { return isa<TensorType>(value.getType()); };
+  Sizes sizes = sizesOf(builder, *llvm::find_if(op->getOperands(), isTensor));
+  AffineMap identity = builder.getMultiDimIdentityMap(sizes.size());
+  SmallVector<AffineMap> maps;
+  for (Value operand : op->getOperands())
+    maps.push_back(isTensor(operand) ? identity : identity.getSubMap({}));
+  SmallVector<Value> outputs;
+  SmallVector<Type> elements;
+  for (Type type : op->getResultTypes()) {
+    elements.push_back(getElementTypeOrSelf(type));
+    outputs.push_back(
+        castTo(builder, tensor::EmptyOp::create(builder, sizes, elements.back()), type));
+    maps.push_back(identity);
+  }
+  auto body = [&](OpBuilder &nested, Location location, ValueRange arguments) {
+    Operation *scalar =
+        nested.create(location, op->getName().getIdentifier(),
+                      arguments.take_front(op->getNumOperands()), elements, op->getAttrs());
+    linalg::YieldOp::create(nested, location, scalar->getResults());
+  };
+  SmallVector<utils::IteratorType> kinds(sizes.size(), utils::IteratorType::parallel);
+  replace(op, linalg::GenericOp::create(builder, op->getResultTypes(), op->getOperands(), outputs,
+                                        maps, kinds, body)
+                  .getResults());
+}
+
 } // namespace
 
 void decompose(ModuleOp module) {
@@ -224,7 +253,16 @@ void decompose(ModuleOp module) {
               Builder builder(typed.getLoc(), typed);
               lower(builder, typed);
             });
-  runStockPasses(module, "convert-elementwise-to-linalg,linalg-generalize-named-ops");
+  // Upstream's passes for these two steps also fold, which crashes on dynamic tensors and makes
+  // constants that the model has no slot for.
+  IRRewriter rewriter(module.getContext());
+  for (Operation *op : collect(module)) {
+    rewriter.setInsertionPoint(op);
+    if (OpTrait::hasElementwiseMappableTraits(op) && isa<TensorType>(op->getResult(0).getType()))
+      lowerElementwise(op);
+    else if (auto named = dyn_cast<linalg::LinalgOp>(op); named && !isa<linalg::GenericOp>(op))
+      std::ignore = linalg::generalizeNamedOp(rewriter, named);
+  }
 }
 
 } // namespace tw::verify

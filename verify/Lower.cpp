@@ -113,6 +113,10 @@ void prepareTensorOp(Operation *op) {
     clampIndices(builder, insert.getDest(), insert.getIndicesMutable());
   } else if (auto read = dyn_cast<tensor::ExtractSliceOp>(op)) {
     clampOffsets(builder, read.getSource(), read);
+    // Upstream takes a view with dynamic strides for a dense buffer, so give it one.
+    builder.setInsertionPointAfter(op);
+    auto copy = bufferization::AllocTensorOp::create(builder, read.getType(), ValueRange(), read);
+    read.getResult().replaceAllUsesExcept(copy, copy);
   } else if (auto write = dyn_cast<tensor::InsertSliceOp>(op)) {
     clampOffsets(builder, write.getDest(), write);
   } else if (isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(op)) {

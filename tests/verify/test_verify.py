@@ -150,3 +150,39 @@ def test_small_floats_convert_as_apfloat_does():
           return %wide, %narrow : tensor<256xf32>, tensor<65536xi16>
         }}""")
     assert verify("".join(functions)).count("elements; equal") == 2 * len(SMALL_FLOATS)
+
+
+def test_a_dynamic_slice_is_returned_without_its_gaps():
+    output = verify(
+        """!t = tensor<?x?xf32>
+        func.func @f(%x: tensor<?x?x4x8xf32>, %y: !t) -> (!t, !t) {
+          %u = linalg.unpack %x inner_dims_pos = [0, 1] inner_tiles = [4, 8] into %y
+              : tensor<?x?x4x8xf32> -> !t
+          %c0 = arith.constant 0 : index
+          %n = tensor.dim %y, %c0 : !t
+          %s = tensor.extract_slice %y[0, 1] [%n, %n] [1, 1] : !t to !t
+          return %u, %s : !t, !t
+        }""",
+        "--input=2x3x4x8xf32=random",
+        "--input=7x19xf32=random",
+    )
+    assert "compared all 133 elements; equal" in output
+    assert "compared all 49 elements; equal" in output
+
+
+def test_a_dynamic_tensor_is_compared_with_itself():
+    output = verify("""func.func @f(%a: tensor<?xi32>) -> tensor<?xi1> {
+      %r = arith.cmpi sle, %a, %a : tensor<?xi32>
+      return %r : tensor<?xi1>
+    }""")
+    assert "elements; equal" in output
+
+
+def test_a_tensor_is_made_of_float_constants():
+    output = verify("""func.func @f(%a: tensor<2xf32>) -> tensor<2xf32> {
+      %c = arith.constant 1.5 : f32
+      %t = tensor.from_elements %c, %c : tensor<2xf32>
+      %r = arith.mulf %a, %t : tensor<2xf32>
+      return %r : tensor<2xf32>
+    }""")
+    assert "compared all 2 elements; equal" in output
