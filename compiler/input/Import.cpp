@@ -1,4 +1,5 @@
 // tw-import: one flat module of upstream and `tw` ops, each located by the user's name for it.
+#include "compiler/input/Attention.h"
 #include "compiler/input/Limits.h"
 #include "compiler/input/Rewriting.h"
 #include "compiler/input/Spellings.h"
@@ -190,6 +191,7 @@ LogicalResult run(ModuleOp module) {
   bool expanded = false;
   for (Operation *op : opsIn(module))
     expanded |= expandIreeOp(op) || expandOlderOp(op);
+  module.walk(expandAttention);
   // These spellings have no verifiers of their own, so what they became is the user's to mend.
   return expanded ? verify(module) : success();
 }

@@ -95,6 +95,49 @@ mlir::LogicalResult CheckOp::verify() {
   return mlir::success();
 }
 
+mlir::LogicalResult AttentionOp::verify() {
+  auto error = [&] { return mlir::emitError(getLoc()) << "attention "; };
+  mlir::RankedTensorType query = getQuery().getType(), key = getKey().getType(),
+                         value = getValue().getType();
+  mlir::Type element = query.getElementType();
+  int64_t rank = query.getRank();
+  auto isReal = [](mlir::Type t) { return t.isF16() || t.isBF16() || t.isF32() || t.isF64(); };
+  for (mlir::RankedTensorType type : {key, value, getType()})
+    if (rank < 2 || !isReal(element) || type.getRank() != rank || type.getElementType() != element)
+      return error() << "needs tensors of one float type and one rank of at least 2, not " << query
+                     << " and " << type;
+
+  auto agree = [](int64_t a, int64_t b) {
+    return mlir::succeeded(mlir::verifyCompatibleDims({a, b}));
+  };
+  if (!agree(query.getDimSize(rank - 1), key.getDimSize(rank - 1)))
+    return error() << "has queries " << query << " and keys " << key << " of different head sizes";
+  if (!agree(key.getDimSize(rank - 2), value.getDimSize(rank - 2)))
+    return error() << "has keys " << key << " and values " << value << " of different lengths";
+  for (mlir::RankedTensorType type : {key, value})
+    for (auto [own, wanted] : llvm::zip(type.getShape().drop_back(2), query.getShape()))
+      if (!agree(own, wanted) && (own == 0 || wanted % own != 0))
+        return error() << "cannot share the heads of " << type << " among those of " << query;
+
+  llvm::SmallVector<int64_t> shape(query.getShape());
+  shape.back() = value.getShape().back();
+  if (mlir::failed(mlir::verifyCompatibleShape(shape, getType().getShape())))
+    return error() << "gives " << query.clone(shape) << ", not " << getType();
+  if (!getMask())
+    return mlir::success();
+  mlir::RankedTensorType mask = getMask().getType();
+  if (!isReal(mask.getElementType()) && !mask.getElementType().isSignlessInteger(1))
+    return error() << "needs a mask of floats or of i1, not " << mask;
+  shape.back() = key.getDimSize(rank - 2);
+  bool broadcasts = mask.getRank() <= rank;
+  for (auto [own, wanted] : llvm::zip(llvm::reverse(mask.getShape()), llvm::reverse(shape)))
+    broadcasts &= own == 1 || agree(own, wanted);
+  if (!broadcasts)
+    return error() << "cannot broadcast the mask " << mask << " to the scores "
+                   << query.clone(shape);
+  return mlir::success();
+}
+
 void TwDialect::initialize() {
   addAttributes<
 #define GET_ATTRDEF_LIST

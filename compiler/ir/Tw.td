@@ -67,3 +67,23 @@ def Tw_CheckOp : Tw_Op<"check", [MemoryEffects<[MemWrite]>]> {
   }];
   let hasVerifier = 1;
 }
+
+def Tw_AttentionOp : Tw_Op<"attention", [Pure]> {
+  let summary = "softmax(scale * query key^T + mask) value";
+  let description = [{
+    The shapes are [..., L, D], [..., S, D] and [..., S, E], and the result's is [..., L, E]. A
+    leading size of the key or the value may divide the query's: each of its heads then serves a
+    run of the query's. The mask broadcasts to [..., L, S]. It is added to the scores, or if it is
+    of i1, is true where a key is seen. With `causal`, query i sees only the keys up to i. A query
+    that sees no key gives zeros. The scale defaults to 1/sqrt(D).
+  }];
+  let arguments = (ins AnyRankedTensor:$query, AnyRankedTensor:$key, AnyRankedTensor:$value,
+                       Optional<AnyRankedTensor>:$mask, OptionalAttr<F64Attr>:$scale,
+                       UnitAttr:$causal);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    (`causal` $causal^)? $query `,` $key `,` $value (`,` $mask^)? attr-dict
+    `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
