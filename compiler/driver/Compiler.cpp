@@ -5,8 +5,10 @@
 #include "compiler/codegen/Backend.h"
 #include "compiler/driver/KernelFiles.h"
 #include "compiler/driver/Pipeline.h"
+#include "compiler/driver/Plans.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/input/Input.h"
+#include "compiler/ir/Workarounds.h"
 #include "support/Error.h"
 #include "support/Files.h"
 #include "support/Threads.h"
@@ -35,18 +37,8 @@ public:
   }
 
   format::ModuleT run() {
-    // Bad options are reported before a bad program.
-    setTarget(*OwningOpRef(ModuleOp::create(UnknownLoc::get(&context))), options);
-    module = input::parse(context, source.name, source.bytes);
-    setTarget(*module, options);
-    ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) { record(diagnostic); });
-    if (!options.dumpDir.empty())
-      if (std::error_code error = llvm::sys::fs::create_directories(options.dumpDir))
-        throw Error(options.dumpDir, "cannot make the folder: " + error.message());
-
-    show("tw-set-target");
     format::ModuleT result;
-    try {
+    onSource([&] {
       if (isKernelFile(*module)) {
         if (!StringRef(codegen::backendOf(*module)->requirements().name).starts_with("gfx"))
           throw Error(source.name,
@@ -58,16 +50,53 @@ public:
       } else {
         runPasses(pipeline());
         graph::writeHostProgram(*module, compileKernels(result, true), result);
+        warnOfUnusedTuning(result, options);
       }
+    });
+    return result;
+  }
+
+  std::vector<KernelPlans> listPlans() {
+    std::vector<KernelPlans> kernels;
+    onSource([&] {
+      if (isKernelFile(*module))
+        return;
+      for (const PassInfo *pass : pipeline()) {
+        if (pass == &graph::planKernels)
+          break;
+        runPass(*pass);
+      }
+      kernels = plansOf(*module, source.name);
+    });
+    return kernels;
+  }
+
+private:
+  /// Parses the source, and gives what `work` throws a place in it.
+  void onSource(function_ref<void()> work) {
+    // Bad options are reported before a bad program.
+    setTarget(*OwningOpRef(ModuleOp::create(UnknownLoc::get(&context))), options);
+    module = input::parse(context, source.name, source.bytes);
+    setTarget(*module, options);
+    ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) { record(diagnostic); });
+    if (!options.dumpDir.empty())
+      if (std::error_code error = llvm::sys::fs::create_directories(options.dumpDir))
+        throw Error(options.dumpDir, "cannot make the folder: " + error.message());
+
+    for (const WorkaroundInfo &row : workarounds())
+      if (options.report && !worksAround(row.id, *module))
+        options.report(llvm::formatv("warning: the workaround {0} is off, and {1} {2}", row.name,
+                                     row.versions, row.fault));
+    show("tw-set-target");
+    try {
+      work();
     } catch (const Refusal &refusal) {
       throw Error(placeOrFile(refusal.location), refusal.what());
     } catch (const std::invalid_argument &error) {
       throw Error(source.name, error.what());
     }
-    return result;
   }
 
-private:
   std::string placeOrFile(Location location) const {
     std::string place = placeOf(location);
     return place.empty() ? source.name : place;
@@ -220,6 +249,10 @@ private:
 
 format::ModuleT compile(const Source &source, const Options &options) {
   return Compilation(source, options).run();
+}
+
+std::vector<KernelPlans> listPlans(const Source &source, const Options &options) {
+  return Compilation(source, options).listPlans();
 }
 
 } // namespace tw::driver

@@ -23,8 +23,14 @@ struct Options {
   int optLevel = 3;
   int codegenOpt = 3;
   bool ukernels = true;
-  /// Choices that GPU planners must take where they fit, as `tile_m=64,stages=2`.
+  /// Microkernels from plain C++ and code for this machine, under the plans for `cpu`.
+  bool portableUkernels = false;
+  /// Choices that planners must take where they fit, as `tile_m=64,stages=2`. Groups are separated
+  /// by `;`, and one that starts with `KEY:` is for the kernels of that key.
   std::string plan;
+  /// If the plans come from a tuning file: its name, and the target that it is for.
+  std::string tuningFile, tunedTarget;
+  std::vector<std::string> disabledWorkarounds;
   /// Threads that compile kernels; 0 for all cores.
   int threads = 0;
   std::string dumpDir;
@@ -43,5 +49,29 @@ struct Source {
 /// A source that holds only GPU kernels gives a module with binaries and no functions.
 /// Throws tw::Error for a bad program, tw::UsageError for bad options, tw::InternalError for a bug.
 format::ModuleT compile(const Source &source, const Options &options);
+
+/// The ways to plan the kernels that compute the same thing.
+struct KernelPlans {
+  struct Candidate {
+    /// As a group of Options::plan, key included.
+    std::string choices;
+    std::string description;
+  };
+  std::string key;
+  /// The place of the first of them.
+  std::string source;
+  /// The default, and then the others, the most like it first.
+  std::vector<Candidate> candidates;
+};
+
+/// For each distinct kernel that can be planned in more than one way. Throws as `compile` does.
+std::vector<KernelPlans> listPlans(const Source &source, const Options &options);
+
+/// Options under which each kernel takes its candidate of that number, or its default if it has
+/// fewer. Kernels do not change each other's plans, so one module tries a candidate of each.
+Options withCandidates(Options options, const std::vector<KernelPlans> &kernels, size_t number);
+
+/// The flags that stand for the options that decide the code and are not at their defaults.
+std::vector<std::string> flagsOf(const Options &options);
 
 } // namespace tw::driver

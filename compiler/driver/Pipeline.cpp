@@ -3,12 +3,15 @@
 #include "compiler/amdgcn/Direct.h"
 #include "compiler/codegen/Backend.h"
 #include "compiler/cpu/Cpu.h"
+#include "compiler/driver/Plans.h"
 #include "compiler/gpu/amd/Amd.h"
 #include "compiler/gpu/nvidia/Nvidia.h"
 #include "compiler/graph/Host.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/input/Input.h"
+#include "compiler/ir/Workarounds.h"
 #include "support/Error.h"
+#include "support/Text.h"
 
 #include "mlir/Dialect/DLTI/DLTI.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -49,21 +52,16 @@ void registerDialects(DialectRegistry &registry) {
 
 namespace {
 
-kernel::Plan forcedChoices(StringRef text) {
-  const SmallVector<StringRef> choices{"tile_m", "tile_n", "waves_n", "stages",
-                                       "split",  "team",   "wgmma",   "cluster"};
-  kernel::Plan forced;
-  for (StringRef entry : llvm::split(text, ',')) {
-    auto [name, digits] = entry.split('=');
-    uint16_t value = 0;
-    if (entry.empty())
-      continue;
-    if (!llvm::is_contained(choices, name) || digits.getAsInteger(10, value))
-      throw UsageError("--plan takes CHOICE=NUMBER, for " + llvm::join(choices, ", ") + "; not '" +
-                       entry.str() + "'");
-    forced.set(name, value);
-  }
-  return forced;
+void switchOffWorkarounds(ModuleOp module, StringRef target, const Options &options) {
+  SmallVector<StringRef> names;
+  for (const WorkaroundInfo &row : workarounds())
+    if (llvm::is_contained(row.targets, target))
+      names.push_back(row.name);
+  for (const std::string &name : options.disabledWorkarounds)
+    if (!llvm::is_contained(names, name))
+      throw UsageError("'" + excerpt(name) + "' is no workaround for " + target.str() +
+                       ", which has " + (names.empty() ? "none" : llvm::join(names, ", ")));
+  disableWorkarounds(module, options.disabledWorkarounds);
 }
 
 void selectDirectBackend(ModuleOp module, StringRef chip, const Options &options) {
@@ -85,13 +83,15 @@ std::string targetNames() {
 } // namespace
 
 void setTarget(ModuleOp module, const Options &options) {
-  kernel::Plan settings = forcedChoices(options.plan);
+  kernel::Plan settings;
   settings.set("O", options.optLevel);
   StringRef family = cpu::family.name;
   module->removeAttr(amdgcn::chipAttrName);
   if (options.target == "cpu") {
     settings.set("cpu", options.cpu).set("features", options.cpuFeatures);
     settings.set("triple", options.triple).set("ukernels", options.ukernels);
+    if (options.portableUkernels)
+      settings.set("portable", 1);
   } else if (const gpu::Chip *chip = gpu::findChip(gpu::amd::chips(), options.target)) {
     family = gpu::amd::family.name;
     settings.set("chip", chip->name);
@@ -107,10 +107,19 @@ void setTarget(ModuleOp module, const Options &options) {
     throw UsageError("--backend=direct needs an AMD target, not '" + options.target + "'");
   if (options.maxRegisters && options.backend != "direct")
     throw UsageError("--max-registers needs --backend=direct");
-  module->setAttr(kernel::targetAttrName,
-                  kernel::makeTargetAttr(family, settings.toAttribute(module.getContext())));
+  std::string name = settings.has("chip") ? settings.word("chip") : options.target;
+  if (!options.tuningFile.empty() && options.tunedTarget != name)
+    throw Error(options.tuningFile,
+                "these plans are for " + excerpt(options.tunedTarget) + ", not for " + name);
+  switchOffWorkarounds(module, name, options);
+  auto record = [&] {
+    module->setAttr(kernel::targetAttrName,
+                    kernel::makeTargetAttr(family, settings.toAttribute(module.getContext())));
+  };
   try {
-    kernel::targetOf(module);
+    record();
+    settings.include("", parseChoices(options.plan, kernel::targetOf(module)->choices()));
+    record();
   } catch (const std::invalid_argument &error) {
     throw UsageError(error.what());
   }

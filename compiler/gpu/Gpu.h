@@ -21,6 +21,7 @@ public:
   std::vector<kernel::Code> emit(const kernel::Kernel &kernel, kernel::Pool &pool,
                                  kernel::Signature signature, llvm::StringRef name,
                                  mlir::OpBuilder &builder) const override;
+  std::vector<kernel::Choice> choices() const override;
   void lowerOps(mlir::Operation *container) const override;
   std::vector<std::string> link(llvm::ArrayRef<codegen::Object> objects) const override;
   codegen::Requirements requirements() const override { return {chip.name.str()}; }

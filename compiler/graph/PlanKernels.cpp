@@ -3,9 +3,8 @@
 #include "compiler/graph/Passes.h"
 #include "compiler/graph/Sizes.h"
 #include "compiler/kernel/Analysis.h"
+#include "compiler/kernel/Candidates.h"
 #include "compiler/kernel/IndexText.h"
-#include "compiler/kernel/Target.h"
-#include "compiler/kernel/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -37,11 +36,10 @@ LogicalResult plan(ModuleOp module) {
     Pool pool(module.getContext());
     Kernel whole = readKernel(op, pool);
     OpBuilder builder(op);
-    for (Kernel &part : widenSubByteOutputs(whole, pool))
-      for (const Kernel &planned : target->plan(std::move(part), pool)) {
-        remarkIfSlow(planned);
-        writeKernel(planned, pool, builder);
-      }
+    for (const Kernel &planned : planKernel(op, whole, pool, *target)) {
+      remarkIfSlow(planned);
+      writeKernel(planned, pool, builder);
+    }
     op->replaceAllUsesWith(llvm::map_to_vector(
         whole.outputs, [&](const Output &output) { return pool.valueOf(output.buffer); }));
     op.erase();
@@ -120,6 +118,9 @@ LogicalResult emit(ModuleOp module) {
                           unsigned(op.getSymbols().size())};
       std::string name = prefix + std::to_string(emitted.size() - 1) + "_" +
                          kernel.plan.word(kernel.plan.has("role") ? "role" : "path");
+      // A tuner that has only the module tells by this whose time a launch is.
+      if (kernel.plan.has("key"))
+        name += "_" + kernel.plan.word("key");
       entry->second = target->emit(kernel, pool, signature, name, codeBuilder);
     }
     ImplicitLocOpBuilder b(op.getLoc(), op);

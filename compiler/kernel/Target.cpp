@@ -47,12 +47,16 @@ TargetAttr makeTargetAttr(StringRef name, DictionaryAttr settings) {
   return TargetAttr::get(context, name, settings);
 }
 
-std::unique_ptr<Target> targetOf(ModuleOp module) {
+std::unique_ptr<Target> targetOf(ModuleOp module, const Plan &forced) {
   TargetAttr target = attributeOf(module);
-  return familyNamed(module.getContext(), target.getFamily())->create(target.getSettings());
+  MLIRContext *context = module.getContext();
+  return familyNamed(context, target.getFamily())
+      ->create(Plan(target.getSettings()).include("", forced).toAttribute(context));
 }
 
-int optLevelOf(ModuleOp module) { return numberSetting(attributeOf(module).getSettings(), "O", 3); }
+DictionaryAttr settingsOf(ModuleOp module) { return attributeOf(module).getSettings(); }
+
+int optLevelOf(ModuleOp module) { return numberSetting(settingsOf(module), "O", 3); }
 
 std::string wordSetting(DictionaryAttr settings, StringRef key, StringRef fallback) {
   auto value = settings.getAs<StringAttr>(key);

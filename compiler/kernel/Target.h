@@ -25,12 +25,24 @@ struct Signature {
   unsigned symbols = 0;
 };
 
+/// Something that planners decide. A setting of its name forces it wherever it fits, and plans
+/// record it under that name.
+struct Choice {
+  llvm::StringLiteral name;
+  /// The values for a sweep or a tuner to try. Those that fit no plan do no harm.
+  std::vector<int64_t> values;
+  /// It is only varied for kernels that no choice before it changes.
+  bool isMinor = false;
+};
+
 class Target {
 public:
   virtual ~Target() = default;
 
   /// Kernels with plans that together do what `kernel` does. The outputs keep their buffers.
   virtual std::vector<Kernel> plan(Kernel kernel, Pool &pool) const = 0;
+  /// Choices that rule out others come first. Candidates.h turns these into a kernel's plans.
+  virtual std::vector<Choice> choices() const { return {}; }
   /// The host runs the first version that suits its sizes. The last suits all.
   virtual std::vector<Code> emit(const Kernel &kernel, Pool &pool, Signature signature,
                                  llvm::StringRef name, mlir::OpBuilder &builder) const = 0;
@@ -50,8 +62,9 @@ void registerTargetFamily(mlir::DialectRegistry &registry, const TargetFamily &f
 /// Loads the family's dialects. Null if the family is unknown.
 TargetAttr makeTargetAttr(llvm::StringRef family, mlir::DictionaryAttr settings);
 
-/// These throw a Refusal if the module names no target.
-std::unique_ptr<Target> targetOf(mlir::ModuleOp module);
+/// These throw a Refusal if the module names no target. `forced` overrides its settings.
+std::unique_ptr<Target> targetOf(mlir::ModuleOp module, const Plan &forced = {});
+mlir::DictionaryAttr settingsOf(mlir::ModuleOp module);
 int optLevelOf(mlir::ModuleOp module);
 
 /// Typed views of a target's settings, with defaults.

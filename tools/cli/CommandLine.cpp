@@ -199,10 +199,14 @@ private:
            options.optLevel, 0, 3);
     number("--codegen-opt", "How hard the backend optimises, 0 to 3; default 3", options.codegenOpt,
            0, 3);
-    choice("--ukernels", {"all", "none"}, "Whether to use CPU microkernels; default all",
-           [&](const std::string &given) { options.ukernels = given == "all"; });
-    text("--plan", "CHOICES", "Force GPU plans where they fit, as tile_m=64,stages=2",
-         options.plan);
+    choice("--ukernels", {"all", "none", "portable"}, "Which CPU microkernels to use; default all",
+           [&](const std::string &given) {
+             options.ukernels = given != "none";
+             options.portableUkernels = given == "portable";
+           });
+    text("--plan", "CHOICES", "Force choices where they fit, as tile_m=64,stages=2", options.plan);
+    list("--no-workaround", "NAME", "Switch off the workaround for a toolchain's fault",
+         options.disabledWorkarounds);
     text("--dump-dir", "DIR", "Write the IR after each stage, and the code", options.dumpDir);
     flag("--mlir-print-ir-after-all", "Print the IR after each pass", options.printIrAfterAll);
   }

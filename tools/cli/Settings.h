@@ -7,7 +7,7 @@
 
 namespace tw::tools {
 
-enum class Command { Compile, Run, Bench, Test, Verify, Explain, Emulate, Conv };
+enum class Command { Compile, Run, Bench, Test, Verify, Explain, Tune, Emulate, Conv, Completion };
 
 /// How --expected_output compares floats.
 struct Thresholds {
@@ -50,7 +50,11 @@ struct Settings {
   runtime::BenchmarkOptions benchmark;
   std::string timeUnit = "ms";
   bool json = false;
-  bool bisect = false;
+  std::string traceFile;
+  bool bisect = false, sweep = false;
+  /// For `tune`: the most plans to try for a kernel, and where to leave them untimed.
+  int candidates = 32;
+  std::string candidateFolder;
   /// For `emulate`: where the counts go, and whether to check.
   std::string countsFile;
   bool emulatorChecks = true;

@@ -4,6 +4,7 @@
 #include "compiler/codegen/math/Math.h"
 
 #include "compiler/codegen/math/Functions.h"
+#include "compiler/ir/Workarounds.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -52,7 +53,7 @@ public:
     }
     if (isa<ops::IsNormalOp>(op))
       return {isNormal(real(0).resized(builder.getF32Type()), real(0).smallestNormal()).value};
-    if (isa<arith::MinNumFOp, arith::MaxNumFOp>(op)) {
+    if (isa<arith::MinNumFOp, arith::MaxNumFOp>(op) && worksAround(Workaround::X86HalfMinnum, op)) {
       // LLVM would narrow an f32 minnum again, and x86 would then call fminf.
       Real a = real(0).resized(builder.getF32Type());
       Real b = real(1).resized(builder.getF32Type());
@@ -63,6 +64,8 @@ public:
   }
 
   Replacement expand() {
+    if (isLeftToLlvm())
+      return {};
     using Unary = Real (*)(const Real &);
     Unary unary = llvm::TypeSwitch<Operation *, Unary>(op)
                       .Case([](ops::ExpOp) -> Unary { return exp; })
@@ -117,6 +120,13 @@ private:
   Real real(int operand) { return {builder, op->getOperand(operand)}; }
   Int integer(int operand) { return {builder, op->getOperand(operand)}; }
   Type resultElement() const { return getElementTypeOrSelf(op->getResult(0)); }
+
+  bool isLeftToLlvm() const {
+    if (isa<ops::SinOp, ops::CosOp>(op) && resultElement().isF64())
+      return !worksAround(Workaround::AmdgpuF64Sine, op);
+    return (isa<ops::PowFOp>(op) && !worksAround(Workaround::AmdgpuPowSign, op)) ||
+           (isa<ops::TanhOp>(op) && !worksAround(Workaround::AmdgpuTanh, op));
+  }
 
   static Replacement replacement(const Lanes &result) {
     return result.value ? Replacement{result.value} : Replacement{};

@@ -1,6 +1,7 @@
 #include "compiler/gpu/amd/Lowering.h"
 
 #include "compiler/gpu/Gpu.h"
+#include "compiler/ir/Workarounds.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
 
@@ -45,7 +46,7 @@ private:
     return arith::ConstantIntOp::create(b, llvm::SignExtend64(value, bits), bits);
   }
 
-  FailureOr<Value> lower(simt::BarrierOp) {
+  FailureOr<Value> lower(simt::BarrierOp op) {
     // The fences order only shared memory, so loads from global memory stay in flight.
     auto fence = [&](LLVM::AtomicOrdering ordering) {
       LLVM::FenceOp::create(b, ordering, "workgroup")
@@ -55,7 +56,8 @@ private:
     fence(LLVM::AtomicOrdering::release);
     // The fence implies this wait, but where a barrier opens a loop LLVM 22 drops it before it has
     // seen the writes that come round the back edge.
-    ROCDL::SWaitcntOp::create(b, sharedMemoryDone);
+    if (worksAround(Workaround::AmdgpuBarrierWait, op))
+      ROCDL::SWaitcntOp::create(b, sharedMemoryDone);
     ROCDL::SBarrierOp::create(b);
     fence(LLVM::AtomicOrdering::acquire);
     return Value();

@@ -1,0 +1,51 @@
+#include "compiler/ir/Workarounds.h"
+
+using namespace mlir;
+
+namespace tw {
+namespace {
+
+constexpr StringLiteral disabledAttrName = "tw.disabled_workarounds";
+
+} // namespace
+
+ArrayRef<WorkaroundInfo> workarounds() {
+  static const std::vector<StringLiteral> cdna{"gfx90a", "gfx942", "gfx950"};
+  static const WorkaroundInfo table[] = {
+      {Workaround::AmdgpuBarrierWait, "amdgpu-barrier-wait", "LLVM 22.1", cdna,
+       "drops a fence's wait for shared memory before a barrier that opens a loop"},
+      {Workaround::AmdgpuPowSign, "amdgpu-pow-sign", "LLVM 22.1", cdna,
+       "computes pow as exp2(y log2 x), which is NaN for a negative x"},
+      {Workaround::AmdgpuTanh, "amdgpu-tanh", "LLVM 22.1", cdna, "cannot compile tanh"},
+      {Workaround::AmdgpuF64Sine, "amdgpu-f64-sine", "LLVM 22.1", cdna,
+       "aborts on the sine or cosine of an f64"},
+      {Workaround::X86HalfMinnum,
+       "x86-half-minnum",
+       "LLVM 22.1",
+       {"cpu"},
+       "narrows a minnum or maxnum of widened f16 values again, and then calls fminf for each"},
+  };
+  return table;
+}
+
+void disableWorkarounds(ModuleOp module, ArrayRef<std::string> names) {
+  module->removeAttr(disabledAttrName);
+  if (!names.empty())
+    module->setAttr(disabledAttrName,
+                    Builder(module).getStrArrayAttr(llvm::to_vector_of<StringRef>(names)));
+}
+
+bool worksAround(Workaround fault, Operation *op) {
+  auto isFault = [&](Attribute name) {
+    const WorkaroundInfo *row =
+        llvm::find_if(workarounds(), [&](const WorkaroundInfo &info) { return info.id == fault; });
+    return isa<StringAttr>(name) && cast<StringAttr>(name) == row->name;
+  };
+  for (; op; op = op->getParentOp())
+    if (isa<ModuleOp>(op))
+      if (auto names = op->getAttrOfType<ArrayAttr>(disabledAttrName))
+        return llvm::none_of(names, isFault);
+  return true;
+}
+
+} // namespace tw
