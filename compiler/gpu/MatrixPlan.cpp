@@ -59,16 +59,27 @@ public:
   }
 
 private:
-  /// Whether the factor will most likely go to shared memory without passing through registers.
-  bool isCopied(Expr factor, ArrayRef<Loop> side) const {
-    Expr load = narrowed(factor).value;
-    if (!chip.copiesToShared || !instruction || target.optLevel < 3 || load->kind != Node::Load ||
-        storageBits(load->type) != bytes * 8)
-      return false;
+  /// The bytes of registers that each element of a factor will most likely take on its way to
+  /// shared memory: none if it is copied there, and most if it needs a load and an address each.
+  int64_t stagingBytes(Expr factor, ArrayRef<Loop> side) const {
+    Expr value = narrowed(factor).value;
+    Exprs loads = loadsOf(value);
+    if (loads.empty())
+      return bytes;
+    Loops loops(side);
+    llvm::append_range(loops, c.k);
+    Expr load = largestLoad(loads, loops);
     auto runsAlong = [&](const Loop &loop) {
-      return isContiguous(load, loop) && loop.extent.valueOr(0) * bytes % chunkBytes == 0;
+      return isContiguous(load, loop) && !load->guard()->varies[loop.id] &&
+             loop.extent.valueOr(0) * bytes % chunkBytes == 0;
     };
-    return runsAlong(c.k.back()) || (chip.loadsMatrices && bytes == 2 && runsAlong(side.back()));
+    bool alongSum = runsAlong(c.k.back()), alongSide = runsAlong(side.back());
+    if (!alongSum && !alongSide)
+      return bytes + 6;
+    bool mayCopy = chip.copiesToShared && instruction && target.optLevel >= 3 && load == value &&
+                   storageBits(load->type) == bytes * 8 &&
+                   (chip.loadsMatrices || load->guard()->isTrue());
+    return mayCopy && (alongSum || (chip.loadsMatrices && bytes == 2)) ? 0 : bytes;
   }
 
   std::optional<Choice> fit(const TileShape &tile, int64_t split) const {
@@ -82,8 +93,7 @@ private:
       k /= 2;
     int64_t threads = tile.wavesM * tile.wavesN * chip.waveSize;
     int64_t stageBytes = (tile.m + tile.n) * k * bytes;
-    int64_t staged =
-        ((isCopied(c.lhs, c.m) ? 0 : tile.m) + (isCopied(c.rhs, c.n) ? 0 : tile.n)) * k * bytes;
+    int64_t staged = (tile.m * stagingBytes(c.lhs, c.m) + tile.n * stagingBytes(c.rhs, c.n)) * k;
     int64_t registers = spareRegisters + tile.m * tile.n * sumBytes / 4 / threads +
                         (waveM / fragment.m + waveN / fragment.n) * chunkBytes / 4 +
                         staged / 4 / threads;

@@ -122,10 +122,15 @@ Values Stager::fetch(const Index &step, const Index &stage) {
       fetched.push_back(e.value(expr, blockRows * chunkElements));
       continue;
     }
-    if (expr->kind != Node::Load) // The step is past the end of the sum.
+    Index to = stage * stageElements + block.offsets[0];
+    if (expr->kind != Node::Load) {
+      // All of this block is known to be padding, or the step is past the end of the sum.
+      Expr needed = e.pool.both(block.exists, e.pool.within(step * layout.depth, gemm.k.extent));
+      e.store(e.pool.store(buffer, expr, {layout.stages * stageElements},
+                           {to + Evaluator::lanes(chunkElements)}, needed));
       continue;
-    Index from = expr->offset().substitute(laneLoop, 0),
-          to = stage * stageElements + block.offsets[0];
+    }
+    Index from = expr->offset().substitute(laneLoop, 0);
     SplitAddress at{};
     if (emission.chip.hasBufferAccess) {
       at = *e.splitAddress(expr->id, expr->type, from);

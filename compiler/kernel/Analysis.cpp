@@ -17,12 +17,16 @@ int64_t costOfNode(Expr expr) {
   return polynomial || expr->is<arith::RemFOp>() ? 20 : 1;
 }
 
-/// Accesses that are contiguous along the loop, less those that jump. Short loops count for less.
+/// Accesses that are contiguous along the loop, or nearly so, less those that jump. Short loops
+/// count for less.
 double density(ArrayRef<Expr> accesses, const Loop &loop) {
   double score = 0, full = std::min(1.0, double(loop.extent.valueOr(assumedExtent)) / 8);
   for (Expr access : accesses)
-    if (access->varies[loop.id])
-      score += isContiguous(access, loop) ? 2 * full : -1;
+    if (access->varies[loop.id]) {
+      int64_t stride =
+          std::abs(access->offset().stride(loop.id).value_or(1 << 20).valueOr(1 << 20));
+      score += stride == 1 ? 2 * full : stride <= 3 ? full : -1;
+    }
   return score - 2 * (1 - full);
 }
 

@@ -16,6 +16,20 @@ constexpr int computeCapabilityMajor = 75, computeCapabilityMinor = 76;
 constexpr int jitErrorLog = 5, jitErrorLogBytes = 6;
 constexpr int maxDynamicSharedBytes = 8;
 
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<int, 16> value;
+};
+constexpr LaunchAttribute programmaticSerialization{6, {1}};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid, size;
+  unsigned sharedBytes;
+  void *stream;
+  const LaunchAttribute *attributes;
+  unsigned attributeCount;
+};
+
 class CudaDriver : public GpuDriver {
 public:
   CudaDriver() : library(SharedLibrary::openDriver("libcuda.so.1")) {
@@ -120,6 +134,12 @@ public:
     return encoded;
   }
 
+  int launch(const GpuLaunch &l) const override {
+    LaunchConfig config{l.grid,         l.size, l.sharedBytes, l.stream, &programmaticSerialization,
+                        l.mayStartEarly};
+    return launchKernel(&config, l.function, l.arguments, nullptr);
+  }
+
   Grid largestGrid(const WorkgroupSize &) const override { return {0x7fffffff, 0xffff, 0xffff}; }
 
 private:
@@ -144,7 +164,7 @@ private:
     library.require("cuStreamSynchronize", functions.synchronizeStream);
     library.require("cuModuleUnload", functions.unloadModule);
     library.require("cuModuleGetFunction", functions.getFunction);
-    library.require("cuLaunchKernel", functions.launch);
+    library.require("cuLaunchKernelEx", launchKernel);
     library.require("cuEventCreate", functions.createEvent);
     library.require("cuEventDestroy_v2", functions.destroyEvent);
     library.require("cuEventRecord", functions.recordEvent);
@@ -160,6 +180,8 @@ private:
   SharedLibrary library;
   int (*setContext)(void *context) = nullptr;
   int (*releaseContext)(int device) = nullptr;
+  int (*launchKernel)(const LaunchConfig *, void *function, void **arguments,
+                      void **extra) = nullptr;
   int device = 0;
   void *context = nullptr;
   std::string name;

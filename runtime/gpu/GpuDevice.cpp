@@ -44,7 +44,8 @@ struct Queue {
 
 class GpuExecutable : public Executable {
 public:
-  GpuExecutable(const format::ModuleT &module, Queue owner) : queue(std::move(owner)) {
+  GpuExecutable(const format::ModuleT &module, Queue owner)
+      : queue(std::move(owner)), mayStartEarly(module.target->name == "sm_90") {
     const GpuDriver &driver = *queue.driver;
     const GpuFunctions &gpu = queue.enter();
     for (const auto &binary : module.binaries)
@@ -89,9 +90,15 @@ public:
       pointers.push_back(&maps.back());
       layouts = layouts.subspan(count);
     }
-    if (int status = queue.enter().launch(
-            kernel.function, grid[0], grid[1], grid[2], kernel.size[0], kernel.size[1],
-            kernel.size[2], kernel.sharedBytes, queue.stream.get(), pointers.data(), nullptr))
+    queue.enter();
+    if (int status =
+            queue.driver->launch({kernel.function,
+                                  {unsigned(grid[0]), unsigned(grid[1]), unsigned(grid[2])},
+                                  kernel.size,
+                                  kernel.sharedBytes,
+                                  queue.stream.get(),
+                                  pointers.data(),
+                                  mayStartEarly}))
       queue.driver->check(status, "the kernel " + kernel.name + ", or one before it, failed");
   }
 
@@ -107,6 +114,7 @@ private:
   };
 
   Queue queue;
+  bool mayStartEarly;
   std::vector<Handle> modules;
   std::vector<Kernel> kernels;
 };
@@ -258,6 +266,11 @@ private:
 EncodedTensorMap GpuDriver::encode(const format::TensorMapT &, uint64_t,
                                    std::span<const uint64_t>) const {
   throw Error("", "the module needs tensor maps, which " + description() + " lacks");
+}
+
+int GpuDriver::launch(const GpuLaunch &l) const {
+  return functions.launch(l.function, l.grid[0], l.grid[1], l.grid[2], l.size[0], l.size[1],
+                          l.size[2], l.sharedBytes, l.stream, l.arguments, nullptr);
 }
 
 void GpuDriver::check(int status, std::string_view failure) const {

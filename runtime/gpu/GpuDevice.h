@@ -41,6 +41,17 @@ struct alignas(64) EncodedTensorMap {
   std::array<uint64_t, 16> opaque;
 };
 
+struct GpuLaunch {
+  void *function;
+  std::array<unsigned, 3> grid;
+  WorkgroupSize size;
+  unsigned sharedBytes;
+  void *stream;
+  void **arguments;
+  /// The kernel itself waits for the one before it, so it may start before that has ended.
+  bool mayStartEarly;
+};
+
 /// One GPU behind its vendor's driver: the functions, and what the vendors do differently.
 class GpuDriver {
 public:
@@ -60,6 +71,8 @@ public:
   /// `layout` is the map's sizes and strides, as a launch lists them.
   virtual EncodedTensorMap encode(const format::TensorMapT &map, uint64_t address,
                                   std::span<const uint64_t> layout) const;
+  /// Returns the driver's status.
+  virtual int launch(const GpuLaunch &launch) const;
   virtual Grid largestGrid(const WorkgroupSize &size) const = 0;
   virtual bool isEmulated() const { return false; }
   virtual std::string counts(bool json) const { return {}; }

@@ -163,8 +163,9 @@ int cuFuncSetAttribute(void *function, int attribute, int value) {
     return InvalidValue;
   return static_cast<Function *>(function)->sharedLimit = value, Success;
 }
-int cuLaunchKernel(void *handle, unsigned gridX, unsigned, unsigned, unsigned, unsigned, unsigned,
-                   unsigned sharedBytes, void *, void **arguments, void **) {
+/// `config` starts with the grid, the workgroup's size and its shared memory.
+int cuLaunchKernelEx(const unsigned *config, void *handle, void **arguments, void **) {
+  unsigned gridX = config[0], sharedBytes = config[6];
   Function function = *static_cast<Function *>(handle);
   if (sharedBytes > function.sharedLimit)
     return InvalidValue;

@@ -58,6 +58,7 @@ public:
     Index warp = emission.wave();
     e.branch(isBelow(emission.thread, 1), [&] { initialize(); });
     synchronize();
+    awaitPreviousKernel(b);
     e.branch(
         isBelow(warp, 4),
         [&] {
@@ -106,10 +107,18 @@ private:
                    TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), 128)));
     attributes.set(LLVM::LLVMDialect::getAlignAttrName(), b.getI64IntegerAttr(64));
     attributes.set(NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr());
-    std::ignore = function.insertArgument(function.getNumArguments(),
-                                          LLVM::LLVMPointerType::get(b.getContext()),
-                                          attributes.getDictionary(b.getContext()), b.getLoc());
-    return function.getArguments().back();
+    // `insertArgument` fails on a function without a result.
+    SmallVector<DictionaryAttr> all;
+    function.getAllArgAttrs(all);
+    all.push_back(attributes.getDictionary(b.getContext()));
+    Value map =
+        function.front().addArgument(LLVM::LLVMPointerType::get(b.getContext()), b.getLoc());
+    function.setFunctionType(
+        LLVM::LLVMFunctionType::get(function.getFunctionType().getReturnType(),
+                                    llvm::to_vector(function.front().getArgumentTypes())));
+    function.setAllArgAttrs(all);
+    function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
+    return map;
   }
 
   /// Results leave through shared memory and the copy engine, if it can place them.

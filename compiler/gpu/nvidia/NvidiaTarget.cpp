@@ -29,6 +29,8 @@ public:
     std::unique_ptr<llvm::Module> module = translate(container, context, *machine);
     optimize(*module, *machine, options.optLevel, true);
     std::string ptx = emitAssembly(*module, *machine);
+    if (isHopper())
+      keepLoadsBehindWait(ptx);
     KernelInfo info = KernelInfo::of(container);
     return {ptx, ptx, {{"threads", info.workgroupSize}, {"shared_bytes", info.sharedBytes}}};
   }
@@ -66,6 +68,10 @@ private:
     if (info.plan.has("cluster") && info.plan.number("cluster") > 1)
       function->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(),
                         b.getDenseI32ArrayAttr({int32_t(info.plan.number("cluster")), 1, 1}));
+    if (isHopper() && !awaitsPreviousKernel(function)) {
+      auto atEntry = ImplicitLocOpBuilder::atBlockBegin(b.getLoc(), &function.front());
+      awaitPreviousKernel(atEntry);
+    }
     if (info.sharedBytes == 0)
       return {};
     // Only memory that the launch asks for may exceed 48 KiB.

@@ -6,6 +6,8 @@ using namespace tw::codegen;
 namespace tw::gpu::nvidia {
 namespace {
 
+constexpr llvm::StringLiteral kernelWait = "griddepcontrol.wait; griddepcontrol.launch_dependents;";
+
 std::string constraintOf(Type type) {
   if (type.isF32())
     return "f";
@@ -57,6 +59,27 @@ Value vectorFrom(ImplicitLocOpBuilder &b, ValueRange parts, Type type) {
 
 Value sharedAddress(ImplicitLocOpBuilder &b, Value pointer) {
   return LLVM::PtrToIntOp::create(b, b.getI32Type(), pointer);
+}
+
+void awaitPreviousKernel(ImplicitLocOpBuilder &b) { ptx(b, kernelWait, {}, {}); }
+
+bool awaitsPreviousKernel(Operation *function) {
+  return function
+      ->walk([](LLVM::InlineAsmOp op) {
+        return op.getAsmString() == kernelWait ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+void keepLoadsBehindWait(std::string &text) {
+  constexpr StringLiteral load = "ld.global.", readOnly = "ld.global.nc.";
+  for (size_t at = 0; (at = text.find(readOnly, at)) != std::string::npos;)
+    text.replace(at, readOnly.size(), load);
+  for (size_t at = 0; (at = text.find(load, at)) < text.find(kernelWait);) {
+    constexpr StringLiteral wait = "\tgriddepcontrol.wait;\n";
+    text.insert(text.rfind('\n', at) + 1, wait);
+    at += wait.size() + load.size();
+  }
 }
 
 } // namespace tw::gpu::nvidia

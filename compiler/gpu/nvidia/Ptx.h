@@ -20,4 +20,11 @@ mlir::Value vectorFrom(mlir::ImplicitLocOpBuilder &b, mlir::ValueRange parts, ml
 /// A pointer to shared memory as PTX's 32-bit address.
 mlir::Value sharedAddress(mlir::ImplicitLocOpBuilder &b, mlir::Value pointer);
 
+/// The runtime may start an sm_90 kernel before the one ahead of it has ended, and this waits for
+/// that one. A kernel that has it nowhere gets it first of all.
+void awaitPreviousKernel(mlir::ImplicitLocOpBuilder &b);
+bool awaitsPreviousKernel(mlir::Operation *function);
+/// LLVM and ptxas feel free to move a load of read-only data anywhere, even ahead of that wait.
+void keepLoadsBehindWait(std::string &text);
+
 } // namespace tw::gpu::nvidia

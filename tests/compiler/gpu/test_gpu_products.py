@@ -32,7 +32,7 @@ def test_types_orders_and_sizes(products, run, target, element, level):
     for order in ORDERS:
         products.add(element, 64, 32, 256, order).add(element, 37, 19, 141, order)
         products.add(element, 48, 32, 144, order, True).add(element, 37, 19, 141, order, True)
-    products.check(run, target, level)
+    products.check(run, target, level, "--plan=tile_m=32,tile_n=64")
 
 
 @pytest.mark.parametrize("element", ["f16", "i8", "f32", "i32"])
