@@ -78,7 +78,7 @@ OwningOpRef<ModuleOp> load(MLIRContext &context, const driver::Source &source) {
   OwningOpRef<ModuleOp> module = input::parse(context, source.name, source.bytes);
   PassManager manager(&context);
   for (const PassInfo *pass : input::passes())
-    if (pass->name == "tw-import" || pass->name == "tw-lower-tosa")
+    if (pass->name == "tw-import" || pass->name.starts_with("tw-lower-"))
       manager.addPass(createPass(*pass));
   run(manager, *module);
 

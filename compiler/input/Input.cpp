@@ -2,6 +2,7 @@
 
 #include "compiler/input/Rewriting.h"
 #include "compiler/input/Spellings.h"
+#include "compiler/input/torch/Torch.h"
 #include "compiler/ir/Tw.h"
 
 #include "mlir/Dialect/Index/IR/IndexDialect.h"
@@ -20,11 +21,13 @@ void registerDialects(DialectRegistry &registry) {
   registerTosa(registry);
   registerOlderOps(registry);
   registerIreeOps(registry);
+  torch::registerSyntax(registry);
 }
 
 std::vector<const PassInfo *> passes() {
   return {
       &importPass,
+      &torch::lowerPass,
       &tosaPass,
       // Inlining copies a single block, so branches go first.
       &controlFlowPass,

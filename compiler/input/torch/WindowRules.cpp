@@ -1,0 +1,260 @@
+// Pooling and resizing, over any number of last dimensions.
+#include "compiler/input/torch/Rules.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace tw::input::torch {
+namespace {
+
+/// The 2 of `max_pool2d`.
+int64_t dimensionsOf(Call &c) {
+  int64_t count = c.stem()[c.stem().find_first_of("123")] - '0';
+  if (rankOf(c.tensor(0)) <= count)
+    reject("needs a tensor of rank above " + Twine(count));
+  return count;
+}
+
+/// The loops are the result's dimensions and then the taps.
+struct Window {
+  Window(Call &c, ArrayRef<int64_t> taps, ArrayRef<int64_t> strides)
+      : c(c), x(c.tensor(0)), count(int64_t(taps.size())), lead(rankOf(x) - count), taps(taps),
+        strides(strides), padding(count, 0), dilations(count, 1) {}
+
+  /// From the operands kernel_size, stride and padding, and the flag ceil_mode at `roundsUpAt`.
+  static Window read(Call &c, unsigned roundsUpAt) {
+    int64_t count = dimensionsOf(c);
+    bool hasStrides = c.has(2) && !c.integers(2).empty();
+    Window w(c, c.integers(1, count, 1), c.integers(hasStrides ? 2 : 1, count, 1));
+    w.padding = c.integers(3, count, 0);
+    w.roundsUp = c.flag(roundsUpAt);
+    return w;
+  }
+
+  /// Combines `term` of each tap's element and of `other`, if any, at the result's position.
+  Value reduce(const Num &outside, Type type, const Num &identity, Combine combine, Formula term,
+               Value other = nullptr) const {
+    Shape shape = c.shapeOf(x);
+    Subscripts d = c.loops(0, rankOf(x) + count), at = c.loops(0, rankOf(x)), own = at;
+    Nums low(padding.begin(), padding.end()), high;
+    for (int64_t i = 0; i < count; ++i) {
+      Num size = shape[lead + i], room = size + 2 * low[i] - (taps[i] - 1) * dilations[i] - 1;
+      Num steps = roundsUp ? ceilDiv(room, strides[i]) : room / strides[i];
+      // A window may not start in the padding at the end.
+      shape[lead + i] = (roundsUp ? min(steps, (size + low[i] - 1) / strides[i]) : steps) + 1;
+      c.require(shape[lead + i] > 0, "a window no larger than the padded input");
+      high.push_back(low[i] + (roundsUp ? strides[i] - 1 : 0));
+      at[lead + i] = d[lead + i] * strides[i] + d[rankOf(x) + i] * dilations[i];
+    }
+    // The empty tensor only gives the taps' loops their extents.
+    SmallVector<Access> inputs{
+        {c.pad(x, low, high, outside), at},
+        {c.empty(Shape(taps.begin(), taps.end()), type), c.loops(rankOf(x), rankOf(x) + count)}};
+    if (other)
+      inputs.push_back({other, own});
+    Type computed = computeType(elementOf(x));
+    return c.generic(
+        int64_t(d.size()), inputs, {c.full(shape, type, identity), own},
+        [&](const Nums &v) { return combine(v.back(), term({v[0].to(computed), v[2]})); });
+  }
+
+  Value sum() const {
+    return reduce(
+        0, computeType(elementOf(x)), 0, [](const Num &a, const Num &b) { return a + b; },
+        [](const Nums &v) { return v[0]; });
+  }
+
+  Call &c;
+  Value x;
+  int64_t count, lead;
+  SmallVector<int64_t> taps, strides, padding, dilations;
+  bool roundsUp = false;
+};
+
+Results maxPool(Call &c) {
+  Window w = Window::read(c, 5);
+  w.dilations = c.integers(4, w.count, 1);
+  Type type = computeType(elementOf(w.x));
+  Num least = lowest(type);
+  Value greatest = w.reduce(least, type, least, max, [](const Nums &v) { return v[0]; });
+  if (!c.isUsed(1))
+    return c.convert(greatest, c.element());
+  Shape shape = c.shapeOf(w.x);
+  auto placeIfGreatest = [&](const Nums &v) {
+    Nums at = c.position(rankOf(w.x) + w.count);
+    Num place = 0, found = equal(v[0], v[1]) | differs(v[0], v[0]);
+    for (int64_t i = 0; i < w.count; ++i) {
+      Num index =
+          at[w.lead + i] * w.strides[i] + at[rankOf(w.x) + i] * w.dilations[i] - w.padding[i];
+      found = found & (index >= 0) & (index < shape[w.lead + i]);
+      place = place * shape[w.lead + i] + index;
+    }
+    return select(found, place, INT64_MAX);
+  };
+  return {c.convert(greatest, c.element()),
+          w.reduce(least, c.b.getI64Type(), INT64_MAX, min, placeIfGreatest, greatest)};
+}
+
+Results averagePool(Call &c) {
+  Window w = Window::read(c, 4);
+  bool countsPadding = c.flag(5, true);
+  Shape shape = c.shapeOf(w.x);
+  return c.map(w.sum(), c.element(), [&](const Nums &v) {
+    Nums at = c.position(rankOf(w.x)), covered;
+    for (int64_t i = 0; i < w.count; ++i) {
+      int64_t margin = countsPadding ? w.padding[i] : 0;
+      Num start = at[w.lead + i] * w.strides[i] - w.padding[i];
+      bool isWhole = !w.roundsUp && margin == w.padding[i];
+      covered.push_back(isWhole ? Num(w.taps[i])
+                                : min(start + w.taps[i], shape[w.lead + i] + margin) -
+                                      max(start, -margin));
+    }
+    return v[0] / c.scalar(6, productOf(covered)).to(v[0].type());
+  });
+}
+
+/// The windows of an adaptive pool are products of ranges, so one axis is averaged at a time.
+Value averageInto(Call &c, Value x, int64_t axis, const Num &parts) {
+  Shape shape = c.shapeOf(x);
+  Num size = std::exchange(shape[axis], parts);
+  Type type = computeType(elementOf(x));
+  int64_t rank = rankOf(x);
+  auto startOf = [&](const Nums &at) { return at[axis] * size / parts; };
+  auto endOf = [&](const Nums &at) { return ceilDiv((at[axis] + 1) * size, parts); };
+  Access taps{c.empty({ceilDiv(size, parts) + 1}, type), c.loops(rank, rank + 1)};
+  Access sums{c.full(shape, type, 0), c.loops(0, rank)};
+  Value total = c.generic(rank + 1, taps, sums, [&](const Nums &v) {
+    Nums at = c.position(rank + 1);
+    Num end = endOf(at), index = startOf(at) + at.pop_back_val();
+    at[axis] = index;
+    return v[1] + select(index < end, c.read(x, at).to(type), 0);
+  });
+  return c.map(total, type, [&](const Nums &v) {
+    Nums at = c.position(rank);
+    return v[0] / (endOf(at) - startOf(at));
+  });
+}
+
+Results adaptiveAveragePool(Call &c) {
+  Value x = c.tensor(0);
+  int64_t count = dimensionsOf(c), lead = rankOf(x) - count;
+  Nums parts = c.scalars(1);
+  if (int64_t(parts.size()) != count)
+    reject("needs " + Twine(count) + " sizes");
+  Shape split(ArrayRef<Num>(c.shapeOf(x)).take_front(lead));
+  Axes inner;
+  Num area = 1;
+  for (int64_t i = 0; i < count; ++i) {
+    if (Num size = c.size(x, lead + i); !parts[i].is(1) && !(size % parts[i]).is(0))
+      x = averageInto(c, x, lead + i, parts[i]);
+    split.append({parts[i], c.size(x, lead + i) / parts[i]});
+    inner.push_back(int64_t(split.size()) - 1);
+    area = area * split.back();
+  }
+  // What is left are windows that tile the input.
+  Type type = computeType(c.element());
+  Value total = c.reduce(
+      c.reshape(x, split), inner, type, 0, [](const Num &a, const Num &b) { return a + b; },
+      [](const Nums &v) { return v[0]; });
+  return c.map(c.squeeze(total, inner), c.element(),
+               [&](const Nums &v) { return v[0] / area.to(type); });
+}
+
+/// How one axis is resized.
+struct Stretch {
+  Num from, to;
+  /// The input's distance for one step of the output.
+  Num step;
+};
+
+/// The sizes are operand 1. The factors are a list at `factorsAt`, or one operand each from there.
+SmallVector<Stretch> stretchesOf(Call &c, unsigned factorsAt, Shape &shape) {
+  int64_t count = dimensionsOf(c);
+  shape = c.shapeOf(c.tensor(0));
+  Nums sizes = c.has(1) ? c.scalars(1) : Nums();
+  Nums factors = c.isList(factorsAt) ? c.scalars(factorsAt) : Nums();
+  for (int64_t i = 0; i < count && !c.isList(factorsAt); ++i)
+    factors.push_back(c.scalar(factorsAt + i, 0));
+  if (int64_t(factors.size()) != count || (c.has(1) && sizes.size() != factors.size()))
+    reject("needs " + Twine(count) + " sizes or factors");
+  SmallVector<Stretch> stretches;
+  for (auto [i, factor] : llvm::enumerate(factors)) {
+    if (!factor.isLiteral())
+      reject("needs constant factors");
+    Num &size = shape[shape.size() - count + i];
+    Num from = size, whole = factor.to(c.b.getI64Type());
+    if (c.has(1))
+      size = sizes[i];
+    else if (whole.real() == factor.real())
+      size = from * whole;
+    else
+      size = (from.to(c.b.getF64Type()) * factor).to(c.b.getI64Type());
+    Type real = c.b.getF32Type();
+    stretches.push_back(
+        {from, size, factor.real() > 0 ? 1.0 / factor : from.to(real) / size.to(real)});
+  }
+  return stretches;
+}
+
+Results nearest(Call &c) {
+  Shape shape;
+  SmallVector<Stretch> stretches = stretchesOf(c, 2, shape);
+  return c.generate(shape, c.element(), [&](Nums at) {
+    for (auto [index, s] : llvm::zip(llvm::reverse(at), llvm::reverse(stretches))) {
+      // Dividing by a power of two is exact, and as integer arithmetic it is an index expression.
+      double factor = 1 / s.step.real().value_or(0);
+      if (factor >= 1 && factor < INT32_MAX && factor == std::exp2(std::ilogb(factor)))
+        index = index / int64_t(factor);
+      else
+        index = (index.to(c.b.getF32Type()) * s.step).to(c.b.getI64Type());
+    }
+    return c.read(c.tensor(0), at);
+  });
+}
+
+Results interpolate(Call &c) {
+  Shape shape;
+  SmallVector<Stretch> stretches = stretchesOf(c, 3, shape);
+  Value x = c.tensor(0);
+  Type type = computeType(c.element());
+  if (!isa<FloatType>(type))
+    reject("needs floats");
+  bool alignsCorners = c.flag(2);
+  size_t lead = shape.size() - stretches.size();
+  auto blend = [&](auto &self, Nums at, size_t axis) -> Num {
+    if (axis == at.size())
+      return c.read(x, at).to(type);
+    const Stretch &s = stretches[axis - lead];
+    Num position = at[axis].to(type);
+    Num place = alignsCorners ? position * ((s.from - 1).to(type) / max(s.to - 1, 1).to(type))
+                              : max((position + 0.5) * s.step - 0.5, 0);
+    at[axis] = min(place.to(c.b.getI64Type()), s.from - 1);
+    Num share = min(place - at[axis], 1), near = self(self, at, axis + 1);
+    at[axis] = min(at[axis] + 1, s.from - 1);
+    return near * (1 - share) + self(self, at, axis + 1) * share;
+  };
+  return c.generate(shape, c.element(), [&](const Nums &at) { return blend(blend, at, lead); });
+}
+
+constexpr Rule rules[] = {
+    {"max_pool1d max_pool2d max_pool3d max_pool1d_with_indices max_pool2d_with_indices "
+     "max_pool3d_with_indices",
+     maxPool},
+    {"avg_pool1d avg_pool2d avg_pool3d", averagePool},
+    {"adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d "
+     "_adaptive_avg_pool3d",
+     adaptiveAveragePool},
+    {"upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_nearest1d.vec "
+     "upsample_nearest2d.vec upsample_nearest3d.vec",
+     nearest},
+    {"upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_linear1d.vec "
+     "upsample_bilinear2d.vec upsample_trilinear3d.vec",
+     interpolate},
+};
+
+} // namespace
+
+ArrayRef<Rule> windowRules() { return rules; }
+
+} // namespace tw::input::torch
