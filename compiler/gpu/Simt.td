@@ -44,6 +44,13 @@ def Simt_ShuffleXorOp : Simt_Op<"shuffle_xor"> {
   let assemblyFormat = "$value `,` $mask attr-dict";
 }
 
+def Simt_RoughExp2Op : Simt_Op<"rough_exp2", [Pure]> {
+  let summary = "The chip's own power of two, which is right to 22 bits and flushes denormals";
+  let arguments = (ins F32:$value);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$value attr-dict";
+}
+
 def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["sum", "result"]>]> {
   let summary = "A wave adds the product of two 16-row operands to a 16 x 16 tile";
   let description = [{

@@ -107,28 +107,6 @@ private:
     }
   }
 
-  /// The producer's value where `load` reads it, or null if its store cannot be inverted.
-  Expr valueAt(const Kernel &producer, Expr load) {
-    Expr store = *llvm::find_if(producer.stores, [&](Expr s) { return s->id == load->id; });
-    Rewriter rewriter(pool);
-    LoopSet covered;
-    for (auto [stored, index] :
-         llvm::zip_equal(store->indices, reshape(load->indices, load->shape, store->shape))) {
-      std::optional<Loops> digits = digitsOf(stored);
-      if (!digits)
-        return nullptr;
-      rewriter.set(*digits, index);
-      covered |= setOf(*digits);
-      // A reduction may not move into another's loop, whose numbers it shares.
-      if (inReduction(index.loops()) && (rowLoops & setOf(*digits)).any())
-        return nullptr;
-    }
-    if (covered != setOf(producer.loops))
-      return nullptr;
-    Expr value = rewriter.guard(covered, load->guard())(store->stored());
-    return pool.select(load->guard(), value, pool.zero(value->type));
-  }
-
   /// Whether an elementwise producer costs no more inside the consumer than it does stored.
   static bool isWorthInlining(const Kernel &producer, const Kernel &consumer,
                               ArrayRef<Expr> loads) {
@@ -212,10 +190,9 @@ private:
         (stage == Stage::Shared && !canDelay(producer, consumerIndex)))
       return false;
 
-    rowLoops = setOf(rows.rows);
     Rewriter rewriter(pool);
     for (Expr load : loads) {
-      Expr value = valueAt(source, load);
+      Expr value = valueAt(pool, source, load, setOf(rows.rows));
       if (!value)
         return false;
       rewriter.replace(load, value);
@@ -302,8 +279,6 @@ private:
   std::map<BufferId, std::set<size_t>> consumers;
   /// Buffers that something other than a kernel's load needs.
   DenseSet<BufferId> pinned;
-  /// The loops that the current producer's reductions vary with.
-  LoopSet rowLoops;
 };
 
 LogicalResult run(ModuleOp module) {

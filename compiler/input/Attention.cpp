@@ -24,22 +24,24 @@ public:
         wide(element.isF64() ? builder.getF64Type() : builder.getF32Type()) {}
 
   Value expand() {
-    Value scores = mask(product(op.getQuery(), op.getKey(), /*transposed=*/true));
+    Value scores = mask(product(op.getQuery(), op.getKey()));
     // Starting from a finite number gives weights of zero, and not NaN, where no key is seen.
     Value lowest = arith::ConstantFloatOp::create(
         builder, wide, APFloat::getLargest(wide.getFloatSemantics(), /*Negative=*/true));
     Value maxima = reduceRows<arith::MaxNumFOp>(scores, lowest);
-    Value weights = withRows(scores, maxima, wide, [](Builder &b, ValueRange x) -> Values {
+    auto weigh = [](Builder &b, ValueRange x) -> Values {
       return {math::ExpOp::create(b, arith::SubFOp::create(b, x[0], x[1]))};
+    };
+    Value weights = map({scores, maxima}, wide, weigh, {all(), rows(), all()});
+    Value zero = constant(0), one = constant(1);
+    Value totals = reduceRows<arith::AddFOp>(weights, zero);
+    Value shares = map(totals, wide, [&](Builder &b, ValueRange x) -> Values {
+      Value seesNone = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, x[0], zero);
+      return {arith::SelectOp::create(b, seesNone, zero, arith::DivFOp::create(b, one, x[0]))};
     });
-    Value totals = reduceRows<arith::AddFOp>(weights, constant(0));
-    Value sums = product(weights, op.getValue(), /*transposed=*/false);
-    Value zero = constant(0);
-    Value result = withRows(sums, totals, element, [&](Builder &b, ValueRange x) -> Values {
-      Value seesNone = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, x[1], zero);
-      Value mean = arith::DivFOp::create(b, x[0], x[1]);
-      return {convert(b, arith::SelectOp::create(b, seesNone, zero, mean), element)};
-    });
+    Value result =
+        map(product(weights, op.getValue(), shares), element,
+            [&](Builder &b, ValueRange x) -> Values { return {convert(b, x[0], element)}; });
     return result.getType() == op.getType() ? result
                                             : tensor::CastOp::create(builder, op.getType(), result);
   }
@@ -70,8 +72,10 @@ private:
     return ShapedType::isDynamic(extent) ? position : position.floorDiv(extent / own);
   }
 
-  /// The left factor is rounded to the right one's type.
-  Value product(Value lhs, Value rhs, bool transposed) {
+  /// Queries times keys, or with `shares` for its rows, weights times values. A weight is rounded
+  /// to the values' type before its share is applied, as afterwards a long row's would underflow.
+  Value product(Value lhs, Value rhs, Value shares = {}) {
+    bool transposed = !shares;
     ArrayRef<int64_t> heads = op.getQuery().getType().getShape();
     SmallVector<AffineExpr> right;
     for (int64_t loop = 0; loop < rank - 2; ++loop)
@@ -83,13 +87,20 @@ private:
     sizes.back() = sizesOf(rhs)[transposed ? rank - 2 : rank - 1];
     auto step = [&](Builder &b, ValueRange x) -> Values {
       Value left = convert(b, convert(b, x[0], element), wide);
+      if (shares)
+        left = arith::MulFOp::create(b, left, x[2]);
       Value term = arith::MulFOp::create(b, left, convert(b, x[1], wide));
-      return {arith::AddFOp::create(b, x[2], term)};
+      return {arith::AddFOp::create(b, x.back(), term)};
     };
-    return createGeneric(builder, rank + 1, {lhs, rhs}, filled(sizes, constant(0)), step,
-                         {loops.dropResult(rank - 1),
-                          AffineMap::get(rank + 1, 0, right, op.getContext()),
-                          loops.dropResult(rank)})
+    Values inputs{lhs, rhs};
+    SmallVector<AffineMap> maps{loops.dropResult(rank - 1),
+                                AffineMap::get(rank + 1, 0, right, op.getContext())};
+    if (shares) {
+      inputs.push_back(shares);
+      maps.push_back(loops.getMajorSubMap(rank - 1));
+    }
+    maps.push_back(loops.dropResult(rank));
+    return createGeneric(builder, rank + 1, inputs, filled(sizes, constant(0)), step, maps)
         .getResult(0);
   }
 
@@ -132,8 +143,7 @@ private:
       Value isSeen = arith::CmpIOp::create(b, arith::CmpIPredicate::sle, key, query);
       return {arith::SelectOp::create(b, isSeen, score, hidden)};
     };
-    return createGeneric(builder, rank, inputs, emptyLike(builder, type, products), body, maps)
-        .getResult(0);
+    return map(inputs, wide, body, maps);
   }
 
   template <typename Combine>
@@ -145,11 +155,11 @@ private:
         .getResult(0);
   }
 
-  /// Combines each element of `matrix` with its row's element of `perRow`.
-  Value withRows(Value matrix, Value perRow, Type type, BodyBuilder body) {
-    Value empty = tensor::EmptyOp::create(builder, sizesOf(matrix), type);
-    return createGeneric(builder, rank, {matrix, perRow}, empty, body, {all(), rows(), all()})
-        .getResult(0);
+  /// The result has the first input's shape.
+  Value map(ValueRange inputs, Type type, BodyBuilder body, ArrayRef<AffineMap> maps = {}) {
+    SmallVector<OpFoldResult> sizes = sizesOf(inputs[0]);
+    Value empty = tensor::EmptyOp::create(builder, sizes, type);
+    return createGeneric(builder, std::ssize(sizes), inputs, empty, body, maps).getResult(0);
   }
 
   ir::AttentionOp op;

@@ -98,6 +98,27 @@ Kernel packingKernel(Pool &pool, const Output &packed, BufferId wide) {
 
 } // namespace
 
+Expr valueAt(Pool &pool, const Kernel &producer, Expr load, LoopSet rowLoops) {
+  Expr store = *llvm::find_if(producer.stores, [&](Expr s) { return s->id == load->id; });
+  Rewriter rewriter(pool);
+  LoopSet covered;
+  for (auto [stored, index] :
+       llvm::zip_equal(store->indices, reshape(load->indices, load->shape, store->shape))) {
+    std::optional<Loops> digits = digitsOf(stored);
+    if (!digits)
+      return nullptr;
+    rewriter.set(*digits, index);
+    covered |= setOf(*digits);
+    // A reduction may not move into another's loop, whose numbers it shares.
+    if (inReduction(index.loops()) && (rowLoops & setOf(*digits)).any())
+      return nullptr;
+  }
+  if (covered != setOf(producer.loops))
+    return nullptr;
+  Expr value = rewriter.guard(covered, load->guard())(store->stored());
+  return pool.select(load->guard(), value, pool.zero(value->type));
+}
+
 void splitDividedLoops(Kernel &kernel, Pool &pool) {
   LoopSet bound;
   bool divides = false;

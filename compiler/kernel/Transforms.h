@@ -5,6 +5,10 @@
 
 namespace tw::kernel {
 
+/// The producer's value where `load` reads it. Null if its store cannot be inverted, or if one of
+/// `rowLoops`, which its reductions vary with, would follow a reduction of the reader's.
+Expr valueAt(Pool &pool, const Kernel &producer, Expr load, LoopSet rowLoops);
+
 /// Splits each loop that is divided by a factor of its extent, so that the division goes.
 void splitDividedLoops(Kernel &kernel, Pool &pool);
 

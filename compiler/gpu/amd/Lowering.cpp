@@ -31,6 +31,9 @@ public:
         .Case([&](simt::UniformOp uniform) -> Value {
           return ROCDL::ReadfirstlaneOp::create(b, word, uniform.getValue());
         })
+        .Case([&](simt::RoughExp2Op power) -> Value {
+          return ROCDL::ROCDLExp2::create(b, power.getType(), power.getValue());
+        })
         .Case([&](simt::KeepOrderOp) { return ROCDL::SchedBarrier::create(b, 0), Value(); })
         .Case([&](simt::CommitCopiesOp) { return Value(); })
         .Case([&](simt::WaitCopiesOp) {

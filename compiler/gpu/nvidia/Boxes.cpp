@@ -2,6 +2,8 @@
 
 #include "compiler/kernel/Rewriter.h"
 
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
 using namespace mlir;
 using namespace tw::kernel;
 
@@ -103,6 +105,29 @@ std::optional<Box> boxOf(Pool &pool, Expr access, const Side &rows, const Side &
     return std::nullopt;
   llvm::append_range(box.layout, strides);
   return box;
+}
+
+Value addTensorMap(Emission &emission, const Box &box) {
+  ImplicitLocOpBuilder &b = emission.b;
+  emission.info.tensorMaps.push_back(box.map);
+  llvm::append_range(emission.extraArguments, box.layout);
+  auto function = cast<LLVM::LLVMFuncOp>(b.getBlock()->getParentOp());
+  NamedAttrList attributes;
+  attributes.set(LLVM::LLVMDialect::getByValAttrName(),
+                 TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), 128)));
+  attributes.set(LLVM::LLVMDialect::getAlignAttrName(), b.getI64IntegerAttr(64));
+  attributes.set(NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr());
+  // `insertArgument` fails on a function without a result.
+  SmallVector<DictionaryAttr> all;
+  function.getAllArgAttrs(all);
+  all.push_back(attributes.getDictionary(b.getContext()));
+  Value map = function.front().addArgument(LLVM::LLVMPointerType::get(b.getContext()), b.getLoc());
+  function.setFunctionType(
+      LLVM::LLVMFunctionType::get(function.getFunctionType().getReturnType(),
+                                  llvm::to_vector(function.front().getArgumentTypes())));
+  function.setAllArgAttrs(all);
+  function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
+  return map;
 }
 
 } // namespace tw::gpu::nvidia

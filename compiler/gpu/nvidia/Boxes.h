@@ -7,7 +7,7 @@
 // convolution.
 #pragma once
 
-#include "compiler/codegen/Backend.h"
+#include "compiler/gpu/Gpu.h"
 
 namespace tw::gpu::nvidia {
 
@@ -31,5 +31,8 @@ struct Side {
 /// `columns` must be contiguous in memory, and span 32, 64 or 128 bytes.
 std::optional<Box> boxOf(kernel::Pool &pool, kernel::Expr access, const Side &rows,
                          const Side &columns);
+
+/// Adds the box's map to the kernel's arguments, and returns it.
+mlir::Value addTensorMap(Emission &emission, const Box &box);
 
 } // namespace tw::gpu::nvidia

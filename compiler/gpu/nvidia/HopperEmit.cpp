@@ -9,8 +9,6 @@
 #include "compiler/gpu/nvidia/Hopper.h"
 #include "compiler/gpu/nvidia/Ptx.h"
 
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-
 using namespace mlir;
 using namespace tw::kernel;
 using namespace tw::codegen;
@@ -23,12 +21,6 @@ constexpr int producerRegisters = 40, consumerRegisters = 232;
 /// The bytes of the sum that one instruction takes of each row.
 constexpr int64_t instructionBytes = 32;
 constexpr int64_t barrierBytes = 8;
-
-std::string operandList(size_t first, size_t count) {
-  return llvm::join(llvm::map_to_vector(llvm::seq(first, first + count),
-                                        [](size_t i) { return "$" + std::to_string(i); }),
-                    ",");
-}
 
 class WgmmaEmitter {
 public:
@@ -48,9 +40,17 @@ public:
     int64_t most = emission.chip.computeUnits / cluster;
     clusters = std::min(most, product(tiles).valueOr(most));
     emission.launch(clusters * cluster, (1 + consumerGroups) * warpgroupThreads);
-    left = {*leftFeed, mapFor(leftFeed->box), reserve(stages * tileM * stepBytes), gemm.m, tileM,
+    left = {*leftFeed,
+            addTensorMap(emission, leftFeed->box),
+            reserve(stages * tileM * stepBytes),
+            gemm.m,
+            tileM,
             1};
-    right = {*rightFeed, mapFor(rightFeed->box), reserve(stages * tileN * stepBytes), gemm.n, tileN,
+    right = {*rightFeed,
+             addTensorMap(emission, rightFeed->box),
+             reserve(stages * tileN * stepBytes),
+             gemm.n,
+             tileN,
              cluster};
     planResults();
     barriers = reserve(2 * stages * barrierBytes);
@@ -97,30 +97,6 @@ private:
   Value empty(const Index &stage) { return plus(barriers, (stage + stages) * barrierBytes); }
   Index rank() const { return emission.workgroup.mod(cluster); }
 
-  /// Adds the map to the kernel's arguments.
-  Value mapFor(const Box &box) {
-    emission.info.tensorMaps.push_back(box.map);
-    llvm::append_range(emission.extraArguments, box.layout);
-    auto function = cast<LLVM::LLVMFuncOp>(b.getBlock()->getParentOp());
-    NamedAttrList attributes;
-    attributes.set(LLVM::LLVMDialect::getByValAttrName(),
-                   TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), 128)));
-    attributes.set(LLVM::LLVMDialect::getAlignAttrName(), b.getI64IntegerAttr(64));
-    attributes.set(NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr());
-    // `insertArgument` fails on a function without a result.
-    SmallVector<DictionaryAttr> all;
-    function.getAllArgAttrs(all);
-    all.push_back(attributes.getDictionary(b.getContext()));
-    Value map =
-        function.front().addArgument(LLVM::LLVMPointerType::get(b.getContext()), b.getLoc());
-    function.setFunctionType(
-        LLVM::LLVMFunctionType::get(function.getFunctionType().getReturnType(),
-                                    llvm::to_vector(function.front().getArgumentTypes())));
-    function.setAllArgAttrs(all);
-    function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
-    return map;
-  }
-
   /// Results leave through shared memory and the copy engine, if it can place them.
   void planResults() {
     Expr store = kernel.stores[0];
@@ -132,7 +108,7 @@ private:
         boxOf(pool, store, {gemm.m, warpRows, tileM * cluster}, {gemm.n, boxColumns, tileN});
     if (!resultBox)
       return;
-    resultMap = mapFor(*resultBox);
+    resultMap = addTensorMap(emission, *resultBox);
     int64_t boxBytes = warpRows * boxColumns * bytes, boxes = tileM / 128 * tileN / boxColumns;
     int64_t room =
         emission.chip.sharedBytes - emission.info.sharedBytes - 2 * stages * barrierBytes;
@@ -160,12 +136,6 @@ private:
       return emission.barrier();
     run("barrier.cluster.arrive;");
     run("barrier.cluster.wait;");
-  }
-
-  void await(Value barrier, Value phase) {
-    run("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1; @!p bra "
-        "AGAIN; }",
-        {barrier, phase});
   }
 
   /// The ring's position is a stage and the parity of its barriers' phase.
@@ -224,7 +194,7 @@ private:
     forEachTile(1, [&](const TilePosition &tile, ValueRange start) {
       return e.loop(steps, start, [&](const Index &step, ValueRange ring) {
         Index stage = e.variable(stages, ring[0]);
-        await(empty(stage), ring[1]);
+        awaitPhase(b, empty(stage), ring[1]);
         run("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
                 Twine((tileM + tileN) * stepBytes) + ";",
             full(stage));
@@ -300,7 +270,7 @@ private:
       state = e.loop(steps, state, [&](const Index &step, ValueRange carried) {
         ValueRange ring = carried.drop_front(count);
         Index stage = e.variable(stages, ring[0]);
-        await(full(stage), ring[1]);
+        awaitPhase(b, full(stage), ring[1]);
         Values next = multiplyStage(stage, carried.take_front(count));
         // This step's instructions stay in flight, and only the one before has to be over.
         run("wgmma.wait_group.sync.aligned 1;");

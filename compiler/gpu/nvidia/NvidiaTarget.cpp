@@ -117,6 +117,10 @@ private:
         .Case([&](simt::ShuffleXorOp x) {
           return shuffle(x.getValue(), x.getMask(), NVVM::ShflKind::bfly);
         })
+        .Case([&](simt::RoughExp2Op power) {
+          return ptx(b, "ex2.approx.ftz.f32 $0, $1;", power.getType(), power.getValue(),
+                     Effects::None)[0];
+        })
         .Case([&](simt::KeepOrderOp) { return Value(); })
         .Case([&](simt::MmaOp mma) { return lowerMma(mma, b); })
         .Case([&](simt::LoadMatricesOp load) {

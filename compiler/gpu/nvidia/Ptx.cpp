@@ -40,6 +40,19 @@ Values ptx(ImplicitLocOpBuilder &b, const Twine &text, TypeRange results, ValueR
   });
 }
 
+std::string operandList(size_t first, size_t count) {
+  return llvm::join(llvm::map_to_vector(llvm::seq(first, first + count),
+                                        [](size_t i) { return "$" + std::to_string(i); }),
+                    ",");
+}
+
+void awaitPhase(ImplicitLocOpBuilder &b, Value barrier, Value phase) {
+  ptx(b,
+      "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1; @!p bra "
+      "AGAIN; }",
+      {}, {barrier, phase});
+}
+
 Values lanesOf(ImplicitLocOpBuilder &b, Value vector) {
   return llvm::map_to_vector(llvm::seq(widthOf(vector)), [&](int64_t lane) {
     return b.createOrFold<vector::ExtractOp>(vector, lane);
