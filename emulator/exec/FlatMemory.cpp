@@ -67,7 +67,7 @@ bool bindFlat(Instruction &inst, const CodeObject &object) {
   if (!shape)
     return false;
 
-  // LLVM's order varies, but the data is always the last vector source.
+  // LLVM puts the data after the vector address, except in a store to scratch.
   Operand data, vector, scalar;
   for (const Operand &source : inst.src) {
     if (source.kind == Operand::Scalar)
@@ -77,6 +77,8 @@ bool bindFlat(Instruction &inst, const CodeObject &object) {
   }
   if (inst.is(Load))
     vector = std::exchange(data, {});
+  else if (!flat && !global && vector)
+    std::swap(data, vector);
   inst.sourceCount = 0;
   for (const Operand &source : {data, vector, scalar})
     inst.addSource(source);

@@ -149,6 +149,10 @@ EVERY_CHIP = [
     ),
 ]
 GFX942 = [
+    (
+        "v_mov_b32 v3, 8; scratch_store_dword v3, v1, off; scratch_load_dword v2, off, off offset:8",
+        4 * L,
+    ),
     (with_v3(0x7F804038, "v_cvt_f32_fp8_sdwa v2, v3 src0_sel:BYTE_3"), f32(240)),
     (with_v3(f32(2.25), "v_cvt_pk_bf8_f32 v2, v3, -1.0 op_sel:[0,0,1]"), 0xC0440000 | OLD),
     (with_v3(f32(1.0625), "v_cvt_sr_fp8_f32 v2, v3, -1 op_sel:[0,0,1,0]"), 0x41E7),
@@ -193,7 +197,7 @@ def test_instructions(chip, extra):
     frame = f"v_mov_b32 v2, {OLD}; s_nop 1; {{}}; s_mov_b64 exec, -1; s_waitcnt 0; s_nop 4; "
     frame += "global_store_dword v1, v2, s[6:7]"
     bodies = {f"k{n}": frame.format(text).replace("; ", "\n") for n, (text, _) in enumerate(cases)}
-    image = build_assembly(bodies, chip, lds=1024)
+    image = build_assembly(bodies, chip, lds=1024, scratch=16)
     for name, (text, wanted) in zip(bodies, cases, strict=True):
         result = np.zeros(64, np.uint32)
         device(chip).run(image, name, 1, 64, np.arange(1024, dtype=np.uint32), result)
