@@ -54,6 +54,8 @@ public:
   /// Division.cpp. Division by zero gives some number.
   Operand divide(Operand a, Operand b, bool isSigned);
   Operand remainder(Operand a, Operand b, bool isSigned);
+  /// The upper half of the unsigned product.
+  Operand multiplyHigh(Operand x, Operand y);
 
   /// Runs `fill` to build a region, whose instructions nothing outside it can reuse.
   Region region(llvm::function_ref<void(Region &)> fill);

@@ -45,6 +45,17 @@ void orderMemory(std::vector<Node> &nodes) {
   }
 }
 
+/// Divisions take turns, so that each can keep its flag in VCC.
+void orderDivisions(std::vector<Node> &nodes) {
+  Space vcc;
+  for (auto [i, node] : llvm::enumerate(nodes)) {
+    const Instr &instr = *node.instr;
+    bool scales = instr.op == Opcode::v_div_scale_f32 || instr.op == Opcode::v_div_scale_f64;
+    if (instr.has(ReadsVcc) || (scales && instr.operands[0] == instr.operands[2]))
+      vcc.access(i, true, node);
+  }
+}
+
 /// A carried value's successor can take its registers only after the old one's last use.
 void orderCarriedValues(const Region &region, std::vector<Node> &nodes,
                         const llvm::DenseMap<unsigned, unsigned> &definers) {
@@ -98,6 +109,7 @@ std::vector<Node> findDependences(const Program &program, const Region &region) 
       definers[result.id()] = nodes.size() - 1;
   }
   orderMemory(nodes);
+  orderDivisions(nodes);
   if (!region.arguments.empty())
     orderCarriedValues(region, nodes, definers);
   for (Node &node : nodes) {

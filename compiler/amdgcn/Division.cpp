@@ -8,21 +8,6 @@
 namespace tw::amdgcn {
 namespace {
 
-Operand multiplyHigh(Builder &b, Operand x, Operand y) {
-  if (x.size == 1)
-    return b.binary(Opcode::mul_hi_u, x, y);
-  auto half = [&](Operand whole, unsigned i) { return b.widen(b.part(whole, i), false); };
-  auto plusProduct = [&](Operand sum, unsigned i, unsigned j) {
-    Operand left = half(x, i);
-    return b.add(b.mul(left, half(y, j)), sum);
-  };
-  Operand first =
-      plusProduct(b.widen(b.binary(Opcode::mul_hi_u, b.part(x, 0), b.part(y, 0)), false), 1, 0);
-  Operand second = plusProduct(half(first, 0), 0, 1);
-  Operand top = plusProduct(half(first, 1), 1, 1);
-  return b.add(top, half(second, 1));
-}
-
 Operand divideByConstant(Builder &b, Operand x, uint64_t divisor) {
   if (std::has_single_bit(divisor))
     return b.lshr(x, std::countr_zero(divisor));
@@ -40,8 +25,8 @@ Operand divideByConstant(Builder &b, Operand x, uint64_t divisor) {
   }
   auto magic = llvm::UnsignedDivisionByConstantInfo::get(llvm::APInt(width, divisor),
                                                          width - std::bit_width(most));
-  Operand quotient = multiplyHigh(b, b.lshr(x, magic.PreShift),
-                                  Operand::constant(magic.Magic.getZExtValue(), x.size));
+  Operand quotient = b.multiplyHigh(b.lshr(x, magic.PreShift),
+                                    Operand::constant(magic.Magic.getZExtValue(), x.size));
   if (magic.IsAdd)
     quotient = b.add(b.lshr(b.sub(x, quotient), 1), quotient);
   return b.bounded(b.lshr(quotient, magic.PostShift), {0, int64_t(most / divisor)});
@@ -52,8 +37,8 @@ Operand divideDwords(Builder &b, Operand x, Operand y) {
   Operand real = b.make(Opcode::v_rcp_iflag_f32, 1, b.make(Opcode::v_cvt_f32_u32, 1, y));
   real = b.make(Opcode::v_mul_f32, 1, {real, dword(std::bit_cast<uint32_t>(0x1p32f - 512))});
   Operand inverse = b.unary(Opcode::prefer_scalar, b.make(Opcode::v_cvt_u32_f32, 1, real));
-  inverse = b.add(inverse, multiplyHigh(b, inverse, b.mul(b.sub(dword(0), y), inverse)));
-  Operand quotient = multiplyHigh(b, x, inverse);
+  inverse = b.add(inverse, b.multiplyHigh(inverse, b.mul(b.sub(dword(0), y), inverse)));
+  Operand quotient = b.multiplyHigh(x, inverse);
   Operand rest = b.sub(x, b.mul(quotient, y));
   for (int step = 0; step < 2; ++step) {
     Operand isShort = b.compare(Predicate::Uge, rest, y);
@@ -83,6 +68,20 @@ Operand divideBitByBit(Builder &b, Operand x, Operand y) {
 }
 
 } // namespace
+
+Operand Builder::multiplyHigh(Operand x, Operand y) {
+  if (x.size == 1)
+    return binary(Opcode::mul_hi_u, x, y);
+  auto half = [&](Operand whole, unsigned i) { return widen(part(whole, i), false); };
+  auto plusProduct = [&](Operand sum, unsigned i, unsigned j) {
+    Operand left = half(x, i);
+    return add(mul(left, half(y, j)), sum);
+  };
+  Operand first = plusProduct(widen(binary(Opcode::mul_hi_u, part(x, 0), part(y, 0)), false), 1, 0);
+  Operand second = plusProduct(half(first, 0), 0, 1);
+  Operand top = plusProduct(half(first, 1), 1, 1);
+  return add(top, half(second, 1));
+}
 
 Operand Builder::divideUnsigned(Operand a, Operand b) {
   if (a.isConst() && b.isConst())

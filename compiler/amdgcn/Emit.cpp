@@ -43,13 +43,15 @@ public:
     for (const Instr *instr : program.top.body) {
       if (instr->op == Op::label)
         labels[instr->imm] = offsets.back();
-      offsets.push_back(offsets.back() + (instr->isBranch()            ? 28
-                                          : instr->operands.size() > 4 ? 16
-                                                                       : 8));
+      offsets.push_back(offsets.back() + (instr->isBranch() || instr->op == Op::constants ? 28
+                                          : instr->operands.size() > 4                    ? 16
+                                                                                          : 8));
     }
     for (auto [instr, offset] : llvm::zip(program.top.body, offsets)) {
       if (instr->op == Op::label)
         out << prefix << instr->imm << ":\n";
+      else if (instr->op == Op::constants)
+        printConstantsAddress(instr->results[0]);
       else if (!instr->isBranch())
         print(*instr);
       else if (llvm::AbsoluteDifference(labels.lookup(instr->imm), offset) < kBranchReach - 32)
@@ -85,6 +87,13 @@ public:
     out << "\t.end_amdhsa_kernel\n";
   }
 
+  void printConstants() {
+    out << "\t.p2align 8\n" << prefix << "constants:";
+    for (auto [i, byte] : llvm::enumerate(program.constants))
+      out << (i % 32 ? ", " : "\n\t.byte ") << unsigned(uint8_t(byte));
+    out << '\n';
+  }
+
   void printMetadata() {
     // VCC, the flat scratch base and the XNACK mask.
     constexpr unsigned kSpecialSgprs = 6;
@@ -110,6 +119,14 @@ public:
   }
 
 private:
+  /// Each offset counts from its own literal, and s_getpc gives the address of its successor.
+  void printConstantsAddress(const Operand &pair) {
+    std::string low = spell(pair.part(0)), high = spell(pair.part(1));
+    out << "\ts_getpc_b64 " << spell(pair) << "\n\ts_add_u32 " << low << ", " << low << ", "
+        << prefix << "constants@rel32@lo+4\n\ts_addc_u32 " << high << ", " << high << ", " << prefix
+        << "constants@rel32@hi+12\n";
+  }
+
   void printLongBranch(const Instr &branch, size_t unique) {
     std::string here = prefix + "from" + std::to_string(unique),
                 distance = "(" + prefix + std::to_string(branch.imm) + "-" + here + ")";
@@ -203,6 +220,8 @@ std::string printAssembly(ArrayRef<const Program *> programs) {
     Printer printer(*program, i, out);
     printer.printCode();
     printer.printDescriptor();
+    if (!program->constants.empty())
+      printer.printConstants();
   }
   // The instruction prefetcher reads 16 lines past the end, and finds s_nop there.
   out << "\t.text\n\t.p2alignl 6, 0xbf800000\n\t.fill 256, 4, 0xbf800000\n";

@@ -1,7 +1,8 @@
 // From allocated regions to a list of real instructions.
 //
 // VCC is never allocated. Its low half parks a scalar in a cycle of moves, and its high half
-// carries one through a spill or takes a difference that nobody wants.
+// carries one through a spill or takes a difference that nobody wants. Division passes its flag
+// there.
 #include "compiler/amdgcn/Stages.h"
 
 namespace tw::amdgcn {
@@ -10,7 +11,7 @@ namespace {
 using Op = Opcode;
 
 Operand sgpr(unsigned first, unsigned size = 1) { return Operand::reg(Bank::Sgpr, first, size); }
-const Operand exec = sgpr(Exec, 2), vccHigh = sgpr(Vcc + 1);
+const Operand exec = sgpr(Exec, 2), vcc = sgpr(Vcc, 2), vccHigh = sgpr(Vcc + 1);
 
 constexpr unsigned kMaxScratchOffset = 4095;
 /// A masked region this short is cheaper to run with no lanes than to branch around.
@@ -18,7 +19,8 @@ constexpr size_t kShortRegion = 12;
 
 class Flattener {
 public:
-  explicit Flattener(Program &program) : program(program), facts(program.facts) {}
+  explicit Flattener(Program &program)
+      : program(program), facts(program.facts), uses(countUses(program)) {}
 
   void run() {
     if (program.chip == Chip::Gfx90a && facts.scratchBytes)
@@ -46,6 +48,9 @@ private:
     if (op == Op::label || (instr->format() == Format::Salu && !instr->has(KeepsScc)) ||
         llvm::any_of(lastTested, isOverwritten))
       lastTest = Op::none;
+    llvm::erase_if(constants, [&](const auto &known) {
+      return op == Op::label || isOverwritten(known.first);
+    });
     return instr;
   }
 
@@ -71,6 +76,14 @@ private:
         ArrayRef(data).take_front(!stores), operands, offset & kMaxScratchOffset);
   }
 
+  void moveScalar(const Operand &to, const Operand &from) {
+    if (llvm::is_contained(constants, std::pair(to, from)))
+      return;
+    add(to.size == 2 ? Op::s_mov_b64 : Op::s_mov_b32, to, from);
+    if (from.isConst() && to.bits < kSgprs)
+      constants.emplace_back(to, from);
+  }
+
   void move(const Operand &to, const Operand &from) {
     auto holder = [&](const Operand &lane) {
       return Operand::reg(Bank::Vgpr, facts.laneVgpr + lane.bits / kWaveSize);
@@ -90,7 +103,7 @@ private:
     else if (to.bank == Bank::Scratch || from.bank == Bank::Scratch)
       to.bank == Bank::Scratch ? accessScratch(to, from, true) : accessScratch(from, to, false);
     else if (to.bank == Bank::Sgpr)
-      add(to.size == 2 ? Op::s_mov_b64 : Op::s_mov_b32, to, from);
+      moveScalar(to, from);
     else if (to.bank == Bank::Agpr)
       add(from.bank == Bank::Agpr ? Op::v_accvgpr_mov_b32 : Op::v_accvgpr_write_b32, to, from);
     else
@@ -177,7 +190,38 @@ private:
     add(Op::s_mov_b64, exec, instr.results.back());
   }
 
-  void flattenPlain(Instr &instr) {
+  /// Has the flag's source write VCC itself, if nothing else wants the flag or VCC.
+  void passInVcc(const Operand &flag, bool isOnlyUse) {
+    for (Instr *earlier : llvm::reverse(code)) {
+      auto touches = [&](const Operand &place) {
+        return llvm::any_of(llvm::concat<Operand>(earlier->results, earlier->operands),
+                            [&](const Operand &other) { return other.overlaps(place); });
+      };
+      if (!isOnlyUse || earlier->op == Op::label || earlier->isBranch() || touches(vcc))
+        break;
+      if (earlier->format() == Format::Valu && earlier->results.back() == flag) {
+        earlier->results.back() = vcc;
+        return;
+      }
+      if (touches(flag))
+        break;
+    }
+    move(vcc, flag);
+  }
+
+  /// M0 needs one wait state, so it is set before the previous instruction where that is safe.
+  void setM0(const Operand &base, int32_t offset) {
+    const Instr *last = code.empty() ? nullptr : code.back();
+    if (offset)
+      add(Op::s_add_i32, sgpr(M0), {base, dword(offset)});
+    else
+      move(sgpr(M0), base);
+    if (last && last->format() >= Format::Valu && !last->has(ToLds) &&
+        llvm::none_of(last->results, [&](const Operand &result) { return result.overlaps(base); }))
+      std::swap(code.back(), code.end()[-2]);
+  }
+
+  void flattenPlain(Instr &instr, bool ownsLastOperand) {
     Operands &in = instr.operands;
     if (instr.has(TwoSteps)) {
       bool adds = instr.op == Op::s_add_u64;
@@ -191,10 +235,10 @@ private:
     } else if (instr.op == Op::aperture) {
       add(Op::s_mov_b64, instr.results, sgpr(in[0].bits, 2));
     } else {
-      if (instr.has(ToLds | ReadsVcc)) {
-        Operand fixed = instr.has(ToLds) ? sgpr(M0) : sgpr(Vcc, 2);
-        move(fixed, std::exchange(in.back(), fixed));
-      }
+      if (instr.has(ToLds))
+        setM0(std::exchange(in.back(), sgpr(M0)), std::exchange(instr.imm, 0));
+      if (instr.has(ReadsVcc))
+        passInVcc(std::exchange(in.back(), vcc), ownsLastOperand);
       Instr *made = add(instr.op, instr.results, in, instr.imm);
       made->access = instr.access;
       made->modifiers = instr.modifiers;
@@ -205,6 +249,9 @@ private:
     for (Instr *instr : region.body) {
       if (instr->op == Op::pack || instr->op == Op::entry || instr->op == Op::order)
         continue;
+      Operand last = instr->operands.empty() ? Operand() : instr->operands.back();
+      bool ownsLast = last.isTemp() && uses[last.id()] == 1 && program[last].definition &&
+                      program[last].definition->format() == Format::Valu;
       for (Operand &operand : llvm::concat<Operand>(instr->results, instr->operands))
         operand = program.placeOf(operand);
       if (instr->op == Op::when)
@@ -214,13 +261,16 @@ private:
       else if (instr->op == Op::move)
         move(instr->results[0], instr->operands[0]);
       else if (!instr->isTerminator())
-        flattenPlain(*instr);
+        flattenPlain(*instr, ownsLast);
     }
   }
 
   Program &program;
   KernelFacts &facts;
+  std::vector<unsigned> uses;
   std::vector<Instr *> code;
+  /// Scalar registers, and the constants that they hold.
+  SmallVector<std::pair<Operand, Operand>> constants;
   int32_t labels = 0;
   /// What SCC holds.
   Op lastTest = Op::none;

@@ -310,10 +310,9 @@ Operand Builder::compare(Predicate predicate, Operand a, Operand b) {
     return Operand::mask(*answer);
   if (a.size == 2 && left.fitsSigned(32) && right.fitsSigned(32))
     return compare(predicate, part(a, 0), part(b, 0));
-  if (a.size == 2 && left.fitsUnsigned(32) && right.fitsUnsigned(32)) {
-    bool isSigned = predicate >= Predicate::Lt && predicate <= Predicate::Le;
-    return compare(Predicate(unsigned(predicate) + 4 * isSigned), part(a, 0), part(b, 0));
-  }
+  if (a.size == 2 && left.fitsUnsigned(32) && right.fitsUnsigned(32))
+    return compare(isSignedOrder(predicate) ? asUnsigned(predicate) : predicate, part(a, 0),
+                   part(b, 0));
   if (a.size == 2 && b.is(0) && (predicate == Predicate::Lt || predicate == Predicate::Ge))
     return compare(predicate, part(a, 1), dword(0));
   if (const Instr *choice = program.definedBy(a, Op::select);

@@ -64,11 +64,16 @@ int afterValu(const Instr &first, const Instr &second, Chip chip) {
     if (result.bank == Bank::Sgpr) {
       if (!overlap(result, second.operands))
         continue;
-      bool selectsLane = second.op == Op::v_readlane_b32 && result.overlaps(second.operands[1]);
-      states = std::max(states, second.isVmem() ? 5 : selectsLane ? 4 : isValu && isNew ? 2 : 0);
+      bool isControl = (second.op == Op::v_readlane_b32 || second.has(ReadsVcc)) &&
+                       result.overlaps(second.operands.back());
+      states = std::max(states, second.isVmem() ? 5 : isControl ? 4 : isValu && isNew ? 2 : 0);
       continue;
     }
     bool isRead = reads(second, result);
+    if (first.has(Dot) &&
+        (second.op == first.op ? overlap(result, ArrayRef(second.operands).drop_back())
+                               : isRead || overlap(result, second.results)))
+      return 3;
     if (isRead && (second.format() == Format::Mfma || second.op == Op::v_mov_b32_dpp))
       return 2;
     bool isLate =
@@ -88,6 +93,8 @@ int statesBetween(const Instr &first, const Instr &second, Chip chip) {
     return afterValu(first, second, chip);
   if (first.format() == Format::Salu)
     return second.has(ToLds) && overlap(first.results, second.operands.back());
+  if (second.op == Op::v_mov_b32_dpp && first.isMemory() && reads(second, first.results))
+    return 2;
   bool writesVector = second.format() == Format::Valu || second.format() == Format::Mfma;
   if (first.isVmem() && first.has(Writes) && first.operands.back().size > 2 && writesVector &&
       overlap(first.operands.back(), second.results))

@@ -53,7 +53,8 @@ private:
       std::swap(varying, other);
     const Affine *from = affineOf(loop, varying);
     // Values that differ by a constant share one counter.
-    if (!from || !isInvariant(other) || (instr.op == Op::add && other.isConst()) ||
+    if (!from || !isInvariant(other) ||
+        (instr.op == Op::add && other.isConst() && analysis.usesOf(varying) > 1) ||
         (instr.op == Op::shl && !other.isConst()))
       return std::nullopt;
     Affine result = *from;
@@ -112,12 +113,17 @@ private:
         loop.affine[instr.results[0].id()] = *affine;
         return;
       }
-      for (const Operand &operand : instr.operands)
-        if (const Affine *affine = affineOf(loop, operand);
-            affine && affine->cost > operand.size &&
-            (analysis.isScalar(operand) || affine->hasWideProduct) &&
-            chosen.size() < kMostCounters && !llvm::is_contained(chosen, operand.plain()))
-          chosen.push_back(operand.plain());
+      for (const Operand &operand : instr.operands) {
+        if (!operand.isTemp())
+          continue;
+        // Half of a pointer is wanted for a buffer resource.
+        Operand whole{.kind = Operand::Temp, .size = program[operand].size, .bits = operand.bits};
+        if (const Affine *affine = affineOf(loop, whole);
+            affine && affine->cost > whole.size &&
+            (analysis.isScalar(whole) || affine->hasWideProduct) && chosen.size() < kMostCounters &&
+            !llvm::is_contained(chosen, whole))
+          chosen.push_back(whole);
+      }
     });
     return chosen;
   }

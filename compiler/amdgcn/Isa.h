@@ -86,6 +86,8 @@ enum Trait : uint32_t {
   Double = 1 << 17,
   Since942 = 1 << 18,
   Since950 = 1 << 19,
+  /// A dot product, whose result only the next of its chain may use at once.
+  Dot = 1 << 20,
 };
 
 struct OpcodeInfo {
@@ -109,6 +111,10 @@ constexpr Predicate opposite(Predicate p) { return Predicate(unsigned(p) ^ 1); }
 constexpr Predicate mirrored(Predicate p) {
   return p <= Predicate::Ne ? p : Predicate(((unsigned(p) - 2) ^ 2) + 2);
 }
+
+constexpr bool isSignedOrder(Predicate p) { return p >= Predicate::Lt && p <= Predicate::Le; }
+/// Of a signed order only.
+constexpr Predicate asUnsigned(Predicate p) { return Predicate(unsigned(p) + 4); }
 
 /// What a `fence` waits for.
 enum FenceKind : uint8_t { LdsAccesses = 1, LoadsToLds = 2, VectorMemory = 4 };

@@ -232,25 +232,33 @@ Values Legalizer::forEachDistinct(Instr instr, ArrayRef<unsigned> operands,
   return Values(ArrayRef(emit(std::move(outer), results)->results));
 }
 
+Operand Legalizer::lookupSigned(Operand source) {
+  for (auto [op, bits] : {std::pair(Op::bit_xor, INT32_MIN), {Op::bit_and, INT32_MAX}})
+    if (const Instr *change = program.definedBy(source.plain(), op);
+        change && source.size == 1 && change->operands[1].is(bits)) {
+      bool neg = source.neg ^ (op == Op::bit_xor && !source.abs),
+           abs = source.abs || op == Op::bit_and;
+      source = change->operands[0];
+      source.neg = neg, source.abs = abs;
+    }
+  return lookup(source);
+}
+
 void Legalizer::rewriteMachine(const Instr &old) {
   Instr instr = old;
   SmallVector<unsigned> divergent;
   for (auto [i, operand] : llvm::enumerate(instr.operands)) {
     char letter = old.constraintOf(i);
     Operand source = operand;
-    // Sign changes are free on a float source.
-    for (auto [op, bits] : {std::pair(Op::bit_xor, INT32_MIN), {Op::bit_and, INT32_MAX}})
-      if (const Instr *change = program.definedBy(source.plain(), op);
-          letter == 'f' && change && change->operands[1].is(bits)) {
-        bool neg = source.neg ^ (op == Op::bit_xor && !source.abs),
-             abs = source.abs || op == Op::bit_and;
-        source = change->operands[0];
-        source.neg = neg, source.abs = abs;
-      }
-    operand = lookup(source);
+    operand = letter == 'f' ? lookupSigned(source) : lookup(source);
     if ((letter == 's' || letter == 'c') && analysis.spreadOf(source) == Spread::Divergent &&
         program.bankOf(operand) == Bank::Vgpr)
       divergent.push_back(i);
+  }
+  if (const Instr *sum = old.has(ToLds) ? program.definedBy(old.operands.back(), Op::add) : nullptr;
+      sum && sum->operands[1].isConst()) {
+    instr.operands.back() = lookup(sum->operands[0]);
+    instr.imm = int32_t(sum->operands[1].bits);
   }
   if (old.op == Op::v_readfirstlane_b32)
     return replace(old.results, toScalar(instr.operands[0]));

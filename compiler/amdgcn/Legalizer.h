@@ -19,6 +19,8 @@ private:
   Instr *emitLegal(Instr instr, ArrayRef<Shape> results);
   Operand machine(Opcode op, ArrayRef<Operand> operands, unsigned size = 1);
   Operand toScalar(Operand operand);
+  /// The new operand for an old float source, on which changes of sign are free.
+  Operand lookupSigned(Operand source);
   void limitScalarSources(Instr &instr);
   void constrain(Instr &instr);
   void rewriteMachine(const Instr &old);

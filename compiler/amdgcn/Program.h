@@ -201,6 +201,8 @@ public:
   Stage stage = Stage::Generic;
   KernelFacts facts;
   std::vector<Argument> arguments;
+  /// The bytes of the constant globals that the kernel reads.
+  std::string constants;
   Region top;
   std::vector<ValueInfo> values;
 

@@ -10,6 +10,8 @@ namespace {
 
 /// How far ahead of the base order an instruction can be found.
 constexpr size_t kWindow = 128;
+/// LDS reads that are wanted later than this keep their order, which needs fewer waits.
+constexpr size_t kSoon = 12;
 /// Latencies in issue slots, which are four cycles.
 constexpr int kVmemLatency = 125, kLdsLatency = 20, kSmemLatency = 25, kTranscendentalSlots = 4;
 
@@ -41,6 +43,9 @@ public:
     Pressure peak = chooseOrder(program.top);
     // Tuples leave gaps, so the allocator needs somewhat more than the peak.
     int budget = program.vectorBudget(peak.vector + 1);
+    // Spreading into the AGPRs would cost a move for each sum.
+    if (peak.vector < int(kVgprs) * 15 / 16)
+      budget = std::min<int>(budget, kVgprs);
     reorder(program.top, peak.max({budget - 2 - budget / 16, int(program.scalarLimit()) * 3 / 4}));
   }
 
@@ -188,6 +193,17 @@ private:
     return all;
   }
 
+  /// Where the base order first needs each LDS read. They retire in order, so that is the order to
+  /// start them in. Other instructions get 0.
+  static std::vector<unsigned> firstUses(ArrayRef<Node> nodes, ArrayRef<unsigned> order) {
+    std::vector<unsigned> all(nodes.size());
+    for (size_t at = order.size(); at-- > 0;)
+      for (unsigned earlier : nodes[order[at]].before)
+        if (nodes[earlier].instr->format() == Format::Lds && !nodes[earlier].instr->results.empty())
+          all[earlier] = at;
+    return all;
+  }
+
   void reorder(Region &region, Pressure limit) {
     auto &[nodes, plan] = regions[&region];
     std::vector<Urgency> urgency = urgencies(nodes);
@@ -199,14 +215,20 @@ private:
       for (unsigned earlier : node.before)
         after[earlier].push_back(i);
     }
+    std::vector<unsigned> wantedAt = firstUses(nodes, plan.order);
     countUses(nodes);
     region.body.clear();
-    int now = 0, matrixFree = 0;
+    int now = 0, matrixFree = 0, m0Free = 0;
     // The base order from `cursor` on is what is left.
     for (size_t cursor = 0; cursor < nodes.size(); ++cursor) {
       auto rank = [&](unsigned i) {
-        int unitFree = nodes[i].instr->format() == Format::Mfma ? matrixFree : 0;
-        return std::pair(std::max({now, readyAt[i], unitFree}), urgency[i]);
+        const Instr &instr = *nodes[i].instr;
+        int unitFree = instr.format() == Format::Mfma ? matrixFree
+
+                       : instr.has(ToLds) ? m0Free
+                                          : 0;
+        return std::tuple(std::max({now, readyAt[i], unitFree}), urgency[i],
+                          std::min<size_t>(wantedAt[i], cursor + kSoon));
       };
       size_t chosen = cursor;
       auto best = rank(plan.order[cursor]);
@@ -234,7 +256,7 @@ private:
       Instr &instr = *nodes[picked].instr;
       region.body.push_back(&instr);
       retire(nodes[picked]);
-      now = best.first;
+      now = std::get<0>(best);
       for (unsigned later : after[picked]) {
         --waitingFor[later];
         bool flows = llvm::any_of(
@@ -244,6 +266,8 @@ private:
       }
       if (instr.format() == Format::Mfma)
         matrixFree = now + instr.passes(program.chip);
+      if (instr.has(ToLds))
+        m0Free = now + 2;
       now += instr.has(Transcendental) ? kTranscendentalSlots : instr.op != Opcode::pack;
       for (Region &inner : instr.regions) {
         reorder(inner, limit - (around - innerPeak(instr)));

@@ -135,7 +135,8 @@ Operand Legalizer::selectVector(const Instr &old) {
   if (old.op == Op::compare)
     return machine((in[0].size == 2 ? Op::v_cmp_eq_u64 : Op::v_cmp_eq_u32) + old.imm, in);
   if (old.op == Op::select)
-    return machine(Op::v_cndmask_b32, {in[1], in[0], in[2]});
+    return machine(Op::v_cndmask_b32,
+                   {lookupSigned(old.operands[1]), lookupSigned(old.operands[0]), in[2]});
   if (std::optional<Operand> field = extractField(old))
     return *field;
   if (std::optional<Operand> fused = fuse(old))

@@ -256,6 +256,8 @@ void writeProgram(const Program &program, OpBuilder &b) {
     arguments.push_back(
         b.getStringAttr(argument.kind + " " + Twine(argument.offset) + " " + Twine(argument.size)));
   state.addAttribute("arguments", b.getArrayAttr(arguments));
+  if (!program.constants.empty())
+    state.addAttribute("constants", b.getStringAttr(program.constants));
   Writer(program, b).write(program.top, *state.addRegion());
   b.create(state);
 }
@@ -281,6 +283,8 @@ std::unique_ptr<Program> readProgram(Operation *op) {
           numbers.ltrim().getAsInteger(10, argument.size))
         throw Refusal(op->getLoc(), "an argument is its kind, its offset and its size");
     }
+  if (auto constants = op->getAttrOfType<StringAttr>("constants"))
+    program->constants = constants.str();
   program->top = Reader(*program, op->getContext()).read(op->getRegion(0));
   const std::vector<Instr *> &body = program->top.body;
   if (program->stage != Stage::Flat &&

@@ -22,8 +22,8 @@ bool isCarriedPacked(Type type) {
 const Handlers &handlers() {
   static const Handlers all = [] {
     Handlers made;
-    for (auto add :
-         {addIntegerOps, addFloatOps, addVectorOps, addMemoryOps, addAtomicOps, addWaveOps})
+    for (auto add : {addIntegerOps, addFloatOps, addVectorOps, addPointerOps, addMemoryOps,
+                     addAtomicOps, addWaveOps})
       add(made);
     return made;
   }();
@@ -134,8 +134,10 @@ void Translator::translate(Operation *op) {
 Values Translator::translateLanewise(Operation *op, Operand (*lane)(const Lane &)) {
   Type type = getElementTypeOrSelf(op->getOperand(0)),
        result = getElementTypeOrSelf(op->getResult(0));
+  if (widthOf(type) > 64 || widthOf(result) > 64)
+    return translateWide(*this, op);
   for (Type leaf : {type, result})
-    if (leavesOf(leaf, op).size() != 1 || widthOf(leaf) > 64)
+    if (leavesOf(leaf, op).size() != 1)
       refuse(op, llvm::formatv("on the type {0}", leaf));
   Values leaves, in;
   for (size_t i = 0, count = (*this)[op->getOperand(0)].size(); i < count; ++i) {
@@ -173,7 +175,12 @@ Values Translator::translateIntrinsic(Operation *op, StringRef name) {
   if (op->getNumResults() == 0)
     return {};
   Type type = op->getResult(0).getType();
-  if (isa<LLVM::LLVMStructType, LLVM::LLVMArrayType>(type) || !leavesOf(type, op).size())
+  auto record = dyn_cast<LLVM::LLVMStructType>(type);
+  bool isPairOfDwords =
+      record && result.size == 2 && record.getBody().size() == 2 &&
+      llvm::all_of(record.getBody(), [](Type field) { return field.isInteger(32); });
+  if ((isa<LLVM::LLVMStructType, LLVM::LLVMArrayType>(type) && !isPairOfDwords) ||
+      leavesOf(type, op).empty())
     refuse(op, llvm::formatv("with the result type {0}", type));
   if (auto range = op->getAttrOfType<LLVM::ConstantRangeAttr>("range");
       range && type.isInteger(32) && range.getLower().isNonNegative() &&

@@ -307,6 +307,27 @@ Operand toInteger(const Lane &l) {
                  b.make(fromDouble, 1, high)});
 }
 
+template <Function round>
+Operand roundedToInteger(const Lane &l) {
+  return toInteger<true>({l.b, l.op, l.type, l.result, promoted<round>(l)});
+}
+
+Values splitExponent(Translator &b, Operation *op) {
+  Type type = getElementTypeOrSelf(op->getOperand(0));
+  unsigned width = widthOf(b.leavesOf(op->getResult(0).getType(), op).back());
+  Values fractions, exponents;
+  for (const Operand &leaf : b[op->getOperand(0)]) {
+    Operand x = promote(b, leaf, type);
+    fractions.push_back(
+        demote(b, Reals{b, x.size}.make(Op::v_frexp_mant_f32, Op::v_frexp_mant_f64, x), type));
+    Operand exponent =
+        b.make(x.size == 2 ? Op::v_frexp_exp_i32_f64 : Op::v_frexp_exp_i32_f32, 1, x);
+    exponents.push_back(b.resize(exponent, 32, width, true));
+  }
+  fractions.append(exponents);
+  return fractions;
+}
+
 /// Two elements at a time. A pair of equal f32 is read from one register.
 template <Op single, Op half, bool negatesLast = false>
 Values packed(Translator &b, Operation *op) {
@@ -408,11 +429,16 @@ void addFloatOps(Handlers &handlers) {
     return Reals{l.b, x.size}.test(cast<LLVM::FCmpOp>(l.op).getPredicate(), x, y);
   };
   ops["llvm.intr.is.fpclass"] = [](const Lane &l) {
+    uint32_t classes = cast<LLVM::IsFPClass>(l.op).getBit();
     if (l.type.isF16())
-      refuse(l.op, "on f16");
+      return l.b.make(Op::v_cmp_class_f16, 2, {l.in[0], dword(classes)});
     Operand x = promote(l.b, l.in[0], l.type);
-    return Reals{l.b, x.size}.isClass(x, cast<LLVM::IsFPClass>(l.op).getBit());
+    return Reals{l.b, x.size}.isClass(x, classes);
   };
+  handlers.whole["llvm.intr.frexp"] = splitExponent;
+  ops["llvm.intr.lround"] = ops["llvm.intr.llround"] = roundedToInteger<roundAway>;
+  ops["llvm.intr.lrint"] = ops["llvm.intr.llrint"] =
+      roundedToInteger<direct<Op::v_rndne_f32, Op::v_rndne_f64>>;
   ops["llvm.fpext"] = ops["llvm.fptrunc"] = [](const Lane &l) {
     return demote(l.b, promote(l.b, l.in[0], l.type), l.result);
   };

@@ -27,6 +27,13 @@ Operand Translator::resize(Operand value, unsigned from, unsigned to, bool isSig
   return to > 32 && value.size == 1 ? widen(value, isSigned) : value;
 }
 
+Predicate predicateOf(LLVM::ICmpOp op) {
+  using enum Predicate;
+  // In the order of LLVM's predicates.
+  constexpr Predicate predicates[] = {Eq, Ne, Lt, Le, Gt, Ge, Ult, Ule, Ugt, Uge};
+  return predicates[unsigned(op.getPredicate())];
+}
+
 namespace {
 
 using Op = Opcode;
@@ -72,11 +79,8 @@ Operand resizing(const Lane &l) {
 }
 
 Operand comparison(const Lane &l) {
-  using enum Predicate;
-  // In the order of LLVM's predicates.
-  constexpr Predicate predicates[] = {Eq, Ne, Lt, Le, Gt, Ge, Ult, Ule, Ugt, Uge};
-  Predicate predicate = predicates[unsigned(cast<LLVM::ICmpOp>(l.op).getPredicate())];
-  bool isSigned = predicate >= Lt && predicate <= Le;
+  Predicate predicate = predicateOf(cast<LLVM::ICmpOp>(l.op));
+  bool isSigned = isSignedOrder(predicate);
   Operand left = exact(l, 0, isSigned);
   return l.b.compare(predicate, left, exact(l, 1, isSigned));
 }
@@ -133,6 +137,52 @@ Operand saturating(const Lane &l) {
   return finish(l, b.select(b.logic(Op::mask_xor, fell, shouldFall), bound, result));
 }
 
+template <bool isSigned>
+Operand threeWay(const Lane &l) {
+  Operand x = exact(l, 0, isSigned), y = exact(l, 1, isSigned);
+  Operand above = l.b.select(l.b.compare(Predicate::Ne, x, y), dword(1), dword(0));
+  Operand order =
+      l.b.select(l.b.compare(isSigned ? Predicate::Lt : Predicate::Ult, x, y), dword(-1), above);
+  return l.b.resize(order, 32, widthOf(l.result), true);
+}
+
+Operand overflows(const Lane &l, Op op, bool isSigned) {
+  Translator &b = l.b;
+  Operand x = exact(l, 0, isSigned), y = exact(l, 1, isSigned);
+  Operand result = b.extend(finish(l, b.binary(op, x, y)), l.width(), isSigned);
+  if (op != Op::mul && !isSigned)
+    return op == Op::add ? b.compare(Predicate::Ult, result, x) : b.compare(Predicate::Ult, x, y);
+  if (op != Op::mul)
+    return b.logic(Op::mask_xor, b.compare(Predicate::Lt, result, x),
+                   b.compare(op == Op::add ? Predicate::Lt : Predicate::Gt, y, number(l, 0)));
+  if (x.size == 1)
+    return b.compare(Predicate::Ne, b.mul(b.widen(x, isSigned), b.widen(y, isSigned)),
+                     b.widen(result, isSigned));
+  // The upper half must extend the lower one, which in turn must fit the type.
+  Operand high = b.multiplyHigh(x, y);
+  if (isSigned)
+    high = b.sub(b.sub(high, b.bitAnd(b.ashr(x, 63), y)), b.bitAnd(b.ashr(y, 63), x));
+  return b.logic(Op::mask_or,
+                 b.compare(Predicate::Ne, high, isSigned ? b.ashr(result, 63) : qword(0)),
+                 b.compare(Predicate::Ne, b.mul(x, y), result));
+}
+
+template <Op op, bool isSigned>
+Values checked(Translator &b, Operation *source) {
+  Type type = getElementTypeOrSelf(source->getOperand(0));
+  if (widthOf(type) > 64)
+    refuse(source, llvm::formatv("on the type {0}", type));
+  Values results, flags;
+  for (auto [x, y] : llvm::zip_equal(b[source->getOperand(0)], b[source->getOperand(1)])) {
+    const Operand in[] = {x, y};
+    Lane l{b, source, type, type, in};
+    results.push_back(finish(l, b.binary(op, loose(l, 0), loose(l, 1))));
+    flags.push_back(overflows(l, op, isSigned));
+  }
+  results.append(flags);
+  return results;
+}
+
 } // namespace
 
 void addIntegerOps(Handlers &handlers) {
@@ -151,7 +201,7 @@ void addIntegerOps(Handlers &handlers) {
   ops["llvm.srem"] = dividing<&Builder::remainder, true>;
   ops["llvm.urem"] = dividing<&Builder::remainder, false>;
   ops["llvm.icmp"] = comparison;
-  ops["llvm.sext"] = resizing<true>;
+  ops["llvm.sext"] = ops["arith.index_cast"] = resizing<true>;
   // The two `arith` ops come from lifting branches.
   for (StringRef name : {"llvm.zext", "llvm.trunc", "llvm.ptrtoint", "llvm.inttoptr",
                          "arith.trunci", "arith.index_castui"})
@@ -186,7 +236,16 @@ void addIntegerOps(Handlers &handlers) {
   ops["llvm.intr.uadd.sat"] = saturating<Op::add, false>;
   ops["llvm.intr.ssub.sat"] = saturating<Op::sub, true>;
   ops["llvm.intr.usub.sat"] = saturating<Op::sub, false>;
-  ops["llvm.intr.expect"] = [](const Lane &l) { return l.in[0]; };
+  ops["llvm.intr.scmp"] = threeWay<true>;
+  ops["llvm.intr.ucmp"] = threeWay<false>;
+  ops["llvm.intr.expect"] =
+      ops["llvm.intr.expect.with.probability"] = [](const Lane &l) { return l.in[0]; };
+  handlers.whole["llvm.intr.sadd.with.overflow"] = checked<Op::add, true>;
+  handlers.whole["llvm.intr.uadd.with.overflow"] = checked<Op::add, false>;
+  handlers.whole["llvm.intr.ssub.with.overflow"] = checked<Op::sub, true>;
+  handlers.whole["llvm.intr.usub.with.overflow"] = checked<Op::sub, false>;
+  handlers.whole["llvm.intr.smul.with.overflow"] = checked<Op::mul, true>;
+  handlers.whole["llvm.intr.umul.with.overflow"] = checked<Op::mul, false>;
 }
 
 } // namespace tw::amdgcn

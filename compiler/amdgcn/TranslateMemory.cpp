@@ -1,4 +1,4 @@
-// Pointers, loads and stores.
+// Loads and stores.
 #include "compiler/amdgcn/Direct.h"
 #include "compiler/amdgcn/Translator.h"
 
@@ -104,24 +104,6 @@ void split(Translator &b, const Place &place, uint64_t bytes, uint64_t alignment
   }
 }
 
-uint64_t storedBytes(Type type) {
-  auto vector = dyn_cast<VectorType>(type);
-  return llvm::divideCeil(
-      widthOf(getElementTypeOrSelf(type)) * (vector ? vector.getNumElements() : 1), 8);
-}
-
-/// Calls `visit(type, offset)` for each scalar or vector in an aggregate.
-void forEachField(Type type, uint64_t offset, function_ref<void(Type, uint64_t)> visit) {
-  if (auto array = dyn_cast<LLVM::LLVMArrayType>(type))
-    for (uint64_t i = 0; i < array.getNumElements(); ++i)
-      forEachField(array.getElementType(), offset + i * sizeOf(array.getElementType()), visit);
-  else if (auto record = dyn_cast<LLVM::LLVMStructType>(type))
-    for (auto [i, field] : llvm::enumerate(record.getBody()))
-      forEachField(field, offset + offsetOf(record, i), visit);
-  else
-    visit(type, offset);
-}
-
 template <typename Access>
 Place placeFor(Translator &b, Access op, bool isLoad) {
   Place place = b.placeOf(op.getAddr(), op);
@@ -174,70 +156,13 @@ Values translateStore(Translator &b, Operation *op) {
   forEachField(stored, 0, [&](Type type, uint64_t offset) {
     Values own(leaves.take_front(b.leavesOf(type, op).size()));
     leaves = leaves.drop_front(own.size());
-    if (unsigned width = widthOf(type); isa<IntegerType>(type) && width > 1 && width % 8)
+    if (unsigned width = widthOf(type);
+        isa<IntegerType>(type) && width > 1 && width < 64 && width % 8)
       own[0] = b.extend(own[0], width, false);
     b.store(advanced(b, place, offset), b.toDwords(own, type), storedBytes(type),
             llvm::MinAlign(alignment, offset), op);
   });
   return {};
-}
-
-Values translateGep(Translator &b, Operation *op) {
-  auto gep = cast<LLVM::GEPOp>(op);
-  unsigned space = spaceOf(gep.getBase());
-  if (space == ResourceSpace)
-    refuse(op, "on a buffer resource");
-  Values pointers = b[gep.getBase()];
-  pointers.resize(b.leavesOf(gep.getType(), op).size(), Operand(pointers[0]));
-  for (size_t lane = space == FatPointerSpace; lane < pointers.size(); ++lane) {
-    unsigned size = pointers[lane].size;
-    Operand offset = Operand::constant(0, size);
-    Type type;
-    for (auto index : gep.getIndices()) {
-      auto fixed = dyn_cast<IntegerAttr>(index);
-      if (auto record = dyn_cast_or_null<LLVM::LLVMStructType>(type)) {
-        offset = b.add(offset, Operand::constant(offsetOf(record, fixed.getInt()), size));
-        type = record.getBody()[fixed.getInt()];
-        continue;
-      }
-      auto array = dyn_cast_or_null<LLVM::LLVMArrayType>(type);
-      type = !type   ? gep.getElemType()
-             : array ? array.getElementType()
-                     : getElementTypeOrSelf(type);
-      Operand count = Operand::constant(fixed ? fixed.getInt() : 0, size);
-      if (auto value = dyn_cast<Value>(index)) {
-        bool isVector = isa<VectorType>(value.getType());
-        unsigned width = std::min(widthOf(getElementTypeOrSelf(value)), 64u);
-        count = b.resize(b[value][isVector ? lane : 0], width, 32 * size, true);
-      }
-      offset = b.add(offset, b.mul(count, Operand::constant(sizeOf(type), size)));
-    }
-    pointers[lane] = b.add(pointers[lane], offset);
-  }
-  return pointers;
-}
-
-Values translateCast(Translator &b, Operation *op) {
-  unsigned from = spaceOf(op->getOperand(0)), to = spaceOf(op->getResult(0));
-  Values leaves = b[op->getOperand(0)];
-  if (from == ResourceSpace && to == FatPointerSpace)
-    return {leaves[0], dword(0)};
-  auto isSegment = [](unsigned space) { return space == LdsSpace || space == PrivateSpace; };
-  if (from != to &&
-      (from >= FatPointerSpace || to >= FatPointerSpace ||
-       (isSegment(from) && to != GenericSpace) || (isSegment(to) && from != GenericSpace)))
-    refuse(op, "from address space " + Twine(from) + " to " + Twine(to));
-  // The null pointer of LDS and scratch is -1.
-  for (Operand &pointer : leaves) {
-    if (isSegment(from) && from != to) {
-      Operand base = b.make(Op::aperture, 2, dword(from == LdsSpace ? SharedBase : PrivateBase));
-      pointer = b.select(b.compare(Predicate::Ne, pointer, dword(-1)),
-                         b.pack({pointer, base.part(1)}), qword(0));
-    } else if (isSegment(to) && from != to) {
-      pointer = b.select(b.compare(Predicate::Ne, pointer, qword(0)), b.narrow(pointer), dword(-1));
-    }
-  }
-  return leaves;
 }
 
 /// Each enabled element is accessed alone.
@@ -424,17 +349,6 @@ void addMemoryOps(Handlers &handlers) {
   auto &ops = handlers.whole;
   ops["llvm.load"] = translateLoad;
   ops["llvm.store"] = translateStore;
-  ops["llvm.getelementptr"] = translateGep;
-  ops["llvm.addrspacecast"] = translateCast;
-  ops["llvm.alloca"] = [](Translator &b, Operation *op) {
-    return Values{dword(b.addresses.at(op))};
-  };
-  ops["llvm.mlir.addressof"] = [](Translator &b, Operation *op) {
-    auto found = b.addresses.find(symbolOf(b, cast<LLVM::AddressOfOp>(op).getGlobalName()));
-    if (found == b.addresses.end())
-      refuse(op, "of anything but an LDS global");
-    return Values{dword(found->second)};
-  };
   ops["llvm.intr.masked.load"] = translateMasked<true, true>;
   ops["llvm.intr.masked.store"] = translateMasked<false, true>;
   ops["llvm.intr.masked.gather"] = translateMasked<true, false>;

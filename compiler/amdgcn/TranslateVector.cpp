@@ -52,6 +52,23 @@ uint64_t sizeOf(Type type) {
   return llvm::bit_ceil(llvm::divideCeil(bits, 8));
 }
 
+uint64_t storedBytes(Type type) {
+  auto vector = dyn_cast<VectorType>(type);
+  return llvm::divideCeil(
+      widthOf(getElementTypeOrSelf(type)) * (vector ? vector.getNumElements() : 1), 8);
+}
+
+void forEachField(Type type, uint64_t offset, function_ref<void(Type, uint64_t)> visit) {
+  if (auto array = dyn_cast<LLVM::LLVMArrayType>(type))
+    for (uint64_t i = 0; i < array.getNumElements(); ++i)
+      forEachField(array.getElementType(), offset + i * sizeOf(array.getElementType()), visit);
+  else if (auto record = dyn_cast<LLVM::LLVMStructType>(type))
+    for (auto [i, field] : llvm::enumerate(record.getBody()))
+      forEachField(field, offset + offsetOf(record, i), visit);
+  else
+    visit(type, offset);
+}
+
 unsigned spaceOf(Value pointer) {
   return cast<LLVM::LLVMPointerType>(getElementTypeOrSelf(pointer)).getAddressSpace();
 }
@@ -77,9 +94,8 @@ bool appendLeaves(Type type, SmallVectorImpl<Type> &leaves) {
       leaves.push_back(type);
     return space != 2 && space != 6 && space <= ResourceSpace;
   }
-  // A wider integer can be moved, but not computed with.
   if (isa<IntegerType>(type) && widthOf(type) > 64)
-    return widthOf(type) % 64 == 0 && repeat(IntegerType::get(context, 64), widthOf(type) / 64);
+    return repeat(IntegerType::get(context, 64), llvm::divideCeil(widthOf(type), 64));
   if (auto array = dyn_cast<LLVM::LLVMArrayType>(type))
     return repeat(array.getElementType(), array.getNumElements());
   if (auto record = dyn_cast<LLVM::LLVMStructType>(type))
@@ -122,7 +138,7 @@ Operand Translator::join(Operand low, Operand high, unsigned width) {
 Values Translator::toDwords(ArrayRef<Operand> leaves, Type type) {
   unsigned width = widthOf(getElementTypeOrSelf(type));
   Values parts;
-  if (width % 32 == 0) {
+  if (width % 32 == 0 || width > 64) {
     for (const Operand &leaf : leaves)
       for (unsigned i = 0; i < leaf.size; ++i)
         parts.push_back(part(leaf, i));
@@ -287,6 +303,15 @@ void addVectorOps(Handlers &handlers) {
     return leaves;
   };
   ops["llvm.select"] = translateSelect;
+  // Partial conversions leave these around the `index` counters of loops.
+  ops["builtin.unrealized_conversion_cast"] = [](Translator &b, Operation *op) {
+    auto isCounter = [](TypeRange types) {
+      return types.size() == 1 && (types[0].isIndex() || types[0].isInteger(64));
+    };
+    if (!isCounter(op->getOperandTypes()) || !isCounter(op->getResultTypes()))
+      refuse(op, "except between index and i64");
+    return b[op->getOperand(0)];
+  };
   ops["llvm.bitcast"] = [](Translator &b, Operation *op) {
     Type from = op->getOperand(0).getType(), to = op->getResult(0).getType();
     Values leaves = b[op->getOperand(0)];
@@ -349,8 +374,9 @@ void addVectorOps(Handlers &handlers) {
                          "fmul", "fmin", "fmax", "fminimum", "fmaximum"})
     ops[("llvm.intr.vector.reduce." + kind).str()] = translateReduction;
   // Hints that produce no code.
-  for (StringRef name : {"assume", "lifetime.start", "lifetime.end", "dbg.value", "dbg.declare",
-                         "dbg.label", "experimental.noalias.scope.decl", "prefetch"})
+  for (StringRef name :
+       {"assume", "lifetime.start", "lifetime.end", "dbg.value", "dbg.declare", "dbg.label",
+        "experimental.noalias.scope.decl", "prefetch", "invariant.end"})
     ops[("llvm.intr." + name).str()] = [](Translator &, Operation *) { return Values(); };
 }
 

@@ -88,14 +88,43 @@ std::string dppControl(const Call &c, unsigned code) {
   refuse(c.op, "with the control " + Twine(code));
 }
 
+/// Operand 0 is what a lane keeps if it receives nothing. It may be the source too.
+template <unsigned source>
 Operand updateDpp(const Call &c) {
-  StringRef modifiers = c.b.program.intern(llvm::formatv(
-      "{0} row_mask:{1} bank_mask:{2}{3}", dppControl(c, c.immediate(2)), c.immediate(3) & 15,
-      c.immediate(4) & 15, c.immediate(5) ? " bound_ctrl:1" : ""));
+  StringRef modifiers = c.b.program.intern(
+      llvm::formatv("{0} row_mask:{1} bank_mask:{2}{3}", dppControl(c, c.immediate(source + 1)),
+                    c.immediate(source + 2) & 15, c.immediate(source + 3) & 15,
+                    c.immediate(source + 4) ? " bound_ctrl:1" : ""));
   Operand old = c.words(0);
-  return eachDword(c, 1, [&](Operand part, unsigned i) {
+  return eachDword(c, source, [&](Operand part, unsigned i) {
     return c.b.make(Op::v_mov_b32_dpp, 1, {part, c.b.part(old, i)}, modifiers);
   });
+}
+
+Operand laneId(Translator &b) {
+  Operand low = b.make(Op::v_mbcnt_lo_u32_b32, 1, {dword(-1), dword(0)});
+  return b.make(Op::v_mbcnt_hi_u32_b32, 1, {dword(-1), low});
+}
+
+/// The odd runs of `lanes` in the first operand change places with the even ones of the second.
+template <unsigned lanes>
+Operand swapLanes(const Call &c) {
+  Translator &b = c.b;
+  if (b.chip != Chip::Gfx950)
+    refuse(c.op, "on " + nameOf(b.chip));
+  Operand lane = laneId(b),
+          isOdd = b.compare(Predicate::Ne, b.bitAnd(lane, dword(lanes)), dword(0));
+  Operand given = b.select(isOdd, c.at(0), c.at(1));
+  Operand taken = b.make(Op::ds_bpermute_b32, 1, {b.shl(b.bitXor(lane, dword(lanes)), 2), given});
+  return b.pack({b.select(isOdd, taken, c.at(0)), b.select(isOdd, c.at(1), taken)});
+}
+
+template <Op op>
+Operand dotProduct(const Call &c) {
+  Values in{c.words(0), c.words(1), c.words(2)};
+  if (llvm::any_of(in, [](const Operand &operand) { return operand.size != 1; }))
+    refuse(c.op, "unless each operand has 4 bytes");
+  return c.b.make(op, 1, in, c.immediate(3) ? "clamp" : "");
 }
 
 /// The dwords of A and of C follow from the name: `f32.16x16x4f16` is D's type, M, N, K and A's
@@ -189,6 +218,11 @@ void addWaveOps(Handlers &handlers) {
                       {part, c.at(1).isConst() ? dword(c.at(1).bits % kWaveSize) : c.at(1)});
     });
   };
+  calls["writelane"] = [](const Call &c) {
+    Operand isChosen =
+        c.b.compare(Predicate::Eq, laneId(c.b), c.b.bitAnd(c.at(1), dword(kWaveSize - 1)));
+    return c.b.select(isChosen, c.words(0), c.words(2));
+  };
   calls["ballot"] = [](const Call &c) { return c.b.make(Op::ballot, 2, c.at(0)); };
   calls["mbcnt.lo"] = plain<Op::v_mbcnt_lo_u32_b32>;
   calls["mbcnt.hi"] = plain<Op::v_mbcnt_hi_u32_b32>;
@@ -200,12 +234,20 @@ void addWaveOps(Handlers &handlers) {
               {{Bank::Any, 1}})
         ->results[0];
   };
-  calls["update.dpp"] = updateDpp;
+  calls["update.dpp"] = updateDpp<1>;
+  calls["mov.dpp"] = updateDpp<0>;
+  calls["permlane16.swap"] = swapLanes<16>;
+  calls["permlane32.swap"] = swapLanes<32>;
   calls["ds.read.tr4.b64"] = transposingRead<Op::ds_read_b64_tr_b4, 2>;
   calls["ds.read.tr6.b96"] = transposingRead<Op::ds_read_b96_tr_b6, 3>;
   calls["ds.read.tr8.b64"] = transposingRead<Op::ds_read_b64_tr_b8, 2>;
   calls["ds.read.tr16.b64"] = transposingRead<Op::ds_read_b64_tr_b16, 2>;
   calls["mfma"] = matrix;
+  calls["fdot2"] = dotProduct<Op::v_dot2_f32_f16>;
+  calls["sdot4"] = dotProduct<Op::v_dot4_i32_i8>;
+  calls["udot4"] = dotProduct<Op::v_dot4_u32_u8>;
+  calls["sdot8"] = dotProduct<Op::v_dot8_i32_i4>;
+  calls["udot8"] = dotProduct<Op::v_dot8_u32_u4>;
 
   calls["rcp"] = plain<Op::v_rcp_f32>;
   calls["rsq"] = plain<Op::v_rsq_f32>;

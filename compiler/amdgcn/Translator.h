@@ -2,7 +2,8 @@
 //
 // Every value becomes a list of leaves, one for each scalar in it. An i1 is a lane mask. Any other
 // leaf is one dword or two, and the bits above its type's width are arbitrary: whoever cares about
-// them extends first. A buffer resource is four dwords, and a fat pointer a resource and an offset.
+// them extends first. A wider integer is several leaves. A buffer resource is four dwords, and a
+// fat pointer a resource and an offset.
 #pragma once
 
 #include "compiler/amdgcn/Builder.h"
@@ -55,6 +56,7 @@ struct Handlers {
 void addIntegerOps(Handlers &handlers);
 void addFloatOps(Handlers &handlers);
 void addVectorOps(Handlers &handlers);
+void addPointerOps(Handlers &handlers);
 void addMemoryOps(Handlers &handlers);
 void addAtomicOps(Handlers &handlers);
 void addWaveOps(Handlers &handlers);
@@ -66,9 +68,18 @@ unsigned widthOf(mlir::Type leaf);
 uint64_t sizeOf(mlir::Type type);
 uint64_t alignmentOf(mlir::Type type);
 uint64_t offsetOf(mlir::LLVM::LLVMStructType type, unsigned field);
+/// The bytes that a load or a store of a scalar or a vector touches.
+uint64_t storedBytes(mlir::Type type);
+/// Calls `visit(type, offset)` for each scalar or vector in an aggregate.
+void forEachField(mlir::Type type, uint64_t offset,
+                  llvm::function_ref<void(mlir::Type, uint64_t)> visit);
 unsigned spaceOf(mlir::Value pointer);
 /// False if the type has no leaves of ours.
 bool appendLeaves(mlir::Type type, llvm::SmallVectorImpl<mlir::Type> &leaves);
+
+Predicate predicateOf(mlir::LLVM::ICmpOp op);
+/// An elementwise op whose operand or result has more than 64 bits.
+Values translateWide(Translator &b, mlir::Operation *op);
 
 /// Rewrites a function's branches as `scf` ops.
 void structurize(mlir::LLVM::LLVMFuncOp function);
@@ -102,6 +113,9 @@ public:
   Values fromDwords(ArrayRef<Operand> tuples, mlir::Type type);
   /// `low`'s first `width` bits, then `high`'s.
   Operand join(Operand low, Operand high, unsigned width);
+
+  // TranslatePointer.cpp
+  Operand addressOf(mlir::LLVM::GlobalOp global, mlir::Operation *user);
 
   // TranslateMemory.cpp
   Place placeOf(mlir::Value pointer, mlir::Operation *user);

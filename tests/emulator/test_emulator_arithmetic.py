@@ -168,10 +168,8 @@ def expected():
     return results
 
 
-@pytest.mark.parametrize("chip", CHIPS)
-def test_same_bits_as_the_host(chip):
-    on = device(chip)
-    module = on.handle("hipModuleLoadData", build_hip(SOURCE, chip, *FLAGS))
+def check_against_the_host(on, image):
+    module = on.handle("hipModuleLoadData", image)
     result = np.zeros(1024, np.uint64)
     out, wrong = on.upload(result), []
     for n, (macro, kind, items, text) in enumerate(cases()):
@@ -188,3 +186,8 @@ def test_same_bits_as_the_host(chip):
                 f"gives {result[at]:#x}, not {expected()[n][at]:#x}"
             )
     assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_same_bits_as_the_host(chip):
+    check_against_the_host(device(chip), build_hip(SOURCE, chip, *FLAGS))
