@@ -55,17 +55,24 @@ Tensor runAndTime(runtime::Program &program, const format::FunctionT &function,
   std::vector<runtime::Value> values = program.upload(function, arguments);
   std::unique_ptr<runtime::Timeline> timeline = program.device().timeline();
   runtime::Frame frame;
+  std::function<void()> call = [&] { program.invoke(function, values, frame); };
   auto time = [&](int64_t count) {
     Clock::time_point start = Clock::now();
     timeline->mark();
     for (int64_t run = 0; run < count; ++run)
-      program.invoke(function, values, frame);
+      call();
     timeline->mark();
     double device = timeline->collect().front();
     double host = std::chrono::duration<double, std::milli>(Clock::now() - start).count();
     return std::pair(program.device().isEmulated() ? host : device, host);
   };
   auto [first, firstWall] = time(1);
+  if (runs > 1 && frame.replayable)
+    if (std::function<void()> replay = program.device().record(call)) {
+      call = std::move(replay);
+      // The first launch uploads the graph.
+      time(1);
+    }
   auto [rest, restWall] = runs > 1 ? time(runs - 1) : std::pair(0.0, 0.0);
   constexpr double clockStep = 1e-6;
   outcome.milliseconds = std::max(clockStep, runs > 1 ? rest / double(runs - 1) : first);
@@ -252,25 +259,31 @@ private:
     for (Outcome &outcome : outcomes) {
       std::string function = functionName(outcome.direction);
       std::vector<Tensor> arguments = operands.argumentsOf(outcome.direction);
-      Tensor result =
-          runAndTime(program, program.function(function), arguments,
-                     device->isEmulated() ? 1 : request.iterations, request.wall, outcome);
+      std::optional<Tensor> result;
+      try {
+        result = runAndTime(program, program.function(function), arguments,
+                            device->isEmulated() ? 1 : request.iterations, request.wall, outcome);
+      } catch (const Error &) {
+        // A kernel that faults is a wrong kernel too.
+        if (options.investigate)
+          options.investigate(source, function, arguments, false);
+        throw;
+      }
       if (request.time)
         for (const std::string &line : timingLines(request.problem, outcome))
           options.print(line);
       if (device->isEmulated())
         outcome.milliseconds.reset();
       outcome.verdict =
-          judge(request, outcome.direction, arguments, operands.dataOf(outcome.direction), result);
+          judge(request, outcome.direction, arguments, operands.dataOf(outcome.direction), *result);
       addToCsv(csvRow(origin, request.problem, outcome));
       if (outcome.verdict)
         verdicts.push_back(verdictLine(outcome.direction, *outcome.verdict));
-      if (!outcome.verdict || outcome.verdict->wrong == 0)
-        continue;
-      passed = false;
-      options.report(Error(place, "in " + function + ", " + outcome.verdict->mismatch).what());
-      if (options.investigate)
-        options.investigate(source, function, arguments);
+      bool isRight = !outcome.verdict || outcome.verdict->wrong == 0;
+      if (!isRight)
+        options.report(Error(place, "in " + function + ", " + outcome.verdict->mismatch).what());
+      passed &=
+          options.investigate ? options.investigate(source, function, arguments, isRight) : isRight;
     }
     for (const std::string &line : verdicts)
       options.print(line);

@@ -23,9 +23,9 @@ struct Options {
 
   /// Receive the lines of standard output and of standard error.
   std::function<void(const std::string &)> print, report;
-  /// If set, looks further into a function whose result is wrong.
-  std::function<void(const driver::Source &, const std::string &function,
-                     const std::vector<Tensor> &arguments)>
+  /// If set, looks further into each function that has run. Returns whether it passes.
+  std::function<bool(const driver::Source &, const std::string &function,
+                     const std::vector<Tensor> &arguments, bool isRight)>
       investigate;
 };
 

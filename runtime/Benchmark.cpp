@@ -13,6 +13,7 @@ namespace {
 constexpr double sampleMs = 0.25;
 /// Samples are queued for about this long before we wait for them, so a GPU never runs dry.
 constexpr double roundMs = 10;
+constexpr size_t mostSpans = 1 << 18;
 
 class Stopwatch {
 public:
@@ -40,7 +41,8 @@ public:
   void beforeLaunch(const LaunchState &) override { timeline.mark(); }
   void afterLaunch(const LaunchState &state) override {
     timeline.mark();
-    pending.push_back(state.launch.kernel_index);
+    pending.push_back(
+        {state.launch.kernel_index, &state.place, state.grid[0] * state.grid[1] * state.grid[2]});
     constexpr size_t mostPending = 4096;
     if (pending.size() == mostPending)
       collect();
@@ -48,6 +50,8 @@ public:
 
   void finishCall() {
     collect();
+    lastCall = std::exchange(spans, {});
+    clock = 0;
     for (auto &[index, record] : records) {
       record.calls.push_back(std::exchange(record.milliseconds, 0));
       record.launchesPerCall = std::exchange(record.launches, 0);
@@ -63,6 +67,8 @@ public:
     return rows;
   }
 
+  std::vector<LaunchSpan> lastCall;
+
 private:
   struct Record {
     double milliseconds = 0;
@@ -73,7 +79,12 @@ private:
   void collect() {
     std::vector<double> intervals = timeline.collect();
     for (size_t index = 0; index < pending.size(); ++index) {
-      Record &record = records[pending[index]];
+      LaunchSpan &span = pending[index];
+      span.startMs = clock += index > 0 ? intervals[2 * index - 1] : 0;
+      span.endMs = clock += intervals[2 * index];
+      if (spans.size() < mostSpans)
+        spans.push_back(span);
+      Record &record = records[span.kernelIndex];
       record.milliseconds += intervals[2 * index];
       ++record.launches;
     }
@@ -81,7 +92,8 @@ private:
   }
 
   Timeline &timeline;
-  std::vector<uint32_t> pending;
+  std::vector<LaunchSpan> pending, spans;
+  double clock = 0;
   std::map<uint32_t, Record> records;
 };
 
@@ -144,6 +156,7 @@ Timing benchmark(Program &program, const format::FunctionT &function,
     profiler.finishCall();
   }
   timing.kernels = profiler.table();
+  timing.spans = std::move(profiler.lastCall);
   return timing;
 }
 

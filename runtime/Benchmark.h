@@ -19,6 +19,15 @@ struct KernelTime {
   double milliseconds;
 };
 
+/// One launch, from the start of its call's first.
+struct LaunchSpan {
+  uint32_t kernelIndex;
+  /// It belongs to the program.
+  const std::string *place;
+  int64_t workgroups;
+  double startMs = 0, endMs = 0;
+};
+
 /// Times are for one whole call.
 struct Timing {
   double medianMs = 0, minMs = 0, maxMs = 0, meanMs = 0;
@@ -29,6 +38,8 @@ struct Timing {
   bool replayed = false;
   /// Medians from separate calls with a mark around each launch, the slowest first.
   std::vector<KernelTime> kernels;
+  /// The launches of the last of those calls, up to a limit.
+  std::vector<LaunchSpan> spans;
 };
 
 Timing benchmark(Program &program, const format::FunctionT &function,

@@ -193,4 +193,11 @@ double accumulate(const Trial &trial, double sum, double term, FloatKind kind, b
   return total + error * format->roundoff;
 }
 
+bool flushesFactor(const Trial &trial, double factor, bool narrowInputs) {
+  // An earlier op may have widened the factor, and then only its value tells that it was an f16.
+  return trial.rounding >= Rounding::Truncating &&
+         std::abs(factor) < formatOf(APFloat::S_IEEEhalf)->smallestNormal &&
+         (narrowInputs || roundToNearest(factor, APFloat::S_IEEEhalf) == factor);
+}
+
 } // namespace tw::verify

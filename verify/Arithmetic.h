@@ -61,5 +61,7 @@ double roundResult(const Trial &trial, double value, FloatKind kind, uint64_t si
 double roundApproximation(const Trial &trial, double value, FloatKind kind, uint64_t site);
 /// One step of a sum whose terms a kernel may add in any order.
 double accumulate(const Trial &trial, double sum, double term, FloatKind kind, bool narrowInputs);
+/// Whether this trial takes a product with this factor for zero, on a chip that flushes f16.
+bool flushesFactor(const Trial &trial, double factor, bool narrowInputs);
 
 } // namespace tw::verify

@@ -1,8 +1,10 @@
 // Finds the shortest prefix of a function that is wrong. A prefix returns the values that later ops
 // would use, so the kernels before the cut are fused and planned much as in the whole function.
+#include "verify/Bisect.h"
+
 #include "compiler/ir/Pass.h"
 #include "support/Error.h"
-#include "verify/Check.h"
+#include "support/Text.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
@@ -16,9 +18,9 @@ constexpr int64_t maxUnrolled = 64;
 
 class Search {
 public:
-  Search(Checker &checker, ModuleOp program, StringRef name,
-         std::span<const runtime::Tensor> arguments)
-      : checker(checker), program(program.clone()), name(name), arguments(arguments) {}
+  Search(const Checker &checker, const Case &subject)
+      : checker(checker), program(ModuleOp(subject.program).clone()), name(subject.function),
+        arguments(subject.arguments) {}
 
   /// The first op with a wrong result, and what is wrong with it.
   std::pair<Operation *, std::string> run() {
@@ -56,14 +58,7 @@ private:
     while (body.getOperations().size() > count + 1)
       body.back().getPrevNode()->erase();
 
-    Execution execution = checker.execute(checker.compile(*variant, name), name, arguments);
-    Outcome outcome = checker.check(*variant, name, arguments, execution);
-    for (const Outcome::Intermediate &intermediate : outcome.intermediates)
-      outcome.verdicts.push_back(intermediate.verdict);
-    for (const Verdict &verdict : outcome.verdicts)
-      if (!verdict.mismatch.empty())
-        return verdict.mismatch;
-    return "";
+    return checker.judge({*variant, name, arguments});
   }
 
   std::pair<Operation *, std::string> firstWrong() {
@@ -112,14 +107,15 @@ private:
     return true;
   }
 
-  Checker &checker;
+  const Checker &checker;
   OwningOpRef<ModuleOp> program;
   std::vector<OwningOpRef<ModuleOp>> earlier;
-  StringRef name;
-  std::span<const runtime::Tensor> arguments;
+  std::string name;
+  std::vector<runtime::Tensor> arguments;
 };
 
-using Kernels = std::vector<const format::KernelT *>;
+/// Kernels, each with the place that it is launched for.
+using Kernels = std::vector<std::pair<const format::KernelT *, std::string>>;
 
 /// The kernels that are built around `culprit` or an op in it; failing that, the nearest one along
 /// the flow of values that has fused an op of its name.
@@ -128,11 +124,12 @@ Kernels kernelsOf(Operation *culprit, const format::ModuleT &module, const Execu
     llvm::StringSet<> places;
     op->walk([&](Operation *nested) { places.insert(placeOf(nested->getLoc())); });
     Kernels kernels;
-    for (uint32_t index : execution.kernels)
-      if (const format::KernelT &kernel = *module.kernels[index];
-          kernel.report && places.contains(kernel.report->source) &&
-          (fusing.empty() || llvm::is_contained(kernel.report->ops, fusing)))
-        kernels.push_back(&kernel);
+    for (const auto &[index, place] : execution.launches)
+      if (const format::KernelT *kernel = module.kernels[index].get();
+          kernel->report && places.contains(place) &&
+          (fusing.empty() || llvm::is_contained(kernel->report->ops, fusing)) &&
+          !llvm::is_contained(llvm::make_first_range(kernels), kernel))
+        kernels.emplace_back(kernel, place);
     return kernels;
   };
   Kernels kernels = builtAround(culprit, "");
@@ -149,30 +146,94 @@ Kernels kernelsOf(Operation *culprit, const format::ModuleT &module, const Execu
   return kernels;
 }
 
-} // namespace
+/// One op may take several kernels, to pack or to split. If a remedy leaves their plans as they
+/// are, the wrong version's kernels can be tried one at a time among the right version's.
+void narrow(Kernels &kernels, const Checker &checker, const Case &subject, const Attempt &remedy) {
+  format::ModuleT wrong = checker.compile(subject),
+                  right = checker.with(remedy.options).compile(subject);
+  auto samePlan = [](const auto &a, const auto &b) {
+    return a->report->path == b->report->path && a->report->plan == b->report->plan;
+  };
+  if (!std::ranges::equal(wrong.kernels, right.kernels, samePlan))
+    return;
+  for (auto [index, suspect] : llvm::enumerate(wrong.kernels)) {
+    format::ModuleT mixed = right;
+    *mixed.kernels[index] = *suspect;
+    mixed.kernels[index]->binary_index = mixed.binaries.size();
+    mixed.binaries.push_back(
+        std::make_unique<format::BinaryT>(*wrong.binaries[suspect->binary_index]));
+    auto differs = [&](const auto &entry) { return !samePlan(entry.first, suspect); };
+    if (!llvm::all_of(kernels, differs) && !checker.judge(subject, mixed).empty())
+      return llvm::erase_if(kernels, differs);
+  }
+}
 
-std::string bisect(Checker &checker, ModuleOp program, StringRef function,
-                   std::span<const runtime::Tensor> arguments, const format::ModuleT &module,
-                   const Execution &execution) {
-  Search search(checker, program, function, arguments);
-  auto [culprit, fault] = search.run();
-  if (!culprit)
-    return Error(placeOf(program.lookupSymbol(function)->getLoc()),
-                 "no kernel can be blamed: with its calls inlined and compiled alone, @" +
-                     function.str() + " is right")
-        .what();
+std::string blame(Operation *culprit, const std::string &fault, const Kernels &kernels) {
   std::string evidence = "in the result of " + originOf(culprit) + ", " + fault;
-  Kernels kernels = kernelsOf(culprit, module, execution);
   if (kernels.empty())
     return Error(placeOf(culprit->getLoc()),
                  "the first wrong value has no kernel of its own: " + evidence)
         .what();
   SmallVector<std::string> names;
-  for (const format::KernelT *kernel : kernels)
+  for (const format::KernelT *kernel : llvm::make_first_range(kernels))
     names.push_back(kernel->name + " (" + llvm::join(kernel->report->ops, ", ") + ")");
-  return Error(kernels.back()->report->source,
+  return Error(kernels.back().second,
                "the first wrong kernel is " + llvm::join(names, " or ") + ": " + evidence)
       .what();
+}
+
+std::vector<std::string> investigate(const Checker &checker, const Case &subject,
+                                     const format::ModuleT &module, const Execution &execution) {
+  Search search(checker, subject);
+  auto [culprit, fault] = search.run();
+  if (!culprit)
+    return {Error(placeOf(ModuleOp(subject.program).lookupSymbol(subject.function)->getLoc()),
+                  "no kernel can be blamed: with its calls inlined and compiled alone, @" +
+                      subject.function + " is right")
+                .what()};
+
+  Reproducer small =
+      shrink(checker, {culprit->getParentOfType<ModuleOp>(), subject.function, subject.arguments},
+             culprit);
+  std::vector<Attempt> attempts = seekRemedies(checker, small.subject, execution.target);
+  auto found = llvm::find_if(attempts, [](const Attempt &attempt) { return attempt.isRight; });
+  const Attempt *remedy = found == attempts.end() ? nullptr : &*found;
+  Kernels kernels = kernelsOf(culprit, module, execution);
+  if (remedy && kernels.size() > 1)
+    narrow(kernels, checker, small.subject, *remedy);
+
+  std::vector<std::string> lines{blame(culprit, fault, kernels)};
+  for (bool isRight : {true, false}) {
+    SmallVector<StringRef> changes;
+    for (const Attempt &attempt : attempts)
+      if (attempt.isRight == isRight)
+        changes.push_back(attempt.change);
+    if (!changes.empty())
+      lines.push_back((isRight ? "note: it is right " : "note: it is still wrong ") +
+                      llvm::join(changes, "; "));
+  }
+  if (remedy)
+    lines.push_back("note: " + remedy->change + ", the whole of @" + subject.function +
+                    (checker.with(remedy->options).judge(subject).empty()
+                         ? " is right"
+                         : " is still wrong, so there is a second fault"));
+  Block &body = small.program->lookupSymbol<func::FuncOp>(subject.function).front();
+  lines.push_back("note: " + writeReproducer(checker, small.subject, originOf(culprit), remedy) +
+                  " has a reproducer of " + counted(body.getOperations().size() - 1, "op") +
+                  ", and the IR and assembly of " + (remedy ? "both versions" : "it"));
+  return lines;
+}
+
+} // namespace
+
+std::vector<std::string> bisect(const Checker &checker, const Case &subject,
+                                const format::ModuleT &module, const Execution &execution) {
+  try {
+    return investigate(checker, subject, module, execution);
+  } catch (const Error &error) {
+    // CUDA, for one, serves a process no more once one of its kernels has faulted.
+    return {"note: bisection cannot go on: " + error.cause()};
+  }
 }
 
 } // namespace tw::verify

@@ -21,9 +21,11 @@ constexpr double stagingThreshold = 4;
 
 struct LaunchOrder : runtime::Observer {
   void beforeLaunch(const runtime::LaunchState &state) override {
-    kernels.insert(state.launch.kernel_index);
+    if (seen.insert(&state.launch).second)
+      launches.emplace_back(state.launch.kernel_index, state.place);
   }
-  SetVector<uint32_t> kernels;
+  DenseSet<const format::LaunchT *> seen;
+  decltype(Execution::launches) launches;
 };
 
 bool holdsContraction(Operation *op) {
@@ -38,10 +40,8 @@ SmallVector<Value> findCuts(func::FuncOp function) {
   SmallVector<Value> cuts;
   DenseSet<Value> costly;
   for (Operation &op : function.front()) {
-    SetVector<Value> inputs(op.operand_begin(), op.operand_end());
-    getUsedValuesDefinedAbove(op.getRegions(), inputs);
     bool contracts = holdsContraction(&op), isCostly = contracts;
-    for (Value input : inputs) {
+    for (Value input : inputsOf(&op)) {
       if (contracts && isObservable(input) && costly.erase(input))
         cuts.push_back(input);
       isCostly |= costly.contains(input);
@@ -64,11 +64,49 @@ std::optional<std::string> findDisagreement(const Tensor &actual, const Tensor &
   return runtime::findMismatch(actual, staged, tolerance);
 }
 
+/// The position at which two tensors differ most.
+std::optional<int64_t> farthestApart(const Tensor &a, const Tensor &b) {
+  std::optional<int64_t> farthest;
+  double largest = 0;
+  for (int64_t position = 0; a.dims() == b.dims() && position < a.count(); ++position) {
+    double x = a.number(position), y = b.number(position);
+    double distance = std::isnan(x) != std::isnan(y) ? INFINITY : std::abs(x - y);
+    if (distance > largest)
+      std::tie(farthest, largest) = std::pair(position, distance);
+  }
+  return farthest;
+}
+
+bool flushesHalves(const Execution &execution) { return execution.target == "gfx90a"; }
+
 } // namespace
 
-bool Outcome::passed() const {
-  return llvm::all_of(verdicts, [](const Verdict &one) { return one.mismatch.empty(); }) &&
-         llvm::all_of(intermediates, [](auto &one) { return one.verdict.mismatch.empty(); });
+std::string Outcome::mismatch() const {
+  for (const Verdict &verdict : verdicts)
+    if (!verdict.mismatch.empty())
+      return verdict.mismatch;
+  for (const Intermediate &intermediate : intermediates)
+    if (!intermediate.verdict.mismatch.empty())
+      return intermediate.verdict.mismatch;
+  return fault;
+}
+
+bool isRefusal(const format::FunctionT &function, const std::exception &error) {
+  return llvm::any_of(function.code, [&](const auto &instruction) {
+    const format::RequireT *require = instruction->action.AsRequire();
+    if (!require)
+      return false;
+    llvm::SmallVector<llvm::StringRef> pieces;
+    llvm::StringRef(require->message).split(pieces, "{}");
+    return llvm::all_of(pieces,
+                        [&](auto piece) { return llvm::StringRef(error.what()).contains(piece); });
+  });
+}
+
+SetVector<Value> inputsOf(Operation *op) {
+  SetVector<Value> inputs(op->operand_begin(), op->operand_end());
+  getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  return inputs;
 }
 
 bool isObservable(Value value) {
@@ -93,62 +131,114 @@ std::string originOf(Operation *op) {
   return "'" + userNameOf(op) + "' at " + placeOf(op->getLoc());
 }
 
-format::ModuleT Checker::compile(const driver::Source &source) const {
-  return options.compiler(source, options.compile);
-}
-
-format::ModuleT Checker::compile(ModuleOp program, StringRef function) const {
-  OwningOpRef<ModuleOp> copy = program.clone();
+driver::Source sourceOf(const Case &subject) {
+  OwningOpRef<ModuleOp> copy = ModuleOp(subject.program).clone();
   for (func::FuncOp other : llvm::make_early_inc_range(copy->getOps<func::FuncOp>()))
-    if (other.getName() != function && !other->hasAttr(ir::initializerAttrName))
+    if (other.getName() != subject.function && !other->hasAttr(ir::initializerAttrName))
       other.erase();
-  driver::Source source{"a variant of @" + function.str(), ""};
+  driver::Source source{"a variant of @" + subject.function, ""};
   llvm::raw_string_ostream stream(source.bytes);
   if (failed(writeBytecodeToFile(*copy, stream)))
     throw InternalError("cannot write " + source.name);
-  // The user has seen the remarks and has the dumps of their own program.
-  driver::Options quiet = options.compile;
-  quiet.dumpDir.clear();
-  quiet.printIrAfterAll = false;
-  quiet.report = [](const std::string &) {};
-  return options.compiler(source, quiet);
+  return source;
+}
+
+driver::Options quietly(driver::Options options) {
+  options.dumpDir.clear();
+  options.printIrAfterAll = false;
+  options.report = [](const std::string &) {};
+  return options;
+}
+
+Checker Checker::with(driver::Options other) const {
+  Checker copy = *this;
+  copy.how = std::move(other);
+  return copy;
+}
+
+format::ModuleT Checker::compile(const driver::Source &source) const {
+  return options.compiler(source, how);
+}
+
+format::ModuleT Checker::compile(const Case &subject) const {
+  return options.compiler(sourceOf(subject), quietly(how));
 }
 
 Execution Checker::execute(const format::ModuleT &module, StringRef name,
-                           std::span<const Tensor> arguments) {
-  if (!device)
-    device = runtime::openDevice(module.target->name, options.device);
+                           std::span<const Tensor> arguments) const {
+  Execution execution{.target = module.target->name};
+  auto [entry, isNew] = devices->try_emplace(execution.target);
+  if (!entry->second) {
+    runtime::DeviceOptions where = options.device;
+    if (execution.target == "cpu" && options.compile.target != "cpu")
+      where.name = "auto";
+    if (!isNew)
+      where.report = [](const std::string &) {};
+    entry->second = runtime::openDevice(execution.target, where);
+  }
   // A fresh load puts the globals in the state that the reference starts from.
-  runtime::Program program(format::ModuleT(module), device, options.parameters);
+  runtime::Program program(format::ModuleT(module), entry->second, options.parameters);
   const format::FunctionT &function = program.function(name);
-  Execution execution;
-  execution.device = device->description();
+  execution.device = program.device().description();
   execution.calls += llvm::any_of(function.code, [](const auto &instruction) {
     return instruction->action.AsStoreGlobal() != nullptr;
   });
   LaunchOrder order;
-  for (int call = 0; call < execution.calls; ++call)
-    llvm::append_range(execution.results, program.call(function, arguments, &order).results);
-  execution.kernels.assign(order.kernels.begin(), order.kernels.end());
+  try {
+    for (int call = 0; call < execution.calls; ++call)
+      llvm::append_range(execution.results, program.call(function, arguments, &order).results);
+  } catch (const Error &error) {
+    if (!(options.bisect || options.sweep) || order.launches.empty() || isRefusal(function, error))
+      throw;
+    execution.results.clear();
+    execution.fault = error.cause();
+    // After a kernel's fault every call fails until the device is opened anew.
+    entry->second.reset();
+  }
+  execution.launches = std::move(order.launches);
   return execution;
 }
 
-Outcome Checker::check(ModuleOp program, StringRef function, std::span<const Tensor> arguments,
-                       const Execution &execution) {
-  if (execution.results.empty())
-    return {};
-  Reference reference(
-      buildModel(program, function, arguments, options.parameters, execution.calls));
-  if (execution.calls == 1 && leastWork(reference) > stagingThreshold * options.budget)
-    if (std::optional<Outcome> outcome = checkInStages(program, function, arguments, execution))
-      return *outcome;
-  return {compare(reference, execution.results, options.budget, options.seed)};
+std::string Checker::judge(const Case &subject, const format::ModuleT &module) const {
+  return check(subject, execute(module, subject.function, subject.arguments)).mismatch();
 }
 
-std::optional<Outcome> Checker::checkInStages(ModuleOp program, StringRef name,
-                                              std::span<const Tensor> arguments,
-                                              const Execution &execution) {
-  OwningOpRef<ModuleOp> variant = program.clone();
+Outcome Checker::check(const Case &subject, const Execution &execution,
+                       const Execution *peer) const {
+  if (execution.results.empty())
+    return {.fault = execution.fault};
+  Reference reference(buildModel(subject.program, subject.function, subject.arguments,
+                                 options.parameters, execution.calls, flushesHalves(execution)));
+  if (execution.calls == 1 && leastWork(reference) > stagingThreshold * options.budget)
+    if (std::optional<Outcome> outcome = checkInStages(subject, execution))
+      return *outcome;
+  return {compareWith(reference, subject, execution, peer, options.budget)};
+}
+
+std::vector<Verdict> Checker::compareWith(Reference &reference, const Case &subject,
+                                          const Execution &execution, const Execution *peer,
+                                          double budget) const {
+  auto findSuspects = [&] {
+    Execution made;
+    if (!peer && options.bisect) {
+      // The peer only points at elements for the reference to judge, so it need not be right.
+      driver::Options other{.codegenOpt = 1, .threads = how.threads};
+      other.ukernels = execution.target != "cpu";
+      made =
+          execute(driver::compile(sourceOf(subject), other), subject.function, subject.arguments);
+    }
+    Suspects suspects;
+    for (auto [ours, theirs] : llvm::zip(execution.results, (peer ? *peer : made).results))
+      suspects.push_back(farthestApart(ours, theirs));
+    return suspects;
+  };
+  return compare(reference, execution.results, budget, options.seed, findSuspects);
+}
+
+std::optional<Outcome> Checker::checkInStages(const Case &subject,
+                                              const Execution &execution) const {
+  const std::string &name = subject.function;
+  OwningOpRef<ModuleOp> variant = ModuleOp(subject.program).clone();
   auto function = variant->lookupSymbol<func::FuncOp>(name);
   SmallVector<Value> cuts = findCuts(function);
   if (cuts.empty())
@@ -157,20 +247,25 @@ std::optional<Outcome> Checker::checkInStages(ModuleOp program, StringRef name,
   size_t count = results.size();
   results.append(cuts);
   setResults(function, results);
-  Execution staged = execute(compile(*variant, name), name, arguments);
+  OwningOpRef<ModuleOp> returning = variant->clone();
+  Case opened{*returning, name, subject.arguments};
+  Execution staged = execute(compile(opened), name, subject.arguments);
+  if (!staged.fault.empty())
+    return Outcome{.fault = staged.fault};
 
   // The reference still computes each cut value, but goes on from the target's.
-  std::vector<Tensor> given(arguments.begin(), arguments.end());
+  std::vector<Tensor> given = subject.arguments;
   given.insert(given.end(), staged.results.begin() + static_cast<ptrdiff_t>(count),
                staged.results.end());
   for (Value cut : cuts)
     cut.replaceAllUsesWith(function.front().addArgument(cut.getType(), cut.getLoc()));
   function.removeArgAttrsAttr();
   setResults(function, results);
-  Reference reference(buildModel(*variant, name, given, options.parameters, 1));
+  Reference reference(
+      buildModel(*variant, name, given, options.parameters, 1, flushesHalves(staged)));
 
   double budget = options.budget * std::min(stagingThreshold, static_cast<double>(cuts.size()));
-  Outcome outcome{compare(reference, staged.results, budget, options.seed)};
+  Outcome outcome{compareWith(reference, opened, staged, nullptr, budget)};
   for (auto [cut, verdict] : llvm::zip(cuts, llvm::drop_begin(outcome.verdicts, count)))
     outcome.intermediates.push_back({originOf(cut.getDefiningOp()), verdict});
   outcome.verdicts.resize(count);

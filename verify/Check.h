@@ -6,14 +6,23 @@
 
 namespace tw::verify {
 
+/// A function of a program, and what it is called on.
+struct Case {
+  mlir::ModuleOp program;
+  std::string function;
+  std::vector<runtime::Tensor> arguments;
+};
+
 /// What a call of the compiled program did.
 struct Execution {
   /// A function that writes a global is called twice, and its results follow one another.
   std::vector<runtime::Tensor> results;
   int calls = 1;
-  /// In the order of their first launches.
-  std::vector<uint32_t> kernels;
-  std::string device;
+  /// Each kernel and the place that it is launched for, in the order of their first launches.
+  std::vector<std::pair<uint32_t, std::string>> launches;
+  std::string target, device;
+  /// What the device reported in place of results. Only bisection and sweeps go on after one.
+  std::string fault;
 };
 
 struct Outcome {
@@ -25,45 +34,65 @@ struct Outcome {
     Verdict verdict;
   };
   std::vector<Intermediate> intermediates;
+  std::string fault;
 
-  bool passed() const;
+  /// The first thing that is wrong, as one clause; empty if nothing is.
+  std::string mismatch() const;
 };
 
 class Checker {
 public:
-  explicit Checker(const Options &options) : options(options) {}
+  explicit Checker(const Options &options) : options(options), how(options.compile) {}
+  /// A checker on the same devices that compiles in another way.
+  Checker with(driver::Options other) const;
 
   format::ModuleT compile(const driver::Source &source) const;
-  /// Compiles `function` of `program` alone, keeping its places.
-  format::ModuleT compile(mlir::ModuleOp program, llvm::StringRef function) const;
+  /// Compiles the function alone, keeping its places.
+  format::ModuleT compile(const Case &subject) const;
 
   Execution execute(const format::ModuleT &module, llvm::StringRef function,
-                    std::span<const runtime::Tensor> arguments);
+                    std::span<const runtime::Tensor> arguments) const;
 
-  Outcome check(mlir::ModuleOp program, llvm::StringRef function,
-                std::span<const runtime::Tensor> arguments, const Execution &execution);
+  /// If the results are sampled, the sample includes the element that is farthest from `peer`'s.
+  /// Bisection has a peer made for it, as one wrong element would otherwise slip through.
+  Outcome check(const Case &subject, const Execution &execution,
+                const Execution *peer = nullptr) const;
 
-private:
-  std::optional<Outcome> checkInStages(mlir::ModuleOp program, llvm::StringRef function,
-                                       std::span<const runtime::Tensor> arguments,
-                                       const Execution &execution);
+  /// Executes and checks. Returns Outcome::mismatch.
+  std::string judge(const Case &subject, const format::ModuleT &module) const;
+  std::string judge(const Case &subject) const { return judge(subject, compile(subject)); }
 
   const Options &options;
-  std::shared_ptr<runtime::Device> device;
+  driver::Options how;
+
+private:
+  std::optional<Outcome> checkInStages(const Case &subject, const Execution &execution) const;
+  std::vector<Verdict> compareWith(Reference &reference, const Case &subject,
+                                   const Execution &execution, const Execution *peer,
+                                   double budget) const;
+
+  using Devices = std::map<std::string, std::shared_ptr<runtime::Device>>;
+  std::shared_ptr<Devices> devices = std::make_shared<Devices>();
 };
+
+/// The function and the initializers, as bytecode.
+driver::Source sourceOf(const Case &subject);
+
+/// Without remarks and dumps, which the user has had for their own program.
+driver::Options quietly(driver::Options options);
+
+/// Whether the function refused its arguments, as opposed to failing on them.
+bool isRefusal(const format::FunctionT &function, const std::exception &error);
 
 /// Whether `value` is worth looking at and a compiled function can return it.
 bool isObservable(mlir::Value value);
+
+/// The operands of `op`, and what its regions use from outside.
+llvm::SetVector<mlir::Value> inputsOf(mlir::Operation *op);
 
 void setResults(mlir::func::FuncOp function, mlir::ValueRange results);
 
 /// `'linalg.matmul' at file:line:column`.
 std::string originOf(mlir::Operation *op);
-
-/// An error line that names the first wrong kernel of `module`, whose results are known to be
-/// wrong.
-std::string bisect(Checker &checker, mlir::ModuleOp program, llvm::StringRef function,
-                   std::span<const runtime::Tensor> arguments, const format::ModuleT &module,
-                   const Execution &execution);
 
 } // namespace tw::verify

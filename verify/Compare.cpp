@@ -103,6 +103,16 @@ Boxes chooseSample(const Reference &reference, double budget, uint64_t seed) {
   return sample.boxes;
 }
 
+bool isPartial(const std::optional<Box> &box) {
+  return box && llvm::any_of(*box, [](const Indices &indices) { return indices.has_value(); });
+}
+
+void include(Box &box, ArrayRef<int64_t> sizes, int64_t position) {
+  for (size_t dim = sizes.size(); dim-- > 0; position /= sizes[dim])
+    if (int64_t index = position % sizes[dim]; box[dim] && !llvm::binary_search(*box[dim], index))
+      box[dim]->insert(llvm::lower_bound(*box[dim], index), index);
+}
+
 /// What the trials have given for an element in doubt. The members hold what Elements does.
 struct Spread {
   int64_t first, low, high;
@@ -274,11 +284,16 @@ double leastWork(const Reference &reference) {
 }
 
 std::vector<Verdict> compare(Reference &reference, std::span<const Tensor> results, double budget,
-                             uint64_t seed) {
+                             uint64_t seed, function_ref<Suspects()> findSuspects) {
   std::vector<Verdict> verdicts(results.size());
   std::vector<Positions> positions(results.size());
   std::vector<Judge> judges(results.begin(), results.end());
   Boxes boxes = chooseSample(reference, budget, seed);
+  Suspects suspects = findSuspects && llvm::any_of(boxes, isPartial) ? findSuspects() : Suspects();
+  for (auto [box, sizes, result, suspect] :
+       llvm::zip(boxes, reference.resultSizes(), results, suspects))
+    if (box && suspect && result.dims() == sizes)
+      include(*box, sizes, *suspect);
   for (size_t i = 0; i < results.size(); ++i) {
     const std::vector<int64_t> &sizes = reference.resultSizes()[i];
     if (results[i].dims() != sizes)

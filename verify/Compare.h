@@ -16,10 +16,14 @@ struct Verdict {
   std::string mismatch;
 };
 
+/// For the first results, a row-major position that deserves a look, if any.
+using Suspects = std::vector<std::optional<int64_t>>;
+
 /// One verdict for each result. If a trial over all elements would take more than `budget` scalar
-/// ops, a sample that `seed` picks is compared.
+/// ops, a sample that `seed` picks is compared, and with it the suspects.
 std::vector<Verdict> compare(Reference &reference, std::span<const runtime::Tensor> results,
-                             double budget, uint64_t seed);
+                             double budget, uint64_t seed,
+                             llvm::function_ref<Suspects()> findSuspects = nullptr);
 
 /// The least work in which `compare` can sample the results.
 double leastWork(const Reference &reference);

@@ -4,7 +4,8 @@
 #include "runtime/Program.h"
 #include "runtime/Random.h"
 #include "support/Error.h"
-#include "verify/Check.h"
+#include "verify/Bisect.h"
+#include "verify/Sweep.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"
@@ -45,22 +46,9 @@ int64_t oddSize(size_t dynamicCount, size_t number) {
   return sizes[dynamicCount > 7 ? 5 : std::min<size_t>(dynamicCount, 5) - 1][number % 5];
 }
 
-/// Whether the function refused its arguments, as opposed to failing on them.
-bool isRefusal(const format::FunctionT &function, const Error &error) {
-  return llvm::any_of(function.code, [&](const auto &instruction) {
-    const format::RequireT *require = instruction->action.AsRequire();
-    if (!require)
-      return false;
-    llvm::SmallVector<llvm::StringRef> pieces;
-    llvm::StringRef(require->message).split(pieces, "{}");
-    return llvm::all_of(pieces,
-                        [&](auto piece) { return llvm::StringRef(error.what()).contains(piece); });
-  });
-}
-
 /// Runs the function on the given arguments and random ones. Requirements other than equality, such
 /// as a convolution's or a reshape's, are met by trying other sizes.
-Execution executeOnSomeInputs(Checker &checker, const format::ModuleT &module,
+Execution executeOnSomeInputs(const Checker &checker, const format::ModuleT &module,
                               const format::FunctionT &function, const Options &options,
                               std::vector<Tensor> &arguments) {
   std::vector<Tensor> given = options.inputs ? options.inputs(function) : std::vector<Tensor>();
@@ -129,17 +117,18 @@ bool returnCheckedValues(mlir::ModuleOp program, llvm::StringRef name) {
   return true;
 }
 
-void verifyFunction(Checker &checker, mlir::ModuleOp program, const format::ModuleT &module,
+void verifyFunction(const Checker &checker, mlir::ModuleOp program, const format::ModuleT &module,
                     const format::FunctionT &function, const Options &options, Report &report) {
-  std::vector<Tensor> arguments;
+  Case subject{program, function.name};
+  std::vector<Tensor> &arguments = subject.arguments;
   Execution execution = executeOnSomeInputs(checker, module, function, options, arguments);
-  Outcome outcome = checker.check(program, function.name, arguments, execution);
+  Outcome outcome = checker.check(subject, execution);
 
   auto shapes =
       llvm::map_range(arguments, [](const Tensor &t) { return format::shapeText(t.type()); });
   report.lines.push_back("@" + function.name + "(" + llvm::join(shapes, ", ") + ") on " +
                          execution.device + ", seed " + std::to_string(options.seed));
-  if (execution.results.empty())
+  if (execution.results.empty() && execution.fault.empty())
     report.lines.emplace_back("  it has no results to compare");
   const std::string &place = runtime::placeOf(module, function.place_index);
   auto complain = [&](const std::string &what, const Verdict &verdict) {
@@ -147,6 +136,8 @@ void verifyFunction(Checker &checker, mlir::ModuleOp program, const format::Modu
       report.errors.emplace_back(
           Error(place, what + " of @" + function.name + " is wrong: " + verdict.mismatch).what());
   };
+  if (!outcome.fault.empty())
+    report.errors.emplace_back(Error(place, outcome.fault).what());
   int64_t sampled = 0;
   for (const Outcome::Intermediate &intermediate : outcome.intermediates) {
     sampled += intermediate.verdict.compared;
@@ -164,11 +155,14 @@ void verifyFunction(Checker &checker, mlir::ModuleOp program, const format::Modu
                            describe(verdict, result));
     complain(name, verdict);
   }
-  if (outcome.passed())
+  if (outcome.mismatch().empty()) {
+    if (options.sweep)
+      sweep(checker, subject, execution, report);
     return;
+  }
   report.passed = false;
   if (options.bisect)
-    report.errors.push_back(bisect(checker, program, function.name, arguments, module, execution));
+    llvm::append_range(report.errors, bisect(checker, subject, module, execution));
 }
 
 } // namespace
@@ -190,7 +184,7 @@ Report verify(const driver::Source &source, const Options &options) {
   Report report;
   for (const format::FunctionT *function : functions) {
     if (returnCheckedValues(*program, function->name)) {
-      format::ModuleT test = checker.compile(*program, function->name);
+      format::ModuleT test = checker.compile(Case{*program, function->name});
       verifyFunction(checker, *program, test, *test.functions.front(), options, report);
     } else {
       verifyFunction(checker, *program, module, *function, options, report);

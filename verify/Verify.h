@@ -21,6 +21,11 @@ struct Options {
   int64_t dynamicSize = 0;
   /// After a mismatch, look for the first wrong kernel.
   bool bisect = false;
+  /// For the script of bisection's reproducer: the flags that stand for `device` and `parameters`.
+  std::vector<std::string> callFlags;
+  /// Check every plan that each kernel may get. `progress` hears of each round, if it is set.
+  bool sweep = false;
+  std::function<void(size_t round, size_t rounds)> progress;
   /// The scalar ops that one run of the reference may take before it turns to sampling.
   double budget = 3e7;
   /// What is being checked.
@@ -32,8 +37,10 @@ struct Report {
   bool passed = true;
   /// For standard output: what was compared, on which inputs, and how closely it agreed.
   std::vector<std::string> lines;
-  /// For standard error, and empty if `passed`: an error line for each wrong result, and one for
-  /// the first wrong kernel.
+  /// Those of `lines` that say how many plans each kernel has.
+  std::vector<std::string> sweeps;
+  /// For standard error, and empty if `passed`: an error line for each wrong result or plan, and
+  /// one for the first wrong kernel, with notes.
   std::vector<std::string> errors;
 };
 

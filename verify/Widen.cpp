@@ -50,6 +50,15 @@ SmallVector<OpOperand *> findSum(linalg::GenericOp generic, unsigned number) {
   return {};
 }
 
+Operation *productOf(OpOperand &step) {
+  if (isa<math::FmaOp>(step.getOwner()))
+    return step.getOwner();
+  Value term = step.getOwner()->getOperand(1 - step.getOperandNumber());
+  if (auto widening = term.getDefiningOp<arith::ExtFOp>())
+    term = widening.getIn();
+  return term.getDefiningOp<arith::MulFOp>();
+}
+
 class Widener {
 public:
   explicit Widener(Model &model) : model(model) {}
@@ -91,6 +100,8 @@ private:
     /// For a step of a sum, the operand that holds the sum so far.
     std::optional<unsigned> sumOperand;
     bool narrowInputs = false;
+    /// The op that multiplies this step's factors, if they may be flushed.
+    Operation *product = nullptr;
     /// The error of a product that only feeds a sum is part of that step's.
     bool isTerm = false;
   };
@@ -110,6 +121,8 @@ private:
       for (OpOperand *step : steps) {
         declared[step->getOwner()].sumOperand = step->getOperandNumber();
         declared[step->getOwner()].narrowInputs = narrowInputs;
+        if (model.flushesHalves)
+          declared[step->getOwner()].product = productOf(*step);
         for (Value term : step->getOwner()->getOperands())
           if (term.getDefiningOp<arith::MulFOp>() && term.hasOneUse() && !isNarrowFloat(element) &&
               term.getParentBlock() == generic.getBody())
@@ -146,9 +159,12 @@ private:
                      : op->getOperand(1 - *types.sumOperand);
     if (isa<arith::SubFOp>(op))
       term = arith::NegFOp::create(builder, term);
-    return callHost(builder, "accumulate",
-                    {op->getOperand(*types.sumOperand), term, kindOf(builder, types.result),
-                     indexConstant(builder, types.narrowInputs)},
+    SmallVector<Value> operands{op->getOperand(*types.sumOperand), term,
+                                kindOf(builder, types.result),
+                                indexConstant(builder, types.narrowInputs)};
+    if (types.product)
+      llvm::append_range(operands, types.product->getOperands().take_front(2));
+    return callHost(builder, types.product ? "accumulateProduct" : "accumulate", operands,
                     term.getType());
   }
 

@@ -6,6 +6,8 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/DebugInfo.h"
+#include "llvm/IR/DiagnosticInfo.h"
+#include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -26,6 +28,18 @@ std::string emit(llvm::Module &module, llvm::TargetMachine &machine, llvm::CodeG
                         machine.getTargetTriple().str());
   passes.run(module);
   return std::string(bytes);
+}
+
+/// LLVM speaks of our code, not the user's: an error is a bug of ours, and what it warns of, such
+/// as a missed occupancy, shows in the kernel's resources.
+void diagnose(const llvm::DiagnosticInfo *diagnostic, void *) {
+  if (diagnostic->getSeverity() != llvm::DS_Error)
+    return;
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::DiagnosticPrinterRawOStream printer(stream);
+  diagnostic->print(printer);
+  llvm::report_fatal_error(text.c_str(), false);
 }
 
 } // namespace
@@ -61,6 +75,7 @@ std::unique_ptr<llvm::TargetMachine> createMachine(const std::string &triple, ll
 std::unique_ptr<llvm::Module> translate(mlir::Operation *container, llvm::LLVMContext &context,
                                         llvm::TargetMachine &machine) {
   context.setDiscardValueNames(true);
+  context.setDiagnosticHandlerCallBack(diagnose);
   std::unique_ptr<llvm::Module> module =
       mlir::translateModuleToLLVMIR(container, context, "kernel");
   if (!module)

@@ -53,7 +53,7 @@ format::ModuleT compile(const Source &source, const Options &options);
 /// The ways to plan the kernels that compute the same thing.
 struct KernelPlans {
   struct Candidate {
-    /// As a group of Options::plan, key included.
+    /// As `tile_m=64,stages=2`; empty for the default.
     std::string choices;
     std::string description;
   };
@@ -67,9 +67,25 @@ struct KernelPlans {
 /// For each distinct kernel that can be planned in more than one way. Throws as `compile` does.
 std::vector<KernelPlans> listPlans(const Source &source, const Options &options);
 
-/// Options under which each kernel takes its candidate of that number, or its default if it has
-/// fewer. Kernels do not change each other's plans, so one module tries a candidate of each.
-Options withCandidates(Options options, const std::vector<KernelPlans> &kernels, size_t number);
+/// Kernels do not change each other's plans, so one module can try a candidate of each. In round N
+/// each takes its Nth, or its default if it has fewer.
+inline size_t roundsOf(const std::vector<KernelPlans> &kernels) {
+  size_t rounds = 1;
+  for (const KernelPlans &kernel : kernels)
+    rounds = std::max(rounds, kernel.candidates.size());
+  return rounds;
+}
+
+/// As Options::plan.
+inline std::string planOfRound(const std::vector<KernelPlans> &kernels, size_t round) {
+  std::string plan;
+  for (const KernelPlans &kernel : kernels)
+    plan += (plan.empty() ? "" : ";") + kernel.key + ":" +
+            kernel.candidates[round < kernel.candidates.size() ? round : 0].choices;
+  return plan;
+}
+
+Options withCandidates(Options options, const std::vector<KernelPlans> &kernels, size_t round);
 
 /// The flags that stand for the options that decide the code and are not at their defaults.
 std::vector<std::string> flagsOf(const Options &options);

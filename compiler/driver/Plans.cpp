@@ -30,15 +30,18 @@ kernel::Plan parseGroup(StringRef text, ArrayRef<kernel::Choice> choices) {
 
 kernel::Plan parseChoices(StringRef text, ArrayRef<kernel::Choice> choices) {
   kernel::Plan settings;
+  std::map<StringRef, kernel::Plan> byKey;
   for (StringRef group : llvm::split(text, ';')) {
     auto [key, rest] = group.split(':');
     if (!group.contains(':'))
       settings.include("", parseGroup(group, choices));
     else if (!key.empty() && llvm::all_of(key, llvm::isHexDigit))
-      kernel::forceForKey(settings, key, parseGroup(rest, choices));
+      byKey[key] = parseGroup(rest, choices);
     else
       throw UsageError("a kernel's key is hexadecimal, not '" + excerpt(key) + "'");
   }
+  for (const auto &[key, forced] : byKey)
+    kernel::forceForKey(settings, key, forced);
   return settings;
 }
 
@@ -55,7 +58,7 @@ std::vector<KernelPlans> plansOf(ModuleOp module, const std::string &fileName) {
     for (const kernel::Candidate &candidate : kernel::candidatesOf(op)) {
       std::string choices = candidate.choices.describe();
       llvm::replace(choices, ' ', ',');
-      plans.candidates.push_back({key + ":" + choices, candidate.description});
+      plans.candidates.push_back({choices, candidate.description});
     }
     if (plans.candidates.size() > 1)
       kernels.push_back(std::move(plans));
@@ -72,10 +75,8 @@ void warnOfUnusedTuning(const format::ModuleT &module, const Options &options) {
     options.report(options.tuningFile + ": warning: none of its kernels is in this program");
 }
 
-Options withCandidates(Options options, const std::vector<KernelPlans> &kernels, size_t number) {
-  for (const KernelPlans &kernel : kernels)
-    options.plan += (options.plan.empty() ? "" : ";") +
-                    kernel.candidates[number < kernel.candidates.size() ? number : 0].choices;
+Options withCandidates(Options options, const std::vector<KernelPlans> &kernels, size_t round) {
+  options.plan += (options.plan.empty() ? "" : ";") + planOfRound(kernels, round);
   return options;
 }
 

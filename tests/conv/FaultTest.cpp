@@ -118,7 +118,11 @@ TEST(Fault, TheDriverFailsOnlyTheMiscompiledDirection) {
   };
   options.print = [&](const std::string &line) { printed += line + "\n"; };
   options.report = [&](const std::string &line) { reported += line + "\n"; };
-  options.investigate = [&](auto &, auto &function, auto &) { investigated.push_back(function); };
+  options.investigate = [&](auto &, auto &function, auto &, bool isRight) {
+    if (!isRight)
+      investigated.push_back(function);
+    return isRight;
+  };
   EXPECT_FALSE(runDriver(wordsOf("convfp16 -n 1 -c 4 -k 4 -H 5 -W 5"), options));
   for (const char *line : {"Forward Convolution Verifies OK", "Backward Convolution Data FAILED: ",
                            "Backward Convolution Weights Verifies OK"})

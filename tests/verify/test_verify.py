@@ -186,3 +186,14 @@ def test_a_tensor_is_made_of_float_constants():
       return %r : tensor<2xf32>
     }""")
     assert "compared all 2 elements; equal" in output
+
+
+def test_only_gfx90a_may_flush_f16_factors():
+    product = """func.func @f(%a: tensor<32x32xf16>, %c: tensor<32x32xf32>) -> tensor<32x32xf32> {
+      %r = linalg.matmul ins(%a, %a : tensor<32x32xf16>, tensor<32x32xf16>)
+          outs(%c : tensor<32x32xf32>) -> tensor<32x32xf32>
+      return %r : tensor<32x32xf32>
+    }"""
+    denormals = ["--input=32x32xf16=3.0517578125e-5", "--input=32x32xf32"]
+    assert "at most 2.98e-08 apart" in verify(product, "--target=gfx90a", *denormals)
+    assert "; equal" in verify(product, "--target=gfx942", *denormals)

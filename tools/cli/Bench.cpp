@@ -3,8 +3,7 @@
 #include "tools/cli/Commands.h"
 #include "tools/cli/Console.h"
 #include "tools/cli/Json.h"
-
-#include <cmath>
+#include "tools/cli/Trace.h"
 
 namespace tw::tools {
 namespace {
@@ -18,14 +17,6 @@ struct Subject {
   /// From --compare-with.
   std::optional<double> error;
 };
-
-/// With four significant digits, and no exponent.
-std::string timeText(double milliseconds, const std::string &unit) {
-  double value = milliseconds * (unit == "ns" ? 1e6 : unit == "us" ? 1e3 : 1);
-  int decimals =
-      value > 0 ? std::clamp(3 - static_cast<int>(std::floor(std::log10(value))), 0, 7) : 0;
-  return formatted(("%." + std::to_string(decimals) + "f ").c_str(), value) + unit;
-}
 
 JsonObject jsonHeading(const Subject &subject) {
   JsonObject json;
@@ -110,6 +101,7 @@ void printCounts(const Subject &subject, std::span<const runtime::Value> argumen
 int benchCommand(Session &session) {
   const Settings &settings = session.settings;
   bool passed = true;
+  Trace trace;
   int failures = session.forEachFile([&](const std::string &path) {
     std::unique_ptr<runtime::Program> counterpart;
     if (!settings.compareWith.empty())
@@ -128,14 +120,20 @@ int benchCommand(Session &session) {
 
       std::vector<runtime::Value> arguments = program->upload(*function, inputs);
       if (program->device().isEmulated()) {
+        if (!settings.traceFile.empty())
+          throw Error("", "--trace needs a real device, as the emulator has no times");
         printCounts(subject, arguments, settings.json);
         continue;
       }
       runtime::Timing timing =
           runtime::benchmark(*program, *function, arguments, settings.benchmark);
       settings.json ? printJson(subject, timing) : printText(subject, timing, settings.timeUnit);
+      if (!settings.traceFile.empty())
+        trace.add(subject.file + " @" + function->name, *program, *function, timing);
     }
   });
+  if (!settings.traceFile.empty())
+    trace.write(settings.traceFile);
   return passed && failures == 0 ? Success : Failure;
 }
 

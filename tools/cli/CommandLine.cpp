@@ -6,6 +6,7 @@
 #include "tools/cli/Console.h"
 #include "tools/cli/Help.h"
 #include "tools/cli/IreeFlags.h"
+#include "tools/cli/TuningFiles.h"
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -66,6 +67,8 @@ public:
     settings.command = help.command;
     settings.compile.report = settings.device.report = report;
     settings.device.counts = help.command == Command::Bench;
+    if (help.command == Command::Tune)
+      settings.benchmark = {.warmupSeconds = 0.02, .seconds = 0.1};
     if (help.command == Command::Conv)
       settings.conv.words.emplace_back(help.name);
     app.footer(examplesText(tool, help));
@@ -87,6 +90,8 @@ public:
       throw UsageError(error.what());
     }
     checkCombination();
+    if (!settings.compile.tuningFile.empty())
+      readTuning(settings.compile);
     return settings;
   }
 
@@ -143,18 +148,15 @@ private:
       return declareEmulateFlags();
     if (is({Command::Conv}))
       return declareConvFlags();
-    app.add_option("FILE", settings.files,
-                   std::string(is({Command::Compile, Command::Verify}) ? "A source"
-                               : tool.compile                          ? "A source or a module"
-                                                                       : "A module") +
-                       "; - is standard input")
-        ->type_name("");
+    app.add_option("FILE", settings.files, filesHelp())->type_name("");
+    if (is({Command::Tune}))
+      declareTuneFlags();
     if (is({Command::Compile}))
       text("-o,--output", "FILE", "The module; default standard output", settings.outputFile);
     if (is({Command::Bench, Command::Explain}))
       flag("--json", "Print a JSON object", settings.json);
     if (is({Command::Verify}))
-      flag("--bisect", "Find the first wrong kernel", settings.bisect);
+      declareSearchFlags();
     declareThreads();
     // Expanded before parsing, and declared for the help.
     option("--flagfile", "FILE", "More flags, one a line", [](const std::string &) {});
@@ -163,8 +165,35 @@ private:
       declareCallFlags();
     if (is({Command::Run, Command::Bench}))
       declareResultFlags();
-    if (is({Command::Bench}))
+    if (is({Command::Run, Command::Bench, Command::Tune}))
+      declareComparisonFlags();
+    if (is({Command::Bench, Command::Tune}))
       declareTimingFlags();
+  }
+
+  std::string filesHelp() const {
+    if (is({Command::Tune}))
+      return tool.compile ? "A source, or a folder of candidates" : "A folder of candidates";
+    return std::string(is({Command::Compile, Command::Verify}) ? "A source"
+                       : tool.compile                          ? "A source or a module"
+                                                               : "A module") +
+           "; - is standard input";
+  }
+
+  void declareSearchFlags() {
+    flag("--bisect", "After a wrong result, find the first wrong kernel and what mends it",
+         settings.bisect);
+    flag("--sweep", "Check every plan that each kernel may get", settings.sweep);
+  }
+
+  void declareTuneFlags() {
+    text("-o,--output", "FILE", "The tuning file", settings.outputFile);
+    if (!tool.compile)
+      return;
+    number("--candidates", "The most plans to try for a kernel; default 32", settings.candidates,
+           1);
+    text("--emit-candidates", "DIR", "Only compile them, for `tune DIR` on another machine",
+         settings.candidateFolder);
   }
 
   void declareThreads() {
@@ -204,7 +233,11 @@ private:
              options.ukernels = given != "none";
              options.portableUkernels = given == "portable";
            });
-    text("--plan", "CHOICES", "Force choices where they fit, as tile_m=64,stages=2", options.plan);
+    if (!is({Command::Tune})) {
+      text("--plan", "CHOICES", "Force choices where they fit, as tile_m=64,stages=2",
+           options.plan);
+      text("--tuning", "FILE", "Take the plans that `tune` saved", options.tuningFile);
+    }
     list("--no-workaround", "NAME", "Switch off the workaround for a toolchain's fault",
          options.disabledWorkarounds);
     text("--dump-dir", "DIR", "Write the IR after each stage, and the code", options.dumpDir);
@@ -250,6 +283,10 @@ private:
     number("--expected_rtol", "Relative tolerance; default 1e-5", limits.relative);
     choice("--equality_mode", {"approximate", "exact"}, "exact compares bits",
            [&](const std::string &given) { limits.exact = given == "exact"; });
+  }
+
+  void declareComparisonFlags() {
+    group = "Results";
     text("--compare-with", "PATH", "A module that must agree, or a folder of modules named alike",
          settings.compareWith);
     option("--tolerance", "X", "For --compare-with: a share of the result's largest value",
@@ -262,11 +299,16 @@ private:
     group = "Timing";
     constexpr double day = 86400;
     runtime::BenchmarkOptions &options = settings.benchmark;
-    number("--min-time", "Seconds of sampling; default 0.5", options.seconds, 0.0, day);
-    number("--warmup-time", "Seconds before it; default 0.05", options.warmupSeconds, 0.0, day);
+    number("--min-time", formatted("Seconds of sampling; default %g", options.seconds),
+           options.seconds, 0.0, day);
+    number("--warmup-time", formatted("Seconds before it; default %g", options.warmupSeconds),
+           options.warmupSeconds, 0.0, day);
     number("--min-samples", "Default 5", options.samples, 1);
     choice("--time_unit", {"ms", "us", "ns"}, "Default ms",
            [&](const std::string &given) { settings.timeUnit = given; });
+    if (is({Command::Bench}))
+      text("--trace", "FILE", "Write one call's launches as JSON that Perfetto opens",
+           settings.traceFile);
   }
 
   void declareEmulateFlags() {
@@ -293,7 +335,7 @@ private:
     option("--seed", "N", "For the data; default 12345678", [&](const std::string &given) {
       conv.seed = parseNumber<uint64_t>("--seed", given, 0, UINT64_MAX);
     });
-    flag("--bisect", "After a wrong result, find the first wrong kernel", settings.bisect);
+    declareSearchFlags();
     declareDevice();
     flag("--strict", "Make the emulator's warnings errors", settings.device.strict);
     declareThreads();
@@ -371,14 +413,18 @@ private:
     if (settings.files.empty() && !settings.listDevices && !is({Command::Conv}))
       throw UsageError(app.get_name() + " needs " +
                        (is({Command::Emulate}) ? "a program after --" : "a file") + "; see --help");
-    if (settings.files.size() > 1 && !compares &&
+    if (settings.files.size() > 1 && (!compares || is({Command::Tune})) &&
         !is({Command::Bench, Command::Test, Command::Emulate}))
       throw UsageError(app.get_name() + " takes one file, but got '" + excerpt(settings.files[0]) +
                        "' and '" + excerpt(settings.files[1]) + "'" +
                        (settings.inputs.empty() ? "" : "; quote a value that has spaces"));
     if (compares && (!settings.outputs.empty() || !settings.expectedOutputs.empty()))
       throw UsageError("--compare-with cannot be used with --output or --expected_output");
-    if (settings.tolerance && !compares)
+    if (is({Command::Tune}) && !settings.listDevices &&
+        (settings.outputFile == "-") == settings.candidateFolder.empty())
+      throw UsageError(tool.compile ? "tune needs either -o FILE or --emit-candidates=DIR"
+                                    : "tune needs -o FILE");
+    if (settings.tolerance && !compares && !is({Command::Tune}))
       throw UsageError("--tolerance is for --compare-with; --expected_output has thresholds");
     if (settings.json &&
         (std::ranges::count(settings.outputs, "-") != 0 || !settings.expectedOutputs.empty()))

@@ -10,6 +10,13 @@ int runCommand(Session &session);
 int compareCommand(Session &session);
 int benchCommand(Session &session);
 int testCommand(Session &session);
+/// `tune`, on a folder of candidates.
+int tuneFolderCommand(Session &session);
+
+using ModuleOfRound = std::function<format::ModuleT(size_t round)>;
+/// Checks and times the rounds' modules, and writes the tuning file.
+int tune(Session &session, const std::vector<driver::KernelPlans> &kernels,
+         const ModuleOfRound &moduleOf);
 
 /// Calls the function once, and prints, writes or checks its results as the flags say. Returns
 /// whether every check and expectation held.
@@ -24,6 +31,10 @@ std::unique_ptr<runtime::Program> loadCounterpart(Session &session, const std::s
 double compareCalls(const Settings &settings, runtime::Program &program,
                     runtime::Program &counterpart, const format::FunctionT &function,
                     std::span<const runtime::Tensor> inputs);
+
+/// The same, for a call that has been made.
+double compareResults(const Settings &settings, const format::FunctionT &function,
+                      const runtime::CallResult &actual, std::span<const runtime::Tensor> expected);
 
 /// Prints `N passed, N failed`, and returns the exit code.
 int finishTally(int passed, int failed);

@@ -55,10 +55,14 @@ double compareCalls(const Settings &settings, runtime::Program &program,
                     runtime::Program &counterpart, const format::FunctionT &function,
                     std::span<const Tensor> inputs) {
   runtime::CallResult actual = program.call(function, inputs);
+  return compareResults(settings, function, actual,
+                        counterpart.call(counterpart.function(function.name), inputs).results);
+}
+
+double compareResults(const Settings &settings, const format::FunctionT &function,
+                      const runtime::CallResult &actual, std::span<const Tensor> expected) {
   if (!actual.failedChecks.empty())
     throw Error("", "@" + function.name + " failed a check: " + actual.failedChecks.front());
-  std::vector<Tensor> expected =
-      counterpart.call(counterpart.function(function.name), inputs).results;
   if (actual.results.size() != expected.size())
     throw Error("", "@" + function.name + " has " + counted(actual.results.size(), "result") +
                         ", and the other module's has " + std::to_string(expected.size()));

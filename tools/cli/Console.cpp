@@ -3,7 +3,10 @@
 #include "support/Files.h"
 #include "support/Text.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstdio>
+#include <unistd.h>
 
 namespace tw::tools {
 
@@ -31,6 +34,21 @@ std::string formatted(const char *format, double value) {
   char text[64];
   std::snprintf(text, sizeof text, format, value);
   return text;
+}
+
+std::string timeText(double milliseconds, const std::string &unit) {
+  double value = milliseconds * (unit == "ns" ? 1e6 : unit == "us" ? 1e3 : 1);
+  int decimals =
+      value > 0 ? std::clamp(3 - static_cast<int>(std::floor(std::log10(value))), 0, 7) : 0;
+  return formatted(("%." + std::to_string(decimals) + "f ").c_str(), value) + unit;
+}
+
+void showProgress(const std::string &step, size_t number, size_t count) {
+  if (::isatty(STDERR_FILENO) == 0)
+    return;
+  std::string text =
+      number < count ? step + " " + std::to_string(number) + " of " + std::to_string(count) : "";
+  std::fputs(("\33[K" + text + "\r").c_str(), stderr);
 }
 
 } // namespace tw::tools

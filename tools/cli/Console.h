@@ -19,4 +19,10 @@ void printTable(const std::vector<std::vector<std::string>> &rows, std::string_v
 /// `value` by a printf format for one double.
 std::string formatted(const char *format, double value);
 
+/// With four significant digits, and no exponent. `unit` is `ms`, `us` or `ns`.
+std::string timeText(double milliseconds, const std::string &unit);
+
+/// `STEP 3 of 20`, if standard error is a terminal. The next line overwrites it.
+void showProgress(const std::string &step, size_t number, size_t count);
+
 } // namespace tw::tools

@@ -32,11 +32,18 @@ const CommandHelp commands[] = {
     {Command::Verify,
      "verify",
      "Compare with the reference on random inputs",
-     {"verify matmul.mlir --target=gfx942", "verify model.mlir --parameters=random --bisect"}},
+     {"verify matmul.mlir --target=gfx942", "verify model.mlir --parameters=random --bisect",
+      "verify matmul.mlir --target=gfx90a --sweep"}},
     {Command::Explain,
      "explain",
      "Show each kernel's source line, fused ops, plan and resources",
      {"explain matmul.mlir --target=sm_90", "explain matmul.twm --json"}},
+    {Command::Tune,
+     "tune",
+     "Time each kernel's plans on the device, and save the best for --tuning",
+     {"tune model.mlir -o plans.json",
+      "tune model.mlir --target=sm_90 --emit-candidates=candidates",
+      "tune candidates -o plans.json"}},
     {Command::Emulate,
      "emulate",
      "Run a HIP program on the AMD GPU emulator",
@@ -53,7 +60,7 @@ const CommandHelp commands[] = {
 
 bool has(const Tool &tool, Command command) {
   return tool.compile || command == Command::Run || command == Command::Bench ||
-         command == Command::Test;
+         command == Command::Test || command == Command::Tune;
 }
 
 std::string exampleLines(const Tool &tool, const CommandHelp &command, size_t most) {

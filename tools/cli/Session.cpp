@@ -129,7 +129,6 @@ int Session::forEachFile(const std::function<void(const std::string &)> &work) {
   return failures;
 }
 
-/// After a kernel's fault every call fails until the device is opened anew.
 void Session::closeFailedDevices() {
   for (const auto &entry : devices) {
     try {

@@ -30,6 +30,9 @@ public:
   /// with several it is reported, and the rest still run.
   int forEachFile(const std::function<void(const std::string &)> &work);
 
+  /// After a kernel's fault every call fails until the device is opened anew.
+  void closeFailedDevices();
+
   const Settings &settings;
 
 private:
@@ -37,7 +40,6 @@ private:
                        bool anyTarget) const;
   std::shared_ptr<runtime::Device> device(const std::string &target,
                                           const runtime::DeviceOptions &options);
-  void closeFailedDevices();
 
   const Tool &tool;
   std::optional<runtime::Parameters> loadedParameters;

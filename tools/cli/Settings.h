@@ -7,7 +7,7 @@
 
 namespace tw::tools {
 
-enum class Command { Compile, Run, Bench, Test, Verify, Explain, Tune, Emulate, Conv, Completion };
+enum class Command { Compile, Run, Bench, Test, Verify, Explain, Tune, Emulate, Conv };
 
 /// How --expected_output compares floats.
 struct Thresholds {

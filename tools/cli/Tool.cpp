@@ -40,6 +40,8 @@ int dispatch(const Tool &tool, const std::vector<std::string> &arguments) {
     return benchCommand(session);
   case Command::Test:
     return testCommand(session);
+  case Command::Tune:
+    return tool.compile ? tool.runCompilerCommand(session) : tuneFolderCommand(session);
   default:
     return tool.runCompilerCommand(session);
   }

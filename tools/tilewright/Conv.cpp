@@ -4,7 +4,6 @@
 #include "support/Text.h"
 #include "tools/cli/Console.h"
 #include "tools/tilewright/Commands.h"
-#include "verify/Verify.h"
 
 #include <charconv>
 #include <unistd.h>
@@ -25,17 +24,25 @@ uint64_t seedFromEnvironment(uint64_t fallback) {
   return seed;
 }
 
-void bisect(const Settings &settings, const driver::Source &source, const std::string &function,
-            const std::vector<runtime::Tensor> &arguments) {
-  verify::Options options{.compile = settings.compile, .device = settings.device};
+/// Bisects a wrong direction, or sweeps a right one.
+bool investigate(const Settings &settings, const driver::Source &source,
+                 const std::string &function, const std::vector<runtime::Tensor> &arguments,
+                 bool isRight) {
+  if (!(isRight ? settings.sweep : settings.bisect))
+    return isRight;
+  verify::Options options = verifyOptions(settings);
   options.function = function;
   options.inputs = [&](const format::FunctionT &) { return arguments; };
-  options.bisect = true;
+  options.sweep = isRight;
+  // The driver has already said these.
+  options.compile.report = options.device.report = nullptr;
   verify::Report outcome = verify::verify(source, options);
-  if (outcome.passed)
+  if (isRight)
+    std::ranges::for_each(outcome.sweeps, report);
+  else if (outcome.passed)
     report("note: --bisect names no kernel: the elements that it compared are within rounding");
-  for (const std::string &line : outcome.errors)
-    report(line);
+  std::ranges::for_each(outcome.errors, report);
+  return isRight && outcome.passed;
 }
 
 } // namespace
@@ -65,8 +72,8 @@ int convCommand(const Settings &settings) {
   // Standard output then holds the table alone.
   if (given.csvFile == "-")
     options.print = report;
-  if (settings.bisect)
-    options.investigate = std::bind_front(bisect, settings);
+  if (settings.bisect || settings.sweep)
+    options.investigate = std::bind_front(investigate, settings);
   return conv::runDriver(given.words, options) ? Success : Failure;
 }
 

@@ -15,6 +15,8 @@ int runCompilerCommand(Session &session) {
     return verifyCommand(session);
   case Command::Explain:
     return explainCommand(session);
+  case Command::Tune:
+    return tuneCommand(session);
   case Command::Conv:
     return convCommand(session.settings);
   default:

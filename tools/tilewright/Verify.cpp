@@ -7,15 +7,29 @@
 
 namespace tw::tools {
 
-int verifyCommand(Session &session) {
-  const Settings &settings = session.settings;
+verify::Options verifyOptions(const Settings &settings) {
   verify::Options options{.compile = settings.compile,
                           .device = settings.device,
-                          .parameters = session.parameters(),
                           .function = settings.function,
                           .seed = settings.random.seed,
                           .dynamicSize = settings.random.dynamicSize,
-                          .bisect = settings.bisect};
+                          .bisect = settings.bisect,
+                          .sweep = settings.sweep,
+                          .progress = std::bind_front(showProgress, "checking plan")};
+  if (settings.device.name != "auto")
+    options.callFlags.push_back("--device=" + settings.device.name);
+  if (settings.device.strict)
+    options.callFlags.emplace_back("--strict");
+  for (const std::string &flag : settings.parameters)
+    options.callFlags.push_back("--parameters=" + flag);
+  options.callFlags.push_back("--seed=" + std::to_string(options.seed));
+  return options;
+}
+
+int verifyCommand(Session &session) {
+  const Settings &settings = session.settings;
+  verify::Options options = verifyOptions(settings);
+  options.parameters = session.parameters();
   if (!settings.inputs.empty())
     options.inputs = [&](const format::FunctionT &function) {
       return runtime::readInputs(function, settings.inputs, settings.random);
