@@ -2,7 +2,11 @@
 // depend on the machine or its C library. Changing them breaks comparisons between releases.
 #include "runtime/Random.h"
 
+#include "support/Machine.h"
+
+#include <algorithm>
 #include <cmath>
+#include <future>
 
 namespace tw::runtime {
 namespace {
@@ -20,8 +24,22 @@ uint64_t streamState(uint64_t seed, uint64_t stream) { return splitMix(splitMix(
 template <typename Word, typename Draw>
 void fillWords(Tensor &tensor, uint64_t state, Draw draw) {
   auto *words = reinterpret_cast<Word *>(tensor.mutableBytes().data());
-  for (int64_t index = 0, count = tensor.count(); index < count; ++index)
-    words[index] = static_cast<Word>(draw(splitMix(state, index)));
+  // A large model has billions of weights to draw.
+  constexpr int64_t leastShare = 1 << 16;
+  static const int cores = usableCores();
+  int64_t count = tensor.count(), parts = std::clamp<int64_t>(count / leastShare, 1, cores);
+  auto fill = [=](int64_t part) {
+    for (int64_t index = count * part / parts, end = count * (part + 1) / parts; index < end;
+         ++index)
+      words[index] = static_cast<Word>(draw(splitMix(state, index)));
+  };
+  // A part for which no thread can be had is drawn on this one.
+  std::vector<std::future<void>> others;
+  for (int64_t part = 1; part < parts; ++part)
+    others.push_back(std::async(std::launch::async | std::launch::deferred, fill, part));
+  fill(0);
+  for (std::future<void> &other : others)
+    other.get();
 }
 
 Tensor uniformFloats(const Type &type, uint64_t state, double centre, double radius) {

@@ -27,8 +27,13 @@ std::vector<const PassInfo *> pipeline() {
                 {
                     &graph::formKernels,
                     &graph::fuseKernels,
+                    &graph::chooseLayouts,
+                    // Late, as other passes do not look into its nested reductions.
+                    &graph::fuseAttention,
                     // Plans add kernels and buffers, so memory is given out only after them.
                     &graph::planKernels,
+                    // After the plans, whose packing of weights is such work too.
+                    &graph::hoistWeights,
                     &graph::emitKernels,
                     &graph::allocateBuffers,
                     // The host program is now final, and the rest works on the kernels' code.
@@ -141,7 +146,8 @@ struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
                                  .cpu = cpu,
                                  .backend = backend,
                                  .optLevel = level,
-                                 .ukernels = ukernels});
+                                 .ukernels = ukernels,
+                                 .disabledWorkarounds = {disabled.begin(), disabled.end()}});
     } catch (const UsageError &error) {
       emitError(getOperation().getLoc()) << StringRef(error.what()).substr(strlen("error: "));
       signalPassFailure();
@@ -155,6 +161,7 @@ struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
   Option<int> level{*this, "O", llvm::cl::desc("As -O"), llvm::cl::init(3)};
   Option<bool> ukernels{*this, "ukernels", llvm::cl::desc("Use microkernels"),
                         llvm::cl::init(true)};
+  ListOption<std::string> disabled{*this, "no-workaround", llvm::cl::desc("As --no-workaround")};
 };
 
 } // namespace

@@ -6,6 +6,7 @@
 #include "compiler/kernel/Rewriter.h"
 #include "compiler/kernel/Target.h"
 #include "compiler/kernel/Transforms.h"
+#include "compiler/kernel/Weights.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -37,6 +38,8 @@ struct Entry {
   RunOp op;
   Kernel kernel;
   bool changed = false, erased = false;
+  /// Whether it reads weights and nothing else, and so can run once, at load.
+  bool isOnWeights = false;
 };
 
 bool isView(const Kernel &kernel) {
@@ -47,6 +50,39 @@ bool isView(const Kernel &kernel) {
                     (e->is<arith::AndIOp>() && e->type.isInteger(1)) || e->varies.none();
            return !e->isLoop() && (e->kind != Node::Load || e->data().empty());
          });
+}
+
+bool isUniform(const Kernel &kernel) {
+  return llvm::all_of(kernel.stores, [](Expr store) { return store->stored()->varies.none(); });
+}
+
+bool narrows(const Kernel &kernel) {
+  return llvm::any_of(loadsOf(kernel.stores), [&](Expr load) {
+    return storageBits(load->type) > storageBits(kernel.stores[0]->type);
+  });
+}
+
+/// Whether keeping the result would take more memory than its inputs, as after a dequantisation.
+bool grows(const Kernel &kernel) {
+  double read = 0, written = 0;
+  for (Expr expr : postOrder(kernel.stores))
+    if (expr->isAccess())
+      (expr->kind == Node::Load ? read : written) +=
+          double(product(expr->shape).valueOr(0)) * storageBits(expr->type);
+  return written > read && kernel.loops.size() > 1;
+}
+
+/// A cast's value where a gather reads it. Null unless the cast reads just where it writes.
+Expr gatheredValue(Pool &pool, const Kernel &cast, Expr gather) {
+  Expr store = cast.stores[0], source = narrowed(store->stored()).value;
+  if (cast.stores.size() != 1 || source == store->stored() || source->kind != Node::Load ||
+      !source->guard()->isTrue() || source->offset() != store->offset() ||
+      llvm::any_of(loadsOf(gather->operands), [&](Expr load) { return load->id == store->id; }))
+    return nullptr;
+  Node moved = *gather;
+  moved.id = source->id;
+  moved.type = source->type;
+  return Rewriter(pool).replace(source, pool.make(moved))(store->stored());
 }
 
 bool coversSpaceOnce(Expr load, const Kernel &kernel) {
@@ -66,6 +102,8 @@ public:
     });
     for (auto [i, entry] : llvm::enumerate(entries)) {
       entry.kernel = readKernel(entry.op, pool);
+      entry.isOnWeights = !entry.op.getInputs().empty() && !entry.kernel.outputs.empty() &&
+                          isWeight(pool, entry.kernel.outputs[0].buffer);
       track(i, true);
       for (Value init : entry.op.getInits())
         pinned.insert(pool.buffer(init));
@@ -80,9 +118,18 @@ public:
   void run() {
     for (size_t i = 0; i < entries.size(); ++i)
       pullAll(i, Stage::Views);
-    for (Stage stage : {Stage::SameSpace, Stage::AnySpace, Stage::Shared})
+    auto sweep = [&](Stage stage, function_ref<bool(const Kernel &)> takesPart = nullptr) {
       for (size_t i = entries.size(); i-- > 0;)
-        pullAll(i, stage);
+        if (!entries[i].erased && (!takesPart || takesPart(entries[i].kernel)))
+          pullAll(i, stage);
+    };
+    // Of two products that are added, the one that is stored is then stored in its narrow type.
+    sweep(Stage::SameSpace, narrows);
+    sweep(Stage::SameSpace);
+    // A norm becomes one kernel before the next product can take its last step away.
+    sweep(Stage::AnySpace, [](const Kernel &kernel) { return !matchContraction(kernel); });
+    sweep(Stage::AnySpace);
+    sweep(Stage::Shared);
     writeBack();
   }
 
@@ -170,6 +217,8 @@ private:
     const Kernel &source = producer.kernel;
     if (source.outputs[0].initial || (stage == Stage::Views && !isView(source)))
       return false;
+    if (stage != Stage::Views && producer.isOnWeights && !consumer.isOnWeights && !grows(source))
+      return false;
     // An update that also reads what it changes would have to copy all of it first.
     if (auto initial = consumer.kernel.outputs[0].initial;
         initial && llvm::is_contained(source.inputs(), *initial))
@@ -192,7 +241,9 @@ private:
 
     Rewriter rewriter(pool);
     for (Expr load : loads) {
-      Expr value = valueAt(pool, source, load, setOf(rows.rows));
+      Expr value = load->data().empty() || isUniform(source)
+                       ? valueAt(pool, source, load, setOf(rows.rows))
+                       : gatheredValue(pool, source, load);
       if (!value)
         return false;
       rewriter.replace(load, value);
@@ -232,13 +283,10 @@ private:
   static bool isAllowed(Stage stage, const Kernel &producer, const Rows &rows,
                         const Kernel &consumer, ArrayRef<Expr> loads) {
     bool reduces = !rows.reductions.empty();
-    bool isUniform =
-        llvm::all_of(producer.stores, [](Expr s) { return s->stored()->varies.none(); });
     if (loads.empty() || (reduces && consumer.ordered))
       return false;
-    for (Expr load : loads)
-      if ((!load->data().empty() && !isUniform) || (reduces && !load->guard()->isTrue()))
-        return false;
+    if (reduces && llvm::any_of(loads, [](Expr load) { return !load->guard()->isTrue(); }))
+      return false;
     bool sameSpace = llvm::all_of(loads, [&](Expr load) {
       return coversSpaceOnce(load, consumer) && load->offset() == loads[0]->offset();
     });

@@ -8,7 +8,10 @@ namespace tw::graph {
 
 extern const PassInfo formKernels;
 extern const PassInfo fuseKernels;
+extern const PassInfo chooseLayouts;
+extern const PassInfo fuseAttention;
 extern const PassInfo planKernels;
+extern const PassInfo hoistWeights;
 extern const PassInfo emitKernels;
 extern const PassInfo allocateBuffers;
 

@@ -30,12 +30,6 @@ struct Reduction {
     return c.map(total, type, [&](const Nums &v) { return v[0] / by.to(type); });
   }
   Value mean(Type type) const { return divided(sum(x, type), count()); }
-  /// From the differences to the mean: a sum of squares would lose the digits of a large mean.
-  Value variance(Value mean, const Num &correction) const {
-    Value total =
-        sum({x, mean}, elementOf(mean), [](const Nums &v) { return power(v[0] - v[1], 2); });
-    return divided(total, correction.is(0) ? count() : max(count() - correction, 0));
-  }
   Value extremum(bool greatest) const {
     Type type = computeType(elementOf(x));
     return greatest ? c.reduce(x, axes, type, lowest(type), max, first)
@@ -68,6 +62,48 @@ Type floatType(Call &c) {
   return computeType(c.element());
 }
 
+struct Moments {
+  Value mean;
+  /// The sum of the squared differences to the mean. Plain squares would lose its digits.
+  Value squares;
+};
+
+/// How many elements of the last axis have their moments taken first, or 1. Those of a group norm
+/// are too many for any cache, and this way they are read from memory once and in any layout.
+int64_t runLength(const Reduction &r) {
+  constexpr int64_t longAxis = 1024, leastRun = 16, longestRun = 256, runsWanted = 1 << 19;
+  RankedTensorType type = typeOf(r.x);
+  if (r.axes.size() < 2 || !llvm::is_contained(r.axes, type.getRank() - 1) ||
+      type.getShape().back() < longAxis)
+    return 1;
+  int64_t count = 1;
+  for (int64_t size : type.getShape())
+    count *= std::max<int64_t>(size, 1);
+  for (int64_t run = std::clamp(count / runsWanted, leastRun, longestRun); run >= leastRun / 2;
+       --run)
+    if (type.getShape().back() % run == 0)
+      return run;
+  return 1;
+}
+
+Moments momentsOf(const Reduction &r) {
+  Call &c = r.c;
+  Type type = floatType(c);
+  int64_t run = runLength(r), rank = rankOf(r.x);
+  if (run == 1) {
+    Value mean = r.mean(type);
+    return {mean, r.sum({r.x, mean}, type, [](const Nums &v) { return power(v[0] - v[1], 2); })};
+  }
+  Shape shape = c.shapeOf(r.x);
+  shape.back() = shape.back() / run;
+  shape.push_back(run);
+  Moments runs = momentsOf({c, c.reshape(r.x, shape), {rank}});
+  Reduction rest(c, c.squeeze(runs.mean, rank), r.axes);
+  Value mean = rest.mean(type);
+  return {mean, rest.sum({rest.x, mean, c.squeeze(runs.squares, rank)}, type,
+                         [&](const Nums &v) { return v[2] + run * power(v[0] - v[1], 2); })};
+}
+
 Value sum(const Reduction &r) { return r.result(r.sum(r.x, computeType(r.c.element()))); }
 Value mean(const Reduction &r) { return r.result(r.mean(floatType(r.c))); }
 
@@ -98,7 +134,8 @@ Results anyOrAll(Call &c) {
 /// `correction` is a number, or the flag `unbiased`, which means the same.
 Results spread(const Reduction &r, const Num &correction) {
   Call &c = r.c;
-  Value mean = r.mean(floatType(c)), value = r.variance(mean, correction);
+  auto [mean, squares] = momentsOf(r);
+  Value value = r.divided(squares, correction.is(0) ? r.count() : max(r.count() - correction, 0));
   if (c.stem() == "std")
     value = c.map(value, elementOf(value), [](const Nums &v) { return math("sqrt", v[0]); });
   return {r.result(value), c.isUsed(1) ? r.result(mean, 1) : nullptr};
@@ -217,7 +254,8 @@ struct Normalized {
 };
 
 Normalized normalize(const Reduction &r, const Num &epsilon) {
-  Value mean = r.mean(floatType(r.c)), scale = inverseRoot(r.c, r.variance(mean, 0), epsilon);
+  auto [mean, squares] = momentsOf(r);
+  Value scale = inverseRoot(r.c, r.divided(squares, r.count()), epsilon);
   return {r.c.map({r.x, mean, scale}, elementOf(mean),
                   [](const Nums &v) { return (v[0] - v[1]) * v[2]; }),
           mean, scale};
