@@ -78,7 +78,8 @@ def test_a_recipe_builds_the_same_program_again():
         assert build(case.recipe).mlir == case.mlir == generate(seed).mlir
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+# Every result of attention holds an exponential.
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "attention"])
 def test_most_results_are_compared_exactly(family):
     results = [value for seed in range(40) for value in generate(seed, [family]).expected]
     assert sum(value.exact for value in results) > 0.4 * len(results)

@@ -136,7 +136,11 @@ def against(p, source, axes, statistics, body):
 
 def softmax(p):
     source = p.tensor(FLOATS, RANKS)
-    element, axis = source.element, source.rank - 1 - p.choose.below(source.rank)
+    return softmax_along(p, source, source.rank - 1 - p.choose.below(source.rank))
+
+
+def softmax_along(p, source, axis):
+    element = source.element
     require(source.shape[axis] > 0)
     if p.choose.chance(0.5):
         top = fold(p, source, (axis,), "maximumf", start=-np.inf)

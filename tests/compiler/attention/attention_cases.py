@@ -1,0 +1,141 @@
+"""Attention programs with their inputs, and what NumPy makes of them in f64."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# The error that rounding may leave, beside values of up to 1 or so.
+TOLERANCE = {"f16": 2e-3, "bf16": 1.6e-2, "f32": 1e-5, "f64": 1e-13}
+
+
+def tensor(shape, element, dynamic=()):
+    sizes = ("?" if i - len(shape) in dynamic else n for i, n in enumerate(shape))
+    return f"tensor<{''.join(f'{n}x' for n in sizes)}{element}>"
+
+
+def nearest(values, element):
+    if element == "bf16":
+        return (values.astype(np.float32).view(np.uint32) & 0xFFFF0000).view(np.float32)
+    return values.astype(element.replace("f", "float"))
+
+
+def softmax_times(scores, values):
+    """A row that sees no key gives zeros."""
+    scores = scores - scores.astype(float).max(-1, keepdims=True, initial=-1e300)
+    weights = np.exp(scores)
+    return weights @ values / np.maximum(weights.sum(-1, keepdims=True), 1)
+
+
+@dataclass
+class Case:
+    queries: int
+    keys: int
+    depth: int
+    element: str = "f16"
+    width: int | None = None
+    heads: tuple = (1, 2)
+    shared_heads: tuple | None = None
+    causal: bool = False
+    # An element type, and the mask's sizes before the keys'.
+    mask: tuple | None = None
+    # Axes, counted from the end.
+    dynamic: tuple = ()
+    scale: float | None = None
+
+    def draw(self, rng):
+        """The operands, as (values, element). Scores spread widely, so that maxima keep growing."""
+        shared = self.shared_heads or self.heads
+        shapes = [(*self.heads, self.queries, self.depth), (*shared, self.keys, self.depth)]
+        q, k = (rng.normal(0, 1.5, shape) for shape in shapes)
+        v = rng.uniform(-1, 1, (*shared, self.keys, self.width or self.depth))
+        operands = [(nearest(x, self.element), self.element) for x in (q, k, v)]
+        if self.mask:
+            element, *sizes = self.mask
+            seen = rng.random((*sizes, self.keys)) < 0.7
+            if sizes and sizes[-1] > 1:
+                seen[..., 1, :] = False
+                seen[..., 2, : self.keys - 1] = False
+            added = np.where(seen, rng.normal(0, 2, seen.shape), -np.inf)
+            operands.append((seen if element == "i1" else nearest(added, element), element))
+        return operands
+
+    def expected(self, q, k, v, mask=None):
+        for axis, (own, shared) in enumerate(zip(self.heads, k.shape, strict=False)):
+            k, v = (np.repeat(x, own // shared, axis) for x in (k, v))
+        scores = q.astype(float) @ k.astype(float).swapaxes(-1, -2)
+        scores *= self.scale or max(self.depth, 1) ** -0.5
+        if mask is not None:
+            scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+        if self.causal:
+            scores = np.where(np.tri(self.queries, self.keys, dtype=bool), scores, -np.inf)
+        return softmax_times(scores, v.astype(float))
+
+
+class Program:
+    """One function that returns several cases, so that they share a compile and a run."""
+
+    def __init__(self, cases):
+        self.cases, self.operands, self.expected = cases, [], []
+        arguments, lines, results = [], [], []
+        for number, case in enumerate(cases):
+            operands = case.draw(np.random.default_rng(number))
+            names = [f"%{letter}{number}" for letter in "qkvm"[: len(operands)]]
+            types = [tensor(x.shape, element, case.dynamic) for x, element in operands]
+            self.operands += operands
+            self.expected.append(case.expected(*(x for x, _ in operands)))
+            results.append(tensor(self.expected[-1].shape, case.element, case.dynamic))
+            arguments += [f"{name}: {type_}" for name, type_ in zip(names, types, strict=True)]
+            lines.append(
+                f"%r{number} = tw.attention {'causal ' * case.causal}{', '.join(names)}"
+                + (f" {{scale = {case.scale:e}}}" if case.scale else "")
+                + f" : ({', '.join(types)}) -> {results[-1]}"
+            )
+        returned = ", ".join(f"%r{i}" for i in range(len(cases)))
+        lines.insert(0, f"func.func @main({', '.join(arguments)}) -> ({', '.join(results)}) {{")
+        self.text = "\n".join([*lines, f"return {returned} : {', '.join(results)}", "}"])
+
+    def inputs(self):
+        return [
+            (x.view(np.uint32) >> 16).astype(np.uint16) if element == "bf16" else x
+            for x, element in self.operands
+        ]
+
+    def check(self, results):
+        for case, got, want in zip(self.cases, results, self.expected, strict=True):
+            if case.element == "bf16":
+                got = (got.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+            np.testing.assert_allclose(
+                got, want, rtol=0, atol=TOLERANCE[case.element], err_msg=str(case)
+            )
+
+
+GROUPS = {
+    "sizes": [
+        Case(128, 256, 64),
+        Case(77, 203, 40, width=24),
+        Case(130, 5, 3, width=67),
+        Case(70, 131, 80, "bf16", heads=(2,)),
+        Case(33, 150, 20, "f32", heads=()),
+    ],
+    "masks": [
+        Case(200, 200, 32, causal=True),
+        Case(40, 150, 64, "bf16", mask=("i1", 40), scale=0.3),
+        Case(150, 77, 16, mask=("f16", 1, 2, 150), causal=True),
+        Case(24, 140, 16, "f32", mask=("f32",), scale=-0.2),
+    ],
+    "groups": [
+        Case(20, 90, 32, heads=(2, 6), shared_heads=(2, 2), causal=True),
+        Case(260, 70, 16, heads=(2, 2), shared_heads=(1, 1)),
+        Case(1, 300, 64, heads=(1, 16), shared_heads=(1, 2), mask=("i1", 1)),
+    ],
+    "dynamic": [
+        Case(75, 141, 64, dynamic=(-2, -4), causal=True),
+        Case(9, 0, 16, dynamic=(-2,)),
+        Case(19, 70, 141, "f32", width=21, heads=(1,), dynamic=(-1, -2), mask=("f32", 19)),
+    ],
+    "large_heads": [
+        Case(70, 130, 512, heads=(1, 1)),
+        Case(17, 70, 1100, width=600, heads=(1,)),
+        Case(20, 70, 160, "f32", heads=(1,)),
+    ],
+}

@@ -1,0 +1,143 @@
+"""`tw.attention` against NumPy. AMD code runs on the emulator, and NVIDIA code if there is a GPU."""
+
+import json
+
+import numpy as np
+import pytest
+from attention_cases import GROUPS, Case, Program, tensor
+
+AMD = ["gfx90a", "gfx942", "gfx950"]
+NVIDIA = ["sm_80", "sm_90"]
+SETTINGS = [
+    *(f"--target={target}" for target in ["cpu", *AMD, *NVIDIA]),
+    "--target=gfx90a --backend=direct",
+    "--cpu=x86-64",
+]
+
+
+@pytest.fixture
+def check(tilewright, run):
+    def check_cases(cases, *flags):
+        if any("sm_" in flag for flag in flags):
+            empty = "func.func @main() { return }"
+            if tilewright("run", "-", *flags, input=empty, code=None).returncode:
+                pytest.skip("no GPU here runs NVIDIA code")
+        program = Program(cases)
+        program.check(run(program.text, program.inputs(), *flags, results=len(cases)))
+
+    return check_cases
+
+
+def attention(query, key, element="f16", causal=False):
+    q, k = tensor(query, element), tensor(key, element)
+    return f"""func.func @main(%q: {q}, %k: {k}, %v: {k}) -> {q} {{
+      %r = tw.attention {"causal" * causal} %q, %k, %v : ({q}, {k}, {k}) -> {q}
+      return %r : {q}
+    }}"""
+
+
+@pytest.mark.parametrize("flags", SETTINGS)
+@pytest.mark.parametrize("group", GROUPS)
+def test_values(check, group, flags):
+    check(GROUPS[group], *flags.split())
+
+
+@pytest.mark.parametrize("flags", ["-O0", "-O0 --target=gfx942"])
+def test_the_plain_path(check, flags):
+    check(GROUPS["masks"] + GROUPS["groups"], *flags.split())
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
+def test_f64_and_single_queries_and_keys(check, target):
+    cases = [Case(21, 70, 9, "f64", causal=True), Case(1, 300, 64), Case(40, 1, 8), Case(9, 9, 1)]
+    check(cases, f"--target={target}")
+
+
+@pytest.mark.parametrize("target", ["gfx950", "sm_80", "sm_90"])
+@pytest.mark.parametrize("tile", ["tile_m=128,tile_n=32", "tile_m=32,tile_n=64"])
+def test_tiles(check, target, tile):
+    check([Case(150, 170, 64, causal=True)], f"--target={target}", f"--plan={tile}")
+
+
+@pytest.mark.parametrize("target", NVIDIA)
+def test_every_case_is_fused_for_nvidia(explain, target):
+    cases = GROUPS["masks"] + GROUPS["large_heads"][:2]
+    kernels = explain(Program(cases).text, f"--target={target}")
+    assert [kernel["path"] for kernel in kernels] == ["attention"] * len(cases)
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [("cpu", ""), *((chip, "v_mfma") for chip in AMD), ("sm_80", "mma"), ("sm_90", "wgmma")],
+)
+def test_the_vae_stores_no_scores(explain, target, instruction):
+    (kernel,) = explain(attention([16384, 512], [16384, 512]), f"--target={target}")
+    assert kernel["path"] == "attention"
+    assert kernel.get("instruction", "").startswith(instruction)
+    assert kernel["resources"].get("spills", 0) == 0
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx90a"])
+def test_extreme_scores(run, target):
+    """Rows whose scores are all huge, and a long tail of weights that f16 holds only as denormals."""
+    q, k = np.zeros((16, 16), np.float16), np.zeros((2048, 16), np.float16)
+    v = np.ones_like(k)
+    q[:, 0], k[0, 0], v[0] = 1, 44, -1
+    q[1, 1], k[:, 1], q[1, 0] = 60000, 60000, 0
+    q[2, 0] = np.nan
+    (got,) = run(attention(q.shape, k.shape), [q, k, v], f"--target={target}")
+    tail = 2047 * np.exp(-11)
+    np.testing.assert_allclose(got[0], (tail - 1) / (tail + 1), atol=1e-3)
+    np.testing.assert_allclose(got[1], 2046 / 2048, atol=1e-3)
+    assert np.isnan(got[2]).all()
+
+
+def test_causal_attention_skips_the_hidden_keys(tilewright):
+    def counts(causal):
+        flags = ["--target=gfx942", "--plan=tile_m=64,tile_n=64", "--json"]
+        text = attention([512, 64], [512, 64], causal=causal)
+        report = json.loads(tilewright("bench", "-", *flags, input=text).stdout)
+        return report["counts"]["kernels"][0]
+
+    whole, causal = counts(False), counts(True)
+    # Of 8 x 8 tiles, those on and below the diagonal.
+    assert causal["instructions"]["mfma"] * 64 == whole["instructions"]["mfma"] * 36
+    assert whole["lds_bank_conflict_cycles"] == 0
+
+
+def test_the_reference_agrees(tilewright):
+    tilewright("verify", "-", "--target=gfx942", input=Program(GROUPS["groups"][:1]).text)
+
+
+def test_lengths_that_disagree_at_run_time(tilewright):
+    text = Program([Case(9, 9, 4, heads=(), dynamic=(-2,))]).text
+    inputs = [f"--input={length}x4xf16" for length in (9, 9, 8)]
+    message = tilewright.error("run", "-", *inputs, input=text)
+    assert "sizes disagree" in message
+    assert "tw.attention" in message
+
+
+@pytest.mark.parametrize(
+    ("types", "result", "message"),
+    [
+        ("4x8xf16 4x8xf32 4x8xf16", "4x8xf16", "one float type and one rank"),
+        ("4x8xi8 4x8xi8 4x8xi8", "4x8xi8", "one float type and one rank"),
+        ("8xf16 8xf16 8xf16", "8xf16", "rank of at least 2"),
+        ("4x8xf16 4x7xf16 4x8xf16", "4x8xf16", "different head sizes"),
+        ("4x8xf16 5x8xf16 4x8xf16", "4x8xf16", "different lengths"),
+        ("3x4x8xf16 2x4x8xf16 2x4x8xf16", "3x4x8xf16", "cannot share the heads"),
+        ("4x8xf16 4x8xf16 4x6xf16", "4x8xf16", "gives 'tensor<4x6xf16>'"),
+        ("4x8xf16 4x8xf16 4x8xf16 4xi8", "4x8xf16", "mask of floats or of i1"),
+        ("4x8xf16 4x8xf16 4x8xf16 3x4xi1", "4x8xf16", "cannot broadcast the mask"),
+    ],
+)
+def test_refusals(tilewright, types, result, message):
+    types = [f"tensor<{type_}>" for type_ in types.split()]
+    names = [f"%a{i}" for i in range(len(types))]
+    text = f"""func.func @main({", ".join(map(": ".join, zip(names, types, strict=True)))}) {{
+      %r = tw.attention {", ".join(names)} : ({", ".join(types)}) -> tensor<{result}>
+      return
+    }}"""
+    error = tilewright.error("explain", "-", input=text)
+    assert message in error
+    assert ":2:12:" in error
