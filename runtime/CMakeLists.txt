@@ -9,3 +9,5 @@ target_link_libraries(tw_runtime PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_j
 # Random values must be the same on machines with and without fused multiply-add.
 target_compile_options(tw_runtime PRIVATE -ffp-contract=off)
 target_compile_definitions(tw_runtime PRIVATE EIGEN_MPL2_ONLY)
+
+add_subdirectory(c)

@@ -44,6 +44,8 @@ public:
   virtual Buffer allocate(uint64_t bytes) = 0;
   /// Shares the tensor's memory where the device can use it in place.
   virtual Buffer upload(const Tensor &tensor) = 0;
+  /// Replaces the bytes of an uploaded tensor of the same size. Only for a device that records.
+  virtual void overwrite(const Buffer &buffer, const Tensor &tensor) {}
   /// The start of `buffer` as a tensor, once all queued work is done. It may share the memory.
   virtual Tensor download(const Buffer &buffer, const Type &type) = 0;
   /// A new buffer with the same bytes.
@@ -52,8 +54,8 @@ public:
 
   virtual std::unique_ptr<Timeline> timeline() = 0;
   /// Records the launches and clones of `work` without running them, and returns a function that
-  /// queues them all at once; nothing if the device cannot. That function uses the buffers that
-  /// `work` released, so nothing else may be allocated between its calls.
+  /// queues them all at once; nothing if the device cannot. That function keeps the memory that
+  /// `work` allocated. Other threads may use the device meanwhile.
   virtual std::function<void()> record(const std::function<void()> &work) { return {}; }
 
   /// An emulator's times are not a GPU's. It has counts in their place, as a table or as JSON.

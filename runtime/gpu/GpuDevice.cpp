@@ -24,14 +24,27 @@ Handle own(const Driver &driver, void *handle, int (*destroy)(void *)) {
           }};
 }
 
+Handle createStream(const Driver &driver) {
+  void *created = nullptr;
+  driver->enter();
+  driver->check(driver->functions.createStream(&created, nonBlockingStream),
+                "cannot create a stream");
+  return own(driver, created, driver->functions.destroyStream);
+}
+
+/// While a thread records a graph, its work goes to another stream and takes other memory.
+struct Capture {
+  Handle stream;
+  std::shared_ptr<Allocator> allocator;
+};
+thread_local const Capture *capturing = nullptr;
+
 /// A driver and its stream.
 struct Queue {
-  explicit Queue(Driver gpu) : driver(std::move(gpu)) {
-    void *created = nullptr;
-    driver->check(enter().createStream(&created, nonBlockingStream), "cannot create a stream");
-    stream = own(driver, created, driver->functions.destroyStream);
-  }
+  explicit Queue(Driver gpu) : driver(std::move(gpu)), stream(createStream(driver)) {}
 
+  /// For launches and clones.
+  void *current() const { return (capturing ? capturing->stream : stream).get(); }
   const GpuFunctions &enter() const {
     driver->enter();
     return driver->functions;
@@ -96,7 +109,7 @@ public:
                                   {unsigned(grid[0]), unsigned(grid[1]), unsigned(grid[2])},
                                   kernel.size,
                                   kernel.sharedBytes,
-                                  queue.stream.get(),
+                                  queue.current(),
                                   pointers.data(),
                                   mayStartEarly}))
       queue.driver->check(status, "the kernel " + kernel.name + ", or one before it, failed");
@@ -188,16 +201,22 @@ public:
     return std::make_unique<GpuExecutable>(module, queue);
   }
 
-  Buffer allocate(uint64_t bytes) override { return allocator->allocate(bytes); }
+  Buffer allocate(uint64_t bytes) override {
+    return (capturing ? capturing->allocator : allocator)->allocate(bytes);
+  }
 
   Buffer upload(const Tensor &tensor) override {
     Buffer buffer = allocate(tensor.bytes().size());
+    overwrite(buffer, tensor);
+    return buffer;
+  }
+
+  void overwrite(const Buffer &buffer, const Tensor &tensor) override {
     if (buffer.bytes != 0)
       driver->check(
           queue.enter().copyToDevice(buffer.address, tensor.bytes().data(), buffer.bytes, stream()),
           "cannot copy to the GPU");
     queue.wait();
-    return buffer;
   }
 
   Tensor download(const Buffer &buffer, const Type &type) override {
@@ -226,10 +245,11 @@ public:
     const GpuFunctions &gpu = queue.enter();
     if (!gpu.beginCapture)
       return {};
-    // The graph holds bare addresses, so no block may go back to the driver while it lives.
-    allocator->pin();
-    Handle pin(nullptr, [allocator = allocator](void *) { allocator->unpin(); });
-    Handle graph = capture(work);
+    // The graph holds bare addresses, so it gets memory that nothing else is given.
+    Capture apart{createStream(driver), std::make_shared<Allocator>(memoryOf(queue))};
+    apart.allocator->pin();
+    Handle pin(nullptr, [allocator = apart.allocator](void *) { allocator->unpin(); });
+    Handle graph = capture(work, apart);
     void *created = nullptr;
     driver->check(gpu.instantiateGraph(&created, graph.get(), 0), "cannot instantiate a graph");
     return [queue = queue, pin, executable = own(driver, created, gpu.destroyGraphExecutable)] {
@@ -239,9 +259,11 @@ public:
   }
 
 private:
-  void *stream() const { return queue.stream.get(); }
+  void *stream() const { return queue.current(); }
 
-  Handle capture(const std::function<void()> &work) {
+  Handle capture(const std::function<void()> &work, const Capture &apart) {
+    Handle restore(nullptr, [](void *) { capturing = nullptr; });
+    capturing = &apart;
     const GpuFunctions &gpu = queue.enter();
     driver->check(gpu.beginCapture(stream(), relaxedCapture), "cannot record a graph");
     void *graph = nullptr;

@@ -9,6 +9,6 @@ set_target_properties(test_kernels mock_cuda PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 
 # Being linked, the mock is the libcuda.so.1 that dlopen finds, even where there is a real one.
-tw_unit_test(runtime-tests tw_runtime mock_cuda)
+tw_unit_test(runtime-tests tw_runtime tw_c mock_cuda)
 target_compile_definitions(runtime-tests PRIVATE TEST_KERNELS="$<TARGET_FILE:test_kernels>")
 add_dependencies(runtime-tests test_kernels)

@@ -1,0 +1,124 @@
+#include "runtime/c/tilewright.h"
+#include "tests/runtime/Helpers.h"
+
+#include <thread>
+
+namespace tw::test {
+namespace {
+
+class CApi : public testing::Test {
+protected:
+  void TearDown() override { tw_module_close(module); }
+
+  tw_status open(const tw_options *options = nullptr) {
+    std::string bytes = encode(builder.module);
+    return tw_module_open_bytes(bytes.data(), bytes.size(), options, &module);
+  }
+
+  static bool says(const char *text) {
+    return std::string(tw_last_error()).find(text) != std::string::npos;
+  }
+
+  static std::vector<float> take(tw_results *results) {
+    const auto *first = static_cast<const float *>(results->tensors[0].data);
+    std::vector<float> values(first, first + results->tensors[0].sizes[0]);
+    tw_results_free(results);
+    return values;
+  }
+
+  ModuleBuilder builder = builderFor("cpu");
+  tw_module *module = nullptr;
+  tw_results *results = nullptr;
+};
+
+TEST_F(CApi, DescribesItsFunctions) {
+  builder.binaryFunction("sum", "add");
+  tw_options options{.size = sizeof options, .device = "cpu", .threads = 3};
+  ASSERT_EQ(open(&options), TW_OK);
+  EXPECT_EQ(tw_api_version(), TW_API_VERSION);
+  EXPECT_STREQ(tw_module_device(module), "cpu (3 threads)");
+  const tw_function *sum = tw_module_function(module, 0);
+  EXPECT_STREQ(sum->name, "sum");
+  EXPECT_EQ(sum->argument_count, 2);
+  ASSERT_EQ(sum->result_count, 1);
+  EXPECT_EQ(sum->results[0].element, TW_F32);
+  EXPECT_EQ(sum->results[0].sizes[0], TW_DYNAMIC);
+  EXPECT_EQ(tw_module_function(module, 1), nullptr);
+}
+
+TEST_F(CApi, ThreadsCallOneModuleAtOnce) {
+  builder.binaryFunction("main", "add");
+  ASSERT_EQ(open(), TW_OK);
+  std::vector<std::jthread> threads;
+  for (int64_t size : {0, 1000, 1000, 3001})
+    threads.emplace_back([this, size] {
+      for (int call = 0; call < 50; ++call) {
+        std::vector<float> x(size, static_cast<float>(call));
+        tw_tensor arguments[] = {{TW_F32, 1, &size, x.data()}, {TW_F32, 1, &size, x.data()}};
+        tw_results *own = nullptr;
+        ASSERT_EQ(tw_call(module, nullptr, arguments, 2, &own), TW_OK) << tw_last_error();
+        ASSERT_EQ(take(own), std::vector(size, static_cast<float>(2 * call)));
+      }
+    });
+}
+
+TEST_F(CApi, NeitherResultsNorGlobalsPointAtAnArgument) {
+  ValueTypeT type = tensorType(Element::F32, {2});
+  builder.begin("same");
+  builder.result(builder.argument(type));
+  builder.begin("set");
+  builder.global<StoreGlobalT>(builder.argument(type));
+  builder.begin("get");
+  PortT global = builder.newPort(type);
+  builder.global<LoadGlobalT>(global);
+  builder.result(global);
+  ASSERT_EQ(open(), TW_OK);
+
+  alignas(256) float x[64] = {1, 2};
+  int64_t size = 2;
+  tw_tensor argument{TW_F32, 1, &size, x};
+  tw_results *same = nullptr;
+  ASSERT_EQ(tw_call(module, "same", &argument, 1, &same), TW_OK);
+  ASSERT_EQ(tw_call(module, "set", &argument, 1, &results), TW_OK);
+  tw_results_free(results);
+  x[0] = 9;
+  ASSERT_EQ(tw_call(module, "get", nullptr, 0, &results), TW_OK);
+  tw_module_close(std::exchange(module, nullptr));
+  EXPECT_EQ(take(same), (std::vector<float>{1, 2}));
+  EXPECT_EQ(take(results), (std::vector<float>{1, 2}));
+}
+
+TEST_F(CApi, BadCallsAreErrors) {
+  builder.binaryFunction("main", "add");
+  ASSERT_EQ(open(), TW_OK);
+  float x[3] = {};
+  int64_t two = 2, three = 3, negative = -1;
+  auto call = [&](tw_tensor second, const char *name = "main") {
+    tw_tensor arguments[] = {{TW_F32, 1, &two, x}, second};
+    return tw_call(module, name, arguments, 2, &results);
+  };
+  EXPECT_TRUE(call({TW_F32, 1, &three, x}) == TW_ERROR && says("sizes 2 and 3 differ"));
+  EXPECT_TRUE(call({TW_I32, 1, &two, x}) == TW_ERROR && says("but is tensor<2xi32>"));
+  EXPECT_TRUE(call({TW_F32, 1, &negative, x}) == TW_ERROR && says("negative size"));
+  EXPECT_TRUE(call({TW_F32, 1, &two, x}, "mian") == TW_ERROR && says("did you mean @main?"));
+  EXPECT_TRUE(call({TW_F32, 1, &two, nullptr}) == TW_MISUSE && says("`data` of argument 1"));
+  EXPECT_TRUE(call({}) == TW_MISUSE && says("unknown element type"));
+  EXPECT_EQ(results, nullptr);
+  EXPECT_EQ(tw_call(nullptr, "main", nullptr, 0, &results), TW_MISUSE);
+}
+
+TEST_F(CApi, BadModulesAndOptionsAreErrors) {
+  builder.begin("main");
+  builder.result(builder.constant(tensorType(Element::F32, {2}), {}, "weight"));
+  EXPECT_TRUE(open() == TW_ERROR && says("weight"));
+  EXPECT_TRUE(tw_module_open("absent.twm", nullptr, &module) == TW_ERROR && says("absent.twm"));
+  EXPECT_EQ(tw_module_open_bytes("text", 4, nullptr, &module), TW_ERROR);
+  tw_options options{};
+  EXPECT_TRUE(open(&options) == TW_MISUSE && says("sizeof(tw_options)"));
+  options = {.size = sizeof options, .device = "cuda://x"};
+  EXPECT_TRUE(open(&options) == TW_MISUSE && says("a GPU's number"));
+  EXPECT_EQ(module, nullptr);
+}
+
+} // namespace
+} // namespace tw::test
