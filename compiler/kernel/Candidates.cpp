@@ -41,15 +41,16 @@ public:
     Outcome usual = plan({});
     std::vector<Outcome> found{usual};
     for (const Choice &choice : choices) {
-      if (settingsOf(module).contains(choice.name) || (choice.isMinor && found.size() > 1))
+      if (settingsOf(module).contains(choice.name))
         continue;
-      std::vector<Outcome> refined;
-      llvm::StringSet<> seen;
+      std::vector<Outcome> refined = choice.isMinor ? vary(usual, choice) : std::vector<Outcome>();
       for (const Outcome &parent : found)
-        for (Outcome &child : vary(parent, choice))
-          if (seen.insert(child.candidate.description).second)
-            refined.push_back(std::move(child));
-      found = std::move(refined);
+        llvm::append_range(refined, choice.isMinor ? std::vector{parent} : vary(parent, choice));
+      llvm::StringSet<> seen;
+      found.clear();
+      for (Outcome &outcome : refined)
+        if (seen.insert(outcome.candidate.description).second)
+          found.push_back(std::move(outcome));
     }
     llvm::sort(found, [&](const Outcome &a, const Outcome &b) {
       return std::pair(distance(a, usual), StringRef(a.candidate.description)) <
