@@ -1,4 +1,4 @@
-"""`tw.attention` against NumPy. AMD code runs on the emulator, and NVIDIA code if there is a GPU."""
+"""`tw.attention` against NumPy. AMD code runs on the emulator; NVIDIA code, if there is a GPU."""
 
 import json
 
@@ -79,7 +79,7 @@ def test_the_vae_stores_no_scores(explain, target, instruction):
 
 @pytest.mark.parametrize("target", ["cpu", "gfx90a"])
 def test_extreme_scores(run, target):
-    """Rows whose scores are all huge, and a long tail of weights that f16 holds only as denormals."""
+    """A long tail of weights that f16 holds only as denormals, huge scores, and a NaN."""
     q, k = np.zeros((16, 16), np.float16), np.zeros((2048, 16), np.float16)
     v = np.ones_like(k)
     q[:, 0], k[0, 0], v[0] = 1, 44, -1

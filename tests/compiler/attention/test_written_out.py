@@ -167,3 +167,47 @@ def test_attention_that_is_added_to_another_and_feeds_a_third(run, explain):
     both = softmax_times(q @ k.T / 4, v) + softmax_times(q @ v.T / 4, k)
     (got,) = run(text, inputs)
     np.testing.assert_allclose(got, softmax_times(both @ both.T / 4, both), atol=1e-5)
+
+
+TORCH = """!s = !torch.vtensor<[2,30,30],f32>
+!x = !torch.vtensor<[2,30,16],f32>
+!t = !torch.vtensor<[2,16,30],f32>
+!b = !torch.vtensor<[2,30,30],i1>
+!row = !torch.vtensor<[2,30,1],i1>
+func.func @main(%q: !x, %k: !t, %v: !x, %mask: !s) -> !x {
+  %last = torch.constant.int -1
+  %one = torch.constant.int 1
+  %zero = torch.constant.float 0.0
+  %half = torch.constant.float 0.5
+  %hidden = torch.constant.float 0xFFF0000000000000
+  %none = torch.constant.none
+  %true = torch.constant.bool true
+  %qs = torch.aten.mul.Scalar %q, %half : !x, !torch.float -> !x
+  %ks = torch.aten.mul.Scalar %k, %half : !t, !torch.float -> !t
+  %d = torch.aten.bmm %qs, %ks : !x, !t -> !s
+  %s = torch.aten.add.Tensor %d, %mask, %one : !s, !s, !torch.int -> !s
+  SOFTMAX
+  %o = torch.aten.bmm %p, %v : !s, !x -> !x
+  return %o : !x
+}"""
+SAFE_SOFTMAXES = {
+    "whole": "%p = torch.aten._safe_softmax %s, %last, %none : !s, !torch.int, !torch.none -> !s",
+    "decomposed": """
+  %w = torch.aten.softmax.int %s, %last, %none : !s, !torch.int, !torch.none -> !s
+  %h = torch.aten.eq.Scalar %s, %hidden : !s, !torch.float -> !b
+  %seen = torch.aten.logical_not %h : !b -> !b
+  %any = torch.aten.any.dim %seen, %last, %true : !b, !torch.int, !torch.bool -> !row
+  %void = torch.aten.logical_not %any : !row -> !row
+  %p = torch.aten.where.ScalarSelf %void, %zero, %w : !row, !torch.float, !s -> !s""",
+}
+
+
+@pytest.mark.parametrize("spelling", SAFE_SOFTMAXES)
+def test_as_pytorch_decomposes_it(run, explain, spelling):
+    text = TORCH.replace("SOFTMAX", SAFE_SOFTMAXES[spelling])
+    shapes = (2, 30, 16), (2, 16, 30), (2, 30, 16), (2, 30, 30)
+    q, k, v, mask = inputs = draw(*shapes, kind=np.float32)
+    mask[0, 3], mask[1, :, 5:9] = -np.inf, -np.inf
+    assert paths(explain, text) == ["attention"]
+    (got,) = run(text, inputs)
+    np.testing.assert_allclose(got, softmax_times(q @ k / 4 + mask, v), atol=1e-5)

@@ -6,7 +6,7 @@ from .. import scalars
 from ..elements import BF16, F16, F32, F64, I1
 from ..linalg import generic, pointwise
 from ..program import names, types
-from ..values import known, require, rounded, sum_of_products
+from ..values import require, rounded, sum_of_products
 from .contractions import epilogue, multiply_add
 from .reductions import against, fold, softmax_along
 
@@ -25,10 +25,8 @@ def whole(p):
     queries, keys, depth, width = lengths(p)
     heads = tuple(p.choose.pick((1, 2, 3, 4)) for _ in range(p.choose.pick((1, 2, 0))))
     shared = tuple(p.choose.pick(d for d in (n, 2, 1) if n % d == 0) for n in heads)
-    if shared == heads:
-        dynamic = None
-    else:  # Heads are shared only by static sizes.
-        dynamic = (False,) * len(heads) + p.open_sizes(2)
+    # Heads are shared only by static sizes.
+    dynamic = None if shared == heads else (False,) * len(heads) + p.open_sizes(2)
     q = p.shaped((*heads, queries, depth), element, dynamic)
     k, v = (p.shaped((*shared, keys, n), element, dynamic) for n in (depth, width))
     require(q.exact and k.exact)
