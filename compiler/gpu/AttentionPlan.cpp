@@ -11,7 +11,7 @@ namespace {
 /// Keys and values that cost more than this for each element are computed once, ahead of the tiles.
 constexpr int64_t cheapOperand = 6;
 /// Registers for addresses, guards and the softmax's own values.
-constexpr int64_t spareRegisters = 52;
+constexpr int64_t spareRegisters = 46;
 // The cost model's figures, for one compute unit.
 constexpr double sharedBytesPerCycle = 128, globalBytesPerCycle = 48, fmaRate = 96;
 constexpr double scoresPerCycle = 12, waitCycles = 500;
@@ -64,7 +64,7 @@ private:
     // Without an instruction the products are unrolled, and every lane of a row holds all its
     // query.
     if (instruction ? t.keys * bytes < chip.waveSize / matrixSide * chunkBytes
-                    : t.waveQueries > matrixSide || t.depth > 32 || t.keys * t.columns > 4096)
+                    : t.waveQueries > matrixSide || t.depth > 32 || t.keys > 32 || t.columns > 128)
       return false;
     int64_t queryBytes = usedDepth * bytes * (streams ? 2 : 1) * (instruction ? 1 : 4);
     int64_t stageBytes = t.keys * (t.depth + t.columns) * bytes;
@@ -85,7 +85,8 @@ private:
                    double(llvm::divideCeil(width, t.columns));
     double rounds = std::ceil(tiles / double(chip.computeUnits));
     auto terms = double(t.keys * (parts * usedDepth + usedColumns));
-    double fetched = terms + (streams ? double(queries * depth) : 0);
+    // NVIDIA's lanes read their queries four bytes at a time.
+    double fetched = terms + (streams ? double(queries * depth * (chip.loadsMatrices ? 4 : 1)) : 0);
     double step = terms * double(queries) / (instruction ? double(instruction->rate) : fmaRate) +
                   terms * double(bytes * t.waves) / sharedBytesPerCycle +
                   fetched * double(bytes) / globalBytesPerCycle +

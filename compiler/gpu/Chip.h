@@ -52,6 +52,8 @@ struct Chip {
   /// Whether global memory is accessed by a shared base and a range-checked offset.
   bool hasBufferAccess;
   bool copiesToShared;
+  /// The most workgroups that can read each other's shared memory.
+  int64_t largestCluster = 1;
   std::vector<MatrixInstruction> instructions;
   std::vector<TileShape> tiles;
 

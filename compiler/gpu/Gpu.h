@@ -12,6 +12,13 @@ namespace tw::gpu {
 class Emission;
 struct Version;
 
+/// Another plan for a kernel, which is better for the run-time sizes that make `mismatch` zero.
+struct Alternative {
+  std::string suffix;
+  kernel::Plan plan;
+  kernel::Index mismatch;
+};
+
 class GpuTarget : public codegen::Backend {
 public:
   /// The settings are `chip`, `O`, and any of the planners' choices that the user forces.
@@ -26,6 +33,8 @@ public:
   std::vector<std::string> link(llvm::ArrayRef<codegen::Object> objects) const override;
   codegen::Requirements requirements() const override { return {chip.name.str()}; }
 
+  std::vector<kernel::Kernel> planEach(llvm::ArrayRef<kernel::Kernel> kernels,
+                                       kernel::Pool &pool) const;
   /// The user's value for one of the planners' choices.
   std::optional<int64_t> forced(llvm::StringRef choice) const;
 
@@ -36,6 +45,7 @@ protected:
   /// Kernels for a matrix product, or none for any other kernel.
   virtual std::vector<kernel::Kernel> planProduct(const kernel::Kernel &kernel,
                                                   kernel::Pool &pool) const;
+  virtual std::vector<Alternative> alternatives(const kernel::Kernel &kernel) const { return {}; }
   virtual void emitBody(const kernel::Kernel &kernel, Emission &emission) const;
   /// Marks the function as a kernel, and returns the global that is its shared memory, if any.
   virtual mlir::LLVM::GlobalOp prepare(mlir::LLVM::LLVMFuncOp function, codegen::KernelInfo &info,
@@ -86,7 +96,9 @@ void emitThreads(const kernel::Kernel &kernel, Emission &emission);
 int64_t threadWidth(llvm::ArrayRef<kernel::Expr> roots, const kernel::Loop &loop);
 
 /// Threads share each row's reductions.
-void planRows(kernel::Kernel &kernel, const GpuTarget &target);
+void planRows(kernel::Kernel &kernel, kernel::Pool &pool, const GpuTarget &target);
+/// The workgroups that would share a row, and keep it in their registers.
+int64_t rowCluster(const kernel::Kernel &kernel, const GpuTarget &target);
 void emitRows(const kernel::Kernel &kernel, Emission &emission);
 
 /// Matrix products through shared memory. Returns nothing for any other kernel, and just one kernel

@@ -1,5 +1,6 @@
 #include "compiler/codegen/Llvm.h"
-#include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/Attention.h"
+#include "compiler/gpu/Matrix.h"
 #include "compiler/gpu/Versions.h"
 #include "compiler/kernel/Transforms.h"
 
@@ -105,32 +106,45 @@ std::optional<int64_t> GpuTarget::forced(StringRef choice) const {
 }
 
 std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
-  splitDividedLoops(kernel, pool);
+  if (!matchAttention(kernel))
+    splitDividedLoops(kernel, pool);
+  if (optLevel >= 3)
+    if (std::vector<Kernel> parts = putChannelsLast(kernel, pool); !parts.empty()) {
+      parts.push_back(kernel);
+      return planEach(parts, pool);
+    }
   if (optLevel >= 2)
     if (std::vector<Kernel> tiled = planProduct(kernel, pool); !tiled.empty())
       return tiled;
   flatten(kernel, pool);
   Rows rows = rowsOf(kernel);
-  if (optLevel >= 3 && tripCount(kernel.loops) != 0)
-    if (std::optional<Kernel> first = spreadReduction(kernel, pool, rows, chip)) {
-      std::vector<Kernel> kernels = plan(*first, pool);
-      llvm::append_range(kernels, plan(kernel, pool));
-      return kernels;
-    }
+  if (optLevel >= 3 && tripCount(kernel.loops) != 0 && rowCluster(kernel, *this) == 1)
+    if (std::optional<Kernel> first = spreadReduction(kernel, pool, rows, chip))
+      return planEach({*first, kernel}, pool);
   bool shares = optLevel >= 2 && !rows.reductions.empty() && !rows.hasFold && !kernel.ordered &&
                 !loopAcrossRows(kernel, rows);
-  shares ? planRows(kernel, *this) : planThreads(kernel, *this);
+  shares ? planRows(kernel, pool, *this) : planThreads(kernel, *this);
   return {kernel};
 }
 
+std::vector<Kernel> GpuTarget::planEach(ArrayRef<Kernel> kernels, Pool &pool) const {
+  std::vector<Kernel> planned;
+  for (const Kernel &kernel : kernels)
+    llvm::append_range(planned, plan(kernel, pool));
+  return planned;
+}
+
 std::vector<Kernel> GpuTarget::planProduct(const Kernel &kernel, Pool &pool) const {
-  return planMatrix(kernel, pool, *this, true);
+  return matchAttention(kernel) ? planAttention(kernel, pool, *this)
+                                : planMatrix(kernel, pool, *this, true);
 }
 
 void GpuTarget::emitBody(const Kernel &kernel, Emission &emission) const {
   const std::string &path = kernel.plan.path();
   if (path == "matrix" || path == "fma")
     emitMatrix(kernel, emission);
+  else if (path == attentionPath)
+    emitAttention(kernel, emission);
   else
     path == "rows" ? emitRows(kernel, emission) : emitThreads(kernel, emission);
 }
@@ -182,9 +196,18 @@ Code GpuTarget::emitVersion(const Kernel &kernel, Pool &pool, Signature signatur
 std::vector<Code> GpuTarget::emit(const Kernel &kernel, Pool &pool, Signature signature,
                                   StringRef name, OpBuilder &builder) const {
   std::vector<Code> codes;
-  for (const Version &version : versionsOf(kernel, optLevel >= 2))
-    codes.push_back(emitVersion(kernel, pool, signature, name.str() + (codes.empty() ? "" : "_any"),
-                                version, builder));
+  std::vector<Version> versions = versionsOf(kernel, optLevel >= 2);
+  if (versions.size() > 1)
+    for (const Alternative &other : alternatives(kernel)) {
+      Kernel variant = kernel;
+      variant.plan = other.plan;
+      codes.push_back(
+          emitVersion(variant, pool, signature, name.str() + other.suffix, versions[0], builder));
+      codes.back().mismatch = codes.back().mismatch + other.mismatch;
+    }
+  for (auto [i, version] : llvm::enumerate(versions))
+    codes.push_back(
+        emitVersion(kernel, pool, signature, name.str() + (i ? "_any" : ""), version, builder));
   return codes;
 }
 

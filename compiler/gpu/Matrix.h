@@ -25,6 +25,15 @@ TilePosition placeTile(Emission &emission, const kernel::Index &number, const ke
 /// Whether neighbours along `loop` are neighbours in the memory that `value` mostly reads.
 bool readsAlong(kernel::Expr value, const kernel::Gemm &gemm, const kernel::Loop &loop);
 
+/// Whether each chunk of `value` along `loop` is an aligned chunk of memory, or else all zeros.
+bool isCopyable(kernel::Pool &pool, kernel::Expr value, const kernel::Loop &loop);
+
+/// Makes a convolution read transposed copies of its operands, where that pays. Returns the kernels
+/// that write them.
+std::vector<kernel::Kernel> putChannelsLast(kernel::Kernel &kernel, kernel::Pool &pool);
+/// Orders `c.n` for reading the right factor rather than for writing, if the sum is long.
+void orderForReading(kernel::Contraction &c);
+
 /// One operand's way from global memory through the stages of shared memory.
 ///
 /// A stage is rows of 16-byte chunks. Its rows run along the sum unless the instruction can take
@@ -35,10 +44,20 @@ public:
   struct Layout {
     int64_t side, depth, stages;
     bool rowsAlongSum;
+    /// Long rows are cut into panels of eight chunks, which lie one after another.
+    bool inPanels = false;
   };
+  /// The threads that do the moving, and the stages that they fill.
+  struct Crew {
+    kernel::Index thread;
+    int64_t threads;
+    kernel::BufferId buffer;
+  };
+  /// Without a `crew`, all threads fill stages that this reserves.
   /// `first` is where the tile starts along `side`.
   Stager(Emission &emission, const kernel::Gemm &gemm, kernel::Expr value, kernel::Loop side,
-         const kernel::Index &batch, kernel::Index first, Layout layout, bool mayCopy);
+         const kernel::Index &batch, kernel::Index first, Layout layout, bool mayCopy,
+         const std::optional<Crew> &crew = {});
 
   /// Whether `fetch` writes the stage itself, in the background.
   bool copies() const { return isCopied; }
@@ -61,6 +80,8 @@ private:
     kernel::Shape offsets;
   };
   kernel::Index swizzled(const kernel::Index &row, const kernel::Index &chunk);
+  /// The offset in a stage of a row's chunk, after swizzling.
+  kernel::Index place(const kernel::Index &row, const kernel::Index &chunk) const;
   kernel::Expr source(const Block &block, const kernel::Index &step);
   bool canCopy(const Block &block);
   void divideAmongThreads();
@@ -70,8 +91,8 @@ private:
   kernel::Gemm gemm;
   kernel::Expr value;
   kernel::Loop side;
-  kernel::Index batch, first, wave;
-  int64_t rows, chunks, blockRows = 1;
+  kernel::Index batch, first, thread, wave;
+  int64_t threads, rows, chunks, blockRows = 1;
   bool isCopied = false;
   std::vector<Block> blocks;
   std::map<std::pair<kernel::Index, kernel::Index>, kernel::Index> swizzles;

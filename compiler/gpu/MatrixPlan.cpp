@@ -167,13 +167,14 @@ std::vector<Kernel> planMatrix(Kernel kernel, Pool &pool, const GpuTarget &targe
   if (!c || !c->isMatrixProduct() || tripCount(kernel.loops) == 0 ||
       !llvm::is_contained({32U, 64U}, storageBits(c->sum->type)))
     return {};
+  orderForReading(*c);
   auto joined = [](std::vector<Kernel> first, const std::vector<Kernel> &second) {
     llvm::append_range(first, second);
     return first;
   };
   if (mayAddKernels)
     if (std::optional<Kernel> first = storeCostlyFactor(kernel, pool, *c))
-      return joined(target.plan(*first, pool), target.plan(kernel, pool));
+      return target.planEach({*first, kernel}, pool);
 
   Type element = operandType(*c, pool, target.chip);
   const MatrixInstruction *instruction = target.chip.instructionFor(element);

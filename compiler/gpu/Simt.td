@@ -32,6 +32,19 @@ def Simt_BarrierOp : Simt_Op<"barrier"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Simt_ClusterBarrierOp : Simt_Op<"cluster_barrier"> {
+  let summary = "A barrier for all the workgroups of a cluster; if `relaxed`, it waits for no store";
+  let arguments = (ins UnitAttr:$relaxed);
+  let assemblyFormat = "(`relaxed` $relaxed^)? attr-dict";
+}
+
+def Simt_LoadPartnerOp : Simt_Op<"load_partner"> {
+  let summary = "Reads the shared memory of the cluster's workgroup number `partner`";
+  let arguments = (ins AnyType:$address, I32:$partner);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$address `of` $partner attr-dict `:` type($address)";
+}
+
 def Simt_KeepOrderOp : Simt_Op<"keep_order"> {
   let summary = "Asks the backend's scheduler to move nothing across this point";
   let assemblyFormat = "attr-dict";

@@ -10,6 +10,12 @@ namespace {
 /// Chunks that together span every bank once.
 constexpr int64_t bankChunks = 8;
 
+bool isOneChunk(Expr load) {
+  return load->kind == Node::Load && load->data().empty() && !load->guard()->varies[laneLoop] &&
+         load->offset().stride(laneLoop) == Index(1) &&
+         load->offset().substitute(laneLoop, 0).alignment() % load->width == 0;
+}
+
 } // namespace
 
 bool readsAlong(Expr value, const Gemm &gemm, const Loop &loop) {
@@ -26,21 +32,32 @@ bool readsAlong(Expr value, const Gemm &gemm, const Loop &loop) {
                       [&](const Term &term) { return Index::of(term) == loop.index(); });
 }
 
+bool isCopyable(Pool &pool, Expr value, const Loop &loop) {
+  int64_t elements = chunkBytes * 8 / storageBits(value->type);
+  std::optional<Index> chunks = loop.extent.exactDiv(elements);
+  if (!chunks)
+    return false;
+  Index start = Index::loop(laneLoop - 1, *chunks) * elements;
+  return isOneChunk(Rewriter(pool).set(loop, start + Evaluator::lanes(elements))(value));
+}
+
 Stager::Stager(Emission &emission, const Gemm &gemm, Expr value, Loop side, const Index &batch,
-               Index first, Layout layout, bool mayCopy)
+               Index first, Layout layout, bool mayCopy, const std::optional<Crew> &crew)
     : layout(layout), chunkElements(chunkBytes * 8 / storageBits(value->type)),
       stageElements(layout.side * layout.depth),
-      buffer(emission.shared(layout.stages * stageElements / chunkElements * chunkBytes)),
+      buffer(crew ? crew->buffer
+                  : emission.shared(layout.stages * stageElements / chunkElements * chunkBytes)),
       emission(emission), e(emission.e), gemm(gemm), value(value), side(std::move(side)),
-      batch(batch), first(std::move(first)), rows(layout.rowsAlongSum ? layout.side : layout.depth),
+      batch(batch), first(std::move(first)), thread(crew ? crew->thread : emission.thread),
+      threads(crew ? crew->threads : emission.info.workgroupSize),
+      rows(layout.rowsAlongSum ? layout.side : layout.depth),
       chunks(stageElements / rows / chunkElements) {
   // Memory that runs across the rows is transposed in registers, a block of rows at a time.
   const Loop &along = layout.rowsAlongSum ? gemm.k : this->side;
   const Loop &across = layout.rowsAlongSum ? this->side : gemm.k;
   if (!readsAlong(value, gemm, along) && readsAlong(value, gemm, across))
-    blockRows =
-        std::clamp<int64_t>(llvm::bit_floor(uint64_t(rows * chunks / emission.info.workgroupSize)),
-                            1, std::min<int64_t>(chunkElements, rows));
+    blockRows = std::clamp<int64_t>(llvm::bit_floor(uint64_t(rows * chunks / threads)), 1,
+                                    std::min<int64_t>(chunkElements, rows));
   divideAmongThreads();
   isCopied = mayCopy && blockRows == 1 && llvm::all_of(blocks, [&](auto &b) { return canCopy(b); });
   if (isCopied && emission.chip.hasBufferAccess)
@@ -48,24 +65,23 @@ Stager::Stager(Emission &emission, const Gemm &gemm, Expr value, Loop side, cons
   for (Block &block : blocks) {
     // A copy's destinations are consecutive, so it swizzles the source.
     if (isCopied)
-      block.offsets = {(block.row * chunks + block.chunk) * chunkElements};
+      block.offsets = {place(block.row, block.chunk)};
     for (int64_t i = 0; i < blockRows && !isCopied; ++i)
-      block.offsets.push_back(((block.row + i) * chunks + swizzled(block.row + i, block.chunk)) *
-                              chunkElements);
+      block.offsets.push_back(place(block.row + i, swizzled(block.row + i, block.chunk)));
     if (isCopied)
       block.chunk = swizzled(block.row, block.chunk);
   }
 }
 
 void Stager::divideAmongThreads() {
-  int64_t threads = emission.info.workgroupSize, groups = rows / blockRows, count = groups * chunks;
+  int64_t groups = rows / blockRows, count = groups * chunks;
   // Neighbours write neighbouring chunks. When they transpose, they do so only until the banks are
   // covered, and then go on along the memory that they read.
-  int64_t run = blockRows > 1 ? std::min(chunks, bankChunks) : chunks;
+  int64_t run = blockRows > 1 || layout.inPanels ? std::min(chunks, bankChunks) : chunks;
   for (int64_t done = 0; done < count; done += threads) {
-    Index number = emission.thread + done;
-    Shape at = blockRows > 1 ? delinearize(number, {chunks / run, groups, run})
-                             : Shape{0, number.floorDiv(run), number.mod(run)};
+    Index number = thread + done;
+    Shape at = blockRows > 1 || layout.inPanels ? delinearize(number, {chunks / run, groups, run})
+                                                : Shape{0, number.floorDiv(run), number.mod(run)};
     blocks.push_back({at[1] * blockRows, at[0] * run + at[2], e.pool.within(number, count)});
   }
 }
@@ -82,10 +98,17 @@ Index Stager::swizzled(const Index &row, const Index &chunk) {
   return chunk - low + entry->second;
 }
 
+Index Stager::place(const Index &row, const Index &chunk) const {
+  if (!layout.inPanels)
+    return (row * chunks + chunk) * chunkElements;
+  return ((chunk.floorDiv(bankChunks) * rows + row) * bankChunks + chunk.mod(bankChunks)) *
+         chunkElements;
+}
+
 Index Stager::offsetOf(const Index &alongSide, const Index &alongSum) {
   const Index &row = layout.rowsAlongSum ? alongSide : alongSum;
   Index chunk = (layout.rowsAlongSum ? alongSum : alongSide).floorDiv(chunkElements);
-  return (row * chunks + swizzled(row, chunk)) * chunkElements;
+  return place(row, swizzled(row, chunk));
 }
 
 Expr Stager::source(const Block &block, const Index &step) {
@@ -104,9 +127,8 @@ bool Stager::canCopy(const Block &block) {
   // Any step will do, but it must not be a constant.
   Index step = Index::loop(laneLoop - 1, gemm.k.extent.ceilDiv(layout.depth));
   Expr load = source(block, step);
-  if (load->kind != Node::Load || !load->data().empty() || load->guard()->varies[laneLoop] ||
-      load->offset().stride(laneLoop) != Index(1) ||
-      load->offset().substitute(laneLoop, 0).alignment() % chunkElements != 0)
+  // A block that lies wholly past an edge has no load left.
+  if (value->kind != Node::Load || !(load->isZero() || isOneChunk(load)))
     return false;
   // It is unconfirmed that AMD's copies write zeros for lanes out of range, so none may be needed.
   return !emission.chip.hasBufferAccess ||
@@ -123,22 +145,20 @@ Values Stager::fetch(const Index &step, const Index &stage) {
       continue;
     }
     Index to = stage * stageElements + block.offsets[0];
-    if (expr->kind != Node::Load) {
-      // All of this block is known to be padding, or the step is past the end of the sum.
-      Expr needed = e.pool.both(block.exists, e.pool.within(step * layout.depth, gemm.k.extent));
-      e.store(e.pool.store(buffer, expr, {layout.stages * stageElements},
-                           {to + Evaluator::lanes(chunkElements)}, needed));
+    // A block that is known to be padding must still write its zeros, but for one past the sum.
+    bool reads = expr->kind == Node::Load;
+    if (!reads && e.pool.within(step * layout.depth, gemm.k.extent)->isFalse())
       continue;
-    }
-    Index from = expr->offset().substitute(laneLoop, 0);
+    Index from = reads ? expr->offset().substitute(laneLoop, 0) : 0;
     SplitAddress at{};
     if (emission.chip.hasBufferAccess) {
-      at = *e.splitAddress(expr->id, expr->type, from);
-      to = to + (wave * emission.chip.waveSize - emission.thread) * chunkElements;
+      at = *e.splitAddress(value->id, expr->type, from);
+      to = to + (wave * emission.chip.waveSize - thread) * chunkElements;
     } else {
-      at.base = e.address(expr->id, expr->type, from);
+      at.base = e.address(value->id, expr->type, from);
     }
-    Value destination = e.address(buffer, expr->type, to), guard = e.value(expr->guard());
+    Value destination = e.address(buffer, expr->type, to),
+          guard = e.value(reads ? expr->guard() : e.pool.truth(false));
     e.branch(e.value(block.exists), [&] {
       simt::CopyOp::create(e.b, destination, at.base, at.offset, at.constant, guard);
     });

@@ -10,8 +10,10 @@ using namespace tw::codegen;
 namespace tw::gpu {
 namespace {
 
-/// When a thread transposes a tile, this many neighbours continue its reads.
-constexpr int64_t readersInARow = 4;
+/// When a thread transposes a tile, this many neighbours continue its writes, and then its reads.
+constexpr int64_t writersInARow = 8, readersInARow = 4;
+/// Further waves continue the reads, as memory is fastest in runs of at least 256 bytes.
+constexpr int64_t wavesInARow = 4;
 
 /// The loops that threads share out, and those that each runs in order.
 std::pair<Loops, Loops> divide(const Kernel &kernel) {
@@ -91,10 +93,20 @@ void emitThreads(const Kernel &kernel, Emission &emission) {
   Loops steps = lanes.stepsOf(outer);
   Shape shape = extentsOf(steps);
   bool transposes = lanes.parts.size() == 2;
-  size_t read = steps.size() - 2;
+  size_t read = steps.size() - 2, written = read + 1;
+  // The tiles of a block, which is small where a large one would hang far over an edge.
+  Shape block{1, 1, readersInARow};
   if (transposes) {
+    auto fit = [&](size_t i, int64_t wanted) {
+      int64_t count = shape[i].valueOr(assumedExtent / 8);
+      return count >= 8 * wanted ? wanted : std::gcd(count, wanted);
+    };
     shape[read] = shape[read].ceilDiv(readersInARow);
-    shape.push_back(readersInARow);
+    if (fit(written, writersInARow) == writersInARow &&
+        shape[written].valueOr(assumedExtent) > 2 * writersInARow)
+      block = {fit(read, wavesInARow), writersInARow, readersInARow};
+    shape[read] = shape[read].ceilDiv(block[0]), shape[written] = shape[written].ceilDiv(block[1]);
+    llvm::append_range(shape, block);
   }
   int64_t threads = kernel.plan.number("threads");
   emission.launch(product(shape).ceilDiv(threads), threads);
@@ -103,8 +115,11 @@ void emitThreads(const Kernel &kernel, Emission &emission) {
   Shape at = delinearize(own, shape);
   Expr active = e.pool.within(own, product(shape));
   if (transposes) {
-    at[read] = at[read] * readersInARow + at.pop_back_val();
-    active = e.pool.both(active, e.pool.within(at[read], steps[read].extent));
+    Index reader = at.pop_back_val(), writer = at.pop_back_val(), wave = at.pop_back_val();
+    at[read] = (at[read] * block[0] + wave) * readersInARow + reader;
+    at[written] = at[written] * block[1] + writer;
+    for (size_t i : {read, written})
+      active = e.pool.both(active, e.pool.within(at[i], steps[i].extent));
   }
   e.branch(e.value(active), [&] {
     Rewriter position(e.pool);

@@ -241,7 +241,7 @@ struct Tiling {
 };
 
 std::optional<Tiling> fit(const Attention &a, const GpuTarget &target, int64_t groups, int64_t keys,
-                          int64_t depth, int64_t columns) {
+                          int64_t stages, int64_t depth, int64_t columns) {
   // Registers for addresses and the softmax's own values, and what a launch and the barriers take.
   constexpr int64_t spareRegisters = 32, reservedBytes = 1536;
   const Chip &chip = target.chip;
@@ -250,10 +250,6 @@ std::optional<Tiling> fit(const Attention &a, const GpuTarget &target, int64_t g
                       (costOf(a.score) > costOf(a.product) + 4 ? keys / 4 : 0);
   int64_t queryBytes = queries * depth * 2, stageBytes = keys * (depth + columns) * 2;
   double steps = std::ceil(estimate(a.key) / double(keys));
-  int64_t stages = std::clamp<int64_t>(target.forced("stages").value_or(2), 1,
-                                       a.key.extent.ceilDiv(keys).valueOr(4));
-  while (stages > 1 && queryBytes + stages * stageBytes + reservedBytes > chip.sharedBytes)
-    --stages;
   int64_t resident =
       std::min(chip.unitRegisters / (registers * groups * warpgroupThreads),
                (chip.sharedBytes + 1024) / (queryBytes + stages * stageBytes + reservedBytes));
@@ -263,14 +259,14 @@ std::optional<Tiling> fit(const Attention &a, const GpuTarget &target, int64_t g
   double tiles = estimate(a.batch) * std::ceil(estimate(a.m) / double(queries)) *
                  std::ceil(estimate(a.n) / double(columns));
   double rounds = std::ceil(tiles / double(chip.computeUnits));
-  // A warpgroup's cycles in a step. Warpgroups of one SM overlap the two.
-  double tensor = double(keys * (depth + columns)) / 32 * (keys < 128 ? 1.1 : 1);
+  // A warpgroup's cycles, fitted to an H200. The more an SM has, the less of the softmax shows.
+  double workgroups = std::min(rounds, double(resident)), together = double(groups) * workgroups;
+  double tensor = double(keys * (depth + columns)) / 32;
   double softmax = double(keys) * 4 + double(columns) / 2 + 200;
-  double together = double(groups) * std::min(rounds, double(resident));
-  double step = std::max(tensor, softmax) + (tensor + softmax) / (together * together) +
-                double(stageBytes) / 200 / double(groups);
-  double cycles = rounds * double(groups) * (steps * step + 3000 / together);
-  for (auto [name, value] : {std::pair("tile_m", queries), {"tile_n", keys}})
+  double step = tensor + softmax * (0.6 + 1.6 / (together * together));
+  step *= stages == 1 ? 1 + 0.05 / workgroups : 1;
+  double cycles = rounds * (double(groups) * steps * step + 4000 / workgroups);
+  for (auto [name, value] : {std::pair("tile_m", queries), {"tile_n", keys}, {"stages", stages}})
     cycles *= target.forced(name).value_or(value) == value ? 1 : 1e6;
   return Tiling{queries, keys, stages, resident, cycles};
 }
@@ -292,9 +288,10 @@ std::vector<Kernel> planWgmmaAttention(const Kernel &source, Pool &pool, const G
   std::optional<Tiling> best;
   for (int64_t groups : {2, 3, 1})
     for (int64_t keys : {128, 96, 64, 32})
-      if (auto tiling = fit(a, target, groups, keys, depth, columns);
-          tiling && (!best || tiling->cycles < best->cycles))
-        best = tiling;
+      for (int64_t stages : {1, 2})
+        if (auto tiling = fit(a, target, groups, keys, stages, depth, columns);
+            tiling && (!best || tiling->cycles < best->cycles))
+          best = tiling;
   if (!best)
     return {};
 

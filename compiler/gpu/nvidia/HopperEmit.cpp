@@ -3,11 +3,15 @@
 // stage's `full` barrier counts arriving bytes, and its `empty` barrier the warps that are done
 // with it. The ring runs on from one tile into the next, so copies overlap the writing of results.
 //
+// An operand that is no box is copied by the whole first warpgroup, a chunk for each thread.
+//
 // In a cluster, two workgroups take tiles that share their right operand. Each fetches half of it
 // into both, so a stage is empty only once the consumers of both have left it.
 #include "compiler/gpu/Matrix.h"
 #include "compiler/gpu/nvidia/Hopper.h"
 #include "compiler/gpu/nvidia/Ptx.h"
+
+#include <list>
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -16,8 +20,8 @@ using namespace tw::codegen;
 namespace tw::gpu::nvidia {
 namespace {
 
-/// The registers of each thread: 128 * 40 + 256 * 232 of the SM's 65536.
-constexpr int producerRegisters = 40, consumerRegisters = 232;
+/// The registers of a producer's thread and a consumer's. All three warpgroups have 3 * 168.
+constexpr std::pair<int, int> registersWithBoxes{40, 232}, registersWithCopies{104, 200};
 /// The bytes of the sum that one instruction takes of each row.
 constexpr int64_t instructionBytes = 32;
 constexpr int64_t barrierBytes = 8;
@@ -29,8 +33,9 @@ public:
         gemm(gemmOf(kernel)) {}
 
   bool emit() {
-    auto leftFeed = feedOf(pool, narrowedTo(pool, gemm.lhs, bits), gemm, gemm.m, tileM, 1);
-    auto rightFeed = feedOf(pool, narrowedTo(pool, gemm.rhs, bits), gemm, gemm.n, tileN, cluster);
+    Expr lhs = narrowedTo(pool, gemm.lhs, bits), rhs = narrowedTo(pool, gemm.rhs, bits);
+    auto leftFeed = feedOf(pool, lhs, gemm, gemm.m, tileM, 1);
+    auto rightFeed = feedOf(pool, rhs, gemm, gemm.n, tileN, cluster);
     // Coordinates have 32 bits, which only sizes known to be small are sure to fit.
     if (!leftFeed || !rightFeed ||
         (e.indexType.isInteger(64) && !(tripCount(kernel.loops) + gemm.k.extent).isConstant()))
@@ -40,30 +45,29 @@ public:
     int64_t most = emission.chip.computeUnits / cluster;
     clusters = std::min(most, product(tiles).valueOr(most));
     emission.launch(clusters * cluster, (1 + consumerGroups) * warpgroupThreads);
-    left = {*leftFeed,
-            addTensorMap(emission, leftFeed->box),
-            reserve(stages * tileM * stepBytes),
-            gemm.m,
-            tileM,
-            1};
-    right = {*rightFeed,
-             addTensorMap(emission, rightFeed->box),
-             reserve(stages * tileN * stepBytes),
-             gemm.n,
-             tileN,
-             cluster};
+    left = {lhs,   *leftFeed, mapOf(*leftFeed), emission.shared(stages * tileM * stepBytes), gemm.m,
+            tileM, 1};
+    right = {
+        rhs,   *rightFeed, mapOf(*rightFeed), emission.shared(stages * tileN * stepBytes), gemm.n,
+        tileN, cluster};
     planResults();
     barriers = reserve(2 * stages * barrierBytes);
 
     Index warp = emission.wave();
     e.branch(isBelow(emission.thread, 1), [&] { initialize(); });
-    synchronize();
+    if (cluster > 1)
+      simt::ClusterBarrierOp::create(b);
+    else
+      emission.barrier();
     awaitPreviousKernel(b);
+    auto [producerRegisters, consumerRegisters] =
+        threadsCopy() ? registersWithCopies : registersWithBoxes;
     e.branch(
         isBelow(warp, 4),
         [&] {
           run("setmaxnreg.dec.sync.aligned.u32 " + Twine(producerRegisters) + ";");
-          e.branch(isBelow(emission.thread, 1), [&] { produce(); });
+          e.branch(isBelow(emission.thread, threadsCopy() ? warpgroupThreads : 1),
+                   [&] { produce(); });
         },
         [&] {
           run("setmaxnreg.inc.sync.aligned.u32 " + Twine(consumerRegisters) + ";");
@@ -72,14 +76,16 @@ public:
         });
     // A workgroup's barriers must outlive its partner's last arrival.
     if (cluster > 1)
-      synchronize();
+      simt::ClusterBarrierOp::create(b, /*relaxed=*/true);
     return true;
   }
 
 private:
   struct Operand {
+    Expr value;
     Feed feed;
-    Value map, stages;
+    Value map;
+    BufferId stages;
     Loop side;
     int64_t size, sharers;
   };
@@ -93,6 +99,11 @@ private:
   Value reserve(int64_t bytes) {
     return sharedAddress(b, e.address(emission.shared(bytes), b.getI8Type(), 0));
   }
+  Value mapOf(const Feed &feed) { return feed.box ? addTensorMap(emission, *feed.box) : Value(); }
+  Value inStages(const Operand &operand, const Index &bytes) {
+    return plus(sharedAddress(b, e.address(operand.stages, b.getI8Type(), 0)), bytes);
+  }
+  bool threadsCopy() const { return !left.map || !right.map; }
   Value full(const Index &stage) { return plus(barriers, stage * barrierBytes); }
   Value empty(const Index &stage) { return plus(barriers, (stage + stages) * barrierBytes); }
   Index rank() const { return emission.workgroup.mod(cluster); }
@@ -122,20 +133,14 @@ private:
     for (Value map : {left.map, right.map, resultMap})
       if (map)
         run("prefetch.tensormap [$0];", map);
+    int64_t fillers = (left.map || right.map) + threadsCopy() * warpgroupThreads;
     for (int64_t stage = 0; stage < stages; ++stage) {
-      run("mbarrier.init.shared::cta.b64 [$0], 1;", full(stage));
+      run("mbarrier.init.shared::cta.b64 [$0], " + Twine(fillers) + ";", full(stage));
       run("mbarrier.init.shared::cta.b64 [$0], " + Twine(consumerWarps * cluster) + ";",
           empty(stage));
     }
     run("fence.mbarrier_init.release.cluster;");
     run("fence.proxy.async;");
-  }
-
-  void synchronize() {
-    if (cluster == 1)
-      return emission.barrier();
-    run("barrier.cluster.arrive;");
-    run("barrier.cluster.wait;");
   }
 
   /// The ring's position is a stage and the parity of its barriers' phase.
@@ -166,7 +171,9 @@ private:
 
   void fetch(const Operand &operand, const Index &batch, const Index &first, const Index &step,
              const Index &stage) {
-    const Box &box = operand.feed.box;
+    if (!operand.map)
+      return;
+    const Box &box = *operand.feed.box;
     bool alongSum = operand.feed.rowsAlongSum, multicast = operand.sharers > 1;
     int64_t rows = alongSum ? operand.size : depth, rowBytes = box.map.swizzleBytes;
     int64_t columns = rowBytes / box.map.elementBytes;
@@ -176,7 +183,7 @@ private:
       position.set(gemm.batch, batch).set(gemm.k, step * depth + (alongSum ? 0 : row));
       position.set(operand.side, first + (alongSum ? row : i * columns));
       Values operands{
-          plus(operand.stages, stage * operand.size * stepBytes + (row + i * rows) * rowBytes),
+          inStages(operand, stage * operand.size * stepBytes + (row + i * rows) * rowBytes),
           operand.map, full(stage),
           arith::ConstantIntOp::create(b, (1 << operand.sharers) - 1, 16)};
       llvm::append_range(operands, coordinatesOf(box, position));
@@ -191,29 +198,47 @@ private:
   void produce() {
     // A new barrier counts as having finished the phase before its first, so all stages start
     // empty.
+    Index thread = e.variable(warpgroupThreads, e.index(emission.thread), true);
+    int64_t boxBytes = ((left.map ? tileM : 0) + (right.map ? tileN : 0)) * stepBytes;
     forEachTile(1, [&](const TilePosition &tile, ValueRange start) {
+      std::list<Stager> stagers;
+      for (auto [operand, first] : {std::pair(&left, tile.m), std::pair(&right, tile.n)})
+        if (!operand->map)
+          stagers.emplace_back(
+              emission, gemm, operand->value, operand->side, tile.batch, first,
+              Stager::Layout{operand->size, depth, stages, operand->feed.rowsAlongSum, true}, true,
+              Stager::Crew{thread, warpgroupThreads, operand->stages});
+      if (!llvm::all_of(stagers, std::mem_fn(&Stager::copies)))
+        throw std::logic_error("an operand of whole chunks cannot be copied");
       return e.loop(steps, start, [&](const Index &step, ValueRange ring) {
         Index stage = e.variable(stages, ring[0]);
         awaitPhase(b, empty(stage), ring[1]);
-        run("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
-                Twine((tileM + tileN) * stepBytes) + ";",
-            full(stage));
-        fetch(left, tile.batch, tile.m, step, stage);
-        fetch(right, tile.batch, tile.n, step, stage);
+        e.branch(isBelow(threadsCopy() ? thread : 0, boxBytes != 0), [&] {
+          run("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " + Twine(boxBytes) + ";",
+              full(stage));
+          fetch(left, tile.batch, tile.m, step, stage);
+          fetch(right, tile.batch, tile.n, step, stage);
+        });
+        for (Stager &stager : stagers)
+          stager.fetch(step, stage);
+        if (threadsCopy())
+          run("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", full(stage));
         return advance(ring);
       });
     });
+    if (threadsCopy())
+      run("cp.async.wait_all;");
   }
 
   /// The PTX ISA's matrix descriptor for part `part` of a stage, from `first` along the side.
   Value descriptor(const Operand &operand, const Index &stage, const Index &first, int64_t part) {
-    int64_t rowBytes = operand.feed.box.map.swizzleBytes;
+    int64_t rowBytes = operand.feed.rowBytes();
     bool alongSum = operand.feed.rowsAlongSum;
     // Between groups of eight rows, and between the boxes of a tile that has several.
     uint64_t groupBytes = 8 * rowBytes, boxBytes = alongSum ? chunkBytes : depth * rowBytes;
     uint64_t swizzle = rowBytes == 128 ? 1 : rowBytes == 64 ? 2 : 3;
     int64_t partBytes = alongSum ? instructionBytes : instructionBytes * 8 / bits * rowBytes;
-    Value address = plus(operand.stages, (stage * operand.size + first) * stepBytes);
+    Value address = inStages(operand, (stage * operand.size + first) * stepBytes);
     Value field =
         arith::ShRUIOp::create(b, arith::AndIOp::create(b, address, word(0x3ffff)), word(4));
     field = plus(field, int64_t(part * partBytes >> 4 | boxBytes >> 4 << 16));
@@ -271,6 +296,9 @@ private:
         ValueRange ring = carried.drop_front(count);
         Index stage = e.variable(stages, ring[0]);
         awaitPhase(b, full(stage), ring[1]);
+        // The instructions read through another proxy than the one that threads write through.
+        if (threadsCopy())
+          run("fence.proxy.async.shared::cta;");
         Values next = multiplyStage(stage, carried.take_front(count));
         // This step's instructions stay in flight, and only the one before has to be over.
         run("wgmma.wait_group.sync.aligned 1;");

@@ -1,5 +1,5 @@
 #include "compiler/codegen/Llvm.h"
-#include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/nvidia/Attention.h"
 #include "compiler/gpu/nvidia/Hopper.h"
 #include "compiler/gpu/nvidia/Nvidia.h"
 #include "compiler/gpu/nvidia/Ptx.h"
@@ -41,17 +41,24 @@ private:
   std::vector<kernel::Kernel> planProduct(const kernel::Kernel &kernel,
                                           kernel::Pool &pool) const override {
     if (isHopper() && optLevel >= 3 && forced("wgmma") != 0)
-      if (std::vector<kernel::Kernel> kernels = planWgmma(kernel, pool, *this); !kernels.empty())
+      if (std::vector<kernel::Kernel> kernels =
+              (kernel::matchAttention(kernel) ? planWgmmaAttention : planWgmma)(kernel, pool,
+                                                                                *this);
+          !kernels.empty())
         return kernels;
     return GpuTarget::planProduct(kernel, pool);
   }
 
+  std::vector<Alternative> alternatives(const kernel::Kernel &kernel) const override {
+    return otherTiles(kernel, chip);
+  }
+
   void emitBody(const kernel::Kernel &kernel, Emission &emission) const override {
-    if (kernel.plan.path() != "wgmma")
+    if (kernel.plan.part(fallbackPrefix).empty())
       return GpuTarget::emitBody(kernel, emission);
-    if (emitWgmma(kernel, emission))
+    if ((kernel.plan.path() == "wgmma" ? emitWgmma : emitWgmmaAttention)(kernel, emission))
       return;
-    // These sizes are not aligned enough for the copy engine.
+
     kernel::Kernel general = kernel;
     emission.info.plan = general.plan = kernel.plan.part(fallbackPrefix);
     GpuTarget::emitBody(general, emission);
@@ -111,6 +118,16 @@ private:
         .Case([&](simt::ThreadIdOp) { return NVVM::ThreadIdXOp::create(b, word); })
         .Case([&](simt::WorkgroupIdOp) { return NVVM::BlockIdXOp::create(b, word); })
         .Case([&](simt::BarrierOp) { return NVVM::Barrier0Op::create(b), Value(); })
+        .Case([&](simt::ClusterBarrierOp barrier) {
+          return only(Twine("barrier.cluster.arrive") + (barrier.getRelaxed() ? ".relaxed" : "") +
+                      "; barrier.cluster.wait;");
+        })
+        .Case([&](simt::LoadPartnerOp load) {
+          return ptx(b,
+                     "{ .reg .b32 there; mapa.shared::cluster.u32 there, $1, $2; "
+                     "ld.shared::cluster.u32 $0, [there]; }",
+                     word, {sharedAddress(b, load.getAddress()), load.getPartner()})[0];
+        })
         .Case([&](simt::UniformOp uniform) {
           return shuffle(uniform.getValue(), 0, NVVM::ShflKind::idx);
         })
