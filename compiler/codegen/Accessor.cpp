@@ -22,12 +22,17 @@ Accessor::Accessor(Evaluator &evaluator, Expr access)
 
 Expr Accessor::unpackSubByte() const {
   Pool &pool = e.pool;
-  int64_t bits = storageBits(element), perByte = 8 / bits;
+  int64_t bits = storageBits(element);
+  // On a CPU, lanes that share whole words take them with one load each.
+  bool byWords = e.memory.maxAccessBytes == 0 && width > 1 &&
+                 offset.substitute(laneLoop, 0).alignment() % (32 / bits) == 0;
+  int64_t count = (byWords ? 32 : 8) / bits;
   Type word = pool.intType(32);
-  Expr byte = pool.load(access->id, pool.intType(8), {product(access->shape).ceilDiv(perByte)},
-                        {offset.floorDiv(perByte)}, access->guard(), access->data());
-  Expr shift = pool.resize(pool.indexOf(offset.mod(perByte) * bits, access->data()), word);
-  return pool.resize(pool.op<arith::ShRUIOp>(word, {pool.resize(byte, word, false), shift}),
+  Expr all =
+      pool.load(access->id, pool.intType(count * bits), {product(access->shape).ceilDiv(count)},
+                {offset.floorDiv(count)}, access->guard(), access->data());
+  Expr shift = pool.resize(pool.indexOf(offset.mod(count) * bits, access->data()), word);
+  return pool.resize(pool.op<arith::ShRUIOp>(word, {pool.resize(all, word, false), shift}),
                      element);
 }
 
@@ -125,11 +130,59 @@ Value Accessor::loadIf(Value guard, Value pointer, int64_t length, unsigned alig
   return arith::SelectOp::create(b, guard, read(safe), zeros(length));
 }
 
+/// Null unless each run is a row of a matrix that the lanes hold by columns. LLVM makes poor code
+/// of that as one shuffle, so blocks of eight rows and four columns go through two rounds of
+/// interleaving, which stay within the halves of a register.
+Value Accessor::loadTransposed(ArrayRef<Run> runs) {
+  // A unit is the elements that stay together.
+  int64_t unit = 1, rows = runs.size(), length = runs[0].length;
+  while (unit < std::ssize(runs[0].lanes) && runs[0].lanes[unit].first == unit)
+    ++unit;
+  if (e.memory.maxAccessBytes || rows % 8 || length % (4 * unit) || rows * length != width)
+    return {};
+  for (auto [row, run] : llvm::enumerate(runs))
+    for (auto [lane, place] : run.lanes)
+      if (!run.guard->isTrue() || run.length != length ||
+          lane != (place / unit * rows + int64_t(row)) * unit + place % unit)
+        return {};
+
+  auto shuffle = [&](Value x, Value y, ArrayRef<int64_t> half) -> Value {
+    SmallVector<int64_t> mask;
+    for (int64_t i = 0; i < 8 * unit; ++i)
+      mask.push_back((half[i / unit % 4] + i / unit / 4 * 4) * unit + i % unit);
+    return vector::ShuffleOp::create(b, x, y, mask);
+  };
+  Values parts(width / (8 * unit));
+  for (int64_t row = 0; row < rows; row += 8)
+    for (int64_t column = 0; column < length / unit; column += 4) {
+      auto four = [&](int64_t i) {
+        Index start = runs[row + i].offset + column * unit;
+        return loadIf(e.value(runs[0].guard),
+                      e.locate(access->id, element, start, access->data()).value, 4 * unit, bytes);
+      };
+      Values loaded, pairs;
+      for (int64_t i = 0; i < 4; ++i)
+        loaded.push_back(e.concatenate({four(i), four(i + 4)}));
+      for (int64_t i : {0, 2})
+        for (int64_t j : {0, 2})
+          pairs.push_back(shuffle(loaded[j], loaded[j + 1], {i, i + 8, i + 1, i + 9}));
+      for (int64_t i = 0; i < 4; ++i) {
+        int64_t first = i % 2 * 2;
+        parts[((column + i) * rows + row) / 8] = shuffle(pairs[i - i % 2], pairs[i - i % 2 + 1],
+                                                         {first, first + 1, first + 8, first + 9});
+      }
+    }
+  return e.concatenate(parts);
+}
+
 Value Accessor::loadRuns() {
+  std::vector<Run> runs = findRuns();
+  if (Value transposed = loadTransposed(runs))
+    return transposed;
   Values parts;
   SmallVector<int64_t> order(width);
   int64_t total = 0;
-  for (const Run &run : findRuns()) {
+  for (const Run &run : runs) {
     if (std::optional<SplitAddress> address = splitAddress(run)) {
       parts.push_back(
           e.memory.splitLoad(*address, e.value(run.guard), vectorOf(element, run.length)));
@@ -150,10 +203,21 @@ Value Accessor::loadRuns() {
 Value Accessor::loadLanes() {
   Type type = vectorOf(element, width);
   Value guards = e.value(access->guard(), width);
-  if (e.memory.maxAccessBytes == 0 && !hasDataPerLane() && offset.stride(laneLoop) == Index(1)) {
+  int64_t stride = offset.stride(laneLoop).value_or(0).valueOr(0);
+  if (e.memory.maxAccessBytes == 0 && !hasDataPerLane() && stride >= 1 && stride <= strideLimit) {
     Value first =
         e.locate(access->id, element, offset.substitute(laneLoop, 0), access->data()).value;
-    return LLVM::MaskedLoadOp::create(b, type, first, guards, zeros(width), bytes);
+    if (stride == 1)
+      return LLVM::MaskedLoadOp::create(b, type, first, guards, zeros(width), bytes);
+    // The gaps are masked off, and dropped.
+    SmallVector<int64_t> spread(width * stride, width), kept;
+    for (int64_t lane = 0; lane < width; ++lane)
+      spread[kept.emplace_back(lane * stride)] = lane;
+    Value never = arith::ConstantOp::create(b, b.getZeroAttr(guards.getType()));
+    Value all = LLVM::MaskedLoadOp::create(b, vectorOf(element, width * stride), first,
+                                           vector::ShuffleOp::create(b, guards, never, spread),
+                                           zeros(width * stride), bytes);
+    return vector::ShuffleOp::create(b, all, all, kept);
   }
   Value offsets = e.broadcast(e.evaluate(offset, access->data()).value, width);
   if (e.memory.maxAccessBytes == 0)

@@ -36,6 +36,7 @@ private:
   mlir::Value pointerAt(mlir::Value offset);
   mlir::Value zeros(int64_t length);
   mlir::Value loadIf(mlir::Value guard, mlir::Value pointer, int64_t length, unsigned alignment);
+  mlir::Value loadTransposed(llvm::ArrayRef<Run> runs);
   mlir::Value loadRuns();
   mlir::Value loadLanes();
   void storeRuns(mlir::Value value);

@@ -40,6 +40,26 @@ Value floorDivide(ImplicitLocOpBuilder &b, const Atom &atom, Value numerator, Va
   return arith::XOrIOp::create(b, quotient, sign);
 }
 
+/// Whether 0 <= first + stride * lane < bound. Clamping the scalars lets lanes compare in 32 bits.
+Value lanesWithin(ImplicitLocOpBuilder &b, Value first, int64_t stride, int64_t width,
+                  Value bound) {
+  Type word = b.getI32Type();
+  auto type = VectorType::get(width, word);
+  SmallVector<int32_t> places;
+  for (int64_t lane = 0; lane < width; ++lane)
+    places.push_back(int32_t(lane * stride));
+  auto compare = [&](arith::CmpIPredicate predicate, Value limit) -> Value {
+    Value distance = arith::SubIOp::create(b, limit, first);
+    distance = arith::MaxSIOp::create(b, distance, splat(b, first.getType(), 0));
+    distance = arith::MinSIOp::create(b, distance, splat(b, first.getType(), stride * width));
+    Value all = vector::BroadcastOp::create(b, type, arith::TruncIOp::create(b, word, distance));
+    return arith::CmpIOp::create(
+        b, predicate, arith::ConstantOp::create(b, DenseIntElementsAttr::get(type, places)), all);
+  };
+  return arith::AndIOp::create(b, compare(arith::CmpIPredicate::sge, splat(b, first.getType(), 0)),
+                               compare(arith::CmpIPredicate::slt, bound));
+}
+
 } // namespace
 
 int64_t widthOf(Value value) {
@@ -328,6 +348,12 @@ Evaluator::Placed Evaluator::evaluateNode(Expr expr) {
     return apply(evaluate(expr->indices[0], expr->data()),
                  [&](ValueRange v) { return resize(v[0], expr->type); });
   case Node::Within:
+    if (int64_t stride = expr->indices[0].stride(laneLoop).value_or(0).valueOr(0);
+        memory.maxAccessBytes == 0 && stride > 0 && stride < (1 << 16) &&
+        !expr->indices[1].uses(laneLoop))
+      return apply(
+          {evaluate(expr->indices[0].substitute(laneLoop, 0), {}), evaluate(expr->indices[1], {})},
+          [&](ValueRange v) { return lanesWithin(b, v[0], stride, expr->width, v[1]); });
     return apply({evaluate(expr->indices[0], {}), evaluate(expr->indices[1], {})},
                  [&](ValueRange v) {
                    return b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, v[0], v[1]);

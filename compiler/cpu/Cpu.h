@@ -6,18 +6,27 @@
 
 namespace tw::cpu {
 
-/// Its settings are `cpu`, `features`, `triple`, `O` and `ukernels`.
+/// Its settings are `cpu`, `features`, `triple`, `O`, `ukernels`, `portable` and its choices.
 extern const kernel::TargetFamily family;
 
 struct Cpu {
   int64_t vectorBytes = 16;
   int64_t vectorRegisters = 16;
   bool hasFma = false;
-  /// The instruction set of its microkernels, or empty.
+  /// The register file of its microkernels, or empty.
   std::string isa;
+  std::set<std::string> features;
   bool useMicrokernels = true;
+  /// The microkernels are built from plain C++, for a machine that lacks those features.
+  bool isPortable = false;
   int optLevel = 3;
+  /// The choices that the user has made.
+  kernel::Plan forced;
 };
+
+inline constexpr int64_t cacheLineBytes = 64;
+/// Multiply-adds that are worth handing to another thread.
+inline constexpr int64_t taskMultiplyAdds = 1 << 19;
 
 /// What an emitter needs to write one kernel, and what it reports back.
 struct Emission {
@@ -27,7 +36,23 @@ struct Emission {
   mlir::Value begin, end, scratch;
   kernel::Index tasks;
   int64_t scratchBytes = 0;
+  /// The extent of a variable of which nothing is known but that it is not negative.
+  kernel::Index unknown = e.pool.symbol({});
+
+  /// A part of the scratch memory.
+  kernel::BufferId allocate(mlir::Type element, int64_t count);
+  /// Groups `units`, which do `work` in all, into tasks of at least `taskWork`. Returns the range
+  /// of units to run.
+  std::pair<kernel::Index, kernel::Index> share(const kernel::Index &units,
+                                                const kernel::Index &work, int64_t taskWork);
 };
+
+struct Work {
+  /// Operations in sums of products, and as many f32 ones as would take the same instructions.
+  kernel::Index flops, f32Flops;
+  kernel::Index bytes;
+};
+Work leastWork(const kernel::Kernel &kernel);
 
 /// The plain and vector paths, which take any kernel.
 std::vector<kernel::Kernel> planLoops(kernel::Kernel kernel, kernel::Pool &pool, const Cpu &cpu);
@@ -37,5 +62,9 @@ void emitLoops(const kernel::Kernel &kernel, Emission &emission);
 /// loops.
 std::vector<kernel::Kernel> planMmt4d(kernel::Kernel kernel, kernel::Pool &pool, const Cpu &cpu);
 void emitMmt4d(const kernel::Kernel &kernel, Emission &emission);
+
+/// The path for a few rows times a matrix that lies along the sum. Returns nothing for others.
+std::vector<kernel::Kernel> planDots(kernel::Kernel kernel, kernel::Pool &pool, const Cpu &cpu);
+void emitDots(const kernel::Kernel &kernel, Emission &emission);
 
 } // namespace tw::cpu

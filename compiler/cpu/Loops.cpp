@@ -18,6 +18,8 @@ constexpr int64_t accumulators = 4;
 constexpr int64_t fewRows = 8, splitParts = 32;
 /// Rows that a strided read keeps in cache while it comes back for their next elements.
 constexpr int64_t cachedRows = 32;
+/// A tensor up to this size is likely to be in the second cache already.
+constexpr double cachedElements = 1 << 15;
 
 /// Several registers' worth, unless the loop is too short to fill them well.
 int64_t reductionWidth(const Loop &loop, ArrayRef<Expr> roots, const Cpu &cpu) {
@@ -92,7 +94,10 @@ void planTasks(Kernel &kernel) {
   kernel.plan.set("chunks_per_task", int64_t(std::ceil(taskWork / (stepWork * std::floor(chunk)))));
 }
 
-void reduceAlong(Evaluator &e, Expr reduce, const Cpu &cpu) {
+/// Also makes the stores `kept` at each step, and prefetches the accesses `ahead`. Both are in
+/// terms of the reduction's loops.
+void reduceAlong(Evaluator &e, Expr reduce, ArrayRef<Expr> kept, ArrayRef<Expr> ahead,
+                 const Cpu &cpu) {
   Combiner combiner = reduce->combiner();
   Loop along = densestLoop(reduce->loops, loadsOf(reduce));
   Loops others = reduce->loops;
@@ -103,25 +108,104 @@ void reduceAlong(Evaluator &e, Expr reduce, const Cpu &cpu) {
 
   auto sweep = [&](Rewriter &outer, ValueRange before) -> Values {
     Value partial = e.loop(whole, before, [&](const Index &i, ValueRange carried) -> Values {
-      return {
-          e.accumulate(combiner, carried[0], Rewriter(outer).set(along, i * width + lane)(step))};
+      for (Expr access : ahead)
+        for (int64_t at = 0; at < width; at += cacheLineBytes * 8 / storageBits(access->type)) {
+          Index offset = Rewriter(outer).set(along, i * width + at)(access->offset());
+          LLVM::Prefetch::create(e.b, e.address(access->id, access->type, offset), 0, 2, 1);
+        }
+      Rewriter at = Rewriter(outer).set(along, i * width + lane);
+      e.store(at(kept));
+      return {e.accumulate(combiner, carried[0], at(step))};
     })[0];
     Rewriter tail = Rewriter(outer).setGuarded(along, whole * width + lane);
     if (tail.valid()->isFalse())
       return {partial};
+    e.store(tail(kept));
     return {e.accumulate(combiner, partial, e.pool.select(tail.valid(), tail(step), identity))};
   };
   Value lanes = e.nest(others, Rewriter(e.pool), e.value(identity, width), sweep)[0];
   e.define(reduce, e.combineLanes(combiner, lanes));
 }
 
-void emitRow(Evaluator &e, const Kernel &kernel, ArrayRef<Loop> columns, Rewriter position,
-             const Cpu &cpu) {
+/// A row's last reduction, where it runs over the same elements as the row's stores do.
+class LastPass {
+public:
+  LastPass(Emission &emission, Expr reduce, const Loop &column)
+      : emission(emission), pool(emission.e.pool), reduce(reduce), column(column),
+        along(reduce->loops[0]) {}
+
+  /// If the stores need a costly value that the reduction computes too, as a softmax's do, makes
+  /// them load it, and returns the store that keeps it: in scratch memory, or else in the output.
+  Exprs keep(Exprs &stores, const Kernel &kernel) {
+    std::vector<Expr> needed = postOrder(stores), terms = postOrder(reduce->operands);
+    Rewriter toColumn = Rewriter(pool).set(along, column.index());
+    auto found = std::find_if(terms.rbegin(), terms.rend(), [&](Expr term) {
+      return term->varies[along.id] && isCostly(term) && llvm::is_contained(needed, toColumn(term));
+    });
+    if (found == terms.rend())
+      return {};
+    Expr value = *found, output = stores[0];
+    BufferId buffer = output->id;
+    Index offset = output->offset();
+    if (int64_t length = column.extent.valueOr(longestKept + 1); length <= longestKept)
+      buffer = emission.allocate(value->type, length), offset = column.index();
+    else if (output->type != value->type || !isPlainRow(output) || kernel.outputs[0].initial)
+      return {};
+    Expr loaded = pool.load(buffer, value->type, {emission.unknown}, {offset});
+    stores = Rewriter(pool).replace(toColumn(value), loaded)(stores);
+    return {pool.store(buffer, value, {emission.unknown},
+                       {offset.substitute(column.id, along.index())})};
+  }
+
+  /// The output's row and the input's next one. This pass finds its own data in cache, so it has
+  /// time to fetch them.
+  Exprs ahead(ArrayRef<Expr> stores) {
+    Exprs accesses;
+    auto add = [&](Expr access, const Index &shift) {
+      Index offset = access->offset().substitute(column.id, along.index()) + shift;
+      accesses.push_back(pool.load(access->id, access->type, {emission.unknown}, {offset}));
+    };
+    if (isPlainRow(stores[0]))
+      add(stores[0], 0);
+    for (Expr load : loadsOf(stores))
+      if (isPlainRow(load) && load->varies == stores[0]->varies)
+        add(load, column.extent);
+    return accesses;
+  }
+
+private:
+  static constexpr int64_t longestKept = 1 << 13;
+
+  static bool isCostly(Expr term) {
+    return term->kind == Node::Op && costOf(term) - costOf(term->operands) > 10;
+  }
+  bool isPlainRow(Expr access) const {
+    return isContiguous(access, column) && access->guard()->isTrue() && access->data().empty() &&
+           storageBits(access->type) >= 8;
+  }
+
+  Emission &emission;
+  Pool &pool;
+  Expr reduce;
+  Loop column, along;
+};
+
+void emitRow(Emission &emission, const Kernel &kernel, ArrayRef<Loop> columns, Rewriter position) {
   Exprs stores = position(kernel.stores);
-  for (Expr expr : postOrder(stores))
-    if (expr->kind == Node::Reduce)
-      reduceAlong(e, expr, cpu);
-  emitNest(e, columns, stores, chooseLanes(columns, stores, cpu));
+  Exprs reductions = llvm::filter_to_vector<4>(
+      postOrder(stores), [](Expr expr) { return expr->kind == Node::Reduce; });
+  for (Expr reduce : reductions) {
+    Exprs kept, ahead;
+    if (reduce == reductions.back() && columns.size() == 1 &&
+        extentsOf(reduce->loops) == extentsOf(columns)) {
+      LastPass pass(emission, reduce, columns[0]);
+      if (estimate(kernel.loops) > cachedElements)
+        ahead = pass.ahead(stores);
+      kept = pass.keep(stores, kernel);
+    }
+    reduceAlong(emission.e, reduce, kept, ahead, emission.cpu);
+  }
+  emitNest(emission.e, columns, stores, chooseLanes(columns, stores, emission.cpu));
 }
 
 } // namespace
@@ -193,7 +277,7 @@ void emitLoops(const Kernel &kernel, Emission &emission) {
     return e.loop(run.extent, e.index(start), end, {}, [&](const Index &step, ValueRange) {
       position.set(run, step);
       if (plan.has("reduce") && plan.word("reduce") == "along")
-        emitRow(e, kernel, inner, position, emission.cpu);
+        emitRow(emission, kernel, inner, position);
       else
         emitStep(e, kernel.stores, lanes, position, inner);
       return Values();

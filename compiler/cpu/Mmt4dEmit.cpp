@@ -1,5 +1,14 @@
 // The loops around a microkernel; Mmt4dPlan.cpp describes the blocking.
+//
+//   for each strip of nc columns in the thread's range of tasks
+//     for each chunk of up to mc of its rows
+//       for each block of the sum: pack the right block
+//         for each panel of m0 rows: find or pack the rows
+//           for each panel of n0 columns: one tile
+//
+// Tasks are small, for balance, but a thread that gets several of one strip packs once for all.
 #include "compiler/cpu/ChooseLanes.h"
+#include "compiler/cpu/RegisterTile.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -8,185 +17,489 @@ using namespace tw::codegen;
 namespace tw::cpu {
 namespace {
 
+/// A panel of rows: where it starts, and whether all of them exist.
+struct Panel {
+  Index first;
+  int64_t rows;
+  Expr isWhole;
+};
+
 class Mmt4dEmitter {
 public:
   Mmt4dEmitter(const Kernel &kernel, Emission &emission)
       : kernel(kernel), plan(kernel.plan), emission(emission), e(emission.e), b(e.b), pool(e.pool),
         gemm(gemmOf(kernel)), lhs(narrowedTo(pool, gemm.lhs, plan.number("lhs_bits"))),
-        rhs(narrowedTo(pool, gemm.rhs, plan.number("rhs_bits"))) {}
+        rhs(narrowedTo(pool, gemm.rhs, plan.number("rhs_bits"))),
+        lanes(emission.cpu.vectorBytes * 8 / storageBits(gemm.sum->type)),
+        tile(e, emission.cpu, plan, gemm.sum->type) {}
 
   void emit() {
-    // With one block of the sum, a row of tiles is finished as soon as it is computed.
-    bool oneBlock = gemm.k.extent.valueOr(kc + 1) <= kc;
-    results = allocate(gemm.sum->type, (oneBlock ? m0 : mc) * nc);
-    if (plan.word("pack_lhs") == "task")
-      lhsScratch = allocate(lhs->type, m0 * kc);
-    if (plan.word("pack_rhs") != "kernel")
-      rhsScratch = allocate(rhs->type, (plan.word("pack_rhs") == "task" ? nc : n0) * kc);
+    results = emission.allocate(gemm.sum->type, (keepsChunk() ? mc : m0) * nc);
+    if (packLeft == "task")
+      lhsScratch = emission.allocate(lhs->type, m0 * packedRow());
+    if (packRight == "task" || packRight == "none")
+      rhsScratch =
+          emission.allocate(rhs->type, (packRight == "task" ? nc / n0 : 1) * packedPanel());
+    if (segmentsPerBlock > 1)
+      table = emission.allocate(b.getI64Type(), segmentsPerBlock * m0);
+    if (packLeft == "none" && !lhs->guard()->isTrue()) {
+      zeros = emission.allocate(lhs->type, kc);
+      Loop all{0, std::min(kc, run ? run : kc)};
+      Expr store = pool.store(zeros, pool.zero(lhs->type), {kc}, {all.index()});
+      emitNest(e, all, store, chooseLanes(all, store, emission.cpu));
+    }
 
-    Shape grid{gemm.batch.extent, gemm.n.extent.ceilDiv(nc), gemm.m.extent.ceilDiv(mc)};
-    emission.tasks = product(grid);
-    e.loop(emission.tasks, emission.begin, emission.end, {}, [&](const Index &task, ValueRange) {
-      Shape block = delinearize(task, grid);
-      batch = e.variable(grid[0], block[0]);
-      nBlock = e.variable(grid[1], block[1]);
-      mBlock = e.variable(grid[2], block[2]);
-      // An empty sum still has its one block, which writes the zeros.
-      Index kBlocks = gemm.k.extent.ceilDiv(kc);
-      if (!kBlocks.isConstant())
-        kBlocks =
-            e.variable(kBlocks + 2, arith::MaxSIOp::create(b, e.index(kBlocks), e.constant(1)));
-      e.loop(kBlocks, [&](const Index &kBlock) { emitBlock(kBlock, kBlocks, oneBlock); });
-      return Values();
+    int64_t taskPanels = plan.number("task_panels");
+    Shape strips{gemm.batch.extent, gemm.n.extent.ceilDiv(nc)};
+    Index groups = rowPanels.ceilDiv(taskPanels), units = product(strips) * groups;
+    // A product of few rows takes as long as reading its right operand does.
+    Index work = gemm.batch.extent * (gemm.m.extent + 8) * gemm.n.extent * gemm.k.extent;
+    auto [begin, end] = emission.share(units, work, taskMultiplyAdds);
+    between(product(strips), begin.floorDiv(groups), end.ceilDiv(groups), [&](const Index &strip) {
+      Shape position = delinearize(strip, strips);
+      batch = e.variable(strips[0], position[0]);
+      nBlock = e.variable(strips[1], position[1]);
+      if (groups == 1)
+        return emitChunks(0, rowPanels);
+      emitChunks(larger(begin - strip * groups, 0) * taskPanels,
+                 smaller((end - strip * groups) * taskPanels, rowPanels));
     });
   }
 
 private:
-  BufferId allocate(Type element, int64_t count) {
-    Value start = LLVM::GEPOp::create(b, emission.scratch.getType(), b.getI8Type(),
-                                      emission.scratch, e.constant(emission.scratchBytes));
-    emission.scratchBytes += llvm::alignTo(count * storageBits(element) / 8, 64);
-    return e.scratch(start);
+  bool isOneBlock() const { return gemm.k.extent.valueOr(kc + 1) <= kc; }
+  /// Whether `results` holds a whole chunk, or else one panel of rows.
+  bool keepsChunk() const { return !isOneBlock() || finish == "block"; }
+  /// Rows and panels that a task packs are a cache line further apart than they are long.
+  int64_t packedRow() const { return kc + cacheLineBytes * 8 / storageBits(lhs->type); }
+  int64_t packedPanel() const { return kc * n0 + cacheLineBytes * 8 / storageBits(rhs->type); }
+
+  /// The least or greatest of two numbers, which must not be negative.
+  Index smaller(const Index &x, const Index &y) {
+    if ((x - y).isNonNegative() || (y - x).isNonNegative())
+      return (x - y).isNonNegative() ? y : x;
+    return e.variable(emission.unknown, arith::MinSIOp::create(b, e.index(x), e.index(y)));
+  }
+  Index larger(const Index &x, const Index &y) {
+    if ((x - y).isNonNegative() || (y - x).isNonNegative())
+      return (x - y).isNonNegative() ? x : y;
+    return e.variable(emission.unknown, arith::MaxSIOp::create(b, e.index(x), e.index(y)));
   }
 
-  Value smaller(const Index &x, const Index &y) {
-    return b.createOrFold<arith::MinSIOp>(e.index(x), e.index(y));
+  /// Runs `body` for each position from `begin` to `end`, all of which lie below `extent`.
+  void between(const Index &extent, const Index &begin, const Index &end,
+               function_ref<void(const Index &)> body) {
+    if (extent == 0 || begin == end)
+      return;
+    if (end - begin == 1)
+      return body(e.variable(extent, begin));
+    e.loop(extent, e.index(begin), e.index(end), {}, [&](const Index &position, ValueRange) {
+      body(position);
+      return Values();
+    });
   }
 
-  /// Runs `body` for each position of block `block`, of `size` positions, below `extent`.
-  void forBlock(const Index &extent, const Index &block, int64_t size,
-                function_ref<void(const Index &)> body) {
-    if (extent == 1)
-      return body(0);
-    e.loop(extent, e.index(block * size), smaller((block + 1) * size, extent), {},
-           [&](const Index &position, ValueRange) {
-             body(position);
-             return Values();
-           });
+  /// The same for the strip's part of `count` things that are each `width` columns wide.
+  void acrossStrip(const Index &count, int64_t width, function_ref<void(const Index &)> body) {
+    Index first = nBlock * (nc / width);
+    between(count, first, smaller(first + nc / width, count), body);
   }
 
-  /// Packs panel `panel` of a factor, for the current block of the sum, at `offset` of `buffer`.
-  void pack(Expr factor, const Loop &side, int64_t tile, const Index &panel, BufferId buffer,
-            const Index &offset) {
-    Loops loops{{0, steps}, {1, tile}, {2, k0}};
-    Shape at = indicesOf(loops);
+  Index firstRowOf(const Index &panel) {
+    return shortPanels ? panel * m0 - larger(panel - (rowPanels - shortPanels), 0) : panel * m0;
+  }
+
+  void emitChunks(const Index &begin, const Index &end) {
+    if (!keepsChunk() || rowPanels.valueOr(mc + 1) <= mc / m0)
+      return emitChunk(begin, end);
+    Index count = e.variable(emission.unknown, (end - begin).ceilDiv(mc / m0));
+    Index size = e.variable(emission.unknown, (end - begin).ceilDiv(count));
+    e.loop(count, [&](const Index &chunk) {
+      emitChunk(begin + chunk * size, smaller(begin + (chunk + 1) * size, end));
+    });
+  }
+
+  void emitChunk(const Index &begin, const Index &end) {
+    chunkRow = e.variable(emission.unknown, firstRowOf(begin));
+    // An empty sum still has its one block, which writes the zeros.
+    Index kBlocks = run > kc ? gemm.k.extent.floorDiv(run) * llvm::divideCeil(run, kc)
+                             : gemm.k.extent.ceilDiv(kc);
+    kBlocks = larger(kBlocks, 1);
+    e.loop(kBlocks, [&](const Index &kBlock) {
+      isFirstBlock = pool.within(kBlock, 1);
+      isLastBlock = isOneBlock() ? isFirstBlock : pool.within(kBlocks - kBlock - 1, 1);
+      enterBlock(kBlock);
+      packRightBlock();
+      Index tall = rowPanels - shortPanels;
+      between(tall, begin, smaller(end, tall), [&](const Index &panel) {
+        emitPanel({panel * m0, m0, pool.within(panel * m0 + m0 - 1, gemm.m.extent)});
+      });
+      if (shortPanels)
+        between(shortPanels, larger(begin - tall, 0), larger(end - tall, 0), [&](const Index &i) {
+          emitPanel({tall * m0 + i * (m0 - 1), m0 - 1, pool.truth(true)});
+        });
+    });
+    if (finish == "block")
+      finishChunk(smaller(firstRowOf(end), gemm.m.extent) - chunkRow);
+  }
+
+  /// A block is some whole runs of the left operand, or a piece of one.
+  void enterBlock(const Index &kBlock) {
+    auto part = [&](const Index &all, const Index &number, int64_t size) -> Index {
+      if (all.isConstant() && (all.offset() <= size || all.offset() % size == 0))
+        return std::min(all.offset(), size);
+      return e.variable(size + 1, smaller(all - number * size, size));
+    };
+    segments = 1;
+    firstTerm = kBlock * kc;
+    if (run == 0) {
+      steps = part(gemm.k.extent.ceilDiv(k0), kBlock, kc / k0);
+    } else if (run > kc) {
+      int64_t pieces = llvm::divideCeil(run, kc);
+      Index piece = e.variable(pieces, kBlock.mod(pieces));
+      firstTerm =
+          e.variable(gemm.k.extent.floorDiv(run), kBlock.floorDiv(pieces)) * run + piece * kc;
+      steps = part(run / k0, piece, kc / k0);
+      segments = smaller(gemm.k.extent, 1);
+    } else {
+      segments = part(gemm.k.extent.floorDiv(run), kBlock, segmentsPerBlock);
+      steps = run / k0;
+    }
+  }
+
+  /// Packs the current block of a factor at `positions`, with `k` terms from its start, and pads it
+  /// with zeros. Both are in terms of `loops`.
+  void pack(Expr factor, const Loop &side, Loops loops, const Index &position, const Index &k,
+            BufferId buffer, const Index &offset) {
     Rewriter rewriter(pool);
-    rewriter.set(gemm.batch, batch).setGuarded(side, panel * tile + at[1]);
-    Index k = (firstStep + at[0]) * k0 + at[2];
-    gemm.k.extent.exactDiv(k0) ? rewriter.set(gemm.k, k) : rewriter.setGuarded(gemm.k, k);
+    rewriter.set(gemm.batch, batch).setGuarded(side, position);
+    gemm.k.extent.exactDiv(k0) ? rewriter.set(gemm.k, firstTerm + k)
+                               : rewriter.setGuarded(gemm.k, firstTerm + k);
     Expr value = pool.select(rewriter.valid(), rewriter(factor), pool.zero(factor->type));
-    Expr store = pool.store(buffer, value, {nc * kc}, {offset + linearize(at, extentsOf(loops))});
+    Expr store = pool.store(buffer, value, {emission.unknown}, {offset});
     llvm::erase_if(loops, [](const Loop &loop) { return loop.extent == 1; });
     emitNest(e, loops, store, chooseLanes(loops, store, emission.cpu));
   }
 
-  /// Where a factor that lies in memory has the first element of a panel.
-  Value addressOf(Expr factor, const Loop &side, const Index &first) {
-    Rewriter at(pool);
-    at.set(gemm.batch, batch).set(side, first).set(gemm.k, firstStep * k0);
-    return e.address(factor->id, factor->type, at(factor->offset()));
+  /// Packs `count` panels from `first` on.
+  void packColumns(const Index &first, const Index &count) {
+    Exprs loads = loadsOf(rhs);
+    bool transposes = !loads.empty() && !isContiguous(largestLoad(loads, {gemm.n, gemm.k}), gemm.n);
+    int64_t width = transposes ? std::gcd<int64_t>(n0, 8) : n0;
+    Loop step{0, segments * steps}, panel{1, count}, part{2, n0 / width}, lane{3, width};
+    Loop term{4, k0};
+    // The source is read in its own order, which keeps the prefetchers ahead.
+    Loops loops =
+        transposes ? Loops{panel, part, step, lane, term} : Loops{step, panel, lane, term};
+    Index k = step.index() * k0, column = part.index() * width + lane.index();
+    pack(rhs, gemm.n, loops, (first + panel.index()) * n0 + column, k + term.index(), rhsScratch,
+         panel.index() * packedPanel() + k * n0 + column * k0 + term.index());
+  }
+
+  void packRightBlock() {
+    Index panels = gemm.n.extent.ceilDiv(n0), whole = gemm.n.extent.floorDiv(n0);
+    Index first = nBlock * (nc / n0);
+    if (packRight == "task") {
+      bool isEven = panels.valueOr(-1) % (nc / n0) == 0 && panels.isConstant();
+      Index count = isEven ? nc / n0 : e.variable(nc / n0 + 1, smaller(panels - first, nc / n0));
+      packColumns(first, count);
+    } else if (packRight == "none" && panels != whole) {
+      e.branch(e.value(pool.within(whole - first, nc / n0)), [&] { packColumns(whole, 1); });
+    }
+    if (!tile.flushesDenormals())
+      return;
+    Value safe = arith::ConstantIntOp::create(b, 1, 1);
+    Index count = smaller(panels - first, nc / n0);
+    rightIsOrdinary = e.loop(count, safe, [&](const Index &i, ValueRange before) -> Values {
+      Value own = tile.isOrdinary(rightPanel(first + i, false)[0], steps * n0 * k0);
+      return {arith::AndIOp::create(b, before[0], own)};
+    })[0];
+  }
+
+  Index offsetOf(Expr factor, const Loop &side, const Index &position, const Index &k) {
+    return Rewriter(pool)
+        .set(gemm.batch, batch)
+        .set(side, position)
+        .set(gemm.k, k)(factor->offset());
   }
 
   /// A right panel's address, and the elements between its steps.
-  Values rightPanel(const Index &panel) {
+  Values rightPanel(const Index &panel, bool isEdge) {
     Value dense = e.constant(n0 * k0);
-    const std::string &packing = plan.word("pack_rhs");
-    if (packing == "kernel")
-      return {addressOf(rhs, gemm.n, panel * n0), dense};
-    if (packing == "task")
-      return {e.address(rhsScratch, rhs->type, (panel * n0 - nBlock * nc) * kc), dense};
-    Value packed = e.address(rhsScratch, rhs->type, 0);
-    return e.branch(
-        e.value(pool.within(panel * n0 + n0 - 1, gemm.n.extent)), {packed.getType(), e.indexType},
-        [&] {
-          return Values{addressOf(rhs, gemm.n, panel * n0),
-                        e.index(*rhs->offset().stride(gemm.k.id))};
-        },
-        [&] {
-          pack(rhs, gemm.n, n0, panel, rhsScratch, 0);
-          return Values{packed, dense};
-        });
+    if (packRight == "task")
+      return {e.address(rhsScratch, rhs->type, (panel - nBlock * (nc / n0)) * packedPanel()),
+              dense};
+    Value own = e.address(rhs->id, rhs->type, offsetOf(rhs, gemm.n, panel * n0, firstTerm));
+    if (packRight == "kernel")
+      return {own, dense};
+    Value isWhole = e.value(isEdge ? pool.truth(false) : isWholeColumn(panel));
+    return {
+        b.createOrFold<arith::SelectOp>(isWhole, own, e.address(rhsScratch, rhs->type, 0)),
+        b.createOrFold<arith::SelectOp>(isWhole, e.index(*rhs->offset().stride(gemm.k.id)), dense)};
   }
 
-  void emitBlock(const Index &kBlock, const Index &kBlocks, bool oneBlock) {
-    Index allSteps = gemm.k.extent.ceilDiv(k0), nPanels = gemm.n.extent.ceilDiv(n0);
-    firstStep = kBlock * (kc / k0);
-    if (oneBlock)
-      steps = allSteps;
-    else if (allSteps.valueOr(1) % (kc / k0) == 0)
-      steps = kc / k0;
+  Expr isWholeColumn(const Index &panel) { return pool.within(panel * n0 + n0 - 1, gemm.n.extent); }
+
+  /// Where a row has the run that starts at term `k`. Padding is read from a row of zeros.
+  Value rowAddress(const Index &row, const Index &k) {
+    Value address = e.address(lhs->id, lhs->type, offsetOf(lhs, gemm.m, row, k));
+    if (lhs->guard()->isTrue())
+      return address;
+    Expr guard =
+        Rewriter(pool).set(gemm.batch, batch).set(gemm.m, row).set(gemm.k, k)(lhs->guard());
+    return b.createOrFold<arith::SelectOp>(e.value(guard), address, e.address(zeros, lhs->type, 0));
+  }
+
+  Value tableEntry(const Index &segment, int64_t row) {
+    return e.address(table, b.getI64Type(), segment * m0 + row);
+  }
+
+  /// Sets `rowPointers`, or fills the table if a block has several runs, and `lhsStep`.
+  void findRows(const Panel &panel) {
+    rowPointers.clear();
+    if (packLeft == "task")
+      return packRows(panel);
+    lhsStep = run ? k0 : offsetOf(lhs, gemm.m, 0, k0) - offsetOf(lhs, gemm.m, 0, 0);
+    // Rows past the end repeat the last one.
+    Shape rows;
+    for (int64_t i = 0; i < panel.rows; ++i)
+      rows.push_back(panel.isWhole->isTrue()
+                         ? panel.first + i
+                         : e.variable(gemm.m.extent, smaller(panel.first + i, gemm.m.extent - 1)));
+    if (segmentsPerBlock == 1) {
+      rowPointers = llvm::map_to_vector(rows, [&](auto &r) { return rowAddress(r, firstTerm); });
+      return;
+    }
+    e.loop(segments, [&](const Index &segment) {
+      for (auto [i, row] : llvm::enumerate(rows))
+        LLVM::StoreOp::create(b, rowAddress(row, firstTerm + segment * run),
+                              tableEntry(segment, i));
+    });
+  }
+
+  void packRows(const Panel &panel) {
+    Exprs loads = loadsOf(lhs);
+    bool byStep = !loads.empty() && isContiguous(largestLoad(loads, {gemm.m, gemm.k}), gemm.m) &&
+                  !tile.flushesDenormals();
+    Loop row{1, panel.rows}, step{0, steps}, term{2, k0}, all{2, steps * k0};
+    Index k = step.index() * k0;
+    if (byStep)
+      pack(lhs, gemm.m, {step, row, term}, panel.first + row.index(), k + term.index(), lhsScratch,
+           k * m0 + row.index() * k0 + term.index());
     else
-      steps = e.variable(kc / k0 + 1, smaller(allSteps - firstStep, kc / k0));
-    if (plan.word("pack_rhs") == "task")
-      forBlock(nPanels, nBlock, nc / n0, [&](const Index &panel) {
-        pack(rhs, gemm.n, n0, panel, rhsScratch, (panel * n0 - nBlock * nc) * kc);
+      e.loop(panel.rows, [&](const Index &i) {
+        pack(lhs, gemm.m, {all}, panel.first + i, all.index(), lhsScratch,
+             i * packedRow() + all.index());
       });
-
-    forBlock(gemm.m.extent.ceilDiv(m0), mBlock, mc / m0, [&](const Index &row) {
-      bool packsLeft = plan.word("pack_lhs") == "task";
-      if (packsLeft)
-        pack(lhs, gemm.m, m0, row, lhsScratch, 0);
-      Value left =
-          packsLeft ? e.address(lhsScratch, lhs->type, 0) : addressOf(lhs, gemm.m, row * m0);
-      Index firstRow = oneBlock ? row * m0 : mBlock * mc;
-      forBlock(nPanels, nBlock, nc / n0, [&](const Index &panel) {
-        Index offset = (row * m0 - firstRow) * nc + panel * n0 - nBlock * nc;
-        Values right = rightPanel(panel);
-        multiply({e.address(results, gemm.sum->type, offset), e.constant(nc), left, right[0],
-                  right[1], e.index(steps), e.index(kBlock)});
-      });
-      e.branch(e.value(pool.within(kBlocks - kBlock - 1, 1)), [&] { finish(row, firstRow); });
-    });
+    lhsStep = byStep ? m0 * k0 : k0;
+    for (int64_t i = 0; i < panel.rows; ++i)
+      rowPointers.push_back(e.address(lhsScratch, lhs->type, i * (byStep ? k0 : packedRow())));
   }
 
-  /// The arguments are a microkernel's.
-  void multiply(ArrayRef<Value> arguments) {
-    if (!plan.has("instruction"))
-      return multiplyInline(arguments);
-    auto container = b.getBlock()->getParentOp()->getParentOfType<ModuleOp>();
-    auto outer = ImplicitLocOpBuilder::atBlockBegin(b.getLoc(), container.getBody());
-    auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()),
-                                            llvm::to_vector(ValueRange(arguments).getTypes()));
-    LLVM::CallOp::create(b, LLVM::LLVMFuncOp::create(outer, plan.word("instruction"), type),
-                         arguments);
+  void emitPanel(const Panel &panel) {
+    findRows(panel);
+    if (tile.flushesDenormals()) {
+      isOrdinary = rightIsOrdinary;
+      for (Value row : rowPointers)
+        isOrdinary = arith::AndIOp::create(b, isOrdinary, tile.isOrdinary(row, steps * k0));
+    }
+    Index panels = gemm.n.extent.ceilDiv(n0), usual = lastVectors ? panels - 1 : panels;
+    acrossStrip(usual, n0, [&](const Index &column) { emitTile(panel, column, n0 / lanes); });
+    if (lastVectors)
+      e.branch(e.value(pool.within(usual - nBlock * (nc / n0), nc / n0)),
+               [&] { emitTile(panel, usual, lastVectors); });
+    if (finish == "block")
+      return;
+    // What the tiles have not stored themselves: the right edge, or all of a partial panel.
+    int64_t unit = lastVectors ? lanes : n0;
+    Index done = finish == "tile" ? gemm.n.extent.floorDiv(unit) * unit : 0;
+    if (done != gemm.n.extent || !panel.isWhole->isTrue())
+      e.branch(e.value(isLastBlock), [&] { finishPanel(panel, done); });
   }
 
-  void multiplyInline(ArrayRef<Value> arguments) {
-    Type type = gemm.sum->type;
-    BufferId out = e.scratch(arguments[0]), left = e.scratch(arguments[2]),
-             right = e.scratch(arguments[3]);
-    Index stride = e.variable(Interval::unbounded, arguments[4]), lane = Evaluator::lanes(n0);
-    Expr continues =
-        pool.within(e.variable(Interval::unbounded, arguments[6]) - 1, Interval::unbounded - 2);
-    Values sums;
-    for (int64_t i = 0; i < m0; ++i)
-      sums.push_back(e.value(pool.load(out, type, {m0 * nc}, {lane + i * nc}, continues)));
-    sums = e.loop(steps, sums, [&](const Index &step, ValueRange carried) {
-      Expr row = pool.load(right, type, {n0 * kc}, {step * stride + lane});
-      Values next;
-      for (auto [i, sum] : llvm::enumerate(carried)) {
-        Expr element = pool.load(left, type, {m0 * kc}, {step * m0 + int64_t(i)});
-        next.push_back(e.accumulate(Combiner::Add, sum, pool.combine(Combiner::Mul, element, row)));
+  Index resultOffset(const Panel &panel, const Index &m, const Index &n) {
+    return (m - (keepsChunk() ? chunkRow : panel.first)) * nc + n - nBlock * nc;
+  }
+
+  /// The right operand's vectors at a step, computed from whatever it is made of.
+  Values decodeColumns(const Index &column, int64_t vectors, const Index &k, bool mayEnd) {
+    Values row;
+    for (int64_t j = 0; j < vectors; ++j) {
+      Rewriter at(pool);
+      Index n = column * n0 + j * lanes + Evaluator::lanes(lanes);
+      mayEnd ? at.setGuarded(gemm.n, n) : at.set(gemm.n, n);
+      row.push_back(e.value(at.set(gemm.batch, batch).set(gemm.k, k)(rhs), lanes));
+    }
+    return row;
+  }
+
+  Values multiply(const Panel &panel, const Index &column, int64_t vectors) {
+    bool isEdge = vectors * lanes < n0;
+    Values initial(panel.rows * vectors, e.value(pool.zero(gemm.sum->type), lanes));
+    return e.loop(segments, initial, [&](const Index &segment, ValueRange sums) {
+      RegisterTile::Rows rows{rowPointers, lhsStep};
+      for (int64_t i = 0; segmentsPerBlock > 1 && i < panel.rows; ++i)
+        rows.pointers.push_back(
+            LLVM::LoadOp::create(b, emission.scratch.getType(), tableEntry(segment, i)));
+      if (packRight == "registers") {
+        auto decode = [&](bool mayEnd) {
+          return tile.multiply(sums, rows, steps, [&](const Index &step) {
+            return decodeColumns(column, vectors, firstTerm + segment * run + step, mayEnd);
+          });
+        };
+        return e.branch(
+            e.value(isWholeColumn(column)), sums.getTypes(), [&] { return decode(false); },
+            [&] { return decode(true); });
       }
-      return next;
+      Values right = rightPanel(column, isEdge);
+      Value skipped = b.createOrFold<arith::MulIOp>(e.index(segment * steps), right[1]);
+      Value start = LLVM::GEPOp::create(b, right[0].getType(), rhs->type, right[0], skipped);
+      return tile.multiply(sums, rows, steps, start, right[1], lookahead(panel, column, segment),
+                           isOrdinary);
     });
-    for (int64_t i = 0; i < m0; ++i)
-      e.store(pool.store(out, e.placeholder(sums[i]), {m0 * nc}, {lane + i * nc}));
   }
 
-  /// Unpacks one row of tiles through the kernel's own stores.
-  void finish(const Index &row, const Index &firstRow) {
-    Index offset = (gemm.m.index() - firstRow) * nc + gemm.n.index() - nBlock * nc;
+  /// The largest tensor that a factor reads, if its address is simple to find.
+  Expr sourceOf(Expr factor, const Loop &side) const {
+    Exprs loads = loadsOf(factor);
+    Expr load = loads.empty() ? nullptr : largestLoad(loads, {side, gemm.k});
+    return load && load->data().empty() && storageBits(load->type) >= 8 ? load : nullptr;
+  }
+
+  /// A chunk's first tiles fetch the next block of the right operand. Each of the others fetches
+  /// one of the next panel's rows.
+  RegisterTile::Ahead lookahead(const Panel &panel, const Index &column, const Index &segment) {
+    RegisterTile::Ahead ahead{emission.scratch, e.constant(0)};
+    if (!plan.number("prefetch"))
+      return ahead;
+    Index across = e.variable(nc / n0, column - nBlock * (nc / n0));
+    if (Expr rows = sourceOf(lhs, gemm.m); rows && isContiguous(rows, gemm.k)) {
+      Index row = panel.first + panel.rows + smaller(across, m0 - 1);
+      ahead = {e.address(rows->id, rows->type, offsetOf(rows, gemm.m, row, firstTerm)),
+               e.constant(stepsPerPrefetch * k0 * storageBits(rows->type) / 8)};
+    }
+    Expr source = sourceOf(rhs, gemm.n);
+    if (!source)
+      return ahead;
+
+    // The block is `count` rows that are `stride` apart, and a tile goes down a column of lines.
+    int64_t bytes = storageBits(source->type) / 8, line = cacheLineBytes / bytes;
+    Index down = e.variable(emission.unknown, (panel.first - chunkRow + m0 - 1).floorDiv(m0));
+    Index slots = std::max<int64_t>(kc / k0 / stepsPerPrefetch / segmentsPerBlock, 1);
+    Index stride = line, count = kc * n0 / line,
+          offset = across * n0 * gemm.k.extent.ceilDiv(k0) * k0;
+    if (packRight != "kernel") {
+      bool alongSum = isContiguous(source, gemm.k);
+      std::optional<Index> apart = source->offset().stride(alongSum ? gemm.n.id : gemm.k.id);
+      if (!apart || !(alongSum || isContiguous(source, gemm.n)))
+        return ahead;
+      int64_t lines = llvm::divideCeil(alongSum ? kc : nc, line);
+      Index number = down * (nc / n0) + across;
+      stride = *apart, count = alongSum ? nc : kc;
+      offset = number.mod(lines) * line, down = number.floorDiv(lines);
+    }
+    Index row = (down * segmentsPerBlock + segment) * slots;
+    auto addressOf = [&](const Index &n, const Index &k) {
+      return e.address(source->id, source->type, offsetOf(source, gemm.n, n, k));
+    };
+    Value next =
+        b.createOrFold<arith::SelectOp>(e.value(isLastBlock), addressOf((nBlock + 1) * nc, 0),
+                                        addressOf(nBlock * nc, firstTerm + segments * steps * k0));
+    next =
+        LLVM::GEPOp::create(b, next.getType(), source->type, next, e.index(offset + row * stride));
+    Value isEarly = e.value(pool.within(row, count));
+    return {b.createOrFold<arith::SelectOp>(isEarly, next, ahead.address),
+            b.createOrFold<arith::SelectOp>(isEarly, e.index(stride * bytes), ahead.step)};
+  }
+
+  void emitTile(const Panel &panel, const Index &column, int64_t vectors) {
+    auto rowOf = [&](size_t i) { return panel.first + int64_t(i) / vectors; };
+    auto columnOf = [&](size_t i) { return column * n0 + int64_t(i) % vectors * lanes; };
+    auto place = [&](size_t i) {
+      return e.address(results, gemm.sum->type, resultOffset(panel, rowOf(i), columnOf(i)));
+    };
+    bool isLarge = plan.number("prefetch") && estimate(gemm.m) > double(m0);
+    for (int64_t i = 0; isLarge && keepsChunk() && i < panel.rows * vectors; ++i)
+      if (i % vectors * emission.cpu.vectorBytes % cacheLineBytes == 0)
+        LLVM::Prefetch::create(b, place(i), 1, 3, 1);
+    Values sums = multiply(panel, column, vectors);
+    unsigned alignment = storageBits(gemm.sum->type) / 8;
+    sums = e.branch(
+        e.value(isFirstBlock), ValueRange(sums).getTypes(), [&] { return sums; },
+        [&] {
+          Values totals;
+          for (auto [i, sum] : llvm::enumerate(sums))
+            totals.push_back(e.combine(
+                Combiner::Add, LLVM::LoadOp::create(b, sum.getType(), place(i), alignment), sum));
+          return totals;
+        });
+
+    auto keep = [&](size_t i) { LLVM::StoreOp::create(b, sums[i], place(i), alignment); };
+    auto keepAll = [&] { llvm::for_each(llvm::seq(sums.size()), keep); };
+    if (finish != "tile")
+      return keepAll();
+    bool isEdge = vectors * lanes < n0;
+    Expr stores = pool.both(pool.both(isLastBlock, panel.isWhole),
+                            isEdge ? pool.truth(true) : isWholeColumn(column));
+    auto storeAll = [&] {
+      for (size_t i = 0; i < sums.size(); ++i) {
+        if (isEdge && !(columnOf(i) + lanes - 1).isBelow(gemm.n.extent)) {
+          keep(i);
+          continue;
+        }
+        Rewriter at(pool);
+        at.set(gemm.batch, batch).set(gemm.m, rowOf(i));
+        at.set(gemm.n, columnOf(i) + Evaluator::lanes(lanes));
+        e.store(at.replace(gemm.sum, e.placeholder(sums[i]))(kernel.stores));
+      }
+    };
+    e.branch(e.value(stores), storeAll, keepAll);
+  }
+
+  /// The kernel's own stores, with the sum read from `results`.
+  Exprs unpacking(const Index &offset) {
     Expr sum = pool.load(results, gemm.sum->type, {mc * nc}, {offset});
-    Exprs stores = Rewriter(pool).replace(gemm.sum, sum)(kernel.stores);
-    int64_t width = std::gcd(nc, naturalWidth(stores, emission.cpu));
-    Lanes lanes{{{gemm.n, width}}};
-    forBlock(gemm.m.extent, row, m0, [&](const Index &m) {
-      forBlock(gemm.n.extent.ceilDiv(width), nBlock, nc / width, [&](const Index &step) {
-        emitStep(e, stores, lanes,
-                 Rewriter(pool).set(gemm.batch, batch).set(gemm.m, m).set(gemm.n, step));
-      });
-    });
+    return Rewriter(pool).replace(gemm.sum, sum)(kernel.stores);
+  }
+
+  /// Unpacks a panel. If it is whole, the columns before `done` are stored already.
+  void finishPanel(const Panel &panel, const Index &done) {
+    Exprs stores = unpacking(resultOffset(panel, gemm.m.index(), gemm.n.index()));
+    // Several registers at once hide the latency of a long epilogue.
+    int64_t width = naturalWidth(stores, emission.cpu) * (finish == "row" ? 2 : 1);
+    width = std::gcd(width, finish == "row" ? nc : lanes);
+    Lanes steps{{{gemm.n, width}}};
+    Index count = gemm.n.extent.ceilDiv(width), first = nBlock * (nc / width);
+    Index last = smaller(first + nc / width, count);
+    if (done != 0) {
+      Value skipped = b.createOrFold<arith::SelectOp>(e.value(panel.isWhole),
+                                                      e.index(done.floorDiv(width)), e.constant(0));
+      first = larger(first, e.variable(emission.unknown, skipped));
+    }
+    Index end = panel.first + panel.rows;
+    between(gemm.m.extent, panel.first, panel.isWhole->isTrue() ? end : smaller(end, gemm.m.extent),
+            [&](const Index &m) {
+              between(count, first, last, [&](const Index &step) {
+                emitStep(e, stores, steps,
+                         Rewriter(pool).set(gemm.batch, batch).set(gemm.m, m).set(gemm.n, step));
+              });
+            });
+  }
+
+  /// Unpacks the chunk by transposing it.
+  void finishChunk(const Index &rows) {
+    Loop m{0, e.variable(emission.unknown, rows)};
+    Loop n{1, gemm.n.extent.exactDiv(nc)
+                  ? nc
+                  : e.variable(nc + 1, smaller(gemm.n.extent - nBlock * nc, nc))};
+    Exprs stores = unpacking((gemm.m.index() - chunkRow) * nc + gemm.n.index() - nBlock * nc);
+    Rewriter at(pool);
+    at.set(gemm.batch, batch)
+        .set(gemm.m, chunkRow + m.index())
+        .set(gemm.n, nBlock * nc + n.index());
+    Loops loops{n, m};
+    stores = at(stores);
+    emitNest(e, loops, stores, chooseLanes(loops, stores, emission.cpu));
   }
 
   const Kernel &kernel;
@@ -197,11 +510,26 @@ private:
   Pool &pool;
   Gemm gemm;
   Expr lhs, rhs;
+  int64_t lanes;
+  RegisterTile tile;
   int64_t m0 = plan.number("m0"), n0 = plan.number("n0"), k0 = plan.number("k0");
   int64_t mc = plan.number("mc"), nc = plan.number("nc"), kc = plan.number("kc");
-  BufferId results = 0, lhsScratch = 0, rhsScratch = 0;
-  /// The current task, and the current block of the sum in steps of k0.
-  Index batch, mBlock, nBlock, firstStep, steps;
+  int64_t shortPanels = plan.number("short_panels"), lastVectors = plan.number("last_vectors");
+  /// The terms that lie side by side in the left operand, unless all do.
+  int64_t run = plan.has("run") ? plan.number("run") : 0;
+  int64_t segmentsPerBlock = run && run <= kc ? kc / run : 1;
+  StringRef packLeft = plan.word("pack_lhs"), packRight = plan.word("pack_rhs"),
+            finish = plan.word("finish");
+  Index rowPanels = gemm.m.extent.ceilDiv(m0);
+  BufferId results = 0, lhsScratch = 0, rhsScratch = 0, table = 0, zeros = 0;
+
+  // The current strip, chunk, block of the sum, and panel of rows.
+  Index batch, nBlock, chunkRow;
+  Index firstTerm, segments, steps;
+  Expr isFirstBlock = nullptr, isLastBlock = nullptr;
+  Values rowPointers;
+  Index lhsStep;
+  Value rightIsOrdinary, isOrdinary;
 };
 
 } // namespace

@@ -1,12 +1,10 @@
-// Plans a matrix product as packing, then mmt4d.
+// Plans a matrix product as packing and mmt4d.
 //
-// A tile of m0 x n0 results lives in registers while k0 elements of the sum go by at each step.
-// Packed operands are [batch][panel][step][m0 or n0][k0], padded with zeros. A task owns mc x nc
-// results and takes the sum kc elements at a time, so that a left panel stays in the first cache
-// and a block of right panels in the second. An operand is packed by a kernel of its own where
-// many tasks share it, and otherwise by each task as it goes.
-#include "compiler/cpu/Cpu.h"
-#include "compiler/cpu/Microkernels.h"
+// A tile of m0 x n0 results lives in registers while k0 terms of the sum go by at each step. A
+// block of kc x nc elements of the right operand stays in the second cache, as panels of
+// [step][n0][k0], while up to mc rows pass it. Those are read through a pointer each, so they are
+// packed only to change their type or to make them contiguous.
+#include "compiler/cpu/Operands.h"
 #include "compiler/kernel/Transforms.h"
 
 using namespace mlir;
@@ -15,90 +13,375 @@ using namespace tw::kernel;
 namespace tw::cpu {
 namespace {
 
-constexpr int64_t leftPanelBytes = 16 << 10, rightBlockBytes = 320 << 10, resultBytes = 192 << 10;
-/// Multiply-adds that are worth a task of their own, and the tasks wanted of a large product.
-constexpr double taskWork = 1 << 20, enoughTasks = 16;
-
-/// The types that a product's operands are packed in.
-struct Packing {
-  Type lhs, rhs;
-  int64_t k0 = 1;
-  /// The microkernels' name for it, or empty.
-  std::string kind;
-};
-
-Packing choosePacking(const Gemm &gemm, Pool &pool, const Cpu &cpu) {
-  Type sum = gemm.sum->type;
-  Narrow lhs = narrowed(gemm.lhs), rhs = narrowed(gemm.rhs);
-  auto fitsI16 = [](Narrow factor) {
-    return factor.value->type.getIntOrFloatBitWidth() + factor.isUnsigned <= 16;
-  };
-  if (cpu.isa.empty() || !cpu.useMicrokernels)
-    return {sum, sum};
-  if (sum.isInteger(32) && fitsI16(lhs) && fitsI16(rhs))
-    return {pool.intType(16), pool.intType(16), 2, "i16"};
-  if (sum.isF64())
-    return {sum, sum, 1, "f64"};
-  if (!sum.isF32())
-    return {sum, sum};
-  Type stored = rhs.value->type;
-  return {sum, stored, 1, stored.isF16() ? "f16" : stored.isBF16() ? "bf16" : "f32"};
-}
-
-Tile chooseTile(const Gemm &gemm, const Packing &packing, int64_t lanes, const Cpu &cpu) {
-  SmallVector<Tile> tiles = tilesOf(cpu.isa);
-  if (packing.kind.empty())
-    tiles = {{1, 4}, {2, 4}, {4, 1}, {4, 2}, {cpu.vectorRegisters / 4, 2}};
-  auto cycles = [&](Tile tile) {
-    // Two multiply-adds and two loads issue in a cycle, and a sum waits four for its last term.
-    auto loads = double(tile.rows + tile.vectors);
-    double step = std::max({double(tile.rows * tile.vectors) / 2, loads / 2, 4.0}) + loads / 8;
-    auto count = [](const Loop &loop, int64_t size) {
-      // An unknown size is as likely to end early in a tile as late.
-      return loop.extent.isConstant() ? double(llvm::divideCeil(loop.extent.offset(), size))
-                                      : double(assumedExtent) / double(size) + 0.5;
-    };
-    return count(gemm.m, tile.rows) * count(gemm.n, tile.vectors * lanes) * step;
-  };
-  return *llvm::min_element(tiles, [&](Tile a, Tile b) { return cycles(a) < cycles(b); });
-}
-
-/// The multiple of `unit`, at most `limit`, that cuts the loop into equal blocks.
-int64_t evenBlock(const Loop &loop, int64_t limit, int64_t unit) {
-  int64_t most = std::max<int64_t>(limit / unit, 1);
-  if (!loop.extent.isConstant())
-    return most * unit;
-  int64_t units = llvm::divideCeil(loop.extent.offset(), unit);
-  return llvm::divideCeil(units, llvm::divideCeil(units, most)) * unit;
-}
+constexpr int64_t firstCacheBytes = 32 << 10, rightBlockBytes = 256 << 10, resultBytes = 1100 << 10;
+constexpr int64_t mostSteps = 512, mostColumns = 1024;
+/// Rows of a right operand that are read side by side where it lies: what prefetchers can follow.
+constexpr int64_t streams = 8;
+/// Rows that are worth fetching or packing a block for, and the tasks wanted of a large product.
+constexpr int64_t taskRows = 96, enoughTasks = 8;
+/// Terms that are worth the fetching of their row pointers.
+constexpr int64_t longRun = 16;
+/// A tile's epilogue is written out for each register, up to this cost.
+constexpr int64_t cheapEpilogue = 10;
 
 double blocks(const Loop &loop, int64_t size) { return std::ceil(estimate(loop) / double(size)); }
 
-/// Whether a microkernel can read the right operand where it lies.
-bool isPlainMatrix(Expr rhs, const Gemm &gemm) {
-  return rhs->kind == Node::Load && rhs->guard()->isTrue() && rhs->data().empty() &&
-         isContiguous(rhs, gemm.n) && rhs->offset().stride(gemm.k.id);
+/// The multiple of `unit`, at most `limit`, that cuts `extent` into equal blocks.
+int64_t evenBlock(const Index &extent, int64_t limit, int64_t unit) {
+  int64_t most = std::max<int64_t>(limit / unit, 1);
+  if (!extent.isConstant())
+    return most * unit;
+  int64_t units = llvm::divideCeil(extent.offset(), unit);
+  return llvm::divideCeil(units, llvm::divideCeil(units, most)) * unit;
 }
 
-/// The kernel that packs a factor, and the factor as read from its result.
-std::pair<Kernel, Expr> packFirst(Pool &pool, const Gemm &gemm, Expr factor, const Loop &side,
-                                  int64_t tile, int64_t k0) {
-  Loops loops{{0, factor->varies[gemm.batch.id] ? gemm.batch.extent : 1},
-              {1, side.extent.ceilDiv(tile)},
-              {2, gemm.k.extent.ceilDiv(k0)},
-              {3, tile},
-              {4, k0}};
-  Shape at = indicesOf(loops);
-  Rewriter rewriter(pool);
-  rewriter.set(gemm.batch, at[0]);
-  rewriter.setGuarded(side, at[1] * tile + at[3]).setGuarded(gemm.k, at[2] * k0 + at[4]);
-  BufferId buffer = pool.buffer();
-  Expr value = pool.select(rewriter.valid(), rewriter(factor), pool.zero(factor->type));
-  Index i = side.index(), k = gemm.k.index();
-  return {Kernel::filling(pool, buffer, loops, value),
-          pool.load(buffer, factor->type, extentsOf(loops),
-                    {at[0] == 0 ? 0 : gemm.batch.index(), i.floorDiv(tile), k.floorDiv(k0),
-                     i.mod(tile), k.mod(k0)})};
+/// A microkernel's tile, and how the edges of the result use it.
+struct Tiling {
+  Tile tile;
+  int64_t m0;
+  /// The last panels may have a row less, and the last column of tiles fewer vectors.
+  int64_t shortPanels = 0, lastVectors = 0;
+  double cycles = 0;
+};
+
+Tiling tilingOf(Tile tile, int64_t m0, const Gemm &gemm, int64_t vectorBytes) {
+  int64_t lanes = vectorBytes * 8 / storageBits(gemm.sum->type);
+  // Two multiply-adds and two loads issue in a cycle, and a sum waits four for its last term.
+  auto step = [](int64_t rows, int64_t vectors) {
+    auto loads = double(rows + vectors);
+    return std::max({double(rows * vectors) / 2, loads / 2, 4.0}) + loads / 16;
+  };
+  // An unknown size is as likely to end early in a tile as late.
+  auto count = [](const Loop &loop, int64_t size) {
+    return loop.extent.isConstant() ? blocks(loop, size) : estimate(loop) / double(size) + 0.5;
+  };
+  // A second shape of tile is more code, so it must save more than this share.
+  constexpr double worthwhile = 0.01;
+  Tiling tiling{tile, m0};
+  double panels = count(gemm.m, m0), columns = count(gemm.n, tile.vectors * lanes);
+  if (std::optional<int64_t> m = gemm.m.extent.constant()) {
+    int64_t even = llvm::divideCeil(*m, int64_t(panels)), spare = int64_t(panels) * even - *m;
+    tiling.m0 = even;
+    tiling.shortPanels = double(spare) > worthwhile * double(*m) ? spare : 0;
+  }
+  if (std::optional<int64_t> n = gemm.n.extent.constant()) {
+    int64_t vectors = llvm::divideCeil(*n, lanes), last = vectors % tile.vectors;
+    tiling.lastVectors = double(tile.vectors - last) > worthwhile * double(vectors) ? last : 0;
+  }
+  auto row = [&](int64_t rows) {
+    return (columns - 1) * step(rows, tile.vectors) +
+           step(rows, tiling.lastVectors ? tiling.lastVectors : tile.vectors);
+  };
+  auto shorter = double(tiling.shortPanels);
+  tiling.cycles = (panels - shorter) * row(tiling.m0) + shorter * row(tiling.m0 - 1);
+  // Fewer shapes make less code. An odd number of vectors splits cache lines.
+  tiling.cycles *= 1 + worthwhile * (bool(shorter) + bool(tiling.lastVectors));
+  int64_t rowBytes = tile.vectors * vectorBytes;
+  tiling.cycles *= rowBytes > cacheLineBytes && rowBytes % cacheLineBytes != 0 ? 1.1 : 1;
+  return tiling;
+}
+
+class Planner {
+public:
+  Planner(Kernel &kernel, Pool &pool, const Cpu &cpu, Contraction found)
+      : kernel(kernel), pool(pool), cpu(cpu), product(std::move(found)) {}
+
+  std::vector<Kernel> run() {
+    orient();
+    bool slides = isWindow(product.lhs);
+    decodesInRegisters = runsAlongColumns(product.rhs) && isBestDecoded();
+    operands = decodesInRegisters
+                   ? Operands{nullptr, product.lhs, product.rhs}
+                   : chooseOperands(product, pool, cpu, !slides && !product.m.empty());
+    k0 = operands.kind ? operands.kind->depth : 1;
+    if (product.m.empty() &&
+        ((isWindow(product.rhs) && !decodesInRegisters) || !runsAlongColumns(product.rhs) ||
+         estimate(product.n) < double(lanes())))
+      return {};
+    if (slides)
+      prepareWindow();
+    rowRun = runOf(operands.lhs, product.k);
+
+    product.lhs = widened(operands.lhs, true);
+    product.rhs = widened(operands.rhs, false);
+    gemm = toGemm(kernel, pool, product);
+    lhs = narrowedTo(pool, gemm.lhs, storageBits(operands.lhs->type));
+    rhs = narrowedTo(pool, gemm.rhs, storageBits(operands.rhs->type));
+    if (operands.isBiased)
+      removeBias();
+
+    kernel.plan = Plan("mmt4d", reason());
+    chooseTile();
+    StringRef right = placeRight();
+    chooseBlocks(right);
+    StringRef left = placeLeft();
+    if (left == "kernel")
+      addHelper(kernels, packFirst(lhs, pool, gemm, gemm.m, isAlongSum(lhs) ? 1 : m0, k0), kernel,
+                "pack_lhs", pool, cpu);
+    if (right == "kernel")
+      addHelper(kernels, packFirst(rhs, pool, gemm, gemm.n, n0, k0), kernel, "pack_rhs", pool, cpu);
+    kernel.plan.set("pack_lhs", left).set("pack_rhs", right).set("finish", chooseFinish());
+    kernel.plan.set("prefetch", bytesOf(lhs, gemm.m) + bytesOf(rhs, gemm.n) > rightBlockBytes);
+    kernel.plan.set("lhs_bits", storageBits(lhs->type)).set("rhs_bits", storageBits(rhs->type));
+    replaceFactors(kernel, pool, gemm, widened(lhs, true), widened(rhs, false));
+    kernels.push_back(std::move(kernel));
+    return std::move(kernels);
+  }
+
+private:
+  int64_t sumBytes() const { return storageBits(product.sum->type) / 8; }
+  int64_t lanes() const { return cpu.vectorBytes / sumBytes(); }
+  bool hasFewRows() const { return estimate(product.m) <= 8; }
+  int64_t forced(StringRef name) const {
+    return cpu.forced.has(name) ? cpu.forced.number(name) : 0;
+  }
+
+  /// A load of whole bytes with no guard; with `realOnly`, of floats.
+  static bool isPlain(Expr factor, bool realOnly = false) {
+    return factor->kind == Node::Load && factor->guard()->isTrue() && factor->data().empty() &&
+           (!realOnly || isa<FloatType>(factor->type));
+  }
+
+  /// Whether too few rows use the right operand to pay for storing it in another form.
+  bool isBestDecoded() const {
+    if (isDequantised(product.rhs))
+      return hasFewRows();
+    return estimate(product.m) <= 4 && estimate(product.n) * estimate(product.k) > 4096 &&
+           !isPlain(narrowed(product.rhs).value, true) && !isWindow(product.rhs) &&
+           !isWeights(product.rhs, pool);
+  }
+
+  bool runsAlongColumns(Expr factor) const {
+    Loops loops = product.n;
+    llvm::append_range(loops, product.k);
+    Exprs loads = loadsOf(factor);
+    return !loads.empty() && isContiguous(largestLoad(loads, loops), product.n.back());
+  }
+
+  bool isAlongSum(Expr factor) const {
+    Exprs loads = loadsOf(factor);
+    return loads.empty() || !isContiguous(largestLoad(loads, {gemm.m, gemm.k}), gemm.m);
+  }
+
+  Expr widened(Expr factor, bool isLeft) const {
+    bool isUnsigned = isLeft && operands.kind && operands.kind->lhs == Stored::U8;
+    return pool.resize(factor, product.sum->type, !isUnsigned);
+  }
+
+  std::string reason() const {
+    if (operands.kind)
+      return "a microkernel fits its types";
+    if (decodesInRegisters)
+      return "generated vector code, which computes the right operand in registers";
+    return !cpu.useMicrokernels
+               ? "generated vector code, as --ukernels=none asks"
+               : "generated vector code: no microkernel fits these types on this CPU";
+  }
+
+  /// A window that slides along the result's rows could only be gathered. It becomes the left
+  /// factor, unless packing the other one costs more still, and the result is written transposed.
+  void orient() {
+    Expr store = kernel.stores[0];
+    if (product.m.empty() || !isWindow(product.rhs) || isWindow(product.lhs))
+      return;
+    bool slidesAlongRows = llvm::any_of(loadsOf(product.rhs), [&](Expr load) {
+      return llvm::any_of(load->indices, [&](const Index &index) {
+        return index.uses(product.n.back().id) && (index.loops() & setOf(product.k)).any();
+      });
+    });
+    if (!slidesAlongRows ||
+        (!isWeights(product.lhs, pool) && 2 * estimate(product.n) < estimate(product.m)))
+      return;
+    std::swap(product.lhs, product.rhs);
+    std::swap(product.m, product.n);
+    // Rows that are not next to each other in the result, as those of two images, are batches.
+    Index covered = 1;
+    size_t outer = product.m.size();
+    for (; outer > 0 && store->offset().stride(product.m[outer - 1].id) == covered; --outer)
+      covered = covered * product.m[outer - 1].extent;
+    if (covered.valueOr(assumedExtent) >= longRun) {
+      product.batch.append(product.m.begin(), product.m.begin() + outer);
+      product.m.erase(product.m.begin(), product.m.begin() + outer);
+    }
+  }
+
+  void prepareWindow() {
+    if (Expr load = operands.lhs; load->kind == Node::Load) {
+      auto strideOf = [&](const Loop &loop) {
+        return std::abs(load->offset().stride(loop.id).value_or(0).valueOr(Interval::unbounded));
+      };
+      Loops k = product.k;
+      llvm::sort(k, [&](const Loop &a, const Loop &b) { return strideOf(a) > strideOf(b); });
+      if (runOf(load, k).valueOr(0) >= longRun) {
+        product.k = k;
+        return;
+      }
+    }
+    if (std::optional<Kernel> image = storeImage(operands.lhs, product, pool)) {
+      addHelper(kernels, *image, kernel, "pack_image", pool, cpu);
+      hasImage = true;
+    }
+  }
+
+  /// The sum of (a + 128) * b is too large by 128 times the sum of b.
+  void removeBias() {
+    Type type = gemm.sum->type;
+    Expr excess = pool.combine(Combiner::Mul, pool.reduce(Combiner::Add, {gemm.k}, gemm.rhs),
+                               pool.integer(type, 128));
+    kernel.stores = Rewriter(pool).replace(
+        gemm.sum, pool.op<arith::SubIOp>(type, {gemm.sum, excess}))(kernel.stores);
+    addHelper(kernels, storeFirst(kernel, pool, excess, filter(kernel.loops, excess->varies)),
+              kernel, "sum_rhs", pool, cpu);
+  }
+
+  void chooseTile() {
+    SmallVector<Tile> tiles = tilesOf(cpu);
+    if (decodesInRegisters)
+      tiles = {{1, 4}, {2, 4}, {4, 2}, {8, 1}};
+    else if (!operands.kind)
+      tiles = {{1, 4}, {2, 4}, {4, 1}, {cpu.vectorRegisters / 4, 2}};
+    auto keep = [&](auto suits) {
+      if (llvm::any_of(tiles, suits))
+        llvm::erase_if(tiles, std::not_fn(suits));
+    };
+    keep([&](Tile tile) { return tile.vectors * lanes() == forced("n0"); });
+    keep([&](Tile tile) { return tile.rows >= forced("m0"); });
+    // The short sums of a streamed operand overlap, so one row needs no more than this.
+    if (!isWeights(rhs, pool) && bytesOf(rhs, gemm.n) > firstCacheBytes)
+      keep([&](Tile tile) { return tile.vectors <= 4; });
+    auto tilings = llvm::map_to_vector(tiles, [&](Tile tile) {
+      return tilingOf(tile, forced("m0") ? std::min(forced("m0"), tile.rows) : tile.rows, gemm,
+                      cpu.vectorBytes);
+    });
+    Tiling best = *llvm::min_element(tilings, [](auto &a, auto &b) { return a.cycles < b.cycles; });
+    m0 = best.m0, n0 = best.tile.vectors * lanes();
+    kernel.plan.set("m0", m0).set("n0", n0).set("k0", k0);
+    kernel.plan.set("short_panels", best.shortPanels).set("last_vectors", best.lastVectors);
+    if (operands.kind)
+      kernel.plan.set("instruction", microkernelName(*operands.kind, best.tile));
+  }
+
+  double bytesOf(Expr factor, const Loop &side) const {
+    return estimate({side, gemm.k}) * storageBits(factor->type) / 8;
+  }
+
+  StringRef placeRight() const {
+    if (decodesInRegisters)
+      return "registers";
+    if (isDequantised(rhs) || isWindow(product.rhs))
+      return "task";
+    if (isWeights(rhs, pool))
+      return "kernel";
+    if (k0 == 1 && isPlain(rhs) && isContiguous(rhs, gemm.n) && rhs->offset().stride(gemm.k.id) &&
+        (blocks(gemm.m, m0) <= 2 || bytesOf(rhs, gemm.n) <= firstCacheBytes / 2))
+      return "none";
+    // A task packs straight into the cache, which pays unless few rows then use its work.
+    bool isShared = !rhs->varies[gemm.batch.id] && gemm.batch.extent != 1;
+    bool isCostly = costOf(rhs) > 4 && estimate(gemm.m) > 4 * taskRows;
+    return (isShared && estimate(gemm.m) < 4 * taskRows) || isCostly ? "kernel" : "task";
+  }
+
+  /// The terms in a run of the left operand if that is read in several, or else 0.
+  int64_t segment() const { return rowRun == gemm.k.extent ? 0 : rowRun.valueOr(0); }
+
+  bool readsRowsInPlace() const {
+    if (operands.kind && operands.kind->lhs == Stored::BF16)
+      return false; // the emitter looks through the packed values
+    return rowRun.exactDiv(k0) && rowRun != 0 &&
+           (rowRun == gemm.k.extent || segment() >= (hasImage ? 1 : longRun));
+  }
+
+  StringRef placeLeft() {
+    if (readsRowsInPlace()) {
+      kernel.plan.set("run", segment());
+      return "none";
+    }
+    if (k0 == 1 && isPlain(lhs) && lhs->offset().stride(gemm.k.id) &&
+        bytesOf(lhs, gemm.m) <= firstCacheBytes / 2)
+      return "none";
+    if (isWindow(product.lhs) || (operands.kind && operands.kind->lhs == Stored::BF16))
+      return "task";
+    double users = blocks(gemm.n, nc) * (lhs->varies[gemm.batch.id] ? 1 : estimate(gemm.batch));
+    bool isCheap = costOf(lhs) <= 4 && isAlongSum(lhs);
+    return isCheap || isDequantised(lhs) || users <= 1 ? "task" : "kernel";
+  }
+
+  void chooseBlocks(StringRef right) {
+    int64_t rhsBytes = storageBits(rhs->type) / 8, unit = 8 * k0;
+    int64_t most = mostSteps * k0, blockBytes = rightBlockBytes, widest = mostColumns;
+    bool isLarge = bytesOf(rhs, gemm.n) > rightBlockBytes && estimate(gemm.n) > 4.0 * double(n0);
+    if (isLarge && (right == "none" || right == "registers")) {
+      most = streams, widest = 4 * mostColumns;
+    } else if (isLarge && right == "task" && estimate(gemm.m) <= 256) {
+      // With few rows the next block's source is on its way into the same cache, and long pieces
+      // of it come fastest.
+      blockBytes /= estimate(gemm.m) <= 32 ? 4 : 2;
+      if (runsAlongColumns(product.rhs))
+        most = std::clamp<int64_t>(int64_t(estimate(gemm.m)) * 4, 64, mostSteps) * k0;
+    }
+    most = forced("kc") ? forced("kc") : most;
+    most = std::clamp<int64_t>(most, unit, 4096);
+    int64_t run = readsRowsInPlace() ? segment() : 0, kc = 0;
+    if (run == 0 || run > most + most / 4)
+      kc = evenBlock(run ? run : gemm.k.extent,
+                     gemm.k.extent.valueOr(2 * most) <= most + most / 4 ? 2 * most : most, unit);
+    else
+      kc = run * evenBlock(gemm.k.extent.floorDiv(run), (most + most / 4) / run, 1);
+    int64_t columns = forced("nc") ? forced("nc") : blockBytes / (kc * rhsBytes);
+    nc = evenBlock(gemm.n.extent, std::min(columns, widest), n0);
+    int64_t rows = forced("mc") ? forced("mc") : resultBytes / (nc * sumBytes());
+    int64_t mc = evenBlock(gemm.m.extent, std::min<int64_t>(rows, 4096), m0);
+
+    int64_t panels = evenBlock(gemm.m.extent, right == "task" ? taskRows : taskRows / 2, m0) / m0;
+    double wanted = std::min<double>(enoughTasks, product.multiplyAdds() * (hasFewRows() ? 8 : 1) /
+                                                      double(taskMultiplyAdds));
+    while (!forced("nc") && nc > 2 * n0 &&
+           estimate(gemm.batch) * blocks(gemm.m, panels * m0) * blocks(gemm.n, nc) < wanted)
+      nc = evenBlock(gemm.n.extent, nc / 2 + n0 - 1, n0);
+    kernel.plan.set("kc", kc).set("nc", nc).set("mc", mc).set("task_panels", panels);
+  }
+
+  StringRef chooseFinish() const {
+    Exprs stores = Rewriter(pool).replace(gemm.sum, pool.zero(gemm.sum->type))(kernel.stores);
+    if (!isContiguous(stores[0], gemm.n) && isContiguous(stores[0], gemm.m))
+      return "block";
+    bool isDense = llvm::all_of(postOrder(stores), [&](Expr expr) {
+      return !expr->isAccess() || !expr->varies[gemm.n.id] ||
+             (isContiguous(expr, gemm.n) && !expr->guard()->varies[gemm.n.id]);
+    });
+    return isDense && costOf(stores) <= cheapEpilogue ? "tile" : "row";
+  }
+
+  Kernel &kernel;
+  Pool &pool;
+  const Cpu &cpu;
+  Contraction product;
+  Operands operands{};
+  Gemm gemm{};
+  /// The factors in their packed types, in terms of `gemm`.
+  Expr lhs = nullptr, rhs = nullptr;
+  Index rowRun;
+  bool decodesInRegisters = false, hasImage = false;
+  int64_t m0 = 1, n0 = 1, k0 = 1, nc = 1;
+  std::vector<Kernel> kernels;
+};
+
+/// The parts to cut the sum into, where the result has too few blocks to share out: a small one,
+/// or a few rows whose right operand is best read in whole rows.
+int64_t partsOfSum(const Contraction &product, Pool &pool) {
+  constexpr double smallResult = 96 * 96;
+  constexpr int64_t mostParts = 16, shortestPart = 256;
+  double rows = estimate(product.m), columns = estimate(product.n);
+  bool streamsRows = rows <= 8 && columns <= 8 * mostColumns && !isWeights(product.rhs, pool);
+  if (product.k.size() != 1 || !product.batch.empty() || isWindow(product.rhs) ||
+      !(streamsRows || rows * columns <= smallResult))
+    return 1;
+  int64_t terms = product.k[0].extent.valueOr(1);
+  double tasks = product.multiplyAdds() * (streamsRows ? 8 : 1) / (4 * taskMultiplyAdds);
+  int64_t parts = std::min({mostParts, terms / shortestPart, int64_t(std::min(tasks, 1e3))});
+  while (parts > 1 && terms % parts != 0)
+    --parts;
+  return parts;
 }
 
 } // namespace
@@ -108,68 +391,13 @@ std::vector<Kernel> planMmt4d(Kernel kernel, Pool &pool, const Cpu &cpu) {
   if (!found || tripCount(kernel.loops) == 0 ||
       !llvm::is_contained({32U, 64U}, storageBits(found->sum->type)))
     return {};
-  // A window reads each element many times, so packed whole it would be many times the tensor.
-  auto isWindow = [](Expr factor) { return !llvm::all_of(loadsOf(factor), visitsOnce); };
-  bool windows[] = {isWindow(found->lhs), isWindow(found->rhs)};
-  Gemm gemm = toGemm(kernel, pool, *found);
-  Packing packing = choosePacking(gemm, pool, cpu);
-  int64_t sumBytes = storageBits(gemm.sum->type) / 8, lanes = cpu.vectorBytes / sumBytes;
-  Tile tile = chooseTile(gemm, packing, lanes, cpu);
-  int64_t m0 = tile.rows, n0 = tile.vectors * lanes, k0 = packing.k0;
-  Expr lhs = narrowedTo(pool, gemm.lhs, storageBits(packing.lhs)),
-       rhs = narrowedTo(pool, gemm.rhs, storageBits(packing.rhs));
-
-  // A right operand that one or two panels use is read where it lies.
-  bool inPlace = k0 == 1 && isPlainMatrix(rhs, gemm) && blocks(gemm.m, m0) <= 2;
-  if (gemm.m.extent == 1 && !(inPlace && estimate(gemm.n) * 2 >= double(n0)))
-    return {};
-
-  int64_t lhsBytes = storageBits(packing.lhs) / 8, rhsBytes = storageBits(packing.rhs) / 8;
-  int64_t kc = evenBlock(
-      gemm.k, inPlace ? 64 : std::min(leftPanelBytes / (m0 * lhsBytes), 512 * k0), 8 * k0);
-  int64_t nc = evenBlock(gemm.n, std::min<int64_t>(rightBlockBytes / (kc * rhsBytes), 1024), n0);
-  int64_t mc = evenBlock(gemm.m, std::min<int64_t>(resultBytes / (nc * sumBytes), 512), m0);
-  double work = found->multiplyAdds() * (inPlace ? 8 : 1);
-  while (estimate(gemm.batch) * blocks(gemm.m, mc) * blocks(gemm.n, nc) <
-             std::min(enoughTasks, work / taskWork / 2) &&
-         (mc > 4 * m0 || nc > n0)) {
-    if (nc == n0 || (mc > 4 * m0 && mc >= nc))
-      mc = evenBlock(gemm.m, mc / 2 + m0 - 1, m0);
-    else
-      nc = evenBlock(gemm.n, nc / 2 + n0 - 1, n0);
-  }
-
-  std::vector<Kernel> kernels;
-  auto place = [&](Expr &factor, const Loop &side, int64_t size, double users, bool isWindow,
-                   StringRef role) {
-    if (!factor->varies[gemm.batch.id])
-      users *= estimate(gemm.batch);
-    if (isWindow || users <= (costOf(factor) <= 4 ? 2 : 1))
-      return "task";
-    auto [packer, packed] = packFirst(pool, gemm, factor, side, size, k0);
-    packer.origins = kernel.origins;
-    for (Kernel &planned : planLoops(packer, pool, cpu))
-      kernels.emplace_back(std::move(planned))
-          .plan.set("role", role)
-          .set("reason", "it packs an operand of mmt4d");
-    factor = packed;
-    return "kernel";
-  };
-  Plan &plan = kernel.plan =
-      Plan("mmt4d", !packing.kind.empty() ? "a microkernel fits its types"
-                    : !cpu.useMicrokernels
-                        ? "generated vector code, as --ukernels=none asks"
-                        : "generated vector code: no microkernel fits these types on this CPU");
-  plan.set("pack_lhs", place(lhs, gemm.m, m0, blocks(gemm.n, nc), windows[0], "pack_lhs"));
-  plan.set("pack_rhs",
-           inPlace ? "none" : place(rhs, gemm.n, n0, blocks(gemm.m, mc), windows[1], "pack_rhs"));
-  plan.set("m0", m0).set("n0", n0).set("k0", k0).set("mc", mc).set("nc", nc).set("kc", kc);
-  plan.set("lhs_bits", 8 * lhsBytes).set("rhs_bits", 8 * rhsBytes);
-  if (!packing.kind.empty())
-    plan.set("instruction", microkernelName(cpu.isa, packing.kind, tile));
-  replaceFactors(kernel, pool, gemm, pool.resize(lhs, gemm.sum->type),
-                 pool.resize(rhs, gemm.sum->type));
-  kernels.push_back(std::move(kernel));
+  int64_t parts = cpu.optLevel >= 3 ? partsOfSum(*found, pool) : 1;
+  if (parts <= 1)
+    return Planner(kernel, pool, cpu, *found).run();
+  Kernel partial = splitReduction(kernel, pool, found->sum, parts, 1, false);
+  std::vector<Kernel> kernels = planMmt4d(partial, pool, cpu);
+  if (!kernels.empty())
+    llvm::append_range(kernels, planLoops(kernel, pool, cpu));
   return kernels;
 }
 

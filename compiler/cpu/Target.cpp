@@ -1,6 +1,6 @@
 #include "compiler/codegen/Backend.h"
 #include "compiler/codegen/Llvm.h"
-#include "compiler/cpu/Cpu.h"
+#include "compiler/cpu/Attention.h"
 #include "compiler/cpu/Microkernels.h"
 #include "compiler/kernel/Transforms.h"
 
@@ -31,9 +31,20 @@ public:
     cpu.hasFma = parsed.isAArch64() || has("fma");
     bool avx2 = has("avx2") && has("fma") && has("f16c");
     bool avx512 = avx2 && has("avx512bw") && has("avx512dq") && has("avx512vl");
-    cpu.isa = avx512 ? "avx512" : avx2 ? "avx2" : "";
+    cpu.isa = avx512 ? "avx512" : avx2 ? "avx2" : has("neon") ? "neon" : "";
+    cpu.features = enabled;
+    cpu.forced = Plan(settings);
     cpu.vectorBytes = avx512 ? 64 : has("avx") ? 32 : 16;
     cpu.vectorRegisters = avx512 || parsed.isAArch64() ? 32 : 16;
+    cpu.isPortable = numberSetting(settings, "portable", 0);
+    if (cpu.isPortable) {
+      if (!parsed.isX86())
+        throw std::invalid_argument("--ukernels=portable stands in only for x86-64 CPUs");
+      triple = llvm::sys::getProcessTriple(), name = "host", parsed = llvm::Triple(triple);
+      enabled.clear();
+      resolveFeatures(parsed, "");
+      cpu.hasFma = parsed.isAArch64() || has("fma");
+    }
     // AVX512-BF16 converts too, but flushes denormals.
     support = {.f16Conversions = parsed.isAArch64() || has("f16c"),
                .bf16Conversions = false,
@@ -42,11 +53,22 @@ public:
   }
 
   std::vector<Kernel> plan(Kernel kernel, Pool &pool) const override {
+    if (std::vector<Kernel> planned = planAttention(kernel, pool, cpu); !planned.empty())
+      return planned;
     splitDividedLoops(kernel, pool);
     if (cpu.optLevel >= 2)
-      if (std::vector<Kernel> tiled = planMmt4d(kernel, pool, cpu); !tiled.empty())
-        return tiled;
+      for (auto planner : {planDots, planMmt4d})
+        if (std::vector<Kernel> planned = planner(kernel, pool, cpu); !planned.empty())
+          return planned;
     return planLoops(std::move(kernel), pool, cpu);
+  }
+
+  std::vector<Choice> choices() const override {
+    return {{"n0", {4, 8, 12, 16, 24, 32, 48, 64, 128}},
+            {"m0", {4, 6, 8}},
+            {"kc", {128, 256, 512, 1024}},
+            {"nc", {64, 128, 256, 512}, /*isMinor=*/true},
+            {"mc", {96, 384, 1536}, /*isMinor=*/true}};
   }
 
   std::vector<Code> emit(const Kernel &kernel, Pool &pool, Signature signature, StringRef symbol,
@@ -70,9 +92,18 @@ public:
       evaluator.markWritten(output.buffer);
     Emission emission{evaluator, cpu, entry->getArgument(1), entry->getArgument(2),
                       entry->getArgument(3)};
-    (kernel.plan.path() == "mmt4d" ? emitMmt4d : emitLoops)(kernel, emission);
+    const std::string &path = kernel.plan.path();
+    if (path == attentionPath)
+      emitAttention(kernel, emission);
+    else
+      (path == "mmt4d" ? emitMmt4d : path == "dots" ? emitDots : emitLoops)(kernel, emission);
     LLVM::ReturnOp::create(b, ValueRange());
-    KernelInfo{.plan = kernel.plan, .scratchBytes = emission.scratchBytes}.attachTo(container);
+    KernelInfo info{.plan = kernel.plan, .scratchBytes = emission.scratchBytes};
+    if (Work work = leastWork(kernel); work.flops.isConstant() && work.bytes.isConstant()) {
+      info.plan.set("work.flops", work.flops.offset()).set("work.bytes", work.bytes.offset());
+      info.plan.set("work.f32_flops", work.f32Flops.offset());
+    }
+    info.attachTo(container);
     return {{container, {emission.tasks}}};
   }
 
@@ -82,7 +113,7 @@ public:
     auto machine = createMachine(triple, name, features, options.optLevel);
     llvm::LLVMContext context;
     std::unique_ptr<llvm::Module> module = translate(container, context, *machine);
-    linkMicrokernels(*module, cpu.isa);
+    linkMicrokernels(*module, cpu);
     for (llvm::Function &function : *module)
       if (!function.isDeclaration()) {
         function.addFnAttr(llvm::Attribute::NoUnwind);
@@ -94,8 +125,13 @@ public:
     if (options.keepAssembly)
       object.assembly = emitAssembly(*module, *machine);
     object.bytes = emitObject(*module, *machine);
-    object.resources = {{"scratch_bytes", KernelInfo::of(container).scratchBytes},
+    KernelInfo info = KernelInfo::of(container);
+    object.resources = {{"scratch_bytes", info.scratchBytes},
                         {"object_bytes", object.bytes.size()}};
+    Plan work = info.plan.part("work.");
+    for (const char *count : {"flops", "f32_flops", "bytes"})
+      if (work.has(count) && work.number(count) > 0)
+        object.resources.emplace_back(count, work.number(count));
     return object;
   }
 

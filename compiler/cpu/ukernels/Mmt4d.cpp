@@ -1,119 +1,287 @@
 // The innermost loop of a matrix product, for one tile that lives in registers. No state, no calls.
 //
-//   out[i][j] (+)= sum over s < steps and e < K0 of lhs[s][i][e] * rhs[s][j][e]
+//   tile[i][j] += sum over s < steps and e < k0 of
+//                 rows[i][s * lhsStep + e] * rhs[s * rhsStep + j * k0 + e]
 //
-// K0 is 1 for floats and 2 for 16-bit integers. `lhs` is dense. Rows of `out` and steps of `rhs`
-// are the given numbers of elements apart. Tiles are always whole: the caller pads the edges.
+// Each row has a pointer of its own, so the left operand may be packed, lie in place, or be a
+// convolution's window. Every few steps it also prefetches `ahead` and moves that on by `aheadStep`
+// bytes. Tiles are always whole. The caller inlines the function, which keeps `tile` in registers
+// and drops the rows and vectors that it never reads.
+//
+// With TW_PORTABLE each x86 dot-product instruction is replaced by its definition in plain C++.
 #include <stdint.h>
+#if TW_BUILD_neon
+#include <arm_neon.h>
+#endif
+
+#define TW_INLINE [[gnu::always_inline]] inline
 
 namespace {
 
-enum Isa { avx2, avx512 };
-constexpr int vectorBytes = TW_ISA == avx512 ? 64 : 32;
+#if TW_BUILD_avx512
+constexpr int vectorBytes = 64;
+#define TW_X86(name) __builtin_ia32_##name##512
+#elif TW_BUILD_avx2
+constexpr int vectorBytes = 32;
+#define TW_X86(name) __builtin_ia32_##name##256
+#else
+constexpr int vectorBytes = 16;
+#endif
+
+using U8 = uint8_t;
+using I8 = int8_t;
+using I16 = int16_t;
+using I32 = uint32_t; // sums wrap
+using BF16 = uint16_t;
+using F16 = _Float16;
+using F32 = float;
+using F64 = double;
 
 template <typename T, int Lanes>
 using Vector = T __attribute__((ext_vector_type(Lanes)));
+template <typename T>
+using Register = Vector<T, vectorBytes / sizeof(T)>;
 
 template <typename T>
-[[gnu::always_inline]] inline T load(const void *from) {
+TW_INLINE T load(const void *from) {
   T value;
   __builtin_memcpy(&value, from, sizeof value);
   return value;
 }
 
-/// The left operand is packed in the accumulator's type; the right one is widened as it is loaded.
-template <typename Wide, typename Stored>
-struct Floats {
-  using Accumulator = Wide;
-  using Lhs = Wide;
-  using Rhs = Stored;
-  static constexpr int depth = 1, lanes = vectorBytes / sizeof(Wide);
-  using Register = Vector<Wide, lanes>;
+template <typename T, typename From>
+TW_INLINE Register<T> as(From value) {
+  return __builtin_bit_cast(Register<T>, value);
+}
 
-  [[gnu::always_inline]] static Register loadRhs(const Rhs *from) {
-    auto stored = load<Vector<Stored, lanes>>(from);
-    if constexpr (__is_same(Stored, uint16_t)) // bf16 is the top half of an f32
-      return __builtin_bit_cast(Register, __builtin_convertvector(stored, Vector<uint32_t, lanes>)
-                                              << 16);
+/// One row at a time: its k0 terms are broadcast, and each lane holds one column's k0 terms.
+template <typename Sum>
+struct ByRow {
+  static constexpr int height = 1, lanes = vectorBytes / sizeof(Sum);
+  using Sums = Register<Sum>;
+
+  TW_INLINE static Sums left(const void *row, const void *) { return load<Sum>(row); }
+  TW_INLINE static Sums right(const void *columns) { return load<Sums>(columns); }
+  TW_INLINE static Sums gather(Sums row, Sums) { return row; }
+  TW_INLINE static Sums rowOf(Sums sums, int) { return sums; }
+};
+
+/// The left operand has the sum's type; the right one is widened as it is loaded.
+template <typename Sum, typename Stored>
+struct Floats : ByRow<Sum> {
+  using Sums = Register<Sum>;
+
+  TW_INLINE static Sums right(const void *columns) {
+    auto stored = load<Vector<Stored, ByRow<Sum>::lanes>>(columns);
+    if constexpr (__is_same(Stored, BF16)) // the top half of an f32
+      return as<F32>(__builtin_convertvector(stored, Register<I32>) << 16);
     else
-      return __builtin_convertvector(stored, Register);
+      return __builtin_convertvector(stored, Sums);
   }
-  [[gnu::always_inline]] static Register multiplyAdd(Register a, Register b, Register sum) {
-    return __builtin_elementwise_fma(a, b, sum);
-  }
-};
-
-/// Pairs of 16-bit integers. Unlike the 8-bit form, this instruction never saturates.
-struct i16 {
-  using Accumulator = uint32_t;
-  using Lhs = int16_t;
-  using Rhs = int16_t;
-  static constexpr int depth = 2, lanes = vectorBytes / 4;
-  using Register = Vector<uint32_t, lanes>;
-
-  [[gnu::always_inline]] static Register loadRhs(const Rhs *from) { return load<Register>(from); }
-  [[gnu::always_inline]] static Register multiplyAdd(Register a, Register b, Register sum) {
-    using Pairs = Vector<int16_t, 2 * lanes>;
-    auto x = __builtin_bit_cast(Pairs, a), y = __builtin_bit_cast(Pairs, b);
-#ifdef __AVX512BW__
-    return sum + __builtin_bit_cast(Register, __builtin_ia32_pmaddwd512(x, y));
-#else
-    return sum + __builtin_bit_cast(Register, __builtin_ia32_pmaddwd256(x, y));
-#endif
+  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
+    return __builtin_elementwise_fma(a, b, sums);
   }
 };
+using f64 = Floats<F64, F64>;
+using f32 = Floats<F32, F32>;
+using f16 = Floats<F32, F16>;
+using bf16 = Floats<F32, BF16>;
 
-using f64 = Floats<double, double>;
-using f32 = Floats<float, float>;
-using f16 = Floats<float, _Float16>;
-using bf16 = Floats<float, uint16_t>;
+#if !TW_BUILD_neon
 
-template <typename Kind, int Rows, int Vectors>
-[[gnu::always_inline]] inline void
-mmt4d(typename Kind::Accumulator *out, int64_t outStride, const typename Kind::Lhs *lhs,
-      const typename Kind::Rhs *rhs, int64_t rhsStride, int64_t steps, int64_t accumulate) {
-  using Register = typename Kind::Register;
-  Register sums[Rows][Vectors] = {};
-  if (accumulate) {
+/// Term `e` of each lane, widened.
+template <typename T>
+TW_INLINE Register<I32> term(Register<I32> packed, int e) {
+  constexpr int bits = 8 * sizeof(T);
+  Register<I32> top = packed << (32 - bits * (e + 1));
+  return T(-1) < 0 ? as<I32>(as<int32_t>(top) >> (32 - bits)) : top >> (32 - bits);
+}
+
+template <typename Lhs, typename Rhs>
+struct PlainDot : ByRow<I32> {
+  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
 #pragma unroll
-    for (int i = 0; i < Rows * Vectors; ++i)
-      sums[i / Vectors][i % Vectors] =
-          load<Register>(out + i / Vectors * outStride + i % Vectors * Kind::lanes);
+    for (int e = 0; e < int(4 / sizeof(Lhs)); ++e)
+      sums += term<Lhs>(a, e) * term<Rhs>(b, e);
+    return sums;
   }
-#pragma unroll 2
-  for (int64_t step = 0; step < steps; ++step, lhs += Rows * Kind::depth, rhs += rhsStride) {
-    Register row[Vectors];
+};
+
+/// Pairs of bf16 by two multiply-adds, which keep denormals.
+struct bf16pairs : ByRow<F32> {
+  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
+    auto high = [](Sums pairs) { return as<F32>(as<I32>(pairs) & 0xffff0000); };
+    auto low = [](Sums pairs) { return as<F32>(as<I32>(pairs) << 16); };
+    return __builtin_elementwise_fma(low(a), low(b),
+                                     __builtin_elementwise_fma(high(a), high(b), sums));
+  }
+};
+
+#if TW_PORTABLE
+
+using i16 = PlainDot<I16, I16>;
+using i16vnni = PlainDot<I16, I16>;
+using i8vnni = PlainDot<U8, I8>;
+
+struct bf16dot : ByRow<F32> {
+  TW_INLINE static Sums flush(Sums x) { return __builtin_elementwise_abs(x) < 0x1p-126F ? 0 : x; }
+  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
+    auto high = [](Sums pairs) { return flush(as<F32>(as<I32>(pairs) & 0xffff0000)); };
+    auto low = [](Sums pairs) { return flush(as<F32>(as<I32>(pairs) << 16)); };
+    sums = flush(__builtin_elementwise_fma(high(a), high(b), flush(sums)));
+    return flush(__builtin_elementwise_fma(low(a), low(b), sums));
+  }
+};
+
+#else
+
+/// Unlike the 8-bit form, this instruction never saturates.
+struct i16 : ByRow<I32> {
+  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
+    sums += as<I32>(TW_X86(pmaddwd)(as<I16>(a), as<I16>(b)));
+    // LLVM would regroup the additions of unrolled steps, and run out of registers.
+    asm("" : "+v"(sums));
+    return sums;
+  }
+};
+
+struct i16vnni : ByRow<I32> {
+  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
+    return as<I32>(TW_X86(vpdpwssd)(as<int>(sums), as<I16>(a), as<I16>(b)));
+  }
+};
+
+struct i8vnni : ByRow<I32> {
+  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
+    return as<I32>(TW_X86(vpdpbusd)(as<int>(sums), as<U8>(a), as<char>(b)));
+  }
+};
+
+#if TW_BUILD_avx512
+/// This flushes denormals, so the caller takes bf16pairs for values that could lead to any.
+struct bf16dot : ByRow<F32> {
+  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
+    return __builtin_ia32_dpbf16ps_512(sums, as<__bf16>(a), as<__bf16>(b));
+  }
+};
+#endif
+
+#endif // TW_PORTABLE
+
+#else
+
+struct i16mla : ByRow<I32> {
+  TW_INLINE static Sums left(const void *row, const void *) {
+    return __builtin_convertvector(Vector<I16, lanes>(load<I16>(row)), Sums);
+  }
+  TW_INLINE static Sums right(const void *columns) {
+    return __builtin_convertvector(load<Vector<I16, lanes>>(columns), Sums);
+  }
+  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) { return sums + a * b; }
+};
+
+struct i8dot : ByRow<I32> {
+  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
+    return as<I32>(vdotq_s32(as<int32_t>(sums), as<I8>(b), as<I8>(a)));
+  }
+};
+
+/// Two rows at a time. An instruction gives 2 x 2 sums of 8 terms, so four columns take two.
+struct i8mm {
+  static constexpr int height = 2, lanes = 4;
+  struct Sums {
+    Register<int32_t> first, second;
+  };
+  struct Columns {
+    Register<I8> first, second;
+  };
+
+  TW_INLINE static Register<I8> left(const void *upper, const void *lower) {
+    return as<I8>(Register<uint64_t>{load<uint64_t>(upper), load<uint64_t>(lower)});
+  }
+  TW_INLINE static Columns right(const I8 *columns) {
+    return {load<Register<I8>>(columns), load<Register<I8>>(columns + vectorBytes)};
+  }
+  TW_INLINE static Sums gather(Register<I32> upper, Register<I32> lower) {
+    return {as<int32_t>(__builtin_shufflevector(upper, lower, 0, 1, 4, 5)),
+            as<int32_t>(__builtin_shufflevector(upper, lower, 2, 3, 6, 7))};
+  }
+  TW_INLINE static Register<I32> rowOf(Sums sums, int row) {
+    return as<I32>(row == 0 ? __builtin_shufflevector(sums.first, sums.second, 0, 1, 4, 5)
+                            : __builtin_shufflevector(sums.first, sums.second, 2, 3, 6, 7));
+  }
+  TW_INLINE static Sums multiplyAdd(Register<I8> a, Columns b, Sums sums) {
+    return {vmmlaq_s32(sums.first, a, b.first), vmmlaq_s32(sums.second, a, b.second)};
+  }
+};
+
+#endif
+
+template <typename Kind, int Depth, int Rows, int Vectors, typename Sum, typename Lhs, typename Rhs>
+TW_INLINE void mmt4d(Sum *tile, const Lhs *const *rows, int64_t lhsStep, const Rhs *rhs,
+                     int64_t rhsStep, int64_t steps, const char *ahead, int64_t aheadStep) {
+  constexpr int height = Kind::height, groups = (Rows + height - 1) / height, unrolled = 4;
+  auto upper = [](int group) { return group * height; };
+  auto lower = [](int group) { return group * height + 1 < Rows ? group * height + 1 : Rows - 1; };
+  auto place = [&](int row, int j) { return tile + (row * Vectors + j) * Kind::lanes; };
+
+  const Lhs *lhs[Rows];
+  typename Kind::Sums sums[groups][Vectors];
+#pragma unroll
+  for (int i = 0; i < Rows; ++i)
+    lhs[i] = rows[i];
+#pragma unroll
+  for (int n = 0; n < groups * Vectors; ++n)
+    sums[n / Vectors][n % Vectors] =
+        Kind::gather(load<Register<Sum>>(place(upper(n / Vectors), n % Vectors)),
+                     load<Register<Sum>>(place(lower(n / Vectors), n % Vectors)));
+
+  auto take = [&](int64_t step) __attribute__((always_inline)) {
+    decltype(Kind::right(rhs)) columns[Vectors];
 #pragma unroll
     for (int j = 0; j < Vectors; ++j)
-      row[j] = Kind::loadRhs(rhs + j * Kind::lanes * Kind::depth);
+      columns[j] = Kind::right(rhs + step * rhsStep + j * Kind::lanes * Depth);
 #pragma unroll
-    for (int i = 0; i < Rows; ++i) {
-      Register element = load<typename Kind::Accumulator>(lhs + i * Kind::depth);
+    for (int g = 0; g < groups; ++g) {
+      auto terms = Kind::left(lhs[upper(g)] + step * lhsStep, lhs[lower(g)] + step * lhsStep);
 #pragma unroll
       for (int j = 0; j < Vectors; ++j)
-        sums[i][j] = Kind::multiplyAdd(element, row[j], sums[i][j]);
+        sums[g][j] = Kind::multiplyAdd(terms, columns[j], sums[g][j]);
     }
-  }
+  };
+  int64_t whole = steps & -unrolled;
+#pragma nounroll
+  for (int64_t step = 0; step < whole; step += unrolled, ahead += aheadStep) {
+    __builtin_prefetch(ahead, 0, 2);
 #pragma unroll
-  for (int i = 0; i < Rows * Vectors; ++i)
-    __builtin_memcpy(out + i / Vectors * outStride + i % Vectors * Kind::lanes,
-                     &sums[i / Vectors][i % Vectors], sizeof(Register));
+    for (int u = 0; u < unrolled; ++u)
+      take(step + u);
+  }
+#pragma nounroll
+  for (int64_t step = whole; step < steps; ++step)
+    take(step);
+
+#pragma unroll
+  for (int n = 0; n < Rows * Vectors; ++n) {
+    Register<Sum> row = Kind::rowOf(sums[n / Vectors / height][n % Vectors], n / Vectors % height);
+    __builtin_memcpy(place(n / Vectors, n % Vectors), &row, sizeof row);
+  }
 }
 
 } // namespace
 
-// A variant of another instruction set comes out empty, and nothing refers to it.
-#define TW_VARIANT(isa, kind, rows, vectors)                                                       \
-  extern "C" void tw_mmt4d_##isa##_##kind##_##rows##x##vectors##v(                                 \
-      kind::Accumulator *out, int64_t outStride, const kind::Lhs *lhs, const kind::Rhs *rhs,       \
-      int64_t rhsStride, int64_t steps, int64_t accumulate) {                                      \
-    if constexpr ((isa) == TW_ISA)                                                                 \
-      mmt4d<kind, rows, vectors>(out, outStride, lhs, rhs, rhsStride, steps, accumulate);          \
+#define TW_VARIANT(registers, kind, rows, vectors)                                                 \
+  extern "C" void tw_mmt4d_##registers##_##kind##_##rows##x##vectors##v(                           \
+      kind##Sum *tile, const kind##Lhs *const *lhs, int64_t lhsStep, const kind##Rhs *rhs,         \
+      int64_t rhsStep, int64_t steps, const char *ahead, int64_t aheadStep) {                      \
+    mmt4d<kind, kind##Depth, rows, vectors>(tile, lhs, lhsStep, rhs, rhsStep, steps, ahead,        \
+                                            aheadStep);                                            \
   }
-#define TW_TILE(isa, rows, vectors)                                                                \
-  TW_VARIANT(isa, f64, rows, vectors)                                                              \
-  TW_VARIANT(isa, f32, rows, vectors)                                                              \
-  TW_VARIANT(isa, f16, rows, vectors)                                                              \
-  TW_VARIANT(isa, bf16, rows, vectors)                                                             \
-  TW_VARIANT(isa, i16, rows, vectors)
+#define TW_KIND(registers, kind, feature, Lhs_, Rhs_, Sum_, depth)                                 \
+  using kind##Lhs = Lhs_;                                                                          \
+  using kind##Rhs = Rhs_;                                                                          \
+  using kind##Sum = Sum_;                                                                          \
+  constexpr int kind##Depth = depth;                                                               \
+  TW_TILES_##registers(TW_VARIANT, kind)
+#define TW_WANTS(registers) TW_BUILD_##registers
 #include "Tiles.def"

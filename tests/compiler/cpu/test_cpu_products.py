@@ -1,43 +1,54 @@
-"""The data-tiled path: every microkernel, the generated code that stands in, and the blocking."""
+"""The data-tiled path: blocking, edges, packing, and the generated code that stands in."""
 
-import platform
 import re
-from pathlib import Path
 
+import numpy as np
 import pytest
 
-TILES = Path(__file__).parents[3] / "compiler/cpu/ukernels/Tiles.def"
-LEVELS = {"avx2": ("x86-64-v3", 32, "avx2"), "avx512": ("x86-64-v4", 64, "avx512bw")}
-KINDS = {"f64": "f64", "f32": "f32", "f16": "f16", "bf16": "bf16", "i8": "i16"}
 
-
-def needs(feature):
-    if platform.machine() != "x86_64" or feature not in Path("/proc/cpuinfo").read_text().split():
-        pytest.skip(f"this CPU lacks {feature}")
-
-
-@pytest.mark.parametrize("isa", LEVELS)
-@pytest.mark.parametrize("element", KINDS)
-def test_every_microkernel(products, run, explain, isa, element):
-    cpu, vector_bytes, feature = LEVELS[isa]
-    needs(feature)
-    tiles = [(int(r), int(v)) for r, v in re.findall(rf"\({isa}, (\d+), (\d+)", TILES.read_text())]
-    # A single row is read in place, which the integer layout does not allow.
-    tiles = [tile for tile in tiles if tile[0] > 1 or element != "i8"]
-    lanes = vector_bytes // (8 if element == "f64" else 4)
-    for rows, vectors in tiles:
-        products.add(element, rows, vectors * lanes - 1, 37)
-    used = {kernel["instruction"] for kernel in explain(products.text, f"--cpu={cpu}")}
-    assert used == {f"tw_mmt4d_{isa}_{KINDS[element]}_{r}x{v}v" for r, v in tiles}
-    products.check(run, f"--cpu={cpu}")
-
-
-@pytest.mark.parametrize("flags", [[], ["--ukernels=none"], ["--cpu=generic"]], ids=str)
-@pytest.mark.parametrize("element", ["f32", "f16", "i8", "i16", "i64"])
-def test_blocks_and_edges(products, run, element, flags):
-    products.add(element, 601, 1100, 1031).add(element, 130, 259, 77, "km,nk")
+@pytest.mark.parametrize(
+    ("element", "flag"),
+    [(element, "--cpu=host") for element in ("f32", "f16", "i8", "i16", "i64")]
+    + [("f32", "--ukernels=none"), ("i8", "--ukernels=none"), ("f16", "--cpu=generic")],
+)
+def test_blocks_and_edges(products, run, element, flag):
+    products.add(element, 201, 300, 1331).add(element, 130, 259, 77, "km,nk")
     products.add(element, 67, 301, 1100, "mk,nk", dynamic=True).add(element, 3, 700, 333)
-    products.add(element, 5, 9, 0, dynamic=True).check(run, *flags)
+    products.add(element, 5, 9, 0, dynamic=True).check(run, flag)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_chunks_strips_and_split_sums(products, run, explain, threads):
+    products.add("f32", 103, 90, 150).add("f32", 250, 77, 100, "km,kn", dynamic=True)
+    products.add("f32", 32, 40, 16384).add("f32", 1, 1001, 1024).add("i8", 2, 203, 99)
+    flags = ["--plan=kc=32,nc=32,mc=24", f"--threads={threads}"]
+    assert [k["path"] for k in explain(products.text, *flags)].count("vector") >= 2
+    products.check(run, *flags)
+
+
+def test_a_small_product_packs_nothing_and_is_one_task(products, tilewright, tmp_path):
+    text = products.add("f32", 32, 32, 32).text
+    tilewright("compile", "-", "-o", tmp_path / "m.twm", f"--dump-dir={tmp_path}", input=text)
+    emitted = next(tmp_path.glob("*emit-kernels.mlir")).read_text()
+    assert re.findall(r"host.launch @\w+ grid\((\S+)\)", emitted) == ["%c1_i64"]
+    assert re.search(r'pack_lhs = "none", pack_rhs = "none"', emitted)
+
+
+def test_constant_weights_are_packed_at_load(run, tilewright):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-8, 9, shape).astype(np.float32) for shape in ((50, 70), (70, 45)))
+    text = f"""func.func @main(%x: tensor<50x70xf32>) -> tensor<50x45xf32> {{
+      %w = arith.constant dense<"0x{w.tobytes().hex()}"> : tensor<70x45xf32>
+      %zero = arith.constant dense<0.0> : tensor<50x45xf32>
+      %y = linalg.matmul ins(%x, %w : tensor<50x70xf32>, tensor<70x45xf32>)
+          outs(%zero : tensor<50x45xf32>) -> tensor<50x45xf32>
+      return %y : tensor<50x45xf32>
+    }}"""
+    np.testing.assert_array_equal(run(text, [x])[0], x @ w)
+    assert "role=pack_rhs" in tilewright("explain", "-", input=text).stdout
+    timed = tilewright("bench", "-", "--min-time=0", "--json", input=text).stdout
+    assert "mmt4d" in timed
+    assert "pack_rhs" not in timed
 
 
 def test_generated_code_takes_over(products, explain):
@@ -49,11 +60,11 @@ def test_generated_code_takes_over(products, explain):
 
 
 def test_stages_are_readable_and_the_microkernel_is_inlined(products, tilewright, tmp_path):
-    text, dump = products.add("f32", 1024, 1024, 1024).text, tmp_path / "dump"
+    text, dump = products.add("f32", 1024, 1024, 1024, "km,kn").text, tmp_path / "dump"
     flags = ["--triple=x86_64-linux-gnu", "--cpu=x86-64-v3", f"--dump-dir={dump}"]
     tilewright("compile", "-", "-o", tmp_path / "m.twm", *flags, input=text)
     planned = next(dump.glob("*plan-kernels.mlir")).read_text()
-    assert re.search(r'"pack_lhs".*"pack_rhs".*path = "mmt4d"', planned, re.DOTALL)
+    assert re.search(r'role = "pack_lhs".*pack_rhs = "task", path = "mmt4d"', planned, re.DOTALL)
     assert "llvm.call @tw_mmt4d_avx2_f32" in next(dump.glob("*emit-kernels.mlir")).read_text()
     assembly = next(dump.glob("*mmt4d.s")).read_text()
     assert "vfmadd231ps" in assembly

@@ -1,0 +1,273 @@
+// Products of a few rows with a matrix that lies along the sum, as weights do when a model decodes.
+// The matrix is read once, where it lies, and lanes go along the sum. Whatever it is computed from
+// is decoded in registers, and a scale that a chunk of terms shares is applied once, to their sum.
+//
+// Weights narrower than a byte are loaded as 32-bit words. Shifting a vector of those gives terms
+// p, p + 8, p + 16... for 4 bits, so the few rows are stored in that order first.
+#include "compiler/cpu/ChooseLanes.h"
+#include "compiler/cpu/Operands.h"
+#include "compiler/kernel/Transforms.h"
+
+using namespace mlir;
+using namespace tw::kernel;
+using namespace tw::codegen;
+
+namespace tw::cpu {
+namespace {
+
+/// More rows than this are better off packing. Decoding makes that dearer.
+constexpr double fewRows = 4, fewRowsIfDecoded = 16;
+constexpr int64_t tileRows = 4, stripColumns = 48, longestChunk = 128;
+
+/// The same arithmetic without rounding to a 16-bit float after each step.
+Expr inFullWidth(Expr value, Type wide, Pool &pool) {
+  if (value->is<arith::ExtFOp>())
+    return inFullWidth(value->operands[0], wide, pool);
+  if (value->type == wide || storageBits(value->type) != 16)
+    return pool.resize(value, wide);
+  if (value->is<arith::UIToFPOp, arith::SIToFPOp>())
+    return pool.op(value->name->getStringRef(), wide, value->operands);
+  if (!value->is<arith::AddFOp, arith::SubFOp, arith::MulFOp>())
+    return pool.resize(value, wide);
+  return pool.op(
+      value->name->getStringRef(), wide,
+      {inFullWidth(value->operands[0], wide, pool), inFullWidth(value->operands[1], wide, pool)});
+}
+
+Expr matrixOf(const Gemm &gemm) {
+  Exprs loads = loadsOf(gemm.rhs);
+  return loads.empty() ? nullptr : largestLoad(loads, {gemm.n, gemm.k});
+}
+
+/// The elements in a word, if the matrix can be read by words, or else 1.
+int64_t perWordOf(const Gemm &gemm) {
+  Expr matrix = matrixOf(gemm);
+  int64_t bits = storageBits(matrix->type), count = 32 / bits;
+  bool fits = bits < 8 && storageBits(gemm.sum->type) == 32 && matrix->guard()->isTrue() &&
+              (matrix->offset() - gemm.k.index()).exactDiv(count) && gemm.k.extent.exactDiv(count);
+  return fits ? count : 1;
+}
+
+/// Terms for each pass of the loop: whole blocks, and a whole group of scales if that is short.
+int64_t chunkOf(const Gemm &gemm, int64_t block) {
+  if (!isDequantised(gemm.rhs))
+    return 2 * block;
+  int64_t chunk = longestChunk;
+  for (Expr load : loadsOf(gemm.rhs))
+    load->offset().walk([&](const Atom &atom) {
+      if (atom.kind == Atom::Quotient && atom.numerator == gemm.k.index())
+        chunk = std::gcd(chunk, atom.bound.valueOr(1));
+    });
+  return std::max(chunk, block);
+}
+
+/// Stores the few rows in the order in which words give their terms.
+Kernel storeRows(Expr &rows, const Gemm &gemm, int64_t perWord, int64_t lanes, Pool &pool) {
+  Loops loops{{0, rows->varies[gemm.batch.id] ? gemm.batch.extent : 1},
+              {1, gemm.m.extent},
+              {2, gemm.k.extent.ceilDiv(perWord * lanes)},
+              {3, perWord},
+              {4, lanes}};
+  Shape at = indicesOf(loops);
+  Rewriter rewriter(pool);
+  rewriter.set(gemm.batch, at[0]).set(gemm.m, at[1]);
+  rewriter.setGuarded(gemm.k, (at[2] * lanes + at[4]) * perWord + at[3]);
+  BufferId buffer = pool.buffer();
+  Kernel kernel = Kernel::filling(pool, buffer, loops, rewriter(rows));
+  Index k = gemm.k.index();
+  rows = pool.load(buffer, rows->type, extentsOf(loops),
+                   {at[0] == 0 ? 0 : gemm.batch.index(), gemm.m.index(),
+                    k.floorDiv(perWord * lanes), k.mod(perWord), k.floorDiv(perWord).mod(lanes)});
+  return kernel;
+}
+
+class DotsEmitter {
+public:
+  DotsEmitter(const Kernel &kernel, Emission &emission)
+      : kernel(kernel), plan(kernel.plan), emission(emission), e(emission.e), pool(e.pool),
+        gemm(gemmOf(kernel)), lanes(emission.cpu.vectorBytes * 8 / storageBits(gemm.sum->type)),
+        weights(perWord == 1 ? gemm.rhs : byWords()) {}
+
+  void emit() {
+    int64_t rows = gemm.m.extent.offset();
+    results = emission.allocate(gemm.sum->type, llvm::alignTo(rows, m0) * nc);
+    Shape grid{gemm.batch.extent, gemm.n.extent.ceilDiv(nc)};
+    Index work = gemm.batch.extent * (gemm.m.extent + 3) * gemm.n.extent * gemm.k.extent;
+    auto [begin, end] = emission.share(product(grid), work, taskMultiplyAdds);
+    e.loop(product(grid), e.index(begin), e.index(end), {}, [&](const Index &unit, ValueRange) {
+      Shape position = delinearize(unit, grid);
+      batch = e.variable(grid[0], position[0]);
+      first = e.variable(grid[1], position[1]) * nc;
+      Index columns = below(nc + 1, gemm.n.extent - first);
+      e.loop(columns.ceilDiv(n0), [&](const Index &column) {
+        e.loop(llvm::divideCeil(rows, m0),
+               [&](const Index &row) { emitTile(row * m0, column * n0); });
+      });
+      finish(columns);
+      return Values();
+    });
+  }
+
+private:
+  Expr byWords() const {
+    Expr matrix = matrixOf(gemm);
+    Type word = pool.intType(32);
+    Expr words = pool.load(matrix->id, word, {product(matrix->shape).ceilDiv(perWord)},
+                           {matrix->offset().floorDiv(perWord)});
+    Expr shift = pool.resize(pool.indexOf(gemm.k.index().mod(perWord) * (32 / perWord)), word);
+    Expr element = pool.resize(pool.op<arith::ShRUIOp>(word, {words, shift}), matrix->type);
+    return Rewriter(pool).replace(matrix, element)(gemm.rhs);
+  }
+
+  /// `value`, or else the largest number below `extent`.
+  Index below(const Index &extent, const Index &value) {
+    if (value.isBelow(extent))
+      return value;
+    return e.variable(extent,
+                      e.b.createOrFold<arith::MinSIOp>(e.index(value), e.index(extent - 1)));
+  }
+
+  /// A factor's vector number `u` of a chunk.
+  Expr vectorOf(Expr factor, const Loop &side, const Index &position, const Index &start, int64_t u,
+                bool mayEnd) {
+    Index k = start + (u / perWord * lanes + Evaluator::lanes(lanes)) * perWord + u % perWord;
+    Rewriter at(pool);
+    at.set(gemm.batch, batch).set(side, position);
+    mayEnd ? at.setGuarded(gemm.k, k) : at.set(gemm.k, k);
+    return pool.select(at.valid(), at(factor), pool.zero(factor->type));
+  }
+
+  /// The weights as a scale that all vectors of a chunk share, or null, and the rest.
+  std::pair<Expr, Expr> factorScale(const Index &column, const Index &start) {
+    // The chunk's own sums need registers too.
+    if (m0 * n0 > emission.cpu.vectorRegisters / 4 || combinerOf(weights) != Combiner::Mul)
+      return {nullptr, weights};
+    for (int side : {0, 1}) {
+      Expr scale = weights->operands[side];
+      auto at = [&](int64_t u) { return vectorOf(scale, gemm.n, column, start, u, false); };
+      if (llvm::all_of(llvm::seq(chunk / lanes), [&](int64_t u) { return at(u) == at(0); }))
+        return {scale, weights->operands[1 - side]};
+    }
+    return {nullptr, weights};
+  }
+
+  Values addChunk(ValueRange before, const Shape &rows, const Shape &columns, const Index &start,
+                  bool mayEnd) {
+    auto [scale, rest] =
+        mayEnd ? std::pair<Expr, Expr>(nullptr, weights) : factorScale(columns[0], start);
+    Values sums = scale ? zeros() : Values(before);
+    for (int64_t u = 0; u < chunk / lanes; ++u)
+      for (size_t i = 0; i < sums.size(); ++i) {
+        Expr x = vectorOf(gemm.lhs, gemm.m, rows[i % m0], start, u, mayEnd);
+        Expr w = vectorOf(rest, gemm.n, columns[i / m0], start, u, mayEnd);
+        sums[i] = e.accumulate(Combiner::Add, sums[i], pool.combine(Combiner::Mul, x, w));
+      }
+    for (size_t i = 0; scale && i < sums.size(); ++i) {
+      Expr own = vectorOf(scale, gemm.n, columns[i / m0], start, 0, false);
+      sums[i] = e.accumulate(Combiner::Add, before[i],
+                             pool.combine(Combiner::Mul, own, e.placeholder(sums[i])));
+    }
+    return sums;
+  }
+
+  /// The next tile's rows are too short for the processor to learn to fetch them.
+  void prefetch(const Index &column, const Index &start) {
+    Expr matrix = matrixOf(gemm);
+    int64_t bits = storageBits(matrix->type);
+    for (int64_t j = 0; j < n0; ++j)
+      for (int64_t k = 0; k < chunk; k += cacheLineBytes * 8 / bits) {
+        Rewriter at(pool);
+        at.set(gemm.batch, batch).set(gemm.n, column + j).set(gemm.k, start + k);
+        Index byte = (at(matrix->offset()) * bits).floorDiv(8);
+        LLVM::Prefetch::create(e.b, e.address(matrix->id, pool.intType(8), byte), 0, 3, 1);
+      }
+  }
+
+  Values zeros() { return Values(m0 * n0, e.value(pool.zero(gemm.sum->type), lanes)); }
+
+  /// Rows and columns past the end repeat the last one.
+  void emitTile(const Index &row, const Index &column) {
+    Shape rows, columns;
+    for (int64_t i = 0; i < m0; ++i)
+      rows.push_back(below(gemm.m.extent, row + i));
+    bool isEven = gemm.n.extent.exactDiv(n0).has_value();
+    for (int64_t j = 0; j < n0; ++j)
+      columns.push_back(isEven ? first + column + j : below(gemm.n.extent, first + column + j));
+    Index whole = gemm.k.extent.floorDiv(chunk);
+    Values sums = e.loop(whole, zeros(), [&](const Index &i, ValueRange before) {
+      prefetch(first + column + n0, i * chunk);
+      return addChunk(before, rows, columns, i * chunk, false);
+    });
+    sums = e.branch(
+        e.value(pool.within(whole * chunk, gemm.k.extent)), ValueRange(sums).getTypes(),
+        [&] { return addChunk(sums, rows, columns, whole * chunk, true); }, [&] { return sums; });
+    for (auto [i, sum] : llvm::enumerate(sums)) {
+      Index offset = (row + int64_t(i) % m0) * nc + column + int64_t(i) / m0;
+      LLVM::StoreOp::create(e.b, e.combineLanes(Combiner::Add, sum),
+                            e.address(results, gemm.sum->type, offset));
+    }
+  }
+
+  void finish(const Index &columns) {
+    Loop m{0, gemm.m.extent}, n{1, columns};
+    Rewriter at(pool);
+    at.set(gemm.batch, batch).set(gemm.m, m.index()).set(gemm.n, first + n.index());
+    at.replace(gemm.sum,
+               pool.load(results, gemm.sum->type, {m.extent, nc}, {m.index(), n.index()}));
+    Exprs stores = at(kernel.stores);
+    emitNest(e, {m, n}, stores, Lanes{{{n, lanes}}});
+  }
+
+  const Kernel &kernel;
+  const Plan &plan;
+  Emission &emission;
+  Evaluator &e;
+  Pool &pool;
+  Gemm gemm;
+  int64_t m0 = plan.number("m0"), n0 = plan.number("columns"), nc = plan.number("strip");
+  int64_t chunk = plan.number("chunk"), perWord = plan.number("per_word"), lanes;
+  Expr weights;
+  BufferId results = 0;
+  /// The current batch, and the strip's first column.
+  Index batch, first;
+};
+
+} // namespace
+
+std::vector<Kernel> planDots(Kernel kernel, Pool &pool, const Cpu &cpu) {
+  std::optional<Contraction> product = matchContraction(kernel);
+  if (!product || tripCount(kernel.loops) == 0 ||
+      !llvm::is_contained({32U, 64U}, storageBits(product->sum->type)))
+    return {};
+  if (estimate(product->n) < estimate(product->m)) {
+    std::swap(product->lhs, product->rhs);
+    std::swap(product->m, product->n);
+  }
+  int64_t lanes = cpu.vectorBytes * 8 / storageBits(product->sum->type);
+  bool isDecoded = isDequantised(product->rhs);
+  if (estimate(product->m) > (isDecoded ? fewRowsIfDecoded : fewRows) ||
+      estimate(product->k) < double(4 * lanes) || estimate(product->n) < 8)
+    return {};
+  Gemm gemm = toGemm(kernel, pool, *product);
+  Expr matrix = matrixOf(gemm);
+  if (!matrix || !matrix->data().empty() || !isContiguous(matrix, gemm.k))
+    return {};
+
+  std::vector<Kernel> kernels;
+  int64_t perWord = perWordOf(gemm), rows = gemm.m.extent.offset();
+  Expr lhs = gemm.lhs, rhs = isDecoded ? inFullWidth(gemm.rhs, gemm.sum->type, pool) : gemm.rhs;
+  if (perWord > 1 || lhs->kind != Node::Load || !isContiguous(lhs, gemm.k))
+    addHelper(kernels, storeRows(lhs, gemm, perWord, lanes, pool), kernel, "pack_lhs", pool, cpu);
+  int64_t m0 = llvm::divideCeil(rows, llvm::divideCeil(rows, tileRows));
+  int64_t n0 = m0 == 1 || (m0 == 2 && !isDecoded) || cpu.vectorRegisters > 16 ? 4 : 2;
+  kernel.plan = Plan("dots", "a few rows multiply a matrix that lies along the sum");
+  kernel.plan.set("m0", m0).set("columns", n0).set("strip", stripColumns);
+  kernel.plan.set("per_word", perWord).set("chunk", chunkOf(gemm, perWord * lanes));
+  replaceFactors(kernel, pool, gemm, lhs, rhs);
+  kernels.push_back(std::move(kernel));
+  return kernels;
+}
+
+void emitDots(const Kernel &kernel, Emission &emission) { DotsEmitter(kernel, emission).emit(); }
+
+} // namespace tw::cpu

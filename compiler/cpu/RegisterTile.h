@@ -1,0 +1,54 @@
+// The sums of one tile of a matrix product, as values: by a microkernel, or by generated code.
+#pragma once
+
+#include "compiler/cpu/Microkernels.h"
+
+namespace tw::cpu {
+
+/// As in ukernels/Mmt4d.cpp.
+inline constexpr int64_t stepsPerPrefetch = 4;
+
+class RegisterTile {
+public:
+  /// Where each row of the left operand starts, and the elements between its steps.
+  struct Rows {
+    codegen::Values pointers;
+    kernel::Index step;
+  };
+  /// Memory to prefetch meanwhile, and the bytes from one prefetch to the next.
+  struct Ahead {
+    mlir::Value address, step;
+  };
+
+  /// The evaluator must be in the function's first block.
+  RegisterTile(codegen::Evaluator &e, const Cpu &cpu, const kernel::Plan &plan, mlir::Type sum);
+
+  /// Adds `steps` steps to `sums`, which are vectors, row by row. `columns` gives the right
+  /// operand's vectors at a step.
+  codegen::Values multiply(mlir::ValueRange sums, const Rows &rows, const kernel::Index &steps,
+                           llvm::function_ref<codegen::Values(const kernel::Index &)> columns);
+  /// The same for a right operand in memory. `isOrdinary` matters only if flushesDenormals().
+  codegen::Values multiply(mlir::ValueRange sums, const Rows &rows, const kernel::Index &steps,
+                           mlir::Value rhs, mlir::Value rhsStep, const Ahead &ahead,
+                           mlir::Value isOrdinary);
+
+  /// Whether the microkernel may be used only on values that pass isOrdinary.
+  bool flushesDenormals() const { return llvm::StringRef(instruction).contains("bf16dot"); }
+  /// Whether no sum of products of these `count` bf16 values, and others that pass, is denormal.
+  mlir::Value isOrdinary(mlir::Value values, const kernel::Index &count);
+
+private:
+  codegen::Values call(llvm::StringRef name, mlir::ValueRange sums, size_t rows,
+                       llvm::ArrayRef<mlir::Value> arguments);
+
+  codegen::Evaluator &e;
+  mlir::ImplicitLocOpBuilder &b;
+  mlir::Type sum;
+  int64_t lanes;
+  std::string instruction;
+  /// The microkernel's tile, and its first two arguments, which inlining turns into registers.
+  Tile whole{};
+  mlir::Value sumsMemory, rowsMemory;
+};
+
+} // namespace tw::cpu

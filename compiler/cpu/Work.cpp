@@ -1,0 +1,41 @@
+// What a kernel must at least do, for `explain` and `bench` to hold against the machine's peak.
+#include "compiler/cpu/Cpu.h"
+
+using namespace mlir;
+using namespace tw::kernel;
+
+namespace tw::cpu {
+
+Work leastWork(const Kernel &kernel) {
+  Work work;
+  std::map<std::pair<BufferId, bool>, Index> touched;
+  DenseSet<Expr> seen;
+  auto visit = [&](auto &self, Expr expr, Loops around) -> void {
+    if (!seen.insert(expr).second)
+      return;
+    Index times = tripCount(filter(around, expr->varies));
+    if (expr->isAccess()) {
+      // A window, or a second pass over a row, reads nothing new.
+      Index size = product(expr->shape), &bytes = touched[{expr->id, expr->kind == Node::Store}];
+      Index own = ((times.isBelow(size) ? times : size) * storageBits(expr->type)).ceilDiv(8);
+      bytes = bytes.isBelow(own) || bytes == 0 ? own : bytes;
+    } else if (expr->kind == Node::Reduce && expr->combiner() == Combiner::Add &&
+               combinerOf(expr->operands[0]) == Combiner::Mul) {
+      Index flops = times * tripCount(expr->loops) * 2;
+      int64_t terms = kernel.plan.has("k0") ? kernel.plan.number("k0") : 1;
+      work.flops = work.flops + flops;
+      work.f32Flops = work.f32Flops + (flops * storageBits(expr->type)).floorDiv(32 * terms);
+    }
+    llvm::erase_if(around, [&](const Loop &loop) { return expr->bound()[loop.id]; });
+    llvm::append_range(around, expr->loops);
+    for (Expr operand : expr->operands)
+      self(self, operand, around);
+  };
+  for (Expr store : kernel.stores)
+    visit(visit, store, kernel.loops);
+  for (const auto &[buffer, bytes] : touched)
+    work.bytes = work.bytes + bytes;
+  return work;
+}
+
+} // namespace tw::cpu
