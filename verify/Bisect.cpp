@@ -3,6 +3,7 @@
 #include "verify/Bisect.h"
 
 #include "compiler/ir/Pass.h"
+#include "compiler/ir/Tw.h"
 #include "support/Error.h"
 #include "support/Text.h"
 
@@ -25,6 +26,12 @@ public:
   /// The first op with a wrong result, and what is wrong with it.
   std::pair<Operation *, std::string> run() {
     std::pair<Operation *, std::string> found = firstWrong();
+    // A store computes nothing, but only with it is there a second call that can go wrong.
+    if (isa_and_present<ir::GlobalStoreOp>(found.first)) {
+      prependCall();
+      if (auto second = firstWrong(); second.first)
+        found = second;
+    }
     // A loop is opened up to see inside it. If that mends it, the loop itself is at fault.
     while (auto loop = dyn_cast_if_present<scf::ForOp>(found.first)) {
       if (!unroll(loop))
@@ -77,7 +84,17 @@ private:
     return {&*std::next(body.begin(), static_cast<ptrdiff_t>(right)), fault};
   }
 
-  /// Continues with a copy of the program, so that ops found so far stay valid.
+  // These two continue with a copy of the program, so that ops found so far stay valid.
+
+  void prependCall() {
+    earlier.push_back(std::exchange(program, program->clone()));
+    Block &body = bodyOf(*program);
+    IRMapping mapping;
+    auto builder = OpBuilder::atBlockBegin(&body);
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body.without_terminator())))
+      builder.clone(*op, mapping);
+  }
+
   bool unroll(scf::ForOp original) {
     std::optional<APInt> trips = original.getStaticTripCount();
     auto first = getConstantIntValue(original.getLowerBound());

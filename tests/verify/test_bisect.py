@@ -60,3 +60,21 @@ def test_a_plan_names_the_targets_own_choices(tilewright, write):
     source = write("f.mlir", POWERS)
     assert "tile_m" in tilewright.error("explain", source, "--target=sm_90", "--plan=x=1", code=2)
     assert "hexadecimal" in tilewright.error("explain", source, "--plan=k0:", code=2)
+
+
+def test_a_fault_that_only_a_second_call_meets_is_placed(tilewright, write, tmp_path):
+    source = write(
+        "f.mlir",
+        """util.global private mutable @g = dense<1.0> : tensor<8xf32>
+        func.func @f(%x: tensor<8xf32>) -> tensor<8xf32> {
+          %old = util.global.load @g : tensor<8xf32>
+          %three = arith.constant dense<3.0> : tensor<8xf32>
+          %p = math.powf %old, %three : tensor<8xf32>
+          util.global.store %x, @g : tensor<8xf32>
+          return %p : tensor<8xf32>
+        }""",
+    )
+    flags = ["--target=gfx942", "--no-workaround=amdgpu-pow-sign", f"--dump-dir={tmp_path}"]
+    errors = tilewright("verify", source, "--bisect", *flags, code=1).stderr
+    assert "f.mlir:5:16: error: the first wrong kernel is" in errors
+    assert "global" not in (tmp_path / "reproducer/reproducer.mlir").read_text()
