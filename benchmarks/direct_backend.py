@@ -69,7 +69,8 @@ def source(aliases: str, body: str, copies: int) -> str:
   %one = arith.constant 1 : index
   %threads = arith.constant {header[3]} : index
   %buffer = memref.alloc() : {buffer}
-  gpu.launch_func @m0::@{header[1]} blocks in (%one, %one, %one) threads in (%threads, %one, %one) args({arguments})
+  gpu.launch_func @m0::@{header[1]} blocks in (%one, %one, %one)
+      threads in (%threads, %one, %one) args({arguments})
   return
 }}
 }}

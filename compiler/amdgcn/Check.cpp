@@ -14,11 +14,6 @@ using Name = uint64_t;
 using Names = SmallVector<Name, 2>;
 using State = std::array<std::vector<Names>, kBanks>;
 
-Name nameOf(const Operand &operand, unsigned dword) {
-  Operand part = operand.part(dword);
-  return part.isConst() ? 1ull << 63 | part.bits : part.bits << 8 | part.offset;
-}
-
 /// Returns whether `state` lost anything.
 bool intersect(State &state, const State &other) {
   bool changed = false;
@@ -59,6 +54,17 @@ private:
                         what);
   }
 
+  /// A dword of a `pack` is only another name for its source.
+  Name nameOf(const Operand &operand, unsigned dword) const {
+    Operand part = operand.part(dword);
+    while (const Instr *source = part.isTemp() ? program[part].definition : nullptr) {
+      if (source->op != Op::pack || source->operands[part.offset].isUndef())
+        break;
+      part = source->operands[part.offset];
+    }
+    return part.isConst() ? 1ull << 63 | part.bits : part.bits << 8 | part.offset;
+  }
+
   Names &at(const Operand &operand, unsigned dword) {
     Operand place = program.placeOf(operand);
     std::vector<Names> &bank = state[unsigned(place.bank)];
@@ -88,7 +94,8 @@ private:
       expect(target, source);
     for (auto [target, source] : llvm::zip(targets, sources))
       for (unsigned i = 0; i < target.size; ++i)
-        at(target, i).push_back(nameOf(target, i));
+        if (!llvm::is_contained(at(target, i), nameOf(target, i)))
+          at(target, i).push_back(nameOf(target, i));
   }
 
   void runPlain(const Instr &instr) {

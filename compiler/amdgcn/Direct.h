@@ -13,6 +13,9 @@ constexpr llvm::StringLiteral optLevelAttrName = "amdgcn.opt_level";
 /// Caps the vector registers, and the scalar ones.
 constexpr llvm::StringLiteral maxRegistersAttrName = "amdgcn.max_registers";
 constexpr int kFewestRegisters = 16;
+/// The ways in which a kernel may state its workgroup's exact size.
+constexpr llvm::StringLiteral requiredSizeAttrNames[] = {
+    "gpu.known_block_size", "reqd_work_group_size", "rocdl.reqd_work_group_size"};
 
 /// The attribute of that name on `op` or on the nearest op around it.
 mlir::Attribute settingOf(mlir::Operation *op, llvm::StringRef name);

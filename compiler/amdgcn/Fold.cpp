@@ -225,6 +225,8 @@ std::optional<Operand> Builder::foldWithConstant(Op op, Operand a, Operand b) {
     return mul(x, number(b.bits << c.bits));
   if (inner == Op::lshr && op == Op::shl && c == b && a.size == 1)
     return bitAnd(x, dword(~0u << b.bits));
+  if (inner == Op::bit_and && (op == Op::lshr || op == Op::ashr) && c.signedBits() >> b.bits == -1)
+    return binary(op, x, b);
   if (inner == Op::shl && (op == Op::ashr || (op == Op::lshr && known.isNatural())) &&
       facts.isExact(*source))
     return c.bits >= b.bits ? shl(x, c.bits - b.bits) : ashr(x, b.bits - c.bits);

@@ -194,7 +194,7 @@ Values Translator::translateCall(LLVM::CallOp call) {
   if (!call.getCallee())
     refuse(call, "through a pointer");
   StringRef name = *call.getCallee();
-  if (name.starts_with("llvm.amdgcn."))
+  if (name.starts_with("llvm."))
     return translateIntrinsic(call, name);
   auto callee = dyn_cast_or_null<LLVM::LLVMFuncOp>(symbolOf(*this, name));
   if (!callee || callee.isExternal() || callee.isVarArg())

@@ -368,6 +368,23 @@ Values packed(Translator &b, Operation *op) {
   return results;
 }
 
+/// An intrinsic that the LLVM dialect has no op for, as the least or greatest of operand 0 and
+/// operand `other`. The instruction makes a signalling NaN quiet.
+template <Op single, Op wide, unsigned other>
+Operand extreme(const Call &c) {
+  (void)c.at(other);
+  Type whole = c.op->getOperand(0).getType(), type = getElementTypeOrSelf(whole);
+  if (!isa<FloatType>(type) || c.op->getOperand(other).getType() != whole)
+    refuse(c.op, llvm::formatv("on the type {0}", whole));
+  auto apply = [&](Operand x, Operand y) {
+    return promoted<direct<single, wide>>({c.b, c.op, type, type, {x, y}});
+  };
+  Values leaves;
+  for (auto [x, y] : llvm::zip_equal(c.in[0], c.in[other]))
+    leaves.push_back(other ? apply(apply(x, x), apply(y, y)) : apply(x, x));
+  return c.b.pack(c.b.toDwords(leaves, whole));
+}
+
 Operand signBit(const Lane &l) { return dword(1u << (l.width() - 1) % 32); }
 
 } // namespace
@@ -397,6 +414,9 @@ void addFloatOps(Handlers &handlers) {
   ops["llvm.intr.round"] = promoted<roundAway>;
   ops["llvm.intr.minnum"] = promoted<direct<Op::v_min_f32, Op::v_min_f64>>;
   ops["llvm.intr.maxnum"] = promoted<direct<Op::v_max_f32, Op::v_max_f64>>;
+  handlers.calls["llvm.canonicalize"] = extreme<Op::v_max_f32, Op::v_max_f64, 0>;
+  handlers.calls["llvm.minimumnum"] = extreme<Op::v_min_f32, Op::v_min_f64, 1>;
+  handlers.calls["llvm.maximumnum"] = extreme<Op::v_max_f32, Op::v_max_f64, 1>;
   ops["llvm.intr.minimum"] = promoted<propagatingNan<true>>;
   ops["llvm.intr.maximum"] = promoted<propagatingNan<false>>;
   ops["llvm.intr.exp"] = promoted<exponential<0>, true>;

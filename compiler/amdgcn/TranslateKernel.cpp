@@ -37,8 +37,7 @@ void Translator::readLimits() {
     most = given.getValue().getSExtValue();
   most = lastNumberOf(kernel, "rocdl.flat_work_group_size", "amdgpu-flat-work-group-size")
              .value_or(most);
-  for (StringRef name :
-       {"gpu.known_block_size", "reqd_work_group_size", "rocdl.reqd_work_group_size"})
+  for (StringRef name : requiredSizeAttrNames)
     if (auto sizes = kernel->getAttrOfType<DenseI32ArrayAttr>(name); sizes && sizes.size() == 3) {
       most = 1;
       knownSize.emplace();

@@ -171,8 +171,7 @@ Values translateMasked(Translator &b, Operation *op) {
   Value pointer = op->getOperand(isLoad ? 0 : 1), mask = op->getOperand(isLoad ? 1 : 2);
   Type element = getElementTypeOrSelf(isLoad ? op->getResult(0) : op->getOperand(0));
   unsigned bytes = widthOf(element) / 8;
-  if (widthOf(element) != 8 * sizeOf(element) ||
-      (!isContiguous && spaceOf(pointer) == FatPointerSpace))
+  if (widthOf(element) != 8 * sizeOf(element))
     refuse(op, llvm::formatv("on elements of type {0}", element));
   auto given = op->getAttrOfType<IntegerAttr>("alignment");
   uint64_t alignment = llvm::MinAlign(given ? given.getInt() : 0, bytes);
@@ -180,7 +179,9 @@ Values translateMasked(Translator &b, Operation *op) {
   Values results;
   for (size_t i = 0; i < b[mask].size(); ++i) {
     Place place = advanced(b, first, isContiguous ? i * bytes : 0);
-    if (!isContiguous)
+    if (!isContiguous && place.format == Format::Buffer)
+      place.address = {b[pointer][2 * i + 1], b[pointer][2 * i], dword(0)};
+    else if (!isContiguous)
       place.address[0] = b.part(b[pointer][i], 0, place.address[0].size);
     auto enabled = [&]() -> Values {
       if (isLoad)

@@ -45,9 +45,12 @@ Values translateGep(Translator &b, Operation *op) {
   if (space == ResourceSpace)
     refuse(op, "on a buffer resource");
   Values pointers = b[gep.getBase()];
-  pointers.resize(b.leavesOf(gep.getType(), op).size(), Operand(pointers[0]));
-  for (size_t lane = space == FatPointerSpace; lane < pointers.size(); ++lane) {
-    unsigned size = pointers[lane].size;
+  size_t each = space == FatPointerSpace ? 2 : 1;
+  for (size_t count = b.leavesOf(gep.getType(), op).size(); pointers.size() < count;)
+    pointers.push_back(Operand(pointers[pointers.size() % each]));
+  for (size_t lane = 0; lane < pointers.size() / each; ++lane) {
+    Operand &pointer = pointers[each * lane + each - 1];
+    unsigned size = pointer.size;
     Operand offset = Operand::constant(0, size);
     Type type;
     for (auto index : gep.getIndices()) {
@@ -70,7 +73,7 @@ Values translateGep(Translator &b, Operation *op) {
       }
       offset = b.add(offset, b.mul(count, Operand::constant(sizeOf(type), size)));
     }
-    pointers[lane] = b.add(pointers[lane], offset);
+    pointer = b.add(pointer, offset);
   }
   return pointers;
 }
@@ -78,7 +81,7 @@ Values translateGep(Translator &b, Operation *op) {
 Values translateCast(Translator &b, Operation *op) {
   unsigned from = spaceOf(op->getOperand(0)), to = spaceOf(op->getResult(0));
   Values leaves = b[op->getOperand(0)];
-  if (from == ResourceSpace && to == FatPointerSpace)
+  if (from == ResourceSpace && to == FatPointerSpace && leaves.size() == 1)
     return {leaves[0], dword(0)};
   auto isSegment = [](unsigned space) { return space == LdsSpace || space == PrivateSpace; };
   if (from != to &&

@@ -83,7 +83,8 @@ bool appendLeaves(Type type, SmallVectorImpl<Type> &leaves) {
   MLIRContext *context = type.getContext();
   if (auto vector = dyn_cast<VectorType>(type))
     return vector.getRank() <= 1 && !vector.isScalable() &&
-           widthOf(vector.getElementType()) <= 64 &&
+           (widthOf(vector.getElementType()) <= 64 ||
+            isa<LLVM::LLVMPointerType>(vector.getElementType())) &&
            repeat(vector.getElementType(), vector.getNumElements());
   if (auto pointer = dyn_cast<LLVM::LLVMPointerType>(type)) {
     unsigned space = pointer.getAddressSpace();
@@ -239,8 +240,13 @@ Values translateSelect(Translator &b, Operation *op) {
     return b.fromDwords(x, type);
   }
   for (auto [i, leaf] : llvm::enumerate(leaves))
-    x[i] = choose(b, leaf, conditions[conditions.size() > 1 ? i : 0], x[i], y[i]);
+    x[i] = choose(b, leaf, conditions[i * conditions.size() / leaves.size()], x[i], y[i]);
   return x;
+}
+
+/// Two for fat pointers, and otherwise one.
+size_t leavesPerElement(Translator &b, Value vector) {
+  return b[vector].size() / cast<VectorType>(vector.getType()).getNumElements();
 }
 
 Operand isIndex(Translator &b, Value index, size_t i) {
@@ -320,35 +326,37 @@ void addVectorOps(Handlers &handlers) {
     return b.fromDwords(b.toDwords(leaves, from), to);
   };
   ops["llvm.shufflevector"] = [](Translator &b, Operation *op) {
-    const Values &first = b[op->getOperand(0)], &second = b[op->getOperand(1)];
-    Values leaves;
-    for (int32_t index : cast<LLVM::ShuffleVectorOp>(op).getMask()) {
-      auto i = size_t(index);
-      leaves.push_back(i < first.size()       ? first[i]
-                       : i < 2 * first.size() ? second[i - first.size()]
-                                              : Operand::undef(first[0].size));
-    }
+    Values both = b[op->getOperand(0)], leaves;
+    both.append(b[op->getOperand(1)]);
+    size_t each = leavesPerElement(b, op->getOperand(0));
+    for (int32_t index : cast<LLVM::ShuffleVectorOp>(op).getMask())
+      for (size_t i = 0, first = each * uint32_t(index); i < each; ++i)
+        leaves.push_back(first < both.size() ? both[first + i] : Operand::undef(both[i].size));
     return leaves;
   };
   ops["llvm.extractelement"] = [](Translator &b, Operation *op) {
-    const Values &all = b[op->getOperand(0)];
-    if (Operand index = b.scalar(op->getOperand(1)); index.isConst() && index.bits < all.size())
-      return Values{all[index.bits]};
-    Operand picked = all[0];
-    for (size_t i = 1; i < all.size(); ++i)
-      picked =
-          choose(b, op->getResult(0).getType(), isIndex(b, op->getOperand(1), i), all[i], picked);
-    return Values{picked};
+    ArrayRef<Operand> all = b[op->getOperand(0)];
+    size_t each = leavesPerElement(b, op->getOperand(0));
+    if (Operand index = b.scalar(op->getOperand(1));
+        index.isConst() && index.bits < all.size() / each)
+      return Values(all.slice(each * index.bits, each));
+    Values picked(all.take_front(each));
+    for (size_t i = each; i < all.size(); ++i)
+      picked[i % each] = choose(b, op->getResult(0).getType(),
+                                isIndex(b, op->getOperand(1), i / each), all[i], picked[i % each]);
+    return picked;
   };
   ops["llvm.insertelement"] = [](Translator &b, Operation *op) {
     Values all = b[op->getOperand(0)];
     Value element = op->getOperand(1);
-    if (Operand index = b.scalar(op->getOperand(2)); index.isConst() && index.bits < all.size())
-      all[index.bits] = b.scalar(element);
+    size_t each = b[element].size();
+    if (Operand index = b.scalar(op->getOperand(2));
+        index.isConst() && index.bits < all.size() / each)
+      llvm::copy(b[element], all.begin() + each * index.bits);
     else
       for (auto [i, leaf] : llvm::enumerate(all))
-        leaf =
-            choose(b, element.getType(), isIndex(b, op->getOperand(2), i), b.scalar(element), leaf);
+        leaf = choose(b, element.getType(), isIndex(b, op->getOperand(2), i / each),
+                      b[element][i % each], leaf);
     return all;
   };
   ops["llvm.extractvalue"] = [](Translator &b, Operation *op) {

@@ -258,6 +258,8 @@ void addWaveOps(Handlers &handlers) {
   calls["cos"] = plain<Op::v_cos_f32>;
   calls["fract"] = plain<Op::v_fract_f32>;
   calls["fmed3"] = plain<Op::v_med3_f32>;
+  calls["ubfe"] = plain<Op::v_bfe_u32>;
+  calls["sbfe"] = plain<Op::v_bfe_i32>;
   calls["perm"] = plain<Op::v_perm_b32>;
   calls["cvt.pkrtz"] = plain<Op::v_cvt_pkrtz_f16_f32>;
   calls["cvt.f32.fp8"] = fromEightBits<Op::v_cvt_f32_fp8>;

@@ -27,6 +27,14 @@ std::vector<uint32_t> workgroupOf(gpu::LaunchFuncOp launch) {
   return {constantOf(block.x, launch), constantOf(block.y, launch), constantOf(block.z, launch)};
 }
 
+void checkRequiredSize(Operation *kernel, gpu::LaunchFuncOp launch) {
+  for (StringRef name : amdgcn::requiredSizeAttrNames)
+    if (auto sizes = kernel ? kernel->getAttrOfType<DenseI32ArrayAttr>(name) : nullptr;
+        sizes && !llvm::equal(sizes.asArrayRef(), workgroupOf(launch)))
+      throw Refusal(launch.getLoc(), llvm::formatv("the kernel needs a workgroup of {0:$[ x ]}",
+                                                   llvm::iterator_range(sizes.asArrayRef())));
+}
+
 /// Straight-line code over memrefs, which kernels receive as bare pointers.
 class LauncherWriter {
 public:
@@ -273,7 +281,9 @@ void prepareKernelFile(ModuleOp module) {
         size = llvm::SaturatingMultiply<uint64_t>(size, extent);
       if (size == 0 || size > kLargestWorkgroup)
         throw Refusal(launch.getLoc(), "a workgroup has 1 to 1024 work-items, not " + Twine(size));
-      uint64_t &most = largest[SymbolTable::lookupNearestSymbolFrom(launch, launch.getKernel())];
+      Operation *kernel = SymbolTable::lookupNearestSymbolFrom(launch, launch.getKernel());
+      checkRequiredSize(kernel, launch);
+      uint64_t &most = largest[kernel];
       most = std::max(most, size);
     }
   for (auto [kernel, size] : largest)

@@ -150,7 +150,8 @@ EVERY_CHIP = [
 ]
 GFX942 = [
     (
-        "v_mov_b32 v3, 8; scratch_store_dword v3, v1, off; scratch_load_dword v2, off, off offset:8",
+        "v_mov_b32 v3, 8; scratch_store_dword v3, v1, off; "
+        "scratch_load_dword v2, off, off offset:8",
         4 * L,
     ),
     (with_v3(0x7F804038, "v_cvt_f32_fp8_sdwa v2, v3 src0_sel:BYTE_3"), f32(240)),

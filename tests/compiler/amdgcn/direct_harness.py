@@ -1,6 +1,7 @@
 """Compiles LLVM-dialect and HIP kernels to code objects, and lends the emulator's harness."""
 
 import functools
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +33,12 @@ def call(program, text, *arguments):
 
 def opt(text, *passes):
     return call("tilewright-opt", text, *passes).decode()
+
+
+def binary_of(text):
+    """The code object in a `gpu.binary`."""
+    escaped = re.search(r'gpu\.binary .*bin = "(.*)">', text)[1].replace("\\\\", "\\5C").encode()
+    return re.sub(rb"\\(\w\w)", lambda byte: bytes.fromhex(byte[1].decode()), escaped)
 
 
 def code_object(text, chip, *flags):

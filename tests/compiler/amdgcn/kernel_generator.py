@@ -1,40 +1,24 @@
 """Random LLVM-dialect kernels. Each is free of undefined behaviour and of races."""
 
-import random
+from kernel_text import (
+    FLOATS,
+    INTEGERS,
+    ORDERS,
+    SLOTS,
+    TYPES,
+    VECTORS,
+    KernelText,
+    element,
+    lanes,
+    width,
+)
 
-THREADS, WORKGROUPS, SLOTS, INPUT_BYTES = 128, 2, 16, 4096
-INTEGERS = ["i32", "i32", "i32", "i64", "i64", "i16", "i8", "i4", "i40"]
-FLOATS = ["f32", "f32", "f64", "f16"]
-VECTORS = ["vector<4xf32>", "vector<3xi32>", "vector<4xi8>", "vector<4xf16>", "vector<2xi64>"]
-TYPES = INTEGERS + FLOATS + VECTORS + ["i1"]
-ORDERS = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]
-FLOAT_ORDERS = [a + b for a in "ou" for b in ("eq", "gt", "ge", "lt", "le", "ne")] + ["ord", "uno"]
-
-
-def element(type):
-    return type.rstrip(">").split("x")[-1]
-
-
-def lanes(type):
-    return int(type[7:].split("x")[0]) if type.startswith("vector") else 1
+THREADS, WORKGROUPS, INPUT_BYTES = 128, 2, 4096
 
 
-def width(type):
-    return int(element(type)[1:])
-
-
-def shaped(type, new):
-    return f"vector<{lanes(type)}x{new}>" if lanes(type) > 1 else new
-
-
-class Kernel:
+class Kernel(KernelText):
     def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.lines, self.count, self.depth = [], 0, 0
-        # The counters of the enclosing loops that lie in -1 to 4.
-        self.counters = []
-        self.pool = [("%n", "i32"), ("%m", "i64")]
-        self.thread = self.keep("rocdl.workitem.id.x : i32", "i32")
+        super().__init__(seed)
         group = self.keep("rocdl.workgroup.id.x : i32", "i32")
         first = self.binary("mul", group, self.constant(THREADS, "i32"), "i32")
         own = self.binary("add", first, self.thread, "i32")
@@ -45,7 +29,8 @@ class Kernel:
         if self.random.random() < 0.2:
             self.private = self.emit(f"llvm.alloca {self.constant(8, 'i32')} x i32 : (i32) -> !P")
             self.lines.append(
-                f"llvm.store {self.constant(5, 'vector<8xi32>')}, {self.private} {{alignment = 4}} : vector<8xi32>, !P"
+                f"llvm.store {self.constant(5, 'vector<8xi32>')}, {self.private} "
+                f"{{alignment = 4}} : vector<8xi32>, !P"
             )
         # Values that are all read at the end keep the pressure high throughout.
         held = [
@@ -56,146 +41,35 @@ class Kernel:
         for value, type in held + self.pool[-8:]:
             self.accumulate(value, type)
         self.text = (
-            f"llvm.func @k{seed}(%in: !G {{llvm.noalias}}, %out: !G, %n: i32, %m: i64) attributes {{rocdl.kernel"
+            f"llvm.func @k{seed}(%in: !G {{llvm.noalias}}, %out: !G, %n: i32, %m: i64) "
+            "attributes {rocdl.kernel"
             + self.pick(["", f", rocdl.reqd_work_group_size = array<i32: {THREADS}, 1, 1>"])
             + "} {\n"
             + "\n".join(self.lines)
             + "\nllvm.return\n}\n"
         )
 
-    def pick(self, choices):
-        return self.random.choice(choices)
-
-    def name(self):
-        self.count += 1
-        return f"%v{self.count}"
-
-    def emit(self, text):
-        name = self.name()
-        self.lines.append(f"{name} = {text}")
-        return name
-
-    def keep(self, text, type):
-        self.pool.append((self.emit(text), type))
-        return self.pool[-1][0]
-
-    def constant(self, value, type):
-        if element(type)[0] == "i":
-            half = 1 << (width(type) - 1)
-            value = (value + half) % (2 * half) - half
-        else:
-            value = f"{float(value):.8e}"
-        literal = f"dense<{value}>" if lanes(type) > 1 else value
-        return self.emit(f"llvm.mlir.constant({literal} : {type}) : {type}")
-
-    def any_constant(self, type):
-        if element(type)[0] == "f":
-            return self.constant(self.pick([0, 1, -2, 0.5, 3.25, -100, 0.1]), type)
-        bits = self.random.randrange(width(type))
-        choices = [
-            0,
-            1,
-            -1,
-            3,
-            7,
-            77,
-            -5,
-            1 << bits,
-            (1 << bits) - 1,
-            self.random.getrandbits(bits + 1),
-        ]
-        return self.constant(self.pick(choices), type)
-
-    def binary(self, op, a, b, type):
-        return self.emit(f"llvm.{op} {a}, {b} : {type}")
-
-    def masked(self, mask, type):
-        return self.binary("and", self.value(type), self.constant(mask, type), type)
-
-    def intrinsic(self, name, type, *operands, attributes=""):
-        types = ", ".join([type] * len(operands))
-        return f'"llvm.intr.{name}"({", ".join(operands)}) {attributes} : ({types}) -> {type}'
-
-    def value(self, type):
-        known = [name for name, own in self.pool if own == type]
-        if known and self.random.random() < 0.85:
-            return self.pick(known[-4:] if self.random.random() < 0.6 else known)
-        if type == "i1":
-            return self.compare()
-        return self.any_constant(type) if self.random.random() < 0.6 else self.load(type)[0]
-
-    def load(self, type):
-        if type == "i4":
-            return self.keep(f"llvm.trunc {self.load('i8')[0]} : i8 to i4", type), type
-        if type == "i40":
-            return self.keep(f"llvm.trunc {self.load('i64')[0]} : i64 to i40", type), type
-        index_type = self.pick(["i32", "i64"])
-        index = self.pick([self.thread] * 2 + [None]) if index_type == "i32" else None
-        index = index or self.masked(127, index_type)
-        if self.counters and self.random.random() < 0.5:
-            counter, index_type = self.pick(self.counters)
-            stride = self.pick(
-                [self.constant(self.pick([3, 8]), index_type), self.masked(7, index_type)]
-            )
-            step = self.emit(f"llvm.mul {counter}, {stride} overflow<nsw> : {index_type}")
-            start = self.binary(
-                "add", self.masked(63, index_type), self.constant(8, index_type), index_type
-            )
-            index = self.emit(f"llvm.add {start}, {step} overflow<nsw> : {index_type}")
-        offset = self.constant(self.random.randrange(100), index_type)
-        index = self.emit(
-            f"llvm.add {index}, {offset} {self.pick(['', 'overflow<nsw>'])} : {index_type}"
-        )
-        pointer = self.emit(f"llvm.getelementptr %in[{index}] : (!G, {index_type}) -> !G, {type}")
-        if element(type)[0] == "i":
-            return self.keep(f"llvm.load {pointer} : !G -> {type}", type), type
-        small = shaped(type, "i8")
-        bytes = self.emit(f"llvm.load {pointer} {{alignment = 1}} : !G -> {small}")
-        return self.keep(f"llvm.sitofp {bytes} : {small} to {type}", type), type
-
-    def without_nan(self, value, type):
-        test = self.emit(f'llvm.fcmp "ord" {value}, {value} : {type}')
-        return self.emit(
-            f"llvm.select {test}, {value}, {self.constant(9, type)} : {shaped(type, 'i1')}, {type}"
-        )
-
-    def accumulate(self, value, type):
-        """Mixes a value into one of the work-item's own words of the output."""
-        if element(type)[0] == "f":
-            value = self.without_nan(value, type)
-        bits = width(type) * lanes(type)
-        if bits > 64:
-            words = f"vector<{bits // 32}xi32>"
-            value = self.emit(f"llvm.bitcast {value} : {type} to {words}")
-            value, bits = (
-                self.emit(f'"llvm.intr.vector.reduce.xor"({value}) : ({words}) -> i32'),
-                32,
-            )
-        elif type != f"i{bits}":
-            value = self.emit(f"llvm.bitcast {value} : {type} to i{bits}")
-        if bits < 64:
-            value = self.emit(f"llvm.zext {value} : i{bits} to i64")
-        pointer = self.emit(
-            f"llvm.getelementptr {self.out}[{self.random.randrange(SLOTS)}] : (!G) -> !G, i64"
-        )
-        if self.random.random() < 0.2:
-            self.emit(f"llvm.atomicrmw add {pointer}, {value} monotonic : !G, i64")
-            return
-        mixed = self.binary("add", self.emit(f"llvm.load {pointer} : !G -> i64"), value, "i64")
-        self.lines.append(f"llvm.store {mixed}, {pointer} : i64, !G")
-
-    def compare(self):
-        type = self.pick(INTEGERS + FLOATS[1:])
-        if type[0] == "f":
-            op = f'fcmp "{self.pick(FLOAT_ORDERS)}"'
-        else:
-            op = f'icmp "{self.pick(ORDERS)}"'
-        return self.keep(f"llvm.{op} {self.value(type)}, {self.value(type)} : {type}", "i1")
-
     def integer(self, type):
         a, b = self.value(type), self.pick([self.value, self.value, self.any_constant])(type)
         op = self.pick(
-            "add add sub mul and or xor shl lshr ashr div div order count narrow checked".split()
+            [
+                "add",
+                "add",
+                "sub",
+                "mul",
+                "and",
+                "or",
+                "xor",
+                "shl",
+                "lshr",
+                "ashr",
+                "div",
+                "div",
+                "order",
+                "count",
+                "narrow",
+                "checked",
+            ]
         )
         if op in ("shl", "lshr", "ashr"):
             b = self.binary("urem", b, self.constant(width(type), type), type)
@@ -226,7 +100,9 @@ class Kernel:
                 self.constant((1 << self.random.randint(1, min(width(type), 33))) - 1, type),
             )
         elif op == "order":
-            name = self.pick("smin smax umin umax sadd.sat usub.sat uadd.sat ssub.sat".split())
+            name = self.pick(
+                ["smin", "smax", "umin", "umax", "sadd.sat", "usub.sat", "uadd.sat", "ssub.sat"]
+            )
             return self.keep(self.intrinsic(name, type, a, b), type)
         elif op == "count":
             name, flag = self.pick(
@@ -246,7 +122,20 @@ class Kernel:
     def real(self, type):
         a, b = self.value(type), self.value(type)
         op = self.pick(
-            "fadd fsub fmul fdiv fneg fma fabs floor roundeven sqrt minimum maximum".split()
+            [
+                "fadd",
+                "fsub",
+                "fmul",
+                "fdiv",
+                "fneg",
+                "fma",
+                "fabs",
+                "floor",
+                "roundeven",
+                "sqrt",
+                "minimum",
+                "maximum",
+            ]
         )
         if op == "fneg":
             return self.keep(f"llvm.fneg {a} : {type}", type)
@@ -343,7 +232,8 @@ class Kernel:
         if self.private:
             to, source = (
                 self.emit(
-                    f"llvm.getelementptr {self.private}[{self.masked(7, 'i32')}] : (!P, i32) -> !P, i32"
+                    f"llvm.getelementptr {self.private}[{self.masked(7, 'i32')}] "
+                    ": (!P, i32) -> !P, i32"
                 )
                 for _ in range(2)
             )
@@ -366,12 +256,13 @@ class Kernel:
         else:
             control = self.pick([0x1B, 0x111, 0x128, 0x141, 0x142])
             self.keep(
-                f"rocdl.update.dpp {self.value('i32')}, {value} with {control}, {self.pick([15, 10])}, 15, {self.pick(['true', 'false'])} : i32",
+                f"rocdl.update.dpp {self.value('i32')}, {value} with {control}, "
+                f"{self.pick([15, 10])}, 15, {self.pick(['true', 'false'])} : i32",
                 "i32",
             )
 
     def matrix(self):
-        """A uniform loop over sums, which may be too many for the VGPRs. The first start is reused."""
+        """A uniform loop over sums, perhaps too many for the VGPRs. One start is read again."""
         shape, type = self.pick([("16x16x16", "vector<4xf32>"), ("32x32x8", "vector<16xf32>")])
         half, count = "vector<4xf16>", self.pick([1, 1, 2, 3, 5, 17])
         starts = [self.constant(self.pick([0, 0, 2]), type) for _ in range(count)]
@@ -381,7 +272,8 @@ class Kernel:
         bindings = ", ".join(f"{name} = {start}" for name, start in zip(names, starts, strict=True))
         listed, outer = ", ".join([type] * count), list(self.pool)
         self.lines.append(
-            f"{', '.join(results)} = scf.for {counter} = {zero} to {trips} step {one} iter_args({bindings}) -> ({listed}) : i32 {{"
+            f"{', '.join(results)} = scf.for {counter} = {zero} to {trips} step {one} "
+            f"iter_args({bindings}) -> ({listed}) : i32 {{"
         )
         self.counters = [(counter, "i32")]
         inputs = [self.load(half)[0] for _ in range(4)]
@@ -417,7 +309,7 @@ class Kernel:
         types = [self.pick(TYPES) for _ in range(self.random.randint(1, 4))]
         types += [types[0]] * self.random.randrange(2)
         results, names = [self.name() for _ in types], [self.name() for _ in types]
-        listed, carried = ", ".join(types), list(zip(names, types))
+        listed, carried = ", ".join(types), list(zip(names, types, strict=True))
         bindings = ", ".join(f"{name} = {self.value(type)}" for name, type in carried)
         kind, counter, index = (
             self.pick(["if", "if", "for", "for", "while"]),
@@ -453,7 +345,8 @@ class Kernel:
         else:
             left, signature = self.masked(3, index), f"({index}, {listed})"
             self.lines.append(
-                f"{self.name()}, {', '.join(results)} = scf.while ({counter} = {left}, {bindings}) : {signature} -> {signature} {{"
+                f"{self.name()}, {', '.join(results)} = scf.while ({counter} = {left}, {bindings}) "
+                f": {signature} -> {signature} {{"
             )
 
             def test(values):
@@ -472,7 +365,7 @@ class Kernel:
             )
             self.region([(counter, index), *carried], types, step)
         self.lines.append("}")
-        self.pool += zip(results, types)
+        self.pool += zip(results, types, strict=True)
 
     def block(self, statements):
         for _ in range(statements):
@@ -490,12 +383,14 @@ class Kernel:
                 self.accumulate(*self.pick(self.pool[-4:]))
             elif roll < 0.62:
                 self.keep(
-                    f"llvm.select {self.value('i1')}, {self.value(type)}, {self.value(type)} : i1, {type}",
+                    f"llvm.select {self.value('i1')}, {self.value(type)}, {self.value(type)} "
+                    f": i1, {type}",
                     type,
                 )
             elif type == "i1":
                 self.keep(
-                    f"llvm.{self.pick(['and', 'or', 'xor'])} {self.value(type)}, {self.value(type)} : i1",
+                    f"llvm.{self.pick(['and', 'or', 'xor'])} "
+                    f"{self.value(type)}, {self.value(type)} : i1",
                     type,
                 )
             else:

@@ -1,4 +1,4 @@
-"""HIP kernels that clang compiled to LLVM IR, imported. They are the emulator's own test kernels."""
+"""HIP kernels that clang compiled to LLVM IR, imported. They are the emulator's test kernels."""
 
 import pytest
 from direct_harness import CHIPS, device, direct, imported
