@@ -41,6 +41,9 @@ public:
   void beforeLaunch(const LaunchState &) override { timeline.mark(); }
   void afterLaunch(const LaunchState &state) override {
     timeline.mark();
+    Work &work = records[state.launch.kernel_index].work;
+    work = {work.flops + state.work.flops, work.f32Flops + state.work.f32Flops,
+            work.bytes + state.work.bytes};
     pending.push_back(
         {state.launch.kernel_index, &state.place, state.grid[0] * state.grid[1] * state.grid[2]});
     constexpr size_t mostPending = 4096;
@@ -55,6 +58,7 @@ public:
     for (auto &[index, record] : records) {
       record.calls.push_back(std::exchange(record.milliseconds, 0));
       record.launchesPerCall = std::exchange(record.launches, 0);
+      record.workPerCall = std::exchange(record.work, {});
     }
   }
 
@@ -62,7 +66,7 @@ public:
     std::vector<KernelTime> rows;
     rows.reserve(records.size());
     for (const auto &[index, record] : records)
-      rows.push_back({index, record.launchesPerCall, median(record.calls)});
+      rows.push_back({index, record.launchesPerCall, median(record.calls), record.workPerCall});
     std::ranges::sort(rows, std::greater(), &KernelTime::milliseconds);
     return rows;
   }
@@ -73,6 +77,7 @@ private:
   struct Record {
     double milliseconds = 0;
     int64_t launches = 0, launchesPerCall = 0;
+    Work work, workPerCall;
     std::vector<double> calls;
   };
 

@@ -14,9 +14,10 @@ struct BenchmarkOptions {
 
 struct KernelTime {
   uint32_t kernelIndex;
-  /// Both for one call of the function.
+  /// All for one call of the function.
   int64_t launches;
   double milliseconds;
+  Work work;
 };
 
 /// One launch, from the start of its call's first.

@@ -13,6 +13,19 @@ namespace tw::runtime {
 /// Workgroups along x, y and z; on the CPU, tasks.
 using Grid = std::array<int64_t, 3>;
 
+/// What a launch must at least do.
+struct Work {
+  /// Operations in sums of products, and as many f32 ones as would take the same instructions.
+  double flops = 0, f32Flops = 0;
+  double bytes = 0;
+};
+
+/// The time that some work takes at the device's measured peak, and which peak that is.
+struct Limit {
+  double milliseconds = 0;
+  bool isMemory = false;
+};
+
 /// A module's kernels, loaded on a device that must outlive them.
 class Executable {
 public:
@@ -20,6 +33,8 @@ public:
   /// Every size of the grid is positive.
   virtual void launch(uint32_t kernelIndex, const Grid &grid,
                       std::span<const uint64_t> arguments) = 0;
+  /// Zero where the module does not say.
+  virtual Work workOf(uint32_t kernelIndex, std::span<const uint64_t> arguments) { return {}; }
 };
 
 /// Points in a device's queue, timed by the device's own clock.
@@ -57,6 +72,9 @@ public:
   /// queues them all at once; nothing if the device cannot. That function keeps the memory that
   /// `work` allocated. Other threads may use the device meanwhile.
   virtual std::function<void()> record(const std::function<void()> &work) { return {}; }
+
+  /// Zero for a device that does not measure its peak.
+  virtual Limit limitOf(const Work &work) { return {}; }
 
   /// An emulator's times are not a GPU's. It has counts in their place, as a table or as JSON.
   virtual bool isEmulated() const { return false; }

@@ -151,6 +151,7 @@ void Interpreter::launch(const LaunchT &launch) {
     return program.executable->launch(launch.kernel_index, grid, values);
   const KernelT &kernel = *program.module().kernels[launch.kernel_index];
   LaunchState state{launch, kernel, place(), grid, registers, slots, device};
+  state.work = program.executable->workOf(launch.kernel_index, values);
   observer->beforeLaunch(state);
   program.executable->launch(launch.kernel_index, grid, values);
   observer->afterLaunch(state);

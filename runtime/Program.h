@@ -19,6 +19,7 @@ struct LaunchState {
   std::span<const int64_t> registers;
   std::span<const Buffer> slots;
   Device &device;
+  Work work;
 };
 
 /// Sees every launch of a call that has work to do. Device::download gives it a buffer's contents;

@@ -47,12 +47,15 @@ struct Emission {
                                                 const kernel::Index &work, int64_t taskWork);
 };
 
-struct Work {
-  /// Operations in sums of products, and as many f32 ones as would take the same instructions.
-  kernel::Index flops, f32Flops;
-  kernel::Index bytes;
-};
-Work leastWork(const kernel::Kernel &kernel);
+/// Starts a function whose first parameter, before `others`, points to a kernel's arguments.
+/// Returns its block and those arguments.
+std::pair<mlir::Block *, codegen::Values> beginFunction(mlir::ImplicitLocOpBuilder &b,
+                                                        const llvm::Twine &name,
+                                                        llvm::ArrayRef<mlir::Type> others,
+                                                        kernel::Signature signature);
+/// Writes `<name>.work`, which counts the least that a launch must do.
+void emitWorkCounter(const kernel::Kernel &kernel, kernel::Pool &pool, kernel::Signature signature,
+                     llvm::StringRef name, mlir::ImplicitLocOpBuilder &b);
 
 /// The plain and vector paths, which take any kernel.
 std::vector<kernel::Kernel> planLoops(kernel::Kernel kernel, kernel::Pool &pool, const Cpu &cpu);

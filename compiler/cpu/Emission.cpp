@@ -5,6 +5,22 @@ using namespace tw::kernel;
 
 namespace tw::cpu {
 
+std::pair<Block *, codegen::Values> beginFunction(ImplicitLocOpBuilder &b, const Twine &name,
+                                                  ArrayRef<Type> others, Signature signature) {
+  Type pointer = LLVM::LLVMPointerType::get(b.getContext()), word = b.getI64Type();
+  SmallVector<Type> parameters{pointer};
+  llvm::append_range(parameters, others);
+  auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()), parameters);
+  Block *entry = LLVM::LLVMFuncOp::create(b, name.str(), type).addEntryBlock(b);
+  b.setInsertionPointToEnd(entry);
+  codegen::Values arguments;
+  for (int32_t i = 0; i < signature.buffers + signature.symbols; ++i) {
+    Value slot = LLVM::GEPOp::create(b, pointer, word, entry->getArgument(0), {LLVM::GEPArg(i)});
+    arguments.push_back(LLVM::LoadOp::create(b, i < signature.buffers ? pointer : word, slot));
+  }
+  return {entry, arguments};
+}
+
 BufferId Emission::allocate(Type element, int64_t count) {
   Value start = LLVM::GEPOp::create(e.b, scratch.getType(), e.b.getI8Type(), scratch,
                                     e.constant(scratchBytes));

@@ -76,17 +76,7 @@ public:
     auto container = ModuleOp::create(builder, kernel.location(), symbol);
     auto b = ImplicitLocOpBuilder::atBlockEnd(kernel.origins.front(), container.getBody());
     Type pointer = LLVM::LLVMPointerType::get(b.getContext()), word = b.getI64Type();
-    auto function = LLVM::LLVMFuncOp::create(
-        b, symbol,
-        LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()),
-                                    {pointer, word, word, pointer}));
-    Block *entry = function.addEntryBlock(b);
-    b.setInsertionPointToEnd(entry);
-    Values arguments;
-    for (int32_t i = 0; i < signature.buffers + signature.symbols; ++i) {
-      Value slot = LLVM::GEPOp::create(b, pointer, word, entry->getArgument(0), {LLVM::GEPArg(i)});
-      arguments.push_back(LLVM::LoadOp::create(b, i < signature.buffers ? pointer : word, slot));
-    }
+    auto [entry, arguments] = beginFunction(b, symbol, {word, word, pointer}, signature);
     Evaluator evaluator(b, pool, word, {.hasFma = cpu.hasFma}, arguments);
     for (const Output &output : kernel.outputs)
       evaluator.markWritten(output.buffer);
@@ -98,12 +88,9 @@ public:
     else
       (path == "mmt4d" ? emitMmt4d : path == "dots" ? emitDots : emitLoops)(kernel, emission);
     LLVM::ReturnOp::create(b, ValueRange());
-    KernelInfo info{.plan = kernel.plan, .scratchBytes = emission.scratchBytes};
-    if (Work work = leastWork(kernel); work.flops.isConstant() && work.bytes.isConstant()) {
-      info.plan.set("work.flops", work.flops.offset()).set("work.bytes", work.bytes.offset());
-      info.plan.set("work.f32_flops", work.f32Flops.offset());
-    }
-    info.attachTo(container);
+    b.setInsertionPointToEnd(container.getBody());
+    emitWorkCounter(kernel, pool, signature, symbol, b);
+    KernelInfo{.plan = kernel.plan, .scratchBytes = emission.scratchBytes}.attachTo(container);
     return {{container, {emission.tasks}}};
   }
 
@@ -125,13 +112,8 @@ public:
     if (options.keepAssembly)
       object.assembly = emitAssembly(*module, *machine);
     object.bytes = emitObject(*module, *machine);
-    KernelInfo info = KernelInfo::of(container);
-    object.resources = {{"scratch_bytes", info.scratchBytes},
+    object.resources = {{"scratch_bytes", KernelInfo::of(container).scratchBytes},
                         {"object_bytes", object.bytes.size()}};
-    Plan work = info.plan.part("work.");
-    for (const char *count : {"flops", "f32_flops", "bytes"})
-      if (work.has(count) && work.number(count) > 0)
-        object.resources.emplace_back(count, work.number(count));
     return object;
   }
 

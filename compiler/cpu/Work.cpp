@@ -5,6 +5,12 @@ using namespace mlir;
 using namespace tw::kernel;
 
 namespace tw::cpu {
+namespace {
+
+/// As runtime/Device.h describes it.
+struct Work {
+  Index flops, f32Flops, bytes;
+};
 
 Work leastWork(const Kernel &kernel) {
   Work work;
@@ -36,6 +42,20 @@ Work leastWork(const Kernel &kernel) {
   for (const auto &[buffer, bytes] : touched)
     work.bytes = work.bytes + bytes;
   return work;
+}
+
+} // namespace
+
+void emitWorkCounter(const Kernel &kernel, Pool &pool, Signature signature, StringRef name,
+                     ImplicitLocOpBuilder &b) {
+  Type pointer = LLVM::LLVMPointerType::get(b.getContext());
+  auto [entry, arguments] = beginFunction(b, name + ".work", pointer, signature);
+  codegen::Evaluator e(b, pool, b.getI64Type(), {}, arguments);
+  BufferId counts = e.scratch(entry->getArgument(1));
+  Work work = leastWork(kernel);
+  for (auto [i, count] : llvm::enumerate(Shape{work.flops, work.f32Flops, work.bytes}))
+    LLVM::StoreOp::create(b, e.index(count), e.address(counts, e.indexType, int64_t(i)));
+  LLVM::ReturnOp::create(b, ValueRange());
 }
 
 } // namespace tw::cpu

@@ -3,7 +3,7 @@
 #include "runtime/HostMemory.h"
 #include "runtime/SharedLibrary.h"
 #include "runtime/cpu/Features.h"
-#include "runtime/cpu/TaskPool.h"
+#include "runtime/cpu/Peak.h"
 #include "support/Error.h"
 #include "support/Machine.h"
 #include "support/Text.h"
@@ -25,6 +25,8 @@ public:
     for (const auto &kernel : module.kernels) {
       CpuKernel &entry = kernels.emplace_back(CpuKernel{.scratchBytes = kernel->scratch_bytes});
       libraries[kernel->binary_index].require(kernel->name, entry.function);
+      counters.push_back(reinterpret_cast<Counter *>(
+          libraries[kernel->binary_index].find(kernel->name + ".work")));
     }
   }
 
@@ -33,10 +35,20 @@ public:
     pool.run(kernels[kernelIndex], arguments.data(), grid[0]);
   }
 
+  Work workOf(uint32_t kernelIndex, std::span<const uint64_t> arguments) override {
+    uint64_t counts[3] = {};
+    if (Counter *counter = counters[kernelIndex])
+      counter(arguments.data(), counts);
+    return {double(counts[0]), double(counts[1]), double(counts[2])};
+  }
+
 private:
+  using Counter = void(const uint64_t *arguments, uint64_t *counts);
+
   TaskPool &pool;
   std::vector<SharedLibrary> libraries;
   std::vector<CpuKernel> kernels;
+  std::vector<Counter *> counters;
 };
 
 class CpuTimeline : public Timeline {
@@ -90,11 +102,13 @@ public:
   }
 
   void synchronize() override {}
+  Limit limitOf(const Work &work) override { return peak.limitOf(work); }
   std::unique_ptr<Timeline> timeline() override { return std::make_unique<CpuTimeline>(); }
 
 private:
   int threads;
   TaskPool pool;
+  Peak peak{pool, threads};
   std::shared_ptr<Allocator> allocator = std::make_shared<Allocator>(MemorySource{
       [](uint64_t bytes) { return reinterpret_cast<uintptr_t>(obtainHostMemory(bytes)); },
       [](uint64_t address, uint64_t bytes) {

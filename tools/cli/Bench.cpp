@@ -3,6 +3,7 @@
 #include "tools/cli/Commands.h"
 #include "tools/cli/Console.h"
 #include "tools/cli/Json.h"
+#include "tools/cli/Shares.h"
 #include "tools/cli/Trace.h"
 
 namespace tw::tools {
@@ -41,13 +42,11 @@ void printHeading(const Subject &subject) {
 
 void printJson(const Subject &subject, const runtime::Timing &timing) {
   std::vector<JsonObject> kernels;
-  for (const runtime::KernelTime &row : timing.kernels) {
+  for (const Share &row : sharesOf(timing, subject.program.device())) {
     const format::KernelT &kernel = *subject.program.module().kernels[row.kernelIndex];
-    kernels.emplace_back()
-        .text("name", kernel.name)
-        .text("source", kernel.report ? kernel.report->source : "")
-        .integer("launches", row.launches)
-        .number("median_ms", row.milliseconds);
+    row.addTo(kernels.emplace_back()
+                  .text("name", kernel.name)
+                  .text("source", kernel.report ? kernel.report->source : ""));
   }
   print(jsonHeading(subject)
             .number("median_ms", timing.medianMs)
@@ -67,19 +66,21 @@ void printText(const Subject &subject, const runtime::Timing &timing, const std:
         " to " + timeText(timing.maxMs, unit) + " in " + counted(timing.samples, "sample") +
         " of " + counted(timing.callsPerSample, "call") +
         (timing.replayed ? ", replayed as a graph" : ""));
-  double total = 0;
-  for (const runtime::KernelTime &row : timing.kernels)
-    total += row.milliseconds;
-  if (total <= 0)
+  std::vector<Share> shares = sharesOf(timing, subject.program.device());
+  if (shares.empty())
     return;
-  std::vector<std::vector<std::string>> rows{{"kernel", "launches", "time", "share", "source"}};
-  for (const runtime::KernelTime &row : timing.kernels) {
+  bool hasPeak = std::ranges::any_of(shares, [](const Share &row) { return row.ofPeak > 0; });
+  std::vector<std::vector<std::string>> rows{
+      {"kernel", "launches", "time", "share", "of peak", "source"}};
+  for (const Share &row : shares) {
     const format::KernelT &kernel = *subject.program.module().kernels[row.kernelIndex];
     rows.push_back({kernel.name, std::to_string(row.launches), timeText(row.milliseconds, unit),
-                    formatted("%.1f%%", 100 * row.milliseconds / total),
+                    row.ofTimeText(), row.ofPeakText(),
                     kernel.report ? kernel.report->source : ""});
   }
-  printTable(rows, "lrrrl", "  ");
+  for (size_t i = 0; !hasPeak && i < rows.size(); ++i)
+    rows[i].erase(rows[i].end() - 2);
+  printTable(rows, hasPeak ? "lrrrll" : "lrrrl", "  ");
 }
 
 void printCounts(const Subject &subject, std::span<const runtime::Value> arguments, bool json) {

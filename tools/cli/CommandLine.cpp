@@ -155,13 +155,16 @@ private:
       text("-o,--output", "FILE", "The module; default standard output", settings.outputFile);
     if (is({Command::Bench, Command::Explain}))
       flag("--json", "Print a JSON object", settings.json);
+    if (is({Command::Explain}))
+      flag("--time", "Run it, and show each kernel's share of the time and of the peak",
+           settings.timed);
     if (is({Command::Verify}))
       declareSearchFlags();
     declareThreads();
     // Expanded before parsing, and declared for the help.
     option("--flagfile", "FILE", "More flags, one a line", [](const std::string &) {});
     declareCompileFlags();
-    if (!is({Command::Compile, Command::Explain}))
+    if (!is({Command::Compile}))
       declareCallFlags();
     if (is({Command::Run, Command::Bench}))
       declareResultFlags();

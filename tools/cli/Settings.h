@@ -51,6 +51,8 @@ struct Settings {
   std::string timeUnit = "ms";
   bool json = false;
   std::string traceFile;
+  /// For `explain`: run the module, and add each kernel's time.
+  bool timed = false;
   bool bisect = false, sweep = false;
   /// For `tune`: the most plans to try for a kernel, and where to leave them untimed.
   int candidates = 32;

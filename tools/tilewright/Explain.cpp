@@ -1,6 +1,7 @@
+#include "support/Error.h"
 #include "support/Text.h"
 #include "tools/cli/Console.h"
-#include "tools/cli/Json.h"
+#include "tools/cli/Shares.h"
 #include "tools/tilewright/Commands.h"
 
 namespace tw::tools {
@@ -11,7 +12,23 @@ const format::KernelReportT &reportOf(const format::KernelT &kernel) {
   return kernel.report ? *kernel.report : empty;
 }
 
-void printJson(const format::ModuleT &module) {
+/// By kernel. Kernels that ran only at load, or not at all, have none.
+using Shares = std::map<const format::KernelT *, Share>;
+
+Shares timeKernels(Session &session, runtime::Program &program) {
+  if (program.device().isEmulated())
+    throw Error("", "--time needs a real device, as the emulator has no times");
+  const format::FunctionT &function = program.function(session.settings.function);
+  std::vector<runtime::Value> arguments =
+      program.upload(function, session.completeInputs(function));
+  Shares shares;
+  runtime::Timing timing = runtime::benchmark(program, function, arguments, {.samples = 1});
+  for (const Share &share : sharesOf(timing, program.device()))
+    shares.emplace(program.module().kernels[share.kernelIndex].get(), share);
+  return shares;
+}
+
+void printJson(const format::ModuleT &module, const Shares &shares) {
   std::vector<JsonObject> kernels;
   for (const auto &kernel : module.kernels) {
     const format::KernelReportT &facts = reportOf(*kernel);
@@ -27,6 +44,8 @@ void printJson(const format::ModuleT &module) {
         .text("instruction", facts.instruction)
         .text("reason", facts.reason)
         .object("resources", resources);
+    if (auto found = shares.find(kernel.get()); found != shares.end())
+      found->second.addTo(kernels.back());
   }
   JsonObject json;
   json.text("target", module.target->name).text("cpu", module.target->cpu);
@@ -43,7 +62,7 @@ std::string opsText(const std::vector<std::string> &ops) {
   return join(runs, ", ");
 }
 
-void printText(const format::ModuleT &module) {
+void printText(const format::ModuleT &module, const Shares &shares) {
   const format::TargetT &target = *module.target;
   print(oneLine(counted(module.kernels.size(), "kernel") + " for " + target.name +
                 (target.cpu.empty() || target.cpu == target.name ? "" : " (" + target.cpu + ")")));
@@ -51,6 +70,8 @@ void printText(const format::ModuleT &module) {
     return;
   std::vector<std::vector<std::string>> rows{
       {"kernel", "source", "fused ops", "path", "plan", "instruction", "resources", "reason"}};
+  if (!shares.empty())
+    rows[0].insert(rows[0].begin() + 1, {"share", "of peak"});
   for (const auto &kernel : module.kernels) {
     const format::KernelReportT &facts = reportOf(*kernel);
     std::vector<std::string> resources;
@@ -59,16 +80,25 @@ void printText(const format::ModuleT &module) {
       resources.push_back(resource->name + "=" + std::to_string(resource->value));
     rows.push_back({kernel->name, facts.source, opsText(facts.ops), facts.path, facts.plan,
                     facts.instruction, join(resources, " "), facts.reason});
+    if (auto found = shares.find(kernel.get()); found != shares.end())
+      rows.back().insert(rows.back().begin() + 1,
+                         {found->second.ofTimeText(), found->second.ofPeakText()});
+    else if (!shares.empty())
+      rows.back().insert(rows.back().begin() + 1, 2, "");
     std::ranges::replace(rows.back(), std::string(), std::string("-"));
   }
-  printTable(rows, "llllllll");
+  printTable(rows, shares.empty() ? "llllllll" : "lrllllllll");
 }
 
 } // namespace
 
 int explainCommand(Session &session) {
   session.forEachFile([&](const std::string &path) {
-    (session.settings.json ? printJson : printText)(session.readModule(path));
+    auto show = session.settings.json ? printJson : printText;
+    if (!session.settings.timed)
+      return show(session.readModule(path), {});
+    std::unique_ptr<runtime::Program> program = session.load(session.readModule(path));
+    show(program->module(), timeKernels(session, *program));
   });
   return Success;
 }

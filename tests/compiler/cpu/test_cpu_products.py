@@ -1,5 +1,6 @@
 """The data-tiled path: blocking, edges, packing, and the generated code that stands in."""
 
+import json
 import re
 
 import numpy as np
@@ -84,3 +85,16 @@ def test_a_large_plain_contraction_gets_a_remark(products, tilewright, tmp_path)
     text = products.add("f32", 512, 512, 512).text
     done = tilewright("compile", "-", "-o", tmp_path / "m.twm", "-O1", input=text)
     assert re.search(r":2:\d+: remark: this contraction takes the plain path", done.stderr)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_shares_of_the_time_and_of_the_peak(products, tilewright, dynamic):
+    text = products.add("f32", 96, 96, 96, dynamic=dynamic).add("f64", 1, 500, 400, "mk,nk").text
+    flags = ["--json", "--dynamic-size=96", "--threads=1"]
+    for command in (["bench", "--min-time=0"], ["explain", "--time"]):
+        kernels = json.loads(tilewright(*command, "-", *flags, input=text).stdout)["kernels"]
+        assert sum(kernel["share"] for kernel in kernels) == pytest.approx(1)
+        counts = {kernel["flops"]: kernel["bytes"] for kernel in kernels}
+        assert counts == {2 * 96**3: 4 * 4 * 96**2, 2 * 500 * 400: 8 * (500 * 400 + 400 + 2 * 500)}
+        assert all(kernel["share_of_peak"] > 0 for kernel in kernels)
+    assert "of peak" in tilewright("bench", "-", "--min-time=0", input=text).stdout
