@@ -29,6 +29,8 @@ void Parameters::addFile(const std::string &scope, const std::string &path) {
 }
 
 Tensor Parameters::get(const format::ConstantT &constant) const {
+  if (beforeRead)
+    beforeRead();
   const Type &type = *constant.type;
   std::string name = "the parameter \"" + constant.scope + "\"::\"" + constant.key + "\"";
   auto found = entries.find({constant.scope, constant.key});

@@ -3,6 +3,7 @@
 
 #include "runtime/Tensor.h"
 
+#include <functional>
 #include <map>
 
 namespace tw::runtime {
@@ -28,6 +29,9 @@ public:
 
   /// Throws tw::Error, naming the parameter, if it is missing or has another size.
   Tensor get(const format::ConstantT &constant) const;
+
+  /// Called by each `get`, for those who show progress.
+  std::function<void()> beforeRead;
 
 private:
   /// By scope and key. A file given without a scope serves every scope.

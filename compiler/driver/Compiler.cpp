@@ -116,9 +116,12 @@ private:
 
   void runPasses(ArrayRef<const PassInfo *> passes) {
     bool isDirect = options.backend == "direct";
-    for (const PassInfo *pass : passes)
+    for (auto [done, pass] : llvm::enumerate(passes)) {
+      if (options.progress)
+        options.progress("compiling: pass", done, passes.size());
       if (!isDirect || pass != &codegen::flattenControlFlow)
         runPass(*pass);
+    }
     if (!isDirect || (!options.printIrAfterAll && options.dumpDir.empty()))
       return;
     // The direct backend keeps its programs in memory, so its stages are shown on a copy.
@@ -203,9 +206,12 @@ private:
       return {};
     std::vector<codegen::Object> objects(containers.size());
     std::vector<std::exception_ptr> faults(containers.size());
+    std::atomic<size_t> begun = 0;
     parallelFor(&context, 0, containers.size(), [&](size_t i) {
       reserveSignalStack();
       try {
+        if (options.progress)
+          options.progress("compiling: kernel", begun++, containers.size());
         objects[i] =
             backend->compile(containers[i], {options.codegenOpt, !options.dumpDir.empty()});
       } catch (...) {

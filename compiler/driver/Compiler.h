@@ -37,6 +37,8 @@ struct Options {
   bool printIrAfterAll = false;
   /// Receives each remark and warning, as one line.
   std::function<void(const std::string &)> report;
+  /// Hears, perhaps on several threads, how many passes or kernels are done, and of how many.
+  std::function<void(const std::string &step, size_t done, size_t count)> progress;
 };
 
 struct Source {

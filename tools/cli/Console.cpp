@@ -51,4 +51,18 @@ void showProgress(const std::string &step, size_t number, size_t count) {
   std::fputs(("\33[K" + text + "\r").c_str(), stderr);
 }
 
+Progress::~Progress() {
+  if (isShown)
+    showProgress("", 0, 0);
+}
+
+void Progress::update(const std::string &step, size_t number, size_t count) {
+  std::lock_guard lock(mutex);
+  if (Clock::now() < due)
+    return;
+  due = Clock::now() + std::chrono::milliseconds(100);
+  isShown = true;
+  showProgress(step, number, count);
+}
+
 } // namespace tw::tools

@@ -1,6 +1,8 @@
 // Results go to standard output, and everything else to standard error. Nothing is buffered.
 #pragma once
 
+#include <chrono>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -24,5 +26,20 @@ std::string timeText(double milliseconds, const std::string &unit);
 
 /// `STEP 3 of 20`, if standard error is a terminal. The next line overwrites it.
 void showProgress(const std::string &step, size_t number, size_t count);
+
+/// Progress of work that is usually quick. It shows only after half a second, and ends with this.
+class Progress {
+public:
+  ~Progress();
+  /// Any thread may call this.
+  void update(const std::string &step, size_t number, size_t count);
+
+private:
+  using Clock = std::chrono::steady_clock;
+
+  std::mutex mutex;
+  Clock::time_point due = Clock::now() + std::chrono::milliseconds(500);
+  bool isShown = false;
+};
 
 } // namespace tw::tools

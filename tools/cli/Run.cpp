@@ -42,6 +42,22 @@ bool meetsExpectations(std::span<const Tensor> results,
   return !firstMismatch;
 }
 
+runtime::CallResult callWithProgress(runtime::Program &program, const format::FunctionT &function,
+                                     std::span<const Tensor> inputs) {
+  // Progress is the place in the host program, so it starts again with each round of a loop.
+  struct Watcher : runtime::Observer {
+    void beforeLaunch(const runtime::LaunchState &state) override {
+      progress.update("running: kernel", numbers[&state.launch], numbers.size());
+    }
+    std::map<const format::LaunchT *, size_t> numbers;
+    Progress progress;
+  } watcher;
+  for (const auto &instruction : function.code)
+    if (const format::LaunchT *launch = instruction->action.AsLaunch())
+      watcher.numbers.emplace(launch, watcher.numbers.size());
+  return program.call(function, inputs, &watcher);
+}
+
 } // namespace
 
 bool callAndDeliver(const Settings &settings, runtime::Program &program,
@@ -58,7 +74,7 @@ bool callAndDeliver(const Settings &settings, runtime::Program &program,
                                 counted(function.results.size(), "result") + ", but got " +
                                 counted(outputs.size(), "output") + "; --output= drops one");
 
-  runtime::CallResult call = program.call(function, inputs);
+  runtime::CallResult call = callWithProgress(program, function, inputs);
   if (!settings.json && std::ranges::count(outputs, "@-") == 0)
     print("EXEC @" + oneLine(function.name));
   for (size_t index = 0; index < outputs.size(); ++index) {

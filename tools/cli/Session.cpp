@@ -20,6 +20,16 @@ bool isOwnName(const std::string &target) {
   return target == "cpu" || target.starts_with("sm_") || target.starts_with("gfx");
 }
 
+std::unique_ptr<runtime::Program> start(format::ModuleT module,
+                                        const std::shared_ptr<runtime::Device> &device,
+                                        runtime::Parameters parameters) {
+  Progress progress;
+  size_t done = 0, count = std::ranges::count_if(
+                       module.constants, [](const auto &each) { return !each->key.empty(); });
+  parameters.beforeRead = [&] { progress.update("loading: weight", done++, count); };
+  return std::make_unique<runtime::Program>(std::move(module), device, parameters);
+}
+
 } // namespace
 
 std::string displayName(const std::string &path) { return path == "-" ? "<stdin>" : path; }
@@ -30,6 +40,12 @@ driver::Source Session::readSource(const std::string &path) const {
   if (format::looksLikeModule(file.bytes))
     throw Error(displayName(path), "this is a compiled module, and the command needs its source");
   return {displayName(path), std::string(file.bytes)};
+}
+
+format::ModuleT Session::compile(const driver::Source &source, driver::Options options) const {
+  Progress progress;
+  options.progress = std::bind_front(&Progress::update, &progress);
+  return tool.compile(source, options);
 }
 
 format::ModuleT Session::readModule(const std::string &path) const {
@@ -46,7 +62,7 @@ format::ModuleT Session::read(const std::string &path, const driver::Options &op
   rememberInput(file);
   std::string name = displayName(path);
   if (!isModule(path, file) && tool.compile)
-    return tool.compile({name, std::string(file.bytes)}, options);
+    return compile({name, std::string(file.bytes)}, options);
   if (!isModule(path, file) && !file.bytes.empty())
     throw Error(name, "this is not a compiled module; make one with `tilewright compile`");
   format::ModuleT module = format::decode(file.bytes, name);
@@ -58,7 +74,7 @@ format::ModuleT Session::read(const std::string &path, const driver::Options &op
 
 std::unique_ptr<runtime::Program> Session::load(format::ModuleT module) {
   std::shared_ptr<runtime::Device> opened = device(module.target->name, settings.device);
-  return std::make_unique<runtime::Program>(std::move(module), opened, parameters());
+  return start(std::move(module), opened, parameters());
 }
 
 std::unique_ptr<runtime::Program> Session::loadReference(format::ModuleT module) {
@@ -66,7 +82,7 @@ std::unique_ptr<runtime::Program> Session::loadReference(format::ModuleT module)
   if (module.target->name == "cpu")
     options.name = "auto";
   std::shared_ptr<runtime::Device> opened = device(module.target->name, options);
-  return std::make_unique<runtime::Program>(std::move(module), opened, parameters());
+  return start(std::move(module), opened, parameters());
 }
 
 std::shared_ptr<runtime::Device> Session::device(const std::string &target,

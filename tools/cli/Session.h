@@ -11,6 +11,8 @@ public:
 
   /// Throws tw::Error if the file is a compiled module.
   driver::Source readSource(const std::string &path) const;
+  /// Shows progress on a terminal. The tool must have a compiler.
+  format::ModuleT compile(const driver::Source &source, driver::Options options) const;
   /// Decodes a module, or compiles a source.
   format::ModuleT readModule(const std::string &path) const;
   /// The same, but a module may be for any target, and a source is compiled for the CPU.

@@ -15,7 +15,7 @@ int compileCommand(Session &session) {
     if (std::error_code ignored;
         output != "-" && std::filesystem::equivalent(path, output, ignored))
       throw UsageError("-o names the source file, which the module would replace");
-    format::ModuleT module = driver::compile(session.readSource(path), session.settings.compile);
+    format::ModuleT module = session.compile(session.readSource(path), session.settings.compile);
     bool holdsOnlyKernels =
         module.functions.empty() && module.kernels.empty() && !module.binaries.empty();
     if (!holdsOnlyKernels && !output.ends_with(".hsaco"))
