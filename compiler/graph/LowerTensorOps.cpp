@@ -74,6 +74,7 @@ public:
     auto [loops, indices] = slice(op, source);
     Tensor result = l.fill(loops, l.load(source, indices));
     result.shape = withoutDropped(result.shape, op.getDroppedDims());
+    result.isUniform |= source.isUniform;
     return result;
   }
 
