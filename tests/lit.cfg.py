@@ -1,6 +1,7 @@
 """lit's settings for the IR tests: the .mlir files under tests/compiler, but for Inputs folders."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import lit.formats
@@ -29,3 +30,7 @@ config.test_exec_root = str(build / "tests" / "lit")
 config.environment["PATH"] = os.pathsep.join(
     [str(build / "bin"), str(build / "tests" / "bin"), str(llvm_tools()), os.environ["PATH"]]
 )
+
+probe = [build / "bin" / "tilewright", "run", "-", "--target=sm_90"]
+if not subprocess.run(probe, input=b"func.func @f() { return }", capture_output=True).returncode:
+    config.available_features.add("hopper-gpu")

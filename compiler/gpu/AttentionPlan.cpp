@@ -115,7 +115,7 @@ bool isTooNarrow(const Attention &a, const Chip &chip) {
   constexpr int64_t longRow = 4096;
   Index queries = a.batch.extent * a.m.extent;
   return queries.valueOr(Interval::unbounded) < chip.computeUnits * 4 &&
-         a.key.extent.valueOr(0) > longRow;
+         a.key.extent.valueOr(Interval::unbounded) > longRow;
 }
 
 } // namespace

@@ -7,7 +7,8 @@ std::vector<kernel::Choice> GpuTarget::choices() const {
   std::vector<int64_t> sides;
   for (int64_t side = 16; side <= 384; side += 16)
     sides.push_back(side);
-  return {{"wgmma", {0, 1}},
+  return {{"relayout", {0}},
+          {"wgmma", {0, 1}},
           {"tile_m", sides},
           {"tile_n", sides},
           {"waves_n", {1, 2, 4, 8}},

@@ -108,7 +108,7 @@ std::optional<int64_t> GpuTarget::forced(StringRef choice) const {
 std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
   if (!matchAttention(kernel))
     splitDividedLoops(kernel, pool);
-  if (optLevel >= 3)
+  if (optLevel >= 3 && forced("relayout") != 0)
     if (std::vector<Kernel> parts = putChannelsLast(kernel, pool); !parts.empty()) {
       parts.push_back(kernel);
       return planEach(parts, pool);

@@ -19,6 +19,12 @@ ArrayRef<WorkaroundInfo> workarounds() {
       {Workaround::AmdgpuTanh, "amdgpu-tanh", "LLVM 22.1", cdna, "cannot compile tanh"},
       {Workaround::AmdgpuF64Sine, "amdgpu-f64-sine", "LLVM 22.1", cdna,
        "aborts on the sine or cosine of an f64"},
+      {Workaround::PtxasHighProduct,
+       "ptxas-high-product",
+       "CUDA 13.0",
+       {"sm_80", "sm_90"},
+       "joins a product's high half with an addition, and may then take two with different addends "
+       "for one"},
       {Workaround::X86HalfMinnum,
        "x86-half-minnum",
        "LLVM 22.1",

@@ -12,6 +12,7 @@ enum class Workaround : uint8_t {
   AmdgpuPowSign,
   AmdgpuTanh,
   AmdgpuF64Sine,
+  PtxasHighProduct,
   X86HalfMinnum
 };
 

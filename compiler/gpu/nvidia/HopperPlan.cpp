@@ -22,7 +22,7 @@ constexpr int64_t largestTileOfThreads = 128 * 256;
 /// Where the results' sizes are not known, the host may pick one of these tiles of 128 rows.
 constexpr int64_t otherWidths[] = {64, 128, 160};
 // The cost model's figures, for one SM and 16-bit operands.
-constexpr double multiplyAddsPerCycle = 2048, bytesPerCycle = 72, launchCycles = 4000;
+constexpr double multiplyAddsPerCycle = 2048, bytesPerCycle = 72, launchCycles = 3000;
 /// What a row costs if it straddles cache lines, and if threads copy it.
 constexpr double unalignedCost = 1.5, threadCopyCost = 1.5;
 /// Room for the barriers, and the least for results on their way out: two boxes for each warp.
@@ -92,7 +92,9 @@ private:
     int64_t stages = std::min<int64_t>((room - leastResultBytes) / stageBytes, 8);
     stages = std::clamp<int64_t>(target.forced("stages").value_or(stages), 2, stages);
 
-    double compute = double(m * n) * stepBytes / 2 / multiplyAddsPerCycle;
+    // Narrow instructions wait for shared memory: each reads its 64 rows and all the columns.
+    double compute = std::max(double(m * n) * stepBytes / 2 / multiplyAddsPerCycle,
+                              double(m + m / instructionRows * n) * 1.25);
     double traffic = rows * stepBytes / bytesPerCycle;
     double step =
         std::max(compute, traffic) + std::min(compute, traffic) / 5 + 36 * double(cluster - 1);

@@ -3,6 +3,7 @@
 #include "compiler/gpu/nvidia/Hopper.h"
 #include "compiler/gpu/nvidia/Nvidia.h"
 #include "compiler/gpu/nvidia/Ptx.h"
+#include "compiler/ir/Workarounds.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
@@ -31,6 +32,8 @@ public:
     std::string ptx = emitAssembly(*module, *machine);
     if (isHopper())
       keepLoadsBehindWait(ptx);
+    if (worksAround(Workaround::PtxasHighProduct, container))
+      widenHighProducts(ptx);
     KernelInfo info = KernelInfo::of(container);
     return {ptx, ptx, {{"threads", info.workgroupSize}, {"shared_bytes", info.sharedBytes}}};
   }
