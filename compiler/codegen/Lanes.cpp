@@ -85,7 +85,13 @@ void emitStep(Evaluator &e, ArrayRef<Expr> stores, const Lanes &lanes, const Rew
       [&] {
         if (lanes.parts.size() == 1)
           return emit(at(lane, true));
-        e.loop(lanes.width(), [&](const Index &one) { emit(at(one, true)); });
+        const Lanes::Part &fastest = lanes.parts.back();
+        if (e.memory.maxAccessBytes || fastest.width < 4)
+          return e.loop(lanes.width(), [&](const Index &one) { emit(at(one, true)); });
+        // The fastest loop keeps its lanes.
+        e.loop(lanes.width() / fastest.width, [&](const Index &one) {
+          emit(at(one * fastest.width + Evaluator::lanes(fastest.width), true));
+        });
       });
 }
 

@@ -250,7 +250,8 @@ std::vector<Kernel> planDots(Kernel kernel, Pool &pool, const Cpu &cpu) {
     return {};
   Gemm gemm = toGemm(kernel, pool, *product);
   Expr matrix = matrixOf(gemm);
-  if (!matrix || !matrix->data().empty() || !isContiguous(matrix, gemm.k))
+  if (!matrix || !matrix->data().empty() || !isContiguous(matrix, gemm.k) ||
+      (product->k.size() > 1 && !matrix->guard()->isTrue()))
     return {};
 
   std::vector<Kernel> kernels;

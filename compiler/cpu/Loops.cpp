@@ -47,6 +47,29 @@ std::pair<Loops, Loops> divide(const Kernel &kernel) {
   return {rows.rows, rows.columns};
 }
 
+/// Whether the reduction is as short as a filter's taps. Written out, its tests for padding are
+/// made once for a whole step.
+bool isWindowSum(Expr expr) {
+  constexpr int64_t mostTaps = 49, cheapTap = 16;
+  return expr->kind == Node::Reduce && tripCount(expr->loops).valueOr(mostTaps + 1) <= mostTaps &&
+         costOf(expr->operands) <= cheapTap && !llvm::all_of(loadsOf(expr), visitsOnce);
+}
+
+Exprs unrollWindows(ArrayRef<Expr> stores, Pool &pool, const Cpu &cpu) {
+  Rewriter unrolled(pool);
+  for (Expr reduce : llvm::filter_to_vector(postOrder(stores), isWindowSum)) {
+    Expr total = pool.identity(reduce->combiner(), reduce->type);
+    for (int64_t tap = 0; tap < tripCount(reduce->loops).offset(); ++tap) {
+      Expr term = Rewriter(pool).set(reduce->loops, tap)(reduce->operands[0]);
+      total = cpu.hasFma && reduce->combiner() == Combiner::Add && term->is<arith::MulFOp>()
+                  ? pool.op<math::FmaOp>(term->type, {term->operands[0], term->operands[1], total})
+                  : pool.combine(reduce->combiner(), total, term);
+    }
+    unrolled.replace(reduce, total);
+  }
+  return unrolled(stores);
+}
+
 void planReduction(Kernel &kernel, const Rows &rows, const Cpu &cpu) {
   std::optional<Loop> across = loopAcrossRows(kernel, rows);
   if (!across && !rows.hasFold) {
@@ -55,11 +78,16 @@ void planReduction(Kernel &kernel, const Rows &rows, const Cpu &cpu) {
     return;
   }
   Lanes lanes;
+  bool unrolls = across && rows.reductions.size() == 1 && isWindowSum(rows.reductions[0]);
   if (across)
     lanes.parts = {{*across, reductionWidth(*across, kernel.stores, cpu)}};
+  // Where padding cuts across the lanes, narrow steps leave fewer of them masked.
+  if (unrolls && llvm::any_of(loadsOf(kernel.stores),
+                              [&](Expr load) { return load->guard()->varies[across->id]; }))
+    lanes.parts[0].width = std::min(lanes.parts[0].width, naturalWidth(kernel.stores, cpu));
   kernel.plan = across ? Plan("vector", "each lane reduces a row of its own")
                        : Plan("plain", "its one reduction must run in order");
-  kernel.plan.set("lanes", lanes.toString()).set("reduce", "across");
+  kernel.plan.set("lanes", lanes.toString()).set("reduce", unrolls ? "unrolled" : "across");
 }
 
 /// Sizes the units of work, each a chunk of one loop, and the number of them in a task.
@@ -254,6 +282,9 @@ void emitLoops(const Kernel &kernel, Emission &emission) {
     return;
   auto [outer, inner] = divide(kernel);
   Lanes lanes = Lanes::parse(plan.word("lanes"), outer);
+  StringRef reduction = plan.has("reduce") ? StringRef(plan.word("reduce")) : "";
+  Exprs stores =
+      reduction == "unrolled" ? unrollWindows(kernel.stores, e.pool, emission.cpu) : kernel.stores;
   Rewriter position(e.pool);
   Loops units;
   for (const Loop &loop : lanes.stepsOf(outer))
@@ -276,10 +307,10 @@ void emitLoops(const Kernel &kernel, Emission &emission) {
     Value end = smaller(e.index(start + chunk), run.extent);
     return e.loop(run.extent, e.index(start), end, {}, [&](const Index &step, ValueRange) {
       position.set(run, step);
-      if (plan.has("reduce") && plan.word("reduce") == "along")
+      if (reduction == "along")
         emitRow(emission, kernel, inner, position);
       else
-        emitStep(e, kernel.stores, lanes, position, inner);
+        emitStep(e, stores, lanes, position, inner);
       return Values();
     });
   };
