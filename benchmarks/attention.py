@@ -67,6 +67,7 @@ CASES = [
     Case("sdxl_cross_1024", 2, 20, 20, 1024, 64, 64),
     Case("sdxl_vae", 1, 1, 1, 16384, 16384, 512),
     Case("llama_prefill", 4, 32, 8, 2048, 2048, 128, causal=True),
+    Case("llama_decode", 4, 32, 8, 1, 8192, 128),
     Case("one_shared_head", 1, 32, 1, 4145, 4145, 256),
     Case("f32_bert", 1, 12, 12, 384, 384, 64, "f32"),
     Case("f32_self_1024", 2, 20, 20, 1024, 1024, 64, "f32"),

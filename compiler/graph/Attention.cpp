@@ -37,8 +37,10 @@ public:
       return;
     for (RunOp first : before)
       if (std::optional<Kernel> whole = joined(first, before, last))
-        if (std::optional<Kernel> fused = toAttention(*whole, pool))
-          return replaceIfPlanned(last, *fused);
+        if (std::optional<Kernel> fused = toAttention(*whole, pool);
+            fused && target.plan(*fused, pool).back().plan.path() == attentionPath)
+          return replace(last, *fused);
+    scaleAfterwards(last);
   }
 
 private:
@@ -130,11 +132,25 @@ private:
   /// The loops that the kernel's own reductions vary with, which another's must not replace.
   LoopSet rowLoopsOf(Operation *op) { return setOf(rowsOf(kernelOf(cast<RunOp>(op))).rows); }
 
-  void replaceIfPlanned(RunOp op, const Kernel &fused) {
-    if (target.plan(fused, pool).back().plan.path() != attentionPath)
-      return;
+  void replace(RunOp op, const Kernel &kernel) {
     OpBuilder builder(op);
-    op->replaceAllUsesWith(writeKernel(fused, pool, builder));
+    op->replaceAllUsesWith(writeKernel(kernel, pool, builder));
+  }
+
+  /// Where attention stays written out, the factor that normalises its weights would keep their
+  /// product off the matrix instructions. This applies it after the sum.
+  void scaleAfterwards(RunOp op) {
+    Kernel kernel = kernelOf(op);
+    Expr sum = matchContraction(kernel)->sum;
+    Expr weight = sum->operands[0]->operands[0], value = sum->operands[0]->operands[1];
+    if (!weight->is<arith::MulFOp>() || !weight->operands[0]->is<arith::ExtFOp>() ||
+        inReduction(weight->operands[1]->varies))
+      return;
+    Expr unscaled = pool.reduce(Combiner::Add, sum->loops,
+                                pool.combine(Combiner::Mul, weight->operands[0], value));
+    kernel.stores = Rewriter(pool).replace(
+        sum, pool.combine(Combiner::Mul, unscaled, weight->operands[1]))(kernel.stores);
+    replace(op, kernel);
   }
 
   const Target &target;

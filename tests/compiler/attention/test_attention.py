@@ -77,6 +77,12 @@ def test_the_vae_stores_no_scores(explain, target, instruction):
     assert kernel["resources"].get("spills", 0) == 0
 
 
+def test_decoding_stays_written_out_and_in_f16(explain):
+    kernels = explain(attention([4, 32, 1, 128], [4, 8, 8192, 128]), "--target=gfx942")
+    products = [kernel["instruction"] for kernel in kernels if kernel["path"] == "matrix"]
+    assert products == ["v_mfma_f32_16x16x16_f16"] * 2
+
+
 @pytest.mark.parametrize("target", ["cpu", "gfx90a"])
 def test_extreme_scores(run, target):
     """A long tail of weights that f16 holds only as denormals, huge scores, and a NaN."""
