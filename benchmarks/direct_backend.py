@@ -147,8 +147,10 @@ def main() -> None:
         print(f"{name:24}", *(f"{key} {llvm[key]:.0f} / {direct[key]:.0f};" for key in shared))
         for key in shared:
             if key != "scratch":
-                ratios.setdefault(key, []).append(llvm[key] / direct[key])
-    print(f"{'geometric mean':24}", *(f"{k} {geometric_mean(r):.3f};" for k, r in ratios.items()))
+                ratio = llvm[key] / direct[key]
+                ratios.setdefault(key, []).append(1 / ratio if key == "waves" else ratio)
+    means = (f"{key} {geometric_mean(each):.3f};" for key, each in ratios.items())
+    print("Geometric means, above 1 where the direct backend is better:", *means)
 
 
 if __name__ == "__main__":

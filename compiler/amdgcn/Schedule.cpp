@@ -43,9 +43,9 @@ public:
     Pressure peak = chooseOrder(program.top);
     // Tuples leave gaps, so the allocator needs somewhat more than the peak.
     int budget = program.vectorBudget(peak.vector + 1);
-    // Spreading into the AGPRs would cost a move for each sum.
-    if (peak.vector < int(kVgprs) * 15 / 16)
-      budget = std::min<int>(budget, kVgprs);
+    // Only sums are at home in the AGPRs, and even they cost a move to read.
+    bool needsAgprs = peak.vector >= int(kVgprs) * 15 / 16;
+    budget = std::min<int>(budget, kVgprs + (needsAgprs ? carriedSums() : 0));
     reorder(program.top, peak.max({budget - 2 - budget / 16, int(program.scalarLimit()) * 3 / 4}));
   }
 
@@ -57,6 +57,21 @@ private:
 
   Pressure weight(const Operand &value) const {
     return program.bankOf(value) == Bank::Vgpr ? Pressure{1, 0} : Pressure{0, 1};
+  }
+
+  /// The most dwords that one loop carries from matrix instructions.
+  unsigned carriedSums() const {
+    unsigned most = 0;
+    walk(program.top, [&](const Instr &instr) {
+      unsigned dwords = 0;
+      for (const Operand &next : instr.operands)
+        if (const Instr *source =
+                instr.op == Opcode::repeat && next.isTemp() ? program[next].definition : nullptr;
+            source && source->format() == Format::Mfma)
+          dwords += next.size;
+      most = std::max(most, dwords);
+    });
+    return most;
   }
 
   void countUses(ArrayRef<Node> nodes) {
@@ -91,6 +106,27 @@ private:
     return peak;
   }
 
+  /// The VGPRs that a `when` or `loop` reads for the last time tend to become its results, unless
+  /// a loop needs them in every turn.
+  int handedOver(const Node &node) const {
+    llvm::DenseSet<unsigned> kept;
+    auto keepInputs = [&](const Instr &outer) {
+      if (outer.op == Opcode::loop)
+        walk(outer.regions[0], [&](const Instr &inner) {
+          for (const Operand &operand : inner.operands)
+            if (operand.isTemp())
+              kept.insert(operand.id());
+        });
+    };
+    keepInputs(*node.instr);
+    for (const Region &side : node.instr->regions)
+      if (node.instr->op == Opcode::when)
+        walk(side, keepInputs);
+    return llvm::count_if(node.reads, [&](const Operand &dword) {
+      return weight(dword).vector && remaining[index(dword)] == 1 && !kept.contains(dword.id());
+    });
+  }
+
   Plan measure(const Region &region, ArrayRef<Node> nodes, std::vector<unsigned> order) {
     Plan plan{std::move(order)};
     countUses(nodes);
@@ -99,10 +135,9 @@ private:
       const Instr &instr = *nodes[i].instr;
       Pressure freed = freedBy(nodes[i]), made = needed(instr.results), after = live - freed + made;
       Pressure during = live.max(after);
-      // What a region reads for the last time tends to become its results.
       if (!instr.regions.empty())
-        during =
-            during.max(live + innerPeak(instr) - Pressure{std::min(freed.vector, made.vector), 0});
+        during = during.max(live + innerPeak(instr) -
+                            Pressure{std::min(handedOver(nodes[i]), made.vector), 0});
       plan.demand.push_back(during);
       plan.peak = plan.peak.max(during);
       retire(nodes[i]);

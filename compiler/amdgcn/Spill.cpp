@@ -1,5 +1,6 @@
 // A spilled value changes its bank. Copies read and write any bank, so they use it as it is; any
-// other instruction gets a short-lived register and a copy. A constant is made again at each use.
+// other instruction gets a short-lived register and a copy. Loads, stores and the inputs of matrix
+// instructions can also use an AGPR as it is. A constant is made again at each use.
 #include "compiler/amdgcn/Allocator.h"
 
 namespace tw::amdgcn {
@@ -96,6 +97,8 @@ void Spiller::rewrite(Region &region, const std::vector<bool> &spilled, Bank fro
       if (!isSpilled(operand))
         continue;
       const Instr *constants = isConstant(operand) ? program[operand].definition : nullptr;
+      if (instr->constraintOf(i) == 'a' && !constants && program[operand].bank == Bank::Agpr)
+        continue;
       if (instr->constraintOf(i) == '*' && (!constants || operand.size == 1)) {
         operand = constants ? constants->operands[operand.offset] : operand;
         continue;
@@ -116,8 +119,10 @@ void Spiller::rewrite(Region &region, const std::vector<bool> &spilled, Bank fro
     body.push_back(instr);
     for (Region &inner : instr->regions)
       rewrite(inner, spilled, from);
+    bool isLoad = instr->has(Reads) && !instr->has(Writes);
     for (Operand &result : instr->results)
-      if (isSpilled(result) && instr->op != Op::pack && instr->regions.empty()) {
+      if (isSpilled(result) && instr->op != Op::pack && instr->regions.empty() &&
+          !(isLoad && program[result].bank == Bank::Agpr)) {
         Operand home = std::exchange(result, temporary(from, result.size));
         program[result].definition = instr;
         body.push_back(program.addCopy(home, result));

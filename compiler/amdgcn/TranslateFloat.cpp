@@ -205,6 +205,30 @@ Operand quotient(const Reals &r, ArrayRef<Operand> in) {
   return r.divide(in[0], in[1]);
 }
 
+/// Takes away the divisor times the largest power of two that fits, again and again. Each
+/// difference is exact.
+Operand modulo(const Reals &r, ArrayRef<Operand> in) {
+  Translator &b = r.b;
+  auto sizeOf = [&](Operand x) {
+    return withTop(b, x, [&](Operand top) { return b.bitAnd(top, dword(INT32_MAX)); });
+  };
+  auto exponentOf = [&](Operand x) {
+    return b.make(r.size == 2 ? Op::v_frexp_exp_i32_f64 : Op::v_frexp_exp_i32_f32, 1, x);
+  };
+  Operand dividend = sizeOf(in[0]), divisor = sizeOf(in[1]), lowest = exponentOf(divisor);
+  Operand isDefined = b.logic(Op::mask_and, r.test(Test::olt, dividend, r.number(INFINITY)),
+                              r.test(Test::ogt, divisor, r.number(0)));
+  Operand rest = b.loop(b.select(isDefined, dividend, r.number(NAN)), [&](ArrayRef<Operand> left) {
+    Operand shift = b.sub(exponentOf(left[0]), lowest);
+    Operand isOver = r.test(Test::ogt, r.scale(divisor, shift), left[0]);
+    Operand multiple = r.scale(divisor, b.sub(shift, b.select(isOver, dword(1), dword(0))));
+    Operand next =
+        b.select(r.test(Test::oge, left[0], divisor), r.add(left[0], multiple.negated()), left[0]);
+    return Values{next, r.test(Test::oge, next, divisor)};
+  })[0];
+  return copySign(b, rest, in[0], 32 * r.size);
+}
+
 template <bool least>
 Operand propagatingNan(const Reals &r, ArrayRef<Operand> in) {
   if (r.size == 1 && r.b.chip == Chip::Gfx950)
@@ -401,9 +425,7 @@ void addFloatOps(Handlers &handlers) {
   handlers.whole["llvm.intr.fma"] = handlers.whole["llvm.intr.fmuladd"] =
       packed<Op::v_pk_fma_f32, Op::v_pk_fma_f16>;
   ops["llvm.fdiv"] = promoted<quotient>;
-  ops["llvm.frem"] = promoted<[](const Reals &r, ArrayRef<Operand> in) {
-    return r.fma(r.trunc(r.divide(in[0], in[1])).negated(), in[1], in[0]);
-  }>;
+  ops["llvm.frem"] = promoted<modulo>;
   ops["llvm.intr.sqrt"] =
       promoted<[](const Reals &r, ArrayRef<Operand> in) { return r.squareRoot(in[0]); }>;
   ops["llvm.intr.floor"] = promoted<direct<Op::v_floor_f32, Op::v_floor_f64>>;

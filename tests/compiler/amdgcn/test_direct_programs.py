@@ -33,6 +33,19 @@ def test_products_with_and_without_spills(products, run, explain, chip):
         products.check(run, *flags, limit)
 
 
+def test_values_beyond_the_vgprs_live_in_agprs(explain, tilewright):
+    text = """!q = tensor<1x1x128x512xf16>
+    func.func @main(%q: !q, %k: !q, %v: !q) -> !q {
+      %r = tw.attention %q, %k, %v : (!q, !q, !q) -> !q
+      return %r : !q
+    }"""
+    flags = ["--target=gfx950", "--backend=direct", "--plan=tile_m=128"]
+    resources = explain(text, *flags)[0]["resources"]
+    assert resources["agprs"] > 0
+    assert resources["spills"] == 0
+    tilewright("verify", "-", *flags, "--strict", input=text)
+
+
 @pytest.mark.parametrize("chip", CHIPS)
 def test_convolutions_in_all_directions(tilewright, chip):
     shape = "-n 2 -c 16 -H 9 -W 11 -k 24 -y 3 -x 3 -p 1 -q 1 -u 2 -v 2 -F 0 -V 1"

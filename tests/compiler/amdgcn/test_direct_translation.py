@@ -93,6 +93,17 @@ def test_math_intrinsics():
         np.testing.assert_allclose(applied(image, "pow", x), x**x, 1e-6)
 
 
+@pytest.mark.parametrize("bits", [16, 32, 64])
+def test_float_remainders_are_exact(bits):
+    type, info = f"vector<2xf{bits}>", np.finfo(f"float{bits}")
+    body = f"%other = llvm.shufflevector %x, %x [1, 0] : {type}\n%y = llvm.frem %x, %other : {type}"
+    values = [0, -0.0, 1, -3, 0.1, 1000.5, np.inf, np.nan, info.max, 3 * info.smallest_subnormal]
+    pairs = np.array(list(itertools.product(values, values)), info.dtype)
+    got = applied(direct(elementwise("k", type, body), "gfx942"), "k", pairs)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(got, np.fmod(pairs, pairs[:, ::-1]))
+
+
 def test_ids_in_any_subset_of_dimensions():
     """Each work-item counts itself under the ids that it reads. On gfx90a scratch moves them."""
     ids = [f"{kind}.id.{axis}" for kind in ("workgroup", "workitem") for axis in "xyz"]
@@ -180,6 +191,34 @@ def test_a_gather_through_a_vector_of_buffer_pointers():
     device().run(image, "k", 1, 64, np.arange(100, dtype=np.int32), out)
     expected = np.stack([ids + 3, ids, ids + ids % 2 * 3], 1)
     np.testing.assert_array_equal(out, expected * (expected < 64))
+
+
+def test_dynamic_lds_follows_the_rest():
+    body = """%fixed = llvm.alloca %c64 x i32 : (i32) -> !L
+        %rest = llvm.mlir.addressof @rest : !L
+        %first = llvm.getelementptr %fixed[%id] : (!L, i32) -> !L, i32
+        %second = llvm.getelementptr %rest[%id] : (!L, i32) -> !L, i32
+        llvm.store %id, %first : i32, !L
+        llvm.store %c100, %second : i32, !L
+        %a = llvm.load %first : !L -> i32
+        %b = llvm.load %second : !L -> i32
+        %sum = llvm.add %a, %b : i32
+        %to = llvm.getelementptr %out[%id] : (!G, i32) -> !G, i32
+        llvm.store %sum, %to : i32, !G"""
+    rest = "llvm.mlir.global external @rest() {addr_space = 3 : i32} : !llvm.array<0 x i32>\n"
+    out = np.zeros(64, np.int32)
+    device().run(direct(rest + kernel("k", body), "gfx942"), "k", 1, 64, out, out, shared=256)
+    assert out.tolist() == list(range(100, 164))
+
+
+def test_a_loop_longer_than_a_branch_reaches():
+    type, steps = "vector<32xi32>", 600
+    body = f"%y = scf.for %i = %c0 to %c2 step %c1 iter_args(%v0 = %x) -> {type} : i32 {{\n"
+    body += "".join(f"%v{i + 1} = llvm.mul %v{i}, %x : {type}\n" for i in range(steps))
+    image = direct(elementwise("k", type, f"{body}scf.yield %v{steps} : {type}\n}}"), "gfx942")
+    assert len(image) > 128 << 10
+    x = np.arange(1, 128, 2, dtype=np.uint32).reshape(2, 32)
+    np.testing.assert_array_equal(applied(image, "k", x), x ** np.uint32(2 * steps + 1))
 
 
 def test_a_loop_with_two_entries():
