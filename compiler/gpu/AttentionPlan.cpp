@@ -90,7 +90,7 @@ private:
     double step = terms * double(queries) / (instruction ? double(instruction->rate) : fmaRate) +
                   terms * double(bytes * t.waves) / sharedBytesPerCycle +
                   fetched * double(bytes) / globalBytesPerCycle +
-                  double(queries * (t.keys + usedColumns / 8)) / scoresPerCycle;
+                  double(queries) * (double(t.keys) + double(usedColumns) / 8) / scoresPerCycle;
     // Too few waves leave some of a unit's four SIMDs idle, and have nothing to hide waits behind.
     double together = std::min(rounds, double(t.resident));
     step *= std::max(1.0, 4 / (together * double(t.waves)));
