@@ -28,6 +28,7 @@ std::vector<const PassInfo *> pipeline() {
                     &graph::formKernels,
                     &graph::fuseKernels,
                     &graph::chooseLayouts,
+                    &graph::mergeProducts,
                     // Late, as other passes do not look into its nested reductions.
                     &graph::fuseAttention,
                     // Plans add kernels and buffers, so memory is given out only after them.
