@@ -189,6 +189,7 @@ constexpr Rule rules[] = {
        return select(x[0] > 0, x[0], math("expm1", x[0] * x(3, 1)) * x(1, 1)) * x(2, 1); }>},
     {"threshold", each<+[](X x) { return select(x[0] <= x[1], x[2], x[0]); }>},
     {"sigmoid", each<+[](X x) { return sigmoid(x[0]); }>},
+    {"log_sigmoid", each<+[](X x) { return min(x[0], 0) - softplus(-abs(x[0])); }>},
     {"silu", each<+[](X x) { return x[0] / (1 + exp(-x[0])); }>},
     {"gelu", each<gelu>},
     {"softplus", each<+[](X x) {

@@ -68,6 +68,90 @@ Results linear(Call &c) {
   return withBias(c, sums, c.tensorIfAny(2));
 }
 
+/// A tensor with a character for each dimension. Those of an ellipsis count back from 1.
+struct Labelled {
+  Value tensor;
+  std::string labels;
+};
+
+std::string labelsOf(StringRef term, int64_t elided) {
+  auto [before, after] = term.split("...");
+  if (elided < 0 || !llvm::all_of(before.str() + after.str(), llvm::isAlpha))
+    reject("cannot apply the term '" + term + "'");
+  std::string labels = before.str();
+  for (int64_t i = term.contains("...") ? elided : 0; i > 0; --i)
+    labels += char(i);
+  return labels + after.str();
+}
+
+/// The product of one or two factors, summed over the labels that are not `kept`.
+Labelled sumOfProducts(Call &c, ArrayRef<Labelled> factors, const std::string &kept) {
+  std::string loops = kept;
+  std::map<char, Num> sizes;
+  for (const Labelled &factor : factors)
+    for (auto [label, size] : llvm::zip_equal(factor.labels, c.shapeOf(factor.tensor))) {
+      if (auto [known, isNew] = sizes.try_emplace(label, size); known->second.is(1))
+        known->second = size;
+      if (!StringRef(loops).contains(label))
+        loops += label;
+    }
+  SmallVector<Access> reads;
+  for (const Labelled &factor : factors) {
+    Access &read = reads.emplace_back(factor.tensor);
+    for (auto [label, size] : llvm::zip_equal(factor.labels, typeOf(factor.tensor).getShape()))
+      read.at.push_back(size == 1 && !sizes.at(label).is(1)
+                            ? c.b.getAffineConstantExpr(0)
+                            : c.b.getAffineDimExpr(loops.find(label)));
+  }
+  Shape shape;
+  for (auto [i, label] : llvm::enumerate(kept)) {
+    if (!sizes.contains(label) || kept.find(label) != i)
+      reject("needs each label of its result once, and in an operand");
+    shape.push_back(sizes.at(label));
+  }
+  Type type = computeType(c.element());
+  Access sums{c.full(shape, type, 0), c.loops(0, int64_t(kept.size()))};
+  Value total = c.generic(int64_t(loops.size()), reads, sums, [&](const Nums &v) {
+    return v.back() + (v.size() > 2 ? v[0].to(type) * v[1].to(type) : v[0].to(type));
+  });
+  return {c.convert(total, c.element()), kept};
+}
+
+/// Multiplies from left to right, and sums over a label as soon as nothing later has it.
+Results einsum(Call &c) {
+  std::string equation = c.text(0).str(), all;
+  std::erase(equation, ' ');
+  auto [left, right] = StringRef(equation).split("->");
+  SmallVector<StringRef> terms(llvm::split(left, ','));
+  Values tensors = c.tensors(1);
+  if (terms.size() != tensors.size())
+    reject("needs a term for each tensor");
+  SmallVector<Labelled> factors;
+  int64_t mostElided = 0;
+  for (auto [term, tensor] : llvm::zip_equal(terms, tensors)) {
+    int64_t elided = term.contains("...") ? rankOf(tensor) - int64_t(term.size()) + 3 : 0;
+    mostElided = std::max(mostElided, elided);
+    all += factors.emplace_back(tensor, labelsOf(term, elided)).labels;
+    if (int64_t(factors.back().labels.size()) != rankOf(tensor))
+      reject("cannot apply the term '" + term + "'");
+  }
+  std::string result = labelsOf(StringRef(equation).contains("->") ? right : "...", mostElided);
+  for (char label = 'A'; label <= 'z' && !StringRef(equation).contains("->"); ++label)
+    if (llvm::count(all, label) == 1)
+      result += label;
+  while (factors.size() > 2) {
+    std::string later = result, kept;
+    for (const Labelled &factor : ArrayRef(factors).drop_front(2))
+      later += factor.labels;
+    for (char label : factors[0].labels + factors[1].labels)
+      if (StringRef(later).contains(label) && !StringRef(kept).contains(label))
+        kept += label;
+    factors[1] = sumOfProducts(c, ArrayRef(factors).take_front(2), kept);
+    factors.erase(factors.begin());
+  }
+  return sumOfProducts(c, factors, result).tensor;
+}
+
 struct Convolution {
   Value input, filter;
   SmallVector<int64_t> strides, dilations;
@@ -192,6 +276,7 @@ constexpr Rule rules[] = {
        Value sums = matmul(c, c.tensor(1), c.tensor(2));
        return withBias(c, sums, c.tensor(0), c.scalar(3, 1), c.scalar(4, 1)); }},
     {"linear", linear},
+    {"einsum", einsum},
     {"outer", [](Call &c) -> Results {
        return c.map({c.unsqueeze(c.tensor(0), 1), c.tensor(1)}, c.element(),
                     [](const Nums &v) { return v[0] * v[1]; }); }},

@@ -220,6 +220,23 @@ Results join(Call &c) {
   return c.concat(parts, axis);
 }
 
+Results difference(Call &c) {
+  int64_t axis = c.axis(2, rankOf(c.tensor(0))), order = c.integer(1);
+  if (rankOf(c.tensor(0)) == 0 || order < 0 || order > 64)
+    reject("needs a tensor of rank 1 or more, and an order from 0 to 64");
+  Values parts;
+  for (Value part : {c.tensorIfAny(3), c.tensor(0), c.tensorIfAny(4)})
+    if (part)
+      parts.push_back(c.convert(part, c.element()));
+  Value x = order > 0 ? c.concat(parts, axis) : c.tensor(0);
+  for (; order > 0; --order) {
+    Num count = c.size(x, axis) - 1;
+    x = c.map({c.slice(x, axis, 1, count), c.slice(x, axis, 0, count)}, c.element(),
+              [](const Nums &v) { return v[0] - v[1]; });
+  }
+  return x;
+}
+
 /// `x` with each index along `axes` sent through `source`, which also gets the axis.
 Value moved(Call &c, Value x, const Shape &shape, ArrayRef<int64_t> axes,
             function_ref<Num(const Num &, int64_t)> source) {
@@ -297,6 +314,55 @@ Results shufflePixels(Call &c) {
   return c.reshape(c.permute(c.reshape(x, split), order), shape);
 }
 
+Results diagonal(Call &c) {
+  Value x = c.tensor(0);
+  int64_t offset = c.integer(1), down = c.axis(2, rankOf(x)), across = c.axis(3, rankOf(x));
+  if (down == across)
+    reject("needs two different dimensions");
+  Num top = max(-Num(offset), 0), left = max(offset, 0);
+  Axes others = axesBetween(0, rankOf(x));
+  llvm::erase_if(others, [&](int64_t axis) { return axis == down || axis == across; });
+  Shape shape = llvm::map_to_vector<4>(others, [&](int64_t axis) { return c.size(x, axis); });
+  shape.push_back(max(min(c.size(x, down) - top, c.size(x, across) - left), 0));
+  return c.generate(shape, elementOf(x), [&](const Nums &at) {
+    Nums from(rankOf(x), at.back() + top);
+    from[across] = at.back() + left;
+    for (auto [axis, index] : llvm::zip(others, at))
+      from[axis] = index;
+    return c.read(x, from);
+  });
+}
+
+Results windows(Call &c) {
+  Value x = c.tensor(0);
+  int64_t axis = c.axis(1, rankOf(x));
+  Num width = c.scalar(2), step = c.scalar(3), count = (c.size(x, axis) - width) / step + 1;
+  Shape shape = c.shapeOf(x);
+  shape[axis] = count;
+  shape.push_back(width);
+  return c.generate(shape, elementOf(x), [&](Nums at) {
+    Num within = at.pop_back_val();
+    at[axis] = at[axis] * step + within;
+    return c.read(x, at);
+  });
+}
+
+/// Each half is counted from its own end, so that both ends are exact.
+Results evenlySpaced(Call &c) {
+  Type type = c.element().isF64() ? c.element() : c.b.getF32Type();
+  Num start = c.scalar(0).to(type), end = c.scalar(1).to(type), count = c.scalar(2);
+  Num step = (end - start) / max(count - 1, 1).to(type);
+  return c.generate({count}, c.element(), [&](const Nums &at) {
+    return select(at[0] < max(count / 2, 1), start + at[0].to(type) * step,
+                  end - (count - 1 - at[0]).to(type) * step);
+  });
+}
+
+Value identity(Call &c, const Num &rows, const Num &columns) {
+  return c.generate({rows, columns}, c.element(),
+                    [](const Nums &at) { return equal(at[0], at[1]); });
+}
+
 Value counting(Call &c, const Num &start, const Num &step, const Num &count) {
   Type type = isa<FloatType>(c.element()) ? computeType(c.element()) : c.b.getI64Type();
   return c.generate({count}, c.element(), [&](const Nums &at) {
@@ -372,11 +438,14 @@ constexpr Rule rules[] = {
        int64_t axis = c.axis(1, rankOf(c.tensor(0)));
        Num start = wrapped(c.scalar(2), c.size(c.tensor(0), axis));
        return c.slice(c.tensor(0), axis, start, c.scalar(3)); }},
+    {"diagonal", diagonal},
+    {"unfold", windows},
     {"slice_scatter", sliceScatter},
     {"select_scatter", selectScatter},
     {"split.Tensor split.sizes split_with_sizes chunk", split},
     {"unbind.int", unbind},
     {"cat stack", join},
+    {"diff", difference},
     {"flip", flip},
     {"roll", roll},
     {"constant_pad_nd", [](Call &c) -> Results { return padded(c, "", c.scalar(2, 0)); }},
@@ -393,6 +462,9 @@ constexpr Rule rules[] = {
      [](Call &c) -> Results { return arange(c, c.scalar(0), c.scalar(1), c.scalar(2, 1)); }},
     {"prims.iota",
      [](Call &c) -> Results { return counting(c, c.scalar(1), c.scalar(2), c.scalar(0)); }},
+    {"linspace", evenlySpaced},
+    {"eye", [](Call &c) -> Results { return identity(c, c.scalar(0), c.scalar(0)); }},
+    {"eye.m", [](Call &c) -> Results { return identity(c, c.scalar(0), c.scalar(1)); }},
     {"zeros ones empty.memory_format empty_strided",
      [](Call &c) -> Results { return filled(c, c.scalars(0)); }},
     {"zeros_like ones_like empty_like",
