@@ -85,8 +85,10 @@ class DotsEmitter {
 public:
   DotsEmitter(const Kernel &kernel, Emission &emission)
       : kernel(kernel), plan(kernel.plan), emission(emission), e(emission.e), pool(e.pool),
-        gemm(gemmOf(kernel)), lanes(emission.cpu.vectorBytes * 8 / storageBits(gemm.sum->type)),
-        weights(perWord == 1 ? gemm.rhs : byWords()) {}
+        gemm(gemmOf(kernel)), lanes(emission.cpu.vectorBytes * 8 / storageBits(gemm.sum->type)) {
+    for (int64_t position = 0; position < perWord; ++position)
+      weights.push_back(perWord == 1 ? gemm.rhs : fromWord(position));
+  }
 
   void emit() {
     int64_t rows = gemm.m.extent.offset();
@@ -109,14 +111,36 @@ public:
   }
 
 private:
-  Expr byWords() const {
+  /// The weights where they are element `position` of a word.
+  Expr fromWord(int64_t position) const {
     Expr matrix = matrixOf(gemm);
     Type word = pool.intType(32);
+    int64_t bits = 32 / perWord, first = position * bits, inHalf = first % 16;
     Expr words = pool.load(matrix->id, word, {product(matrix->shape).ceilDiv(perWord)},
                            {matrix->offset().floorDiv(perWord)});
-    Expr shift = pool.resize(pool.indexOf(gemm.k.index().mod(perWord) * (32 / perWord)), word);
-    Expr element = pool.resize(pool.op<arith::ShRUIOp>(word, {words, shift}), matrix->type);
-    return Rewriter(pool).replace(matrix, element)(gemm.rhs);
+    auto shifted = [&](int64_t by) {
+      return pool.op<arith::ShRUIOp>(word, {words, pool.integer(word, by)});
+    };
+    Rewriter rewriter(pool);
+    rewriter.replace(matrix, pool.resize(shifted(first), matrix->type));
+    // Half a word's elements share one shift: the subtraction of a zero point scales them, exactly.
+    for (Expr less : postOrder(gemm.rhs)) {
+      Expr real = less->is<arith::SubFOp>() && less->type.isF32() ? less->operands[0] : nullptr;
+      if (!real || inHalf == 0 || first + bits == 32 || !emission.cpu.hasFma ||
+          !real->is<arith::UIToFPOp>())
+        continue;
+      if (Expr whole = real->operands[0];
+          (whole->is<arith::ExtUIOp>() ? whole->operands[0] : whole) != matrix)
+        continue;
+      Expr high = pool.combine(Combiner::And, shifted(first - inHalf),
+                               pool.integer(word, ((1 << bits) - 1) << inHalf));
+      Expr unit = pool.constant(FloatAttr::get(less->type, 1.0 / (1 << inHalf)));
+      rewriter.replace(
+          less, pool.op<math::FmaOp>(less->type,
+                                     {pool.op<arith::SIToFPOp>(less->type, high), unit,
+                                      pool.op<arith::NegFOp>(less->type, less->operands[1])}));
+    }
+    return rewriter(gemm.rhs);
   }
 
   /// `value`, or else the largest number below `extent`.
@@ -137,35 +161,45 @@ private:
     return pool.select(at.valid(), at(factor), pool.zero(factor->type));
   }
 
-  /// The weights as a scale that all vectors of a chunk share, or null, and the rest.
-  std::pair<Expr, Expr> factorScale(const Index &column, const Index &start) {
+  /// If the weights are a product with a scale that all vectors of a chunk share: which operand.
+  std::optional<int> scaleOperand(const Index &column, const Index &start) {
     // The chunk's own sums need registers too.
-    if (m0 * n0 > emission.cpu.vectorRegisters / 4 || combinerOf(weights) != Combiner::Mul)
-      return {nullptr, weights};
+    if (m0 * n0 > emission.cpu.vectorRegisters / 4 || combinerOf(gemm.rhs) != Combiner::Mul)
+      return std::nullopt;
     for (int side : {0, 1}) {
-      Expr scale = weights->operands[side];
-      auto at = [&](int64_t u) { return vectorOf(scale, gemm.n, column, start, u, false); };
+      auto at = [&](int64_t u) {
+        return vectorOf(weights[u % perWord]->operands[side], gemm.n, column, start, u, false);
+      };
       if (llvm::all_of(llvm::seq(chunk / lanes), [&](int64_t u) { return at(u) == at(0); }))
-        return {scale, weights->operands[1 - side]};
+        return side;
     }
-    return {nullptr, weights};
+    return std::nullopt;
   }
 
   Values addChunk(ValueRange before, const Shape &rows, const Shape &columns, const Index &start,
                   bool mayEnd) {
-    auto [scale, rest] =
-        mayEnd ? std::pair<Expr, Expr>(nullptr, weights) : factorScale(columns[0], start);
-    Values sums = scale ? zeros() : Values(before);
+    std::optional<int> scale = mayEnd ? std::nullopt : scaleOperand(columns[0], start);
+    // A sum waits four cycles for its last term, so a small tile keeps several of each.
+    int64_t count = m0 * n0, chains = llvm::divideCeil(4, count);
+    bool continues = !scale && chains == 1;
+    Values sums = continues ? Values(before) : Values(count * chains, zeros()[0]);
     for (int64_t u = 0; u < chunk / lanes; ++u)
-      for (size_t i = 0; i < sums.size(); ++i) {
+      for (int64_t i = 0; i < count; ++i) {
         Expr x = vectorOf(gemm.lhs, gemm.m, rows[i % m0], start, u, mayEnd);
+        Expr rest = scale ? weights[u % perWord]->operands[1 - *scale] : weights[u % perWord];
         Expr w = vectorOf(rest, gemm.n, columns[i / m0], start, u, mayEnd);
-        sums[i] = e.accumulate(Combiner::Add, sums[i], pool.combine(Combiner::Mul, x, w));
+        Value &sum = sums[u % chains * count + i];
+        sum = e.accumulate(Combiner::Add, sum, pool.combine(Combiner::Mul, x, w));
       }
-    for (size_t i = 0; scale && i < sums.size(); ++i) {
-      Expr own = vectorOf(scale, gemm.n, columns[i / m0], start, 0, false);
-      sums[i] = e.accumulate(Combiner::Add, before[i],
-                             pool.combine(Combiner::Mul, own, e.placeholder(sums[i])));
+    for (int64_t i = sums.size(); i-- > count;)
+      sums[i % count] = e.combine(Combiner::Add, sums[i % count], sums.pop_back_val());
+    for (int64_t i = 0; !continues && i < count; ++i) {
+      Expr term = e.placeholder(sums[i]);
+      if (scale)
+        term = pool.combine(
+            Combiner::Mul, term,
+            vectorOf(weights[0]->operands[*scale], gemm.n, columns[i / m0], start, 0, false));
+      sums[i] = e.accumulate(Combiner::Add, before[i], term);
     }
     return sums;
   }
@@ -195,7 +229,7 @@ private:
       columns.push_back(isEven ? first + column + j : below(gemm.n.extent, first + column + j));
     Index whole = gemm.k.extent.floorDiv(chunk);
     Values sums = e.loop(whole, zeros(), [&](const Index &i, ValueRange before) {
-      prefetch(first + column + n0, i * chunk);
+      prefetch(first + column + std::max<int64_t>(n0, 2), i * chunk);
       return addChunk(before, rows, columns, i * chunk, false);
     });
     sums = e.branch(
@@ -226,7 +260,8 @@ private:
   Gemm gemm;
   int64_t m0 = plan.number("m0"), n0 = plan.number("columns"), nc = plan.number("strip");
   int64_t chunk = plan.number("chunk"), perWord = plan.number("per_word"), lanes;
-  Expr weights;
+  /// The right factor for each position in a word.
+  Exprs weights;
   BufferId results = 0;
   /// The current batch, and the strip's first column.
   Index batch, first;
@@ -261,6 +296,8 @@ std::vector<Kernel> planDots(Kernel kernel, Pool &pool, const Cpu &cpu) {
     addHelper(kernels, storeRows(lhs, gemm, perWord, lanes, pool), kernel, "pack_lhs", pool, cpu);
   int64_t m0 = llvm::divideCeil(rows, llvm::divideCeil(rows, tileRows));
   int64_t n0 = m0 == 1 || (m0 == 2 && !isDecoded) || cpu.vectorRegisters > 16 ? 4 : 2;
+  // Decoding words takes the registers that further columns would.
+  n0 = m0 == 1 && perWord > 1 && cpu.vectorRegisters <= 16 ? 1 : n0;
   kernel.plan = Plan("dots", "a few rows multiply a matrix that lies along the sum");
   kernel.plan.set("m0", m0).set("columns", n0).set("strip", stripColumns);
   kernel.plan.set("per_word", perWord).set("chunk", chunkOf(gemm, perWord * lanes));
