@@ -21,9 +21,9 @@ import numpy as np
 from workloads import (
     SDXL_GEMMS,
     TILEWRIGHT,
+    Function,
     geometric_mean,
     iree_compile,
-    matmul,
     output_of,
 )
 
@@ -36,6 +36,8 @@ SMALL_GEMMS = [
     (16384, 512, 512),
     *[(64, n, k) for n, k in [(768, 768), (3072, 768), (768, 3072), (1280, 1280)]],
     *[(64, n, k) for n, k in [(5120, 1280), (1280, 5120)]],
+    (1, 1280, 1280),
+    *[(heads, 64, 64, 64) for heads in (12, 20)],
 ]
 
 
@@ -48,9 +50,11 @@ class Cost:
     workgroups: float
 
 
-def shapes() -> Iterator[tuple[tuple[int, int, int], str]]:
+def shapes() -> Iterator[tuple[tuple[int, ...], str]]:
+    """M, N and K, after the batch if there is one. The int8 layers come at batch 1 and 2."""
     yield from ((size, "f16") for size in [*SDXL_GEMMS, *SMALL_GEMMS])
-    yield from ((size, "i8") for size in [*SDXL_GEMMS, (128, 640, 2048), (128, 1280, 2048)])
+    for m, n, k in [*SDXL_GEMMS, (128, 640, 2048), (128, 1280, 2048)]:
+        yield from (((rows, n, k), "i8") for rows in (m // 2, m))
 
 
 def modelled_cycles(kernel: dict[str, Any]) -> float:
@@ -97,8 +101,12 @@ def measure(folder: Path, build: list[str | Path], run: list[str | Path], want: 
     )
 
 
-def compare(folder: Path, size: tuple[int, int, int], element: str, flags: list[str]) -> list[Cost]:
-    function, result = matmul(*size, element, transposed=True)
+def compare(folder: Path, size: tuple[int, ...], element: str, flags: list[str]) -> list[Cost]:
+    *batch, m, n, k = size
+    function, outer = Function(), "b," * len(batch)
+    x, y = (function.argument([*batch, rows, k], element) for rows in (m, n))
+    like = [*((x, i) for i in range(len(batch) + 1)), (y, len(batch))]
+    result = function.product(f"{outer}m,k;{outer}n,k->{outer}m,n", x, y, like)
     source, module = folder / "main.mlir", folder / "module"
     source.write_text(function.text(result))
     rng = np.random.default_rng(0)
@@ -113,7 +121,7 @@ def compare(folder: Path, size: tuple[int, int, int], element: str, flags: list[
         ),
         ([iree_compile(), source, "-o", module, *IREE_FLAGS], [iree_run, f"--module={module}"]),
     ]
-    return [measure(folder, build, run, a @ b.T) for build, run in sides]
+    return [measure(folder, build, run, a @ b.swapaxes(-1, -2)) for build, run in sides]
 
 
 def main() -> None:

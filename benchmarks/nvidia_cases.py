@@ -133,8 +133,8 @@ def norm(name: str, shape: list[int], reduced: str, weighted: str) -> Case:
     body = centred + "%q = arith.mulf %d, %d : f32; %y = arith.addf %acc, %q : f32"
     squares = f.generic(f"{every};{rows}->{rows}", [x, total], f.zeros(like, "f32"), body)
     body = centred + (
-        "%e = arith.constant 1.0e-5 : f32; %v = math.fma %x2, %n, %e : f32; %r = math.rsqrt %v : f32; "
-        "%s = arith.mulf %d, %r : f32; %g = arith.extf %x3 : f16 to f32; "
+        "%e = arith.constant 1.0e-5 : f32; %v = math.fma %x2, %n, %e : f32; "
+        "%r = math.rsqrt %v : f32; %s = arith.mulf %d, %r : f32; %g = arith.extf %x3 : f16 to f32; "
         "%t = arith.mulf %s, %g : f32; %y = arith.truncf %t : f32 to f16"
     )
     inputs = [x, total, squares, gain]

@@ -44,6 +44,8 @@ struct Chip {
   int64_t chiplets;
   /// What one workgroup may take, and what a compute unit has.
   int64_t sharedBytes, unitSharedBytes;
+  /// Banks of four bytes.
+  int64_t sharedBanks = 32;
   /// 32-bit registers of one thread, and of a compute unit.
   int64_t threadRegisters, unitRegisters;
   /// Whether operands reach registers through `simt.load_matrices`, which can transpose. Otherwise

@@ -93,6 +93,8 @@ private:
   kernel::Loop side;
   kernel::Index batch, first, thread, wave;
   int64_t threads, rows, chunks, blockRows = 1;
+  /// If not zero, rows change places with their neighbours in every other run of this many.
+  int64_t swappedRuns = 0;
   bool isCopied = false;
   std::vector<Block> blocks;
   std::map<std::pair<kernel::Index, kernel::Index>, kernel::Index> swizzles;

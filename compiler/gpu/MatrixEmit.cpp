@@ -21,6 +21,9 @@ constexpr int64_t groupRows = 8;
 /// The lanes that lie along m when lanes form outer products.
 constexpr int64_t outerProductRows = 8;
 
+/// The terms of an outer product's step that are unrolled, which is the swizzle's period.
+constexpr int64_t unrolledTerms = 8;
+
 class MatrixEmitter {
 public:
   MatrixEmitter(const Kernel &kernel, Emission &emission)
@@ -77,18 +80,20 @@ private:
       row = lane.floorDiv(8).mod(2) * 8, depth = lane.floorDiv(16) * 8 + lane.mod(8);
     }
     operand.fragments = waveSize / height;
-    for (int64_t k = 0; k < tileK; k += fragment.k) {
+    for (int64_t k = 0; k < (instruction ? tileK : unrolledTerms); k += fragment.k) {
       Shape &reads = operand.reads.emplace_back();
       for (int64_t i = 0; i < operand.fragments; ++i)
         reads.push_back(stager.offsetOf(waveOrigin + i * height + row, depth + k));
     }
   }
 
-  Values read(Operand &operand, size_t part, const Index &stage) {
+  Values read(Operand &operand, size_t part, const Index &stage, const Index &round = 0) {
     const Stager &stager = *operand.stager;
     Type type = vectorOf(element, stager.chunkElements);
     return llvm::map_to_vector(operand.reads[part], [&](const Index &offset) -> Value {
-      Value address = e.address(stager.buffer, element, stage * stager.stageElements + offset);
+      Value address = e.address(stager.buffer, element,
+                                stage * stager.stageElements +
+                                    round * unrolledTerms * stager.layout.side + offset);
       if (instruction && chip.loadsMatrices)
         return simt::LoadMatricesOp::create(b, type, address, !stager.layout.rowsAlongSum);
       return LLVM::LoadOp::create(b, type, address, chunkBytes);
@@ -109,22 +114,27 @@ private:
   }
 
   /// Multiplies one stage. `meanwhile` runs once, early enough to overlap with it.
-  Values multiplyStage(const Index &stage, Values sums, function_ref<void()> meanwhile) {
+  Values multiplyStage(const Index &stage, ValueRange sums, function_ref<void()> meanwhile) {
     // LLVM makes any read of AMD's shared memory wait for the copies before it, so read first.
-    bool readsFirst = chip.hasBufferAccess && anyCopies();
+    bool readsFirst = instruction && chip.hasBufferAccess && anyCopies();
     std::vector<std::pair<Values, Values>> parts(left.reads.size());
     for (size_t part = 0; readsFirst && part < parts.size(); ++part)
       parts[part] = {read(left, part, stage), read(right, part, stage)};
     meanwhile();
     // To save registers, a scheduler would move the fetches down to where they are deposited.
     simt::KeepOrderOp::create(b);
-    for (size_t part = 0; part < parts.size(); ++part) {
-      auto [xs, ys] =
-          readsFirst ? parts[part] : std::pair{read(left, part, stage), read(right, part, stage)};
-      for (auto [i, sum] : llvm::enumerate(sums))
-        sum = multiply(xs[i / ys.size()], ys[i % ys.size()], sum);
-    }
-    return sums;
+    return e.loop(instruction ? 1 : tileK / unrolledTerms, sums,
+                  [&](const Index &round, ValueRange carried) {
+                    Values next = carried;
+                    for (size_t part = 0; part < parts.size(); ++part) {
+                      auto [xs, ys] = readsFirst ? parts[part]
+                                                 : std::pair{read(left, part, stage, round),
+                                                             read(right, part, stage, round)};
+                      for (auto [i, sum] : llvm::enumerate(next))
+                        sum = multiply(xs[i / ys.size()], ys[i % ys.size()], sum);
+                    }
+                    return next;
+                  });
   }
 
   bool anyCopies() const { return left.stager->copies() || right.stager->copies(); }

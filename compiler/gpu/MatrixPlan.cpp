@@ -13,6 +13,8 @@ constexpr int64_t cheapOperand = 6;
 // The cost model's figures, for one compute unit.
 constexpr double bytesPerCycle = 48, tileCycles = 1200, launchCycles = 5000, fmaRate = 96;
 constexpr double sharedPathCost = 2, idleCost = 0.5;
+/// The results of a wave that has no matrix instruction. More gain nothing, and compile slowly.
+constexpr int64_t largestOuterProduct = 64 * 64;
 /// Registers for addresses, guards and counters.
 constexpr int64_t spareRegisters = 36;
 
@@ -85,7 +87,8 @@ private:
   std::optional<Choice> fit(const TileShape &tile, int64_t split) const {
     Fragment fragment = fragmentOf(chip, instruction, bytes);
     int64_t waveM = tile.m / tile.wavesM, waveN = tile.n / tile.wavesN;
-    if (waveM % fragment.m != 0 || waveN % fragment.n != 0)
+    if (waveM % fragment.m != 0 || waveN % fragment.n != 0 ||
+        (!instruction && waveM * waveN > largestOuterProduct))
       return std::nullopt;
     // Rows of 128 bytes use whole cache lines, and the swizzle spreads them over all banks.
     int64_t k = 128 / bytes;

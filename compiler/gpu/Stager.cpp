@@ -58,6 +58,10 @@ Stager::Stager(Emission &emission, const Gemm &gemm, Expr value, Loop side, cons
   if (!readsAlong(value, gemm, along) && readsAlong(value, gemm, across))
     blockRows = std::clamp<int64_t>(llvm::bit_floor(uint64_t(rows * chunks / threads)), 1,
                                     std::min<int64_t>(chunkElements, rows));
+  // With 64 banks, two blocks write together, and one must take an even row and one an odd row.
+  // Rows that are read together differ by 9, so the runs may not be of 8.
+  if (blockRows > 1 && chunks == bankChunks && emission.chip.sharedBanks == 64)
+    swappedRuns = blockRows == 8 ? 16 : blockRows;
   divideAmongThreads();
   isCopied = mayCopy && blockRows == 1 && llvm::all_of(blocks, [&](auto &b) { return canCopy(b); });
   if (isCopied && emission.chip.hasBufferAccess)
@@ -82,6 +86,8 @@ void Stager::divideAmongThreads() {
     Index number = thread + done;
     Shape at = blockRows > 1 || layout.inPanels ? delinearize(number, {chunks / run, groups, run})
                                                 : Shape{0, number.floorDiv(run), number.mod(run)};
+    if (swappedRuns > blockRows && groups % 4 == 0)
+      at[1] = at[1].floorDiv(4) * 4 + at[1].mod(2) * 2 + at[1].floorDiv(2).mod(2);
     blocks.push_back({at[1] * blockRows, at[0] * run + at[2], e.pool.within(number, count)});
   }
 }
@@ -99,6 +105,9 @@ Index Stager::swizzled(const Index &row, const Index &chunk) {
 }
 
 Index Stager::place(const Index &row, const Index &chunk) const {
+  if (swappedRuns)
+    return ((row - row.mod(2) + (row + row.floorDiv(swappedRuns)).mod(2)) * chunks + chunk) *
+           chunkElements;
   if (!layout.inPanels)
     return (row * chunks + chunk) * chunkElements;
   return ((chunk.floorDiv(bankChunks) * rows + row) * bankChunks + chunk.mod(bankChunks)) *

@@ -17,7 +17,7 @@ std::pair<Index, Index> interleaved(const Index &lane, const Index &item) {
 }
 
 Chip chip(llvm::StringLiteral name, std::vector<llvm::StringLiteral> aliases, int64_t units,
-          int64_t chiplets, int64_t sharedKiB, bool copiesToShared,
+          int64_t chiplets, int64_t sharedKiB, int64_t banks, bool copiesToShared,
           std::vector<MatrixInstruction> instructions) {
   return {
       .name = name,
@@ -27,6 +27,7 @@ Chip chip(llvm::StringLiteral name, std::vector<llvm::StringLiteral> aliases, in
       .chiplets = chiplets,
       .sharedBytes = sharedKiB << 10,
       .unitSharedBytes = sharedKiB << 10,
+      .sharedBanks = banks,
       .threadRegisters = 512,
       .unitRegisters = 128 << 10,
       .loadsMatrices = false,
@@ -53,19 +54,20 @@ Chip chip(llvm::StringLiteral name, std::vector<llvm::StringLiteral> aliases, in
 
 llvm::ArrayRef<Chip> chips() {
   static const Chip table[] = {
-      chip("gfx90a", {"cdna2", "mi210", "mi250", "mi250x"}, 104, 1, 64, false,
+      chip("gfx90a", {"cdna2", "mi210", "mi250", "mi250x"}, 104, 1, 64, 32, false,
            {{"f16", "v_mfma_f32_16x16x16f16", "f32.16x16x16f16", 16, adjacent, 512},
             {"bf16", "v_mfma_f32_16x16x16bf16_1k", "f32.16x16x16bf16.1k", 16, adjacent, 512},
             {"i8", "v_mfma_i32_16x16x16i8", "i32.16x16x16i8", 16, adjacent, 512},
             {"f32", "v_mfma_f32_16x16x4f32", "f32.16x16x4f32", 4, adjacent, 128},
             {"f64", "v_mfma_f64_16x16x4f64", "f64.16x16x4f64", 4, interleaved, 128}}),
-      chip("gfx942", {"cdna3", "mi300", "mi300a", "mi300x", "mi308x", "mi325x"}, 304, 8, 64, false,
+      chip("gfx942", {"cdna3", "mi300", "mi300a", "mi300x", "mi308x", "mi325x"}, 304, 8, 64, 32,
+           false,
            {{"f16", "v_mfma_f32_16x16x16_f16", "f32.16x16x16f16", 16, adjacent, 1024},
             {"bf16", "v_mfma_f32_16x16x16_bf16", "f32.16x16x16bf16.1k", 16, adjacent, 1024},
             {"i8", "v_mfma_i32_16x16x32_i8", "i32.16x16x32.i8", 32, adjacent, 2048},
             {"f32", "v_mfma_f32_16x16x4_f32", "f32.16x16x4f32", 4, adjacent, 128},
             {"f64", "v_mfma_f64_16x16x4_f64", "f64.16x16x4f64", 4, interleaved, 128}}),
-      chip("gfx950", {"cdna4", "mi350x", "mi355x"}, 256, 8, 160, true,
+      chip("gfx950", {"cdna4", "mi350x", "mi355x"}, 256, 8, 160, 64, true,
            {{"f16", "v_mfma_f32_16x16x32_f16", "f32.16x16x32.f16", 32, adjacent, 2048},
             {"bf16", "v_mfma_f32_16x16x32_bf16", "f32.16x16x32.bf16", 32, adjacent, 2048},
             {"i8", "v_mfma_i32_16x16x64_i8", "i32.16x16x64.i8", 64, adjacent, 4096},

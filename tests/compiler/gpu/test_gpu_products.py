@@ -1,4 +1,4 @@
-"""Products on the GPU path. AMD code runs on the emulator; NVIDIA code runs if there is a GPU."""
+"""Products on the GPU path."""
 
 import json
 import re
@@ -10,15 +10,6 @@ SOURCE = Path(__file__).parents[3] / "compiler/gpu"
 AMD = ["gfx90a", "gfx942", "gfx950"]
 ORDERS = ["mk,kn", "mk,nk", "km,kn", "km,nk"]
 I8_MFMA = {"gfx90a": "16x16x16i8", "gfx942": "16x16x32_i8", "gfx950": "16x16x64_i8"}
-
-
-@pytest.fixture(params=[*AMD, "sm_80", "sm_90"])
-def target(request, tilewright):
-    flag = f"--target={request.param}"
-    probe = tilewright("run", "-", flag, input="func.func @main() { return }", code=None)
-    if probe.returncode and request.param not in AMD:
-        pytest.skip(f"no GPU here runs {request.param}")
-    return flag
 
 
 def tiles_of(vendor):

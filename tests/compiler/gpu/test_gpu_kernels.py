@@ -1,0 +1,60 @@
+"""Row kernels, transposes and windows on the GPU path."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+INPUTS = Path(__file__).parent / "Inputs"
+ROWS, WINDOWS = ((INPUTS / f"{name}.mlir").read_text() for name in ("rows", "windows"))
+
+
+@pytest.fixture
+def ptx(tilewright, tmp_path):
+    def kernels(text, *flags):
+        tilewright("explain", "-", "--target=sm_90", f"--dump-dir={tmp_path}", *flags, input=text)
+        return sorted(tmp_path.glob("*.ptx"))
+
+    return kernels
+
+
+@pytest.mark.parametrize("text", [ROWS, WINDOWS], ids=["rows", "windows"])
+def test_values(tilewright, target, text):
+    tilewright("verify", "-", target, "--strict", input=text)
+
+
+def test_rows_share_a_vector_and_span_a_cluster(explain):
+    plans = [kernel["plan"] for kernel in explain(ROWS, "--target=sm_90")]
+    assert "rows=8" in plans[0]
+    assert any("cluster=4" in plan for plan in plans)
+
+
+def test_windows_reach_wgmma_through_a_copy_with_the_channels_last(explain):
+    paths = [kernel["path"] for kernel in explain(WINDOWS, "--target=sm_90")]
+    assert paths[:3] == ["vector", "vector", "wgmma"]
+    assert paths.count("wgmma") == 2
+    paths = [kernel["path"] for kernel in explain(WINDOWS, "--target=sm_90", "--plan=relayout=0")]
+    assert "wgmma" not in paths
+
+
+def test_run_time_sizes_get_a_choice_of_tiles(products, explain):
+    kernels = explain(products.add("f16", 64, 64, 64, "mk,nk", True).text, "--target=sm_90")
+    assert [kernel["path"] for kernel in kernels] == ["wgmma"] * 4 + ["matrix"]
+
+
+def test_a_kernel_takes_its_tensor_maps_and_waits_before_it_reads(products, ptx):
+    (path,) = ptx(products.add("f16", 512, 512, 512).text, "--plan=split=1")
+    code = path.read_text()
+    assert len(re.findall(r"\.param \.align 64 \.b8 \w+\[128\]", code)) == 3
+    first_read = re.search(r"ld\.global|cp\.async", code).start()
+    assert 0 < code.index("griddepcontrol.wait") < first_read
+    assert "ld.global.nc" not in code
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
+def test_ptxas_takes_the_kernels(ptx, tmp_path):
+    for path in ptx(ROWS + WINDOWS):
+        assert "mul.hi.u32" not in path.read_text()
+        subprocess.run(["ptxas", "-arch=sm_90a", path, "-o", tmp_path / "cubin"], check=True)
