@@ -343,7 +343,7 @@ def main() -> None:
     if not layers:
         parser.error(f"{options.source} has no layer with a named weight")
     given = read_safetensors(options.weights) if options.weights else None
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for layer in layers:
         if given is None:
             width, fan_in = layer.weight[0], math.prod(layer.weight[1:])

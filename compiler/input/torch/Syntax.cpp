@@ -208,6 +208,11 @@ public:
       return {};
     if (name == "vtensor")
       return parseTensorType(parser);
+    if (name == "tensor") {
+      parser.emitError(parser.getNameLoc(), "a mutable '!torch.tensor' is not supported; export a "
+                                            "function that returns what it would change");
+      return {};
+    }
     // What a list or an optional holds is read from the op that makes it.
     return llvm::StringSwitch<Type>(name)
         .Case("int", b.getI64Type())

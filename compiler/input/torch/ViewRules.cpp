@@ -47,7 +47,7 @@ Results squeeze(Call &c) {
   Value x = c.tensor(0);
   Axes axes = c.isList(1) && c.list(1).empty() ? Axes() : c.axes(1, rankOf(x));
   // Whether a dynamic size is 1 shows only in the result's rank.
-  auto stated = dyn_cast<RankedTensorType>(c.op->getResultTypes().front());
+  auto stated = c.isUsed(0) ? dyn_cast<RankedTensorType>(c.op->getResult(0).getType()) : nullptr;
   if (!stated || stated.getRank() != rankOf(x) - int64_t(axes.size()))
     llvm::erase_if(axes, [&](int64_t axis) { return !c.size(x, axis).is(1); });
   return c.squeeze(x, axes);

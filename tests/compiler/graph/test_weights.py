@@ -1,4 +1,4 @@
-"""Layouts, merged layers and work at load. At -O0 none of them happens, so that is the reference."""
+"""Layouts, merged layers and work at load. The reference is -O0, which has none of them."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import pytest
 
 
 def module(weights, body):
-    """`weights` maps the name of each parameter, which the body then has as a value, to its type."""
+    """`weights` has the type of each parameter, which the body can use by its name."""
     declared = (
         f'util.global private @{name} = #stream.parameter.named<"model"::"{name}"> : {type_}'
         for name, type_ in weights.items()
