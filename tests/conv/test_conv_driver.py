@@ -208,9 +208,18 @@ def test_plans_are_matrix_or_depthwise(tilewright, target):
     flags = ["--commands=-", "--csv=-", "--compile-only", f"--target={target}"]
     *dense, depthwise = rows_of(tilewright("conv", *flags, input=commands).stdout)
     assert [bool(row["instruction"]) for row in dense] == [True] * 3
-    # An im2col buffer would need a kernel to fill it.
-    assert [row["kernels"] for row in dense[:2]] == ["1", "1"]
     assert (depthwise["path"], depthwise["kernels"]) == ("vector", "1")
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx90a", "sm_90"])
+def test_no_buffer_holds_an_im2col(tilewright, target, tmp_path):
+    problem = "convfp16 -n 32 -c 64 -k 96 -H 28 -W 28 -p 1 -q 1 -F 3"
+    tilewright(*problem.split(), "--compile-only", f"--target={target}", f"--dump-dir={tmp_path}")
+    (planned,) = tmp_path.glob("*-tw-plan-kernels.mlir")
+    outputs = " ".join(re.findall(r"shaped \[(.*?)\]", planned.read_text()))
+    sizes = [np.prod([int(n) for n in s.split(",")]) for s in re.findall(r'"([\d, ]+)"', outputs)]
+    # An operand may be copied to another layout, with its padding. Its windows are 9 times as large.
+    assert 32 * 96 * 28 * 28 <= max(sizes) <= 32 * 96 * 30 * 30
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ TEST_F(CApi, BadCallsAreErrors) {
   EXPECT_TRUE(call({TW_F32, 1, &negative, x}) == TW_ERROR && says("negative size"));
   EXPECT_TRUE(call({TW_F32, 1, &two, x}, "mian") == TW_ERROR && says("did you mean @main?"));
   EXPECT_TRUE(call({TW_F32, 1, &two, nullptr}) == TW_MISUSE && says("`data` of argument 1"));
-  EXPECT_TRUE(call({}) == TW_MISUSE && says("unknown element type"));
+  EXPECT_TRUE(call({TW_F32, 65, &two, x}) == TW_MISUSE && says("more than 64 dimensions"));
   EXPECT_EQ(results, nullptr);
   EXPECT_EQ(tw_call(nullptr, "main", nullptr, 0, &results), TW_MISUSE);
 }
