@@ -40,6 +40,14 @@ Value floorDivide(ImplicitLocOpBuilder &b, const Atom &atom, Value numerator, Va
   return arith::XOrIOp::create(b, quotient, sign);
 }
 
+/// LLVM's strength reduction rebuilds addresses from their formulas, and leaves any that hold a
+/// division by a variable inside the innermost loop. This ends the formula.
+Value opaque(ImplicitLocOpBuilder &b, Value value) {
+  return LLVM::InlineAsmOp::create(b, value.getType(), value, "", "=r,0", false, false,
+                                   LLVM::tailcallkind::TailCallKind::None, nullptr, nullptr)
+      .getResult(0);
+}
+
 /// Whether 0 <= first + stride * lane < bound. Clamping the scalars lets lanes compare in 32 bits.
 Value lanesWithin(ImplicitLocOpBuilder &b, Value first, int64_t stride, int64_t width,
                   Value bound) {
@@ -291,8 +299,11 @@ Evaluator::Placed Evaluator::evaluate(const Atom &atom, ArrayRef<Expr> data) {
   case Atom::Quotient:
     break;
   }
-  return apply({evaluate(atom.numerator, data), evaluate(atom.bound, {})},
-               [&](ValueRange v) { return floorDivide(b, atom, v[0], v[1]); });
+  return apply({evaluate(atom.numerator, data), evaluate(atom.bound, {})}, [&](ValueRange v) {
+    Value quotient = floorDivide(b, atom, v[0], v[1]);
+    bool hides = !memory.maxAccessBytes && !atom.bound.isConstant();
+    return hides && widthOf(quotient) == 1 ? opaque(b, quotient) : quotient;
+  });
 }
 
 Evaluator::Placed Evaluator::evaluate(const Index &index, ArrayRef<Expr> data) {

@@ -16,7 +16,7 @@ namespace tw::cpu {
 namespace {
 
 /// More rows than this are better off packing. Decoding makes that dearer.
-constexpr double fewRows = 4, fewRowsIfDecoded = 16;
+constexpr double fewRows = 4, fewRowsIfDecoded = 8;
 constexpr int64_t tileRows = 4, stripColumns = 48, longestChunk = 128;
 
 /// The same arithmetic without rounding to a 16-bit float after each step.

@@ -13,7 +13,9 @@ using namespace tw::kernel;
 namespace tw::cpu {
 namespace {
 
-constexpr int64_t firstCacheBytes = 32 << 10, rightBlockBytes = 256 << 10, resultBytes = 1100 << 10;
+/// An operand this small stays in the first cache however it lies.
+constexpr double smallOperandBytes = 16 << 10;
+constexpr int64_t rightBlockBytes = 256 << 10, resultBytes = 1100 << 10;
 constexpr int64_t mostSteps = 512, mostColumns = 1024;
 /// Rows of a right operand that are read side by side where it lies: what prefetchers can follow.
 constexpr int64_t streams = 8;
@@ -248,7 +250,7 @@ private:
     keep([&](Tile tile) { return tile.vectors * lanes() == forced("n0"); });
     keep([&](Tile tile) { return tile.rows >= forced("m0"); });
     // The short sums of a streamed operand overlap, so one row needs no more than this.
-    if (!isWeights(rhs, pool) && bytesOf(rhs, gemm.n) > firstCacheBytes)
+    if (!isWeights(rhs, pool) && bytesOf(rhs, gemm.n) > 2 * smallOperandBytes)
       keep([&](Tile tile) { return tile.vectors <= 4; });
     auto tilings = llvm::map_to_vector(tiles, [&](Tile tile) {
       return tilingOf(tile, forced("m0") ? std::min(forced("m0"), tile.rows) : tile.rows, gemm,
@@ -274,7 +276,7 @@ private:
     if (isWeights(rhs, pool))
       return "kernel";
     if (k0 == 1 && isPlain(rhs) && isContiguous(rhs, gemm.n) && rhs->offset().stride(gemm.k.id) &&
-        (blocks(gemm.m, m0) <= 2 || bytesOf(rhs, gemm.n) <= firstCacheBytes / 2))
+        (blocks(gemm.m, m0) <= 2 || bytesOf(rhs, gemm.n) <= smallOperandBytes))
       return "none";
     // A task packs straight into the cache, which pays unless few rows then use its work.
     bool isShared = !rhs->varies[gemm.batch.id] && gemm.batch.extent != 1;
@@ -298,7 +300,7 @@ private:
       return "none";
     }
     if (k0 == 1 && isPlain(lhs) && lhs->offset().stride(gemm.k.id) &&
-        bytesOf(lhs, gemm.m) <= firstCacheBytes / 2)
+        bytesOf(lhs, gemm.m) <= smallOperandBytes)
       return "none";
     if (isWindow(product.lhs) || (operands.kind && operands.kind->lhs == Stored::BF16))
       return "task";
