@@ -97,7 +97,7 @@ def measure(folder: Path, build: list[str | Path], run: list[str | Path], want: 
         sum(k["instructions"]["total"] for k in kernels),
         sum(k["global_bytes_read"] + k["global_bytes_written"] for k in kernels),
         seconds,
-        max(k["workgroups"] for k in kernels),
+        max(kernels, key=lambda k: k["mfma_cycles"])["workgroups"],
     )
 
 

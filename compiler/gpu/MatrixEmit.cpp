@@ -21,8 +21,8 @@ constexpr int64_t groupRows = 8;
 /// The lanes that lie along m when lanes form outer products.
 constexpr int64_t outerProductRows = 8;
 
-/// The terms of an outer product's step that are unrolled, which is the swizzle's period.
-constexpr int64_t unrolledTerms = 8;
+/// Outer products of integers compile slowly, so only the swizzle's period of a step is unrolled.
+constexpr int64_t unrolledIntegerTerms = 8;
 
 class MatrixEmitter {
 public:
@@ -37,6 +37,7 @@ public:
     instruction = plan.has("instruction") ? chip.instructionFor(element) : nullptr;
     fragment = fragmentOf(chip, instruction, storageBits(element) / 8);
     items = fragment.m * fragment.n / chip.waveSize;
+    unrolledTerms = instruction || isa<FloatType>(element) ? tileK : unrolledIntegerTerms;
 
     Shape tiles{gemm.batch.extent, gemm.m.extent.ceilDiv(tileM), gemm.n.extent.ceilDiv(tileN)};
     emission.launch(product(tiles), wavesM * wavesN * chip.waveSize);
@@ -80,7 +81,7 @@ private:
       row = lane.floorDiv(8).mod(2) * 8, depth = lane.floorDiv(16) * 8 + lane.mod(8);
     }
     operand.fragments = waveSize / height;
-    for (int64_t k = 0; k < (instruction ? tileK : unrolledTerms); k += fragment.k) {
+    for (int64_t k = 0; k < unrolledTerms; k += fragment.k) {
       Shape &reads = operand.reads.emplace_back();
       for (int64_t i = 0; i < operand.fragments; ++i)
         reads.push_back(stager.offsetOf(waveOrigin + i * height + row, depth + k));
@@ -123,18 +124,17 @@ private:
     meanwhile();
     // To save registers, a scheduler would move the fetches down to where they are deposited.
     simt::KeepOrderOp::create(b);
-    return e.loop(instruction ? 1 : tileK / unrolledTerms, sums,
-                  [&](const Index &round, ValueRange carried) {
-                    Values next = carried;
-                    for (size_t part = 0; part < parts.size(); ++part) {
-                      auto [xs, ys] = readsFirst ? parts[part]
-                                                 : std::pair{read(left, part, stage, round),
-                                                             read(right, part, stage, round)};
-                      for (auto [i, sum] : llvm::enumerate(next))
-                        sum = multiply(xs[i / ys.size()], ys[i % ys.size()], sum);
-                    }
-                    return next;
-                  });
+    return e.loop(tileK / unrolledTerms, sums, [&](const Index &round, ValueRange carried) {
+      Values next = carried;
+      for (size_t part = 0; part < parts.size(); ++part) {
+        auto [xs, ys] =
+            readsFirst ? parts[part]
+                       : std::pair{read(left, part, stage, round), read(right, part, stage, round)};
+        for (auto [i, sum] : llvm::enumerate(next))
+          sum = multiply(xs[i / ys.size()], ys[i % ys.size()], sum);
+      }
+      return next;
+    });
   }
 
   bool anyCopies() const { return left.stager->copies() || right.stager->copies(); }
@@ -233,6 +233,7 @@ private:
   Fragment fragment{};
   /// A lane's share of a fragment of the result.
   int64_t items = 0;
+  int64_t unrolledTerms = 0;
   TilePosition tile;
   /// This lane in its wave, and where its wave's part of the tile starts.
   Index lane, firstRow, firstColumn;

@@ -11,8 +11,9 @@ namespace {
 /// Operands that cost more than this for each element are computed once, by a kernel of their own.
 constexpr int64_t cheapOperand = 6;
 // The cost model's figures, for one compute unit.
-constexpr double bytesPerCycle = 48, tileCycles = 1200, launchCycles = 5000, fmaRate = 96;
-constexpr double sharedPathCost = 2, idleCost = 0.5;
+constexpr double bytesPerCycle = 48, tileCycles = 1200, launchCycles = 4000, fmaRate = 96;
+constexpr double leastStepCycles = 400, sharedPathCost = 6, idleCost = 4;
+constexpr int64_t splits[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256};
 /// The results of a wave that has no matrix instruction. More gain nothing, and compile slowly.
 constexpr int64_t largestOuterProduct = 64 * 64;
 /// Registers for addresses, guards and counters.
@@ -44,9 +45,9 @@ public:
   std::optional<Choice> best(bool maySplit) const {
     std::optional<Choice> best;
     for (const TileShape &tile : chip.tiles)
-      for (int64_t split = 1; split <= (maySplit ? 256 : 1); split *= 2) {
+      for (int64_t split : ArrayRef(splits).take_front(maySplit ? std::size(splits) : 1)) {
         std::optional<Choice> choice = fit(tile, split);
-        if (!choice || (split > 1 && estimate(c.k) < double(split * 4 * choice->k)))
+        if (!choice || (split > 1 && estimate(c.k) < double(split * choice->k)))
           break;
         // A forced choice wins wherever it fits.
         for (auto [name, value] : {std::pair("tile_m", tile.m),
@@ -124,13 +125,20 @@ private:
            traffic = double(stageBytes) / bytesPerCycle;
     double step = std::max(compute, traffic) + std::min(compute, traffic) / 2 + 60;
     double results = double(tile.m * tile.n * sumBytes) / bytesPerCycle;
+    // Workgroups that share a unit hide each other's waits, so a last, partial round costs little.
+    double busy = tiles / double(chip.computeUnits);
     double cycles =
-        std::ceil(tiles / double(chip.computeUnits)) * (steps * step + results) + tileCycles;
+        (busy <= 1 ? 1 : std::lerp(busy, std::ceil(busy), 0.1)) * (steps * step + results);
+    // Idle units are worth another plan, unless the kernel is over as soon as it is launched.
+    cycles += idleCost * std::max(0.0, cycles - launchCycles) * std::max(0.0, 1 - busy);
+    cycles = std::max(cycles, steps * leastStepCycles) + tileCycles;
     // All units share one cache and one memory, however few of them are busy.
-    double moved = steps * traffic + results * (split > 1 ? 2 : 1);
-    cycles += sharedPathCost * moved * tiles / double(chip.computeUnits);
-    // One workgroup on a unit cannot hide its own waits, and an idle unit hides nothing.
-    cycles *= 1 + idleCost * std::max(0.0, 1 - tiles / double(chip.computeUnits));
+    double m = estimate(c.m), n = estimate(c.n);
+    double read = (m * std::ceil(n / double(tile.n)) + n * std::ceil(m / double(tile.m))) *
+                  estimate(c.k) * double(bytes);
+    double written = m * n * double(sumBytes * (split > 1 ? 2 * split + 1 : 1));
+    cycles += sharedPathCost * estimate(c.batch) * (read + written) / bytesPerCycle /
+              double(chip.computeUnits);
     if (split > 1)
       cycles = 1.1 * cycles + launchCycles;
     return Choice{tile, k, stages, split, resident, cycles};

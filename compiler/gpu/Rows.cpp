@@ -199,7 +199,7 @@ int64_t rowsTogether(const Kernel &kernel, const Rows &rows, const Chip &chip) {
     if ((load->varies & everything) == everything)
       ((load->varies & setOf(rows.rows)).any() ? own : shared) += storageBits(load->type);
   int64_t count = own ? std::clamp<int64_t>(llvm::bit_floor(uint64_t(2 * shared / own)), 1, 8) : 1;
-  while (count > 1 && estimate(rows.rows) < double(4 * count * chip.computeUnits))
+  while (count > 1 && estimate(rows.rows) < double(2 * count * chip.computeUnits))
     count /= 2;
   return count;
 }

@@ -1,8 +1,10 @@
 // A workaround's test fails when its fault is gone. Then remove both.
 // The fault depends on ptxas's register allocation, so a change to this kernel's code may hide it too.
 // REQUIRES: hopper-gpu
-// RUN: tilewright verify %s --target=sm_90 --plan=relayout=0
-// RUN: not tilewright verify %s --target=sm_90 --plan=relayout=0 --no-workaround=ptxas-high-product
+// DEFINE: %{verify} = tilewright verify %s --target=sm_90 \
+// DEFINE:   --plan=relayout=0,tile_m=64,tile_n=64,split=4
+// RUN: %{verify}
+// RUN: not %{verify} --no-workaround=ptxas-high-product
 
 func.func @backward_weights(%input: tensor<1x64x27x27xf32>, %output_gradient: tensor<1x192x27x27xf32>) -> tensor<192x64x5x5xf32> {
   %zero_f32 = arith.constant 0.0 : f32
