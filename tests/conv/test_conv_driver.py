@@ -218,7 +218,7 @@ def test_no_buffer_holds_an_im2col(tilewright, target, tmp_path):
     (planned,) = tmp_path.glob("*-tw-plan-kernels.mlir")
     outputs = " ".join(re.findall(r"shaped \[(.*?)\]", planned.read_text()))
     sizes = [np.prod([int(n) for n in s.split(",")]) for s in re.findall(r'"([\d, ]+)"', outputs)]
-    # An operand may be copied to another layout, with its padding. Its windows are 9 times as large.
+    # An operand may be copied to another layout, with its padding. Its windows are far larger.
     assert 32 * 96 * 28 * 28 <= max(sizes) <= 32 * 96 * 30 * 30
 
 
