@@ -138,8 +138,10 @@ private:
       return size ? std::optional(Num(c.b, size)) : std::nullopt;
     }
     auto binary = dyn_cast<AffineBinaryOpExpr>(expression);
-    std::optional<Num> a, b;
-    if (!binary || !(a = evaluate(c, binary.getLHS())) || !(b = evaluate(c, binary.getRHS())))
+    if (!binary)
+      return std::nullopt;
+    std::optional<Num> a = evaluate(c, binary.getLHS()), b = evaluate(c, binary.getRHS());
+    if (!a || !b)
       return std::nullopt;
     switch (expression.getKind()) {
     case AffineExprKind::Add:
