@@ -45,11 +45,18 @@ check_types() {
 check_tidy() {
   local clang_tidy
   clang_tidy=$(llvm_tool clang-tidy) || return
+  local plugin=$TILEWRIGHT_BUILD/TidyScope.so flags=(--quiet -p "$TILEWRIGHT_BUILD")
+  if [ "$plugin" -nt scripts/TidyScope.cpp ] || "$(llvm_tool clang++)" -std=c++20 -shared -fPIC \
+    -isystem "$LLVM_PREFIX/include" scripts/TidyScope.cpp -o "$plugin"; then
+    flags+=(--load "$plugin")
+  else
+    echo "note: without clang's headers, clang-tidy takes five times as long" >&2
+  fi
   sources '*.cpp' | while read -r file; do
     if grep -qF "/$file\"" "$TILEWRIGHT_BUILD/compile_commands.json"; then
       echo "$file"
     fi
-  done | xargs -r ls -S | xargs -r -P "$JOBS" -n 1 "$clang_tidy" --quiet -p "$TILEWRIGHT_BUILD"
+  done | xargs -r ls -S | xargs -r -P "$JOBS" -n 1 "$clang_tidy" "${flags[@]}"
 }
 
 failed=

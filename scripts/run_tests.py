@@ -5,6 +5,7 @@ Each runner writes JUnit XML, from which the cases are counted.
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -74,12 +75,13 @@ def main() -> int:
     shutil.rmtree(REPORTS, ignore_errors=True)
     ctest = ["ctest", "--test-dir", str(BUILD), "--output-on-failure", "--timeout", "600"]
     lit_flags = ["-sv", "--no-progress-bar", f"--xunit-xml-output={REPORTS}/lit/all.xml"]
+    pytest = [sys.executable, "-m", "pytest", "-q"]
+    if importlib.util.find_spec("xdist"):
+        pytest += ["-n", JOBS]
     cases = [
         *run("ctest", [*ctest, "-j", JOBS]),
         *run("lit", [*lit(), *lit_flags, "-j", JOBS, "tests/compiler"]),
-        *run(
-            "pytest", [sys.executable, "-m", "pytest", "-q", f"--junitxml={REPORTS}/pytest/all.xml"]
-        ),
+        *run("pytest", [*pytest, f"--junitxml={REPORTS}/pytest/all.xml"]),
     ]
     print("== total")
     for reason, count in Counter(c.reason for c in cases if c.outcome == "skipped").items():
