@@ -27,9 +27,12 @@ public:
       setUpScratch();
     flatten(program.top);
     // Nothing runs after the last regions, so their lanes need not be switched on again.
-    for (size_t i = code.size(); i-- > 0 && (code[i]->op == Op::label || restoresExec(*code[i]));)
-      if (code[i]->op != Op::label)
-        code.erase(code.begin() + i);
+    auto tail = code.end();
+    while (tail != code.begin() && (tail[-1]->op == Op::label || restoresExec(*tail[-1])))
+      --tail;
+    code.erase(
+        std::remove_if(tail, code.end(), [](const Instr *instr) { return restoresExec(*instr); }),
+        code.end());
     add(Op::s_endpgm, {}, {});
     program.top.body = std::move(code);
     program.stage = Stage::Flat;

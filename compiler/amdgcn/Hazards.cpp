@@ -197,7 +197,8 @@ private:
     const Instr &last = *code[index];
     SmallVector<Operand> written, read;
     bool isAlone = true;
-    for (size_t i = index; kindOf(last) && !padding[i] && i-- > 0;) {
+    for (size_t i = index; kindOf(last) && i > 0 && !padding[i];) {
+      --i;
       if (code[i]->op == Op::label)
         continue;
       if (kindOf(*code[i]) != kindOf(last))

@@ -147,7 +147,8 @@ void Translator::loadArguments() {
              leavesOf(type, kernel).empty() || (isPointer && widthOf(type) != 64))
       refuse(kernel, llvm::formatv("with an argument of type {0}", type));
     uint64_t offset = llvm::alignTo(end, byRef && given ? given.getInt() : alignmentOf(type));
-    if ((end = llvm::SaturatingAdd(offset, sizeOf(type))) > kMaxKernargBytes)
+    end = llvm::SaturatingAdd(offset, sizeOf(type));
+    if (end > kMaxKernargBytes)
       refuse(kernel, "with more than " + Twine(kMaxKernargBytes) + " bytes of arguments");
     program.arguments.push_back({isPointer && !byRef ? "global_buffer" : "by_value",
                                  unsigned(offset), unsigned(end - offset)});
