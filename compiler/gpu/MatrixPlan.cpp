@@ -153,7 +153,7 @@ private:
 
 /// Stores a factor first if every tile would otherwise compute it again at some cost.
 std::optional<Kernel> storeCostlyFactor(Kernel &kernel, Pool &pool, const Contraction &c) {
-  for (auto [factor, other] : {std::pair(c.lhs, c.n), std::pair(c.rhs, c.m)}) {
+  for (const auto &[factor, other] : {std::pair(c.lhs, c.n), std::pair(c.rhs, c.m)}) {
     Expr value = narrowed(factor).value;
     Exprs loads = loadsOf(value);
     int64_t masks = llvm::count_if(postOrder(value), [](Expr e) {

@@ -42,13 +42,9 @@ std::optional<Index> applyToPolynomials(StringRef name, ArrayRef<Expr> operands)
     result = *a - *b;
   else if (name == "arith.muli")
     result = *a * *b;
-  else if (!divides)
+  else if (!divides || (name != "arith.floordivsi" && !a->isNonNegative()))
     return std::nullopt;
-  else if (name == "arith.floordivsi")
-    result = a->floorDiv(*b);
-  else if (!a->isNonNegative())
-    return std::nullopt;
-  else if (name == "arith.divsi" || name == "arith.divui")
+  else if (name == "arith.floordivsi" || name == "arith.divsi" || name == "arith.divui")
     result = a->floorDiv(*b);
   else if (name == "arith.ceildivsi" || name == "arith.ceildivui")
     result = a->ceilDiv(*b);

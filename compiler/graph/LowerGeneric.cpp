@@ -105,7 +105,7 @@ public:
       kernels = {buildOrdered()};
     for (Kernel &kernel : kernels)
       lowering.run(std::move(kernel));
-    for (auto [value, tensor] : results)
+    for (const auto &[value, tensor] : results)
       lowering.define(value, tensor);
   }
 

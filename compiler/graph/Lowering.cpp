@@ -145,7 +145,9 @@ Expr Lowering::clampedAccess(const Tensor &tensor, ArrayRef<Expr> positions, Exp
   Expr guard = pool.truth(true);
   for (auto [position, size] : llvm::zip_equal(positions, tensor.shape)) {
     std::optional<Index> index = polynomialOf(position);
-    if (index && (index = sizes.resolve(*index))->isWithin(size)) {
+    if (index)
+      index = sizes.resolve(*index);
+    if (index && index->isWithin(size)) {
       indices.push_back(*index);
       continue;
     }

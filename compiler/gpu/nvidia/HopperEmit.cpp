@@ -202,7 +202,7 @@ private:
     int64_t boxBytes = ((left.map ? tileM : 0) + (right.map ? tileN : 0)) * stepBytes;
     forEachTile(1, [&](const TilePosition &tile, ValueRange start) {
       std::list<Stager> stagers;
-      for (auto [operand, first] : {std::pair(&left, tile.m), std::pair(&right, tile.n)})
+      for (const auto &[operand, first] : {std::pair(&left, tile.m), std::pair(&right, tile.n)})
         if (!operand->map)
           stagers.emplace_back(
               emission, gemm, operand->value, operand->side, tile.batch, first,

@@ -54,7 +54,7 @@ public:
         if (!left || !right || count(gemm.m, m) < double(cluster) ||
             (!(left->box && right->box) && m * n > largestTileOfThreads))
           continue;
-        double rows = double(m) * rowCost(*left) + double(n / cluster) * rowCost(*right);
+        double rows = double(m) * rowCost(*left) + double(n) / double(cluster) * rowCost(*right);
         for (int64_t split = 1; split == 1 || (maySplit && splits(split)); ++split) {
           Choice choice = estimateCost(m, n, cluster, split, rows);
           for (auto [name, value] :
@@ -94,7 +94,7 @@ private:
 
     // Narrow instructions wait for shared memory: each reads its 64 rows and all the columns.
     double compute = std::max(double(m * n) * stepBytes / 2 / multiplyAddsPerCycle,
-                              double(m + m / instructionRows * n) * 1.25);
+                              double(m) * (1 + double(n) / instructionRows) * 1.25);
     double traffic = rows * stepBytes / bytesPerCycle;
     double step =
         std::max(compute, traffic) + std::min(compute, traffic) / 5 + 36 * double(cluster - 1);
@@ -207,12 +207,12 @@ std::optional<Feed> feedOf(Pool &pool, Expr value, const Gemm &gemm, const Loop 
                            int64_t sharers) {
   int64_t bytes = storageBits(value->type) / 8, depth = stepBytes / bytes;
   if (auto box = boxOf(pool, value, {side, size / sharers}, {gemm.k, depth, depth}))
-    return Feed{*box, true};
+    return Feed{box, true};
   // Only 16-bit operands can be transposed by the instruction.
   if (auto box =
           boxOf(pool, value, {gemm.k, depth / sharers, depth}, {side, std::gcd(size, depth)});
       box && bytes == 2)
-    return Feed{*box, false};
+    return Feed{box, false};
   if (sharers > 1)
     return std::nullopt;
   if (isCopyable(pool, value, gemm.k))
