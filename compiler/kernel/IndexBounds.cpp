@@ -151,7 +151,7 @@ Interval Index::interval() const {
 
 bool Index::isNonNegative() const {
   Interval range = interval();
-  if (range.low >= 0 || range.low != -unbounded)
+  if (range.low != -unbounded)
     return range.low >= 0;
   std::optional<Index> least = extreme(*this, false);
   return least && least->interval().low >= 0;
