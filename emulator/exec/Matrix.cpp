@@ -190,9 +190,12 @@ void execute(Wave &wave, const Instruction &inst) {
   Table<T> a, b, sums;
   unpack(wave, inst, 0, a);
   unpack(wave, inst, 1, b);
-  Row spare;
+  // D may overlap part of C, so all of C is read first.
+  Row spare, integers[kMaxItems];
   for (unsigned dword = 0; dword < inst.dst.dwords; ++dword) {
     const Row &c = accumulator(wave, inst, dword, spare);
+    if (plan.integer)
+      integers[dword] = c;
     u32 kept = plan.integer ? 0 : ~0u;
     for (unsigned lane = 0; lane < kLanes; ++lane)
       sums.values[dword * kLanes + lane] = asFloat(c[lane] & kept);
@@ -202,9 +205,8 @@ void execute(Wave &wave, const Instruction &inst) {
     const T *sum = sums.values + dword * kLanes;
     Row &d = wave.row(inst.dst, dword);
     if (plan.integer) {
-      Row c = accumulator(wave, inst, dword, spare);
       for (unsigned lane = 0; lane < kLanes; ++lane)
-        d[lane] = c[lane] + static_cast<i32>(sum[lane]);
+        d[lane] = integers[dword][lane] + static_cast<i32>(sum[lane]);
     } else if (plan.flushes) {
       for (unsigned lane = 0; lane < kLanes; ++lane)
         d[lane] = flushFloat(asBits(sum[lane]));

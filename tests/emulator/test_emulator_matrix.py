@@ -87,8 +87,8 @@ class Batch:
     def __init__(self, chip):
         self.chip, self.bodies, self.data = chip, {}, {}
 
-    def add(self, mnemonic, operands, wanted, modifiers=""):
-        """The operands are A, B, C and any scales; C and D are in AGPRs."""
+    def add(self, mnemonic, operands, wanted, modifiers="", shift=0):
+        """The operands are A, B, C and any scales; C and D are in AGPRs, `shift` apart."""
         places = [("v", 8), ("v", 16), ("a", 0), ("v", 24), ("v", 25)]
         names, lines = [], ["v_mov_b32 v2, v1"]
         for (file, first), rows in zip(places, operands, strict=False):
@@ -98,10 +98,11 @@ class Batch:
                     f"global_load_dword {file}{first + n}, v2, s[4:5]",
                     "v_add_u32 v2, 256, v2",
                 ]
-        lines += ["s_waitcnt vmcnt(0)", f"{mnemonic} {names[2]}, {', '.join(names)} {modifiers}"]
+        result = f"a[{shift}:{shift + len(wanted) - 1}]"
+        lines += ["s_waitcnt vmcnt(0)", f"{mnemonic} {result},  {', '.join(names)} {modifiers}"]
         lines += ["s_nop 15", "s_nop 3"]
         for n in range(len(wanted)):
-            lines += [f"global_store_dword v1, a{n}, s[6:7]", "v_add_u32 v1, 256, v1"]
+            lines += [f"global_store_dword v1, a{shift + n}, s[6:7]", "v_add_u32 v1, 256, v1"]
         name = f"k{len(self.bodies)}"
         self.bodies[name] = "\n".join(lines)
         self.data[name] = (f"{mnemonic} {modifiers}", np.concatenate(operands).copy("C"), wanted)
@@ -157,6 +158,16 @@ def test_mixed_formats_and_scales(shape):
         wanted = accumulator(scaled[0] @ scaled[1].transpose(0, 2, 1) + c, "f32")
         selectors = f"op_sel:[1,0,0] op_sel_hi:[0,1,0] {formats}"
         batch.add(f"v_mfma_scale_f32_{shape}_f8f6f4", operands, wanted, selectors)
+    batch.check()
+
+
+@pytest.mark.parametrize(("kind", "result"), [("i8", "i32"), ("f16", "f32")])
+def test_the_result_may_overlap_part_of_the_sum(kind, result):
+    batch = Batch("gfx90a")
+    a, b, c = matrices("16x16x16")
+    operands = [factor(a, kind), factor(b, kind), accumulator(c, result)]
+    wanted = accumulator(a @ b.transpose(0, 2, 1) + c, result)
+    batch.add(f"v_mfma_{result}_16x16x16{kind}", operands, wanted, shift=2)
     batch.check()
 
 
