@@ -121,6 +121,8 @@ private:
     index(launch.kernel_index, module.kernels.size(), "kernel");
     require(!launch.grid.empty() && launch.grid.size() <= 3, "a grid needs one to three sizes");
     regs(launch.grid);
+    if (flaw)
+      return;
     size_t own = launch.arguments.size();
     const auto &maps = module.kernels[launch.kernel_index]->tensor_maps;
     for (const auto &map : maps) {

@@ -19,7 +19,7 @@ int compileCommand(Session &session) {
     bool holdsOnlyKernels =
         module.functions.empty() && module.kernels.empty() && !module.binaries.empty();
     if (!holdsOnlyKernels && !output.ends_with(".hsaco"))
-      return writeFile(output, format::encode(std::move(module)));
+      return writeFile(output, format::encode(module));
     if (module.binaries.size() != 1 || !module.target->name.starts_with("gfx"))
       throw Error(path, "a .hsaco holds one module of AMD kernels, and this source gives " +
                             std::to_string(module.binaries.size()) + " for " + module.target->name +

@@ -111,7 +111,7 @@ TEST_F(InputTest, RefusesWhatIsNoProgram) {
                 "ELF\x02",
                 "f:1:1: ", "unexpected character");
   expectRefusal(matmul.substr(0, 100), "f:2:", "expected");
-  expectRefusal(identityOn("!torch.vtensor<[2],f32>"), "f:1:", "dialect 'torch' is not supported");
+  expectRefusal(identityOn("!stablehlo.token"), "f:1:", "dialect 'stablehlo' is not supported");
 }
 
 TEST_F(InputTest, SurvivesAParserThatCrashes) {
