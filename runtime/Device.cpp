@@ -5,9 +5,28 @@
 #include "support/Error.h"
 #include "support/Text.h"
 
+#include <charconv>
 #include <filesystem>
 
 namespace tw::runtime {
+
+Buffer Device::clone(const Buffer &buffer) {
+  Buffer made = allocate(buffer.bytes);
+  copy(made, buffer);
+  return made;
+}
+
+void nameDevice(std::string_view text, DeviceOptions &options) {
+  size_t separator = text.find("://");
+  options.name = text.substr(0, separator);
+  if (separator == std::string_view::npos)
+    return;
+  uint16_t ordinal = 0;
+  auto [end, fault] = std::from_chars(text.begin() + separator + 3, text.end(), ordinal);
+  if (fault != std::errc() || end != text.end())
+    throw UsageError("the device '" + excerpt(text) + "' does not end in a GPU's number");
+  options.ordinal = ordinal;
+}
 
 std::shared_ptr<Device> openDevice(const std::string &target, const DeviceOptions &options) {
   auto allow = [&](const std::vector<std::string> &names) {

@@ -46,6 +46,14 @@ public:
   virtual std::vector<double> collect() = 0;
 };
 
+/// What another library needs to know to share a GPU's memory with us.
+struct GpuQueue {
+  /// Or else HIP.
+  bool isCuda = false;
+  int ordinal = 0;
+  void *stream = nullptr;
+};
+
 /// Every member throws tw::Error for a device fault or memory that cannot be had.
 class Device {
 public:
@@ -59,13 +67,21 @@ public:
   virtual Buffer allocate(uint64_t bytes) = 0;
   /// Shares the tensor's memory where the device can use it in place.
   virtual Buffer upload(const Tensor &tensor) = 0;
-  /// Replaces the bytes of an uploaded tensor of the same size. Only for a device that records.
-  virtual void overwrite(const Buffer &buffer, const Tensor &tensor) {}
+  /// The same for a tensor that is read for one call, where a copy costs more than a poor
+  /// alignment.
+  virtual Buffer borrow(const Tensor &tensor) { return upload(tensor); }
   /// The start of `buffer` as a tensor, once all queued work is done. It may share the memory.
   virtual Tensor download(const Buffer &buffer, const Type &type) = 0;
+  /// Between buffers of one size.
+  virtual void copy(const Buffer &to, const Buffer &from) = 0;
   /// A new buffer with the same bytes.
-  virtual Buffer clone(const Buffer &buffer) = 0;
+  Buffer clone(const Buffer &buffer);
   virtual void synchronize() = 0;
+
+  /// Nothing unless this is a real GPU.
+  virtual std::optional<GpuQueue> gpuQueue() const { return {}; }
+  /// Also waits for what other libraries in the process have queued on this GPU.
+  virtual void synchronizeAll() { synchronize(); }
 
   virtual std::unique_ptr<Timeline> timeline() = 0;
   /// Records the launches and clones of `work` without running them, and returns a function that
@@ -97,6 +113,9 @@ struct DeviceOptions {
   /// Receives each note, as one line.
   std::function<void(const std::string &)> report;
 };
+
+/// Sets `name` and `ordinal` from text such as `cuda://1`. Throws tw::UsageError.
+void nameDevice(std::string_view text, DeviceOptions &options);
 
 /// A device that runs modules for `target`, which is TargetT::name.
 std::shared_ptr<Device> openDevice(const std::string &target, const DeviceOptions &options = {});

@@ -21,11 +21,25 @@ Tensor repeated(const Type &type, std::string_view pattern) {
   return tensor;
 }
 
+std::vector<int64_t> withoutOnes(std::vector<int64_t> dims) {
+  std::erase(dims, 1);
+  return dims;
+}
+
 } // namespace
 
 void Parameters::addFile(const std::string &scope, const std::string &path) {
   for (auto &[key, entry] : readParameterFile(path))
     entries[{scope, key}] = std::move(entry);
+}
+
+void Parameters::lend(const format::ConstantT &constant, Buffer buffer) {
+  lent[{constant.scope, constant.key}] = std::move(buffer);
+}
+
+const Buffer *Parameters::findLent(const format::ConstantT &constant) const {
+  auto found = lent.find({constant.scope, constant.key});
+  return found == lent.end() ? nullptr : &found->second;
 }
 
 Tensor Parameters::get(const format::ConstantT &constant) const {
@@ -43,6 +57,8 @@ Tensor Parameters::get(const format::ConstantT &constant) const {
       if (other.second == constant.key)
         throw Error(entry.file,
                     name + " is missing: this file was given the scope \"" + other.first + "\"");
+    if (!advice.empty())
+      throw Error("", name + " is missing; " + advice);
     throw Error("", name + " is missing; give its file with --parameters=" +
                         (constant.scope.empty() ? "" : constant.scope + "=") +
                         "FILE, or use --parameters=random");
@@ -57,6 +73,12 @@ Tensor Parameters::get(const format::ConstantT &constant) const {
   if (entry.element && *entry.element != type.element &&
       (format::isFloat(*entry.element) || format::isFloat(type.element)))
     throw Error(entry.file, name + " holds " + std::string(format::elementName(*entry.element)) +
+                                ", but the program wants a " + format::typeText(type));
+  // A transposed matrix has the right size. Under another rank, the bytes are taken as reshaped.
+  if (entry.element == type.element && entry.dims.size() == type.dims.size() &&
+      withoutOnes(entry.dims) != withoutOnes(type.dims))
+    throw Error(entry.file, name + " is a " +
+                                format::typeText(format::tensorType(type.element, entry.dims)) +
                                 ", but the program wants a " + format::typeText(type));
   return entry.pattern.empty() ? Tensor(type, entry.data) : repeated(type, entry.pattern);
 }

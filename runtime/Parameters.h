@@ -1,6 +1,7 @@
 // Weights that stay outside the module.
 #pragma once
 
+#include "runtime/Allocator.h"
 #include "runtime/Tensor.h"
 
 #include <functional>
@@ -18,6 +19,8 @@ struct StoredParameter {
   std::string pattern;
   /// The element type, where the file records one that we have.
   std::optional<Element> element;
+  /// The shape, where the file records one.
+  std::vector<int64_t> dims;
 };
 
 class Parameters {
@@ -27,15 +30,24 @@ public:
   /// Makes up, from the seed and its name, every parameter that no file holds.
   void drawMissing(uint64_t seed) { randomSeed = seed; }
 
+  /// Gives a constant's bytes, already on the device, in place of any file's. A program that has
+  /// been loaded no longer reads them.
+  void lend(const format::ConstantT &constant, Buffer buffer);
+  /// Null if it was not lent.
+  const Buffer *findLent(const format::ConstantT &constant) const;
+
   /// Throws tw::Error, naming the parameter, if it is missing or has another size.
   Tensor get(const format::ConstantT &constant) const;
 
   /// Called by each `get`, for those who show progress.
   std::function<void()> beforeRead;
+  /// What to do about a missing parameter, for those who have no command line.
+  std::string advice;
 
 private:
   /// By scope and key. A file given without a scope serves every scope.
   std::map<std::pair<std::string, std::string>, StoredParameter> entries;
+  std::map<std::pair<std::string, std::string>, Buffer> lent;
   std::optional<uint64_t> randomSeed;
 };
 

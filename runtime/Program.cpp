@@ -40,12 +40,34 @@ Program::Program(ModuleT module, const DeviceOptions &options, const Parameters 
 
 void Program::start(const Parameters &parameters) {
   executable = where->load(definition);
-  for (const auto &constant : definition.constants)
-    constants.push_back(
-        where->upload(constant->key.empty() ? takeData(*constant) : parameters.get(*constant)));
+  // For each lent buffer, its copy, which is made if the initializer leaves it in use.
+  std::map<std::pair<uint64_t, uint64_t>, Buffer> copies;
+  for (const auto &constant : definition.constants) {
+    const Buffer *lent = parameters.findLent(*constant);
+    if (lent && !lent->writable)
+      copies[{lent->address, lent->bytes}] = {};
+    constants.push_back(lent ? *lent
+                             : where->upload(constant->key.empty() ? takeData(*constant)
+                                                                   : parameters.get(*constant)));
+  }
   globals.resize(definition.global_count);
-  if (!definition.initializer)
-    return;
+  if (definition.initializer)
+    initialize();
+
+  auto stopBorrowing = [&](Buffer &buffer) {
+    auto found = copies.find({buffer.address, buffer.bytes});
+    if (found == copies.end())
+      return;
+    if (!found->second.owner)
+      found->second = where->clone(buffer);
+    buffer = found->second;
+  };
+  std::ranges::for_each(constants, stopBorrowing);
+  std::ranges::for_each(globals, stopBorrowing, &Value::buffer);
+  where->synchronize();
+}
+
+void Program::initialize() {
   Frame frame;
   invoke(*definition.initializer, {}, frame);
   where->synchronize();
@@ -69,6 +91,10 @@ CallResult Program::call(const FunctionT &function, std::span<const Tensor> argu
                          Observer *observer) {
   Frame frame;
   invoke(function, upload(function, arguments), frame, observer);
+  return download(function, std::move(frame));
+}
+
+CallResult Program::download(const FunctionT &function, Frame frame) {
   where->synchronize();
   CallResult outcome{{}, std::move(frame.failedChecks)};
   for (size_t index = 0; index < frame.results.size(); ++index)
@@ -76,7 +102,8 @@ CallResult Program::call(const FunctionT &function, std::span<const Tensor> argu
   return outcome;
 }
 
-std::vector<Value> Program::upload(const FunctionT &function, std::span<const Tensor> arguments) {
+std::vector<Value> Program::upload(const FunctionT &function, std::span<const Tensor> arguments,
+                                   std::span<const Buffer> resident) {
   checkArguments(definition, function, arguments);
   std::vector<Value> values(arguments.size());
   for (size_t index = 0; index < arguments.size(); ++index) {
@@ -86,7 +113,8 @@ std::vector<Value> Program::upload(const FunctionT &function, std::span<const Te
       values[index].integers = {signExtend(given.bits(0), bitWidth(wanted.element))};
       continue;
     }
-    values[index].buffer = where->upload(given);
+    values[index].buffer =
+        index < resident.size() && resident[index].owner ? resident[index] : where->borrow(given);
     for (size_t axis = 0; axis < wanted.dims.size(); ++axis)
       if (wanted.dims[axis] == dynamicSize)
         values[index].integers.push_back(given.dims()[axis]);
@@ -102,19 +130,11 @@ void Program::invoke(const FunctionT &function, std::span<const Value> arguments
 }
 
 Tensor Program::download(const PortT &port, const Value &value) {
-  Type type = *port.type;
-  if (livesInRegister(type)) {
-    Tensor scalar(type);
-    scalar.setBits(0, value.integers.front());
-    return scalar;
-  }
-  auto next = value.integers.begin();
-  for (int64_t &size : type.dims) {
-    size = size == dynamicSize ? *next++ : size;
-    if (size < 0)
-      throw Error("", "a " + typeText(*port.type) + " has the size " + std::to_string(size));
-  }
-  return download(value.buffer, type);
+  if (!livesInRegister(*port.type))
+    return download(value.buffer, typeOf(port, value));
+  Tensor scalar(*port.type);
+  scalar.setBits(0, value.integers.front());
+  return scalar;
 }
 
 Tensor Program::download(const Buffer &buffer, const Type &type) {
@@ -162,6 +182,17 @@ void checkArguments(const ModuleT &module, const FunctionT &function,
         !fits(arguments[index].type(), wanted))
       throw Error(place, "input " + std::to_string(index) + " of @" + function.name + " must be " +
                              typeText(wanted) + ", but is " + typeText(arguments[index].type()));
+}
+
+Type typeOf(const PortT &port, const Value &value) {
+  Type type = *port.type;
+  auto next = value.integers.begin();
+  for (int64_t &size : type.dims) {
+    size = size == dynamicSize ? *next++ : size;
+    if (size < 0)
+      throw Error("", "a " + typeText(*port.type) + " has the size " + std::to_string(size));
+  }
+  return type;
 }
 
 std::string signatureText(const FunctionT &function) {

@@ -76,16 +76,21 @@ public:
   CallResult call(const format::FunctionT &function, std::span<const Tensor> arguments,
                   Observer *observer = nullptr);
 
-  /// Checks the arguments against the signature and puts them on the device.
-  std::vector<Value> upload(const format::FunctionT &function, std::span<const Tensor> arguments);
+  /// Checks the arguments against the signature and puts them on the device. Where `resident` has a
+  /// buffer, that holds the argument's bytes already, and the tensor gives only its type.
+  std::vector<Value> upload(const format::FunctionT &function, std::span<const Tensor> arguments,
+                            std::span<const Buffer> resident = {});
   /// Runs the host program. Its launches may still be running on return.
   void invoke(const format::FunctionT &function, std::span<const Value> arguments, Frame &frame,
               Observer *observer = nullptr);
   Tensor download(const format::PortT &port, const Value &value);
+  /// Waits for the call that left `frame`.
+  CallResult download(const format::FunctionT &function, Frame frame);
 
 private:
   friend class Interpreter;
   void start(const Parameters &parameters);
+  void initialize();
   Tensor download(const Buffer &buffer, const Type &type);
 
   format::ModuleT definition;
@@ -104,6 +109,9 @@ const format::FunctionT &findFunction(const format::ModuleT &module, std::string
 /// Throws tw::Error unless the arguments' count and types are the function's.
 void checkArguments(const format::ModuleT &module, const format::FunctionT &function,
                     std::span<const Tensor> arguments);
+
+/// The port's type with the value's sizes.
+Type typeOf(const format::PortT &port, const Value &value);
 
 /// `@main(tensor<?xf32>, i32)`
 std::string signatureText(const format::FunctionT &function);

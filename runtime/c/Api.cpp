@@ -4,7 +4,6 @@
 #include "support/Error.h"
 #include "support/Text.h"
 
-#include <charconv>
 #include <cstring>
 #include <deque>
 #include <dlfcn.h>
@@ -91,18 +90,9 @@ std::string emulatorBesideThisLibrary() {
 }
 
 runtime::DeviceOptions deviceOf(const tw_options &options) {
-  std::string_view name = options.device ? options.device : "auto";
-  size_t separator = name.find("://");
-  runtime::DeviceOptions device{.name = std::string(name.substr(0, separator)),
-                                .threads = options.threads,
+  runtime::DeviceOptions device{.threads = options.threads,
                                 .emulatorPath = emulatorBesideThisLibrary()};
-  if (separator != std::string_view::npos) {
-    uint16_t ordinal = 0;
-    auto [end, fault] = std::from_chars(name.begin() + separator + 3, name.end(), ordinal);
-    if (fault != std::errc() || end != name.end())
-      throw UsageError("the device '" + excerpt(name) + "' does not end in a GPU's number");
-    device.ordinal = ordinal;
-  }
+  runtime::nameDevice(options.device ? options.device : "auto", device);
   if (options.threads < 0 || options.threads > 1024)
     throw UsageError("`threads` must be from 0 to 1024");
   return device;
@@ -110,6 +100,7 @@ runtime::DeviceOptions deviceOf(const tw_options &options) {
 
 runtime::Parameters parametersOf(const tw_options &options) {
   runtime::Parameters parameters;
+  parameters.advice = "add its file to `parameter_files`";
   for (size_t index = 0; index < options.parameter_file_count; ++index) {
     const tw_parameter_file &file = required(options.parameter_files, "`parameter_files`")[index];
     parameters.addFile(file.scope ? file.scope : "",

@@ -16,6 +16,21 @@ namespace {
 
 void *pointerTo(const Buffer &buffer) { return reinterpret_cast<void *>(buffer.address); }
 
+Buffer lentBy(const Tensor &tensor) {
+  return {tensor.storage(), reinterpret_cast<uintptr_t>(tensor.bytes().data()),
+          tensor.bytes().size()};
+}
+
+/// Kernels take each element at its own alignment, and packed ones in 32-bit words. They may read a
+/// buffer's padding, which cannot fault if it lies in the page of the last byte.
+bool kernelsCanRead(const Buffer &buffer, Element element) {
+  constexpr uint64_t smallestPage = 4096;
+  int bits = format::storageBits(element);
+  uint64_t padded = format::alignTo(buffer.bytes, format::bufferAlignment);
+  return buffer.bytes != 0 && buffer.address % (bits < 8 ? 4 : bits / 8) == 0 &&
+         buffer.address + padded <= format::alignTo(buffer.address + buffer.bytes, smallestPage);
+}
+
 class CpuExecutable : public Executable {
 public:
   CpuExecutable(const format::ModuleT &module, TaskPool &pool) : pool(pool) {
@@ -85,20 +100,22 @@ public:
   Buffer allocate(uint64_t bytes) override { return allocator->allocate(bytes); }
 
   Buffer upload(const Tensor &tensor) override {
-    Buffer lent{tensor.storage(), reinterpret_cast<uintptr_t>(tensor.bytes().data()),
-                tensor.bytes().size()};
+    Buffer lent = lentBy(tensor);
     return lent.bytes != 0 && lent.address % format::bufferAlignment == 0 ? lent : clone(lent);
+  }
+
+  Buffer borrow(const Tensor &tensor) override {
+    Buffer lent = lentBy(tensor);
+    return kernelsCanRead(lent, tensor.element()) ? lent : clone(lent);
   }
 
   Tensor download(const Buffer &buffer, const Type &type) override {
     return {type, std::shared_ptr<const void>(buffer.owner, pointerTo(buffer))};
   }
 
-  Buffer clone(const Buffer &buffer) override {
-    Buffer copy = allocate(buffer.bytes);
-    if (buffer.bytes != 0)
-      std::memcpy(pointerTo(copy), pointerTo(buffer), buffer.bytes);
-    return copy;
+  void copy(const Buffer &to, const Buffer &from) override {
+    if (from.bytes != 0)
+      std::memcpy(pointerTo(to), pointerTo(from), from.bytes);
   }
 
   void synchronize() override {}

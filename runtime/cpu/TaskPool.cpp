@@ -15,12 +15,17 @@
 
 #include <chrono>
 #include <optional>
+#include <pthread.h>
+#include <sched.h>
 
 namespace tw::runtime {
 namespace {
 
 constexpr size_t cacheLine = 64;
 constexpr auto lingerTime = std::chrono::microseconds(200);
+
+/// How many calls of `fork` lie between the first process that had a pool and this one.
+unsigned forks = 0;
 
 /// The calling thread's scratch memory.
 void *scratchOf(uint64_t bytes) {
@@ -49,6 +54,18 @@ void relax(unsigned round, unsigned patience) {
 #elif defined(__aarch64__)
   asm volatile("yield");
 #endif
+}
+
+/// The scheduler often wakes a thread on its waker's core, above all in a virtual machine, and
+/// takes many milliseconds to move it. This moves the calling thread at once, and leaves it free.
+void leaveCore(int core) {
+  cpu_set_t allowed, others;
+  if (core < 0 || sched_getcpu() != core || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return;
+  others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 struct Job {
@@ -109,6 +126,7 @@ public:
       return false;
     if (!pool)
       pool.emplace(job.threads - 1, /*allow_spinning=*/false);
+    callersCore.store(sched_getcpu(), std::memory_order_relaxed);
     current = &job;
     ++generation;
     for (int64_t wanted = std::min<int64_t>(job.threads, job.count) - 1; awake < wanted;) {
@@ -123,12 +141,15 @@ public:
     return true;
   }
 
+  const unsigned birth = forks;
+
 private:
   void help() {
     reserveSignalStack();
     uint64_t seen = 0;
     while (awaitJob(seen)) {
       seen = generation;
+      leaveCore(callersCore.load(std::memory_order_relaxed));
       ++inside;
       if (Job *job = current)
         join(*job);
@@ -170,18 +191,34 @@ private:
   std::mutex mutex;
   alignas(cacheLine) std::atomic<uint64_t> generation = 0;
   std::atomic<Job *> current = nullptr;
+  std::atomic<int> callersCore = -1;
   alignas(cacheLine) std::atomic<int> inside = 0;
   std::atomic<int> awake = 0;
   std::optional<Eigen::ThreadPoolTempl<Environment>> pool;
 };
 
-TaskPool::TaskPool(int threads) : threads(threads), team(std::make_unique<Team>()) {}
-TaskPool::~TaskPool() = default;
+TaskPool::TaskPool(int threads) : threads(threads), team(new Team) {
+  [[maybe_unused]] static int registered = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
+}
+
+TaskPool::~TaskPool() {
+  if (Team *own = team; own->birth == forks)
+    delete own;
+}
+
+/// A parent's team has no threads in this process, so it can be neither used nor destroyed.
+TaskPool::Team &TaskPool::livingTeam() {
+  Team *known = team;
+  if (known->birth == forks)
+    return *known;
+  auto fresh = std::make_unique<Team>();
+  return team.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
+}
 
 void TaskPool::run(const CpuKernel &kernel, const uint64_t *arguments, int64_t count) {
   void *scratch = scratchOf(kernel.scratchBytes);
   if (count > 1 && threads > 1)
-    if (Job job{kernel, arguments, count, threads}; team->run(job, scratch))
+    if (Job job{kernel, arguments, count, threads}; livingTeam().run(job, scratch))
       return;
   kernel.function(arguments, 0, count, scratch);
 }

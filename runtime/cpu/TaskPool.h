@@ -1,8 +1,8 @@
 // Spreads a CPU kernel's tasks over threads.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
-#include <memory>
 
 namespace tw::runtime {
 
@@ -23,8 +23,10 @@ public:
 
 private:
   class Team;
+  Team &livingTeam();
+
   int threads;
-  std::unique_ptr<Team> team;
+  std::atomic<Team *> team;
 };
 
 } // namespace tw::runtime

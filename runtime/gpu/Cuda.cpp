@@ -58,6 +58,7 @@ public:
           "cannot query the GPU");
     check(call("cuDeviceGetAttribute", &minor, computeCapabilityMinor, device),
           "cannot query the GPU");
+    selected = ordinal;
     name = text;
     capability = major * 10 + minor;
   }
@@ -67,6 +68,8 @@ public:
     check(call("cuDevicePrimaryCtxRetain", &context, device), "cannot open " + description());
   }
 
+  int ordinal() const override { return selected; }
+  bool isCuda() const override { return true; }
   std::string description() const override {
     return name + " (sm_" + std::to_string(capability) + ")";
   }
@@ -162,6 +165,7 @@ private:
     library.require("cuStreamCreate", functions.createStream);
     library.require("cuStreamDestroy_v2", functions.destroyStream);
     library.require("cuStreamSynchronize", functions.synchronizeStream);
+    library.require("cuCtxSynchronize", functions.synchronizeDevice);
     library.require("cuModuleUnload", functions.unloadModule);
     library.require("cuModuleGetFunction", functions.getFunction);
     library.require("cuLaunchKernelEx", launchKernel);
@@ -182,7 +186,7 @@ private:
   int (*releaseContext)(int device) = nullptr;
   int (*launchKernel)(const LaunchConfig *, void *function, void **arguments,
                       void **extra) = nullptr;
-  int device = 0;
+  int selected = 0, device = 0;
   void *context = nullptr;
   std::string name;
   int capability = 0;

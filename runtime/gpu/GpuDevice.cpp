@@ -207,16 +207,12 @@ public:
 
   Buffer upload(const Tensor &tensor) override {
     Buffer buffer = allocate(tensor.bytes().size());
-    overwrite(buffer, tensor);
-    return buffer;
-  }
-
-  void overwrite(const Buffer &buffer, const Tensor &tensor) override {
     if (buffer.bytes != 0)
       driver->check(
           queue.enter().copyToDevice(buffer.address, tensor.bytes().data(), buffer.bytes, stream()),
           "cannot copy to the GPU");
     queue.wait();
+    return buffer;
   }
 
   Tensor download(const Buffer &buffer, const Type &type) override {
@@ -230,15 +226,23 @@ public:
     return tensor;
   }
 
-  Buffer clone(const Buffer &buffer) override {
-    Buffer copy = allocate(buffer.bytes);
-    if (buffer.bytes != 0)
-      driver->check(queue.enter().copyOnDevice(copy.address, buffer.address, copy.bytes, stream()),
+  void copy(const Buffer &to, const Buffer &from) override {
+    if (from.bytes != 0)
+      driver->check(queue.enter().copyOnDevice(to.address, from.address, from.bytes, stream()),
                     "cannot copy on the GPU");
-    return copy;
   }
 
   void synchronize() override { queue.wait(); }
+  void synchronizeAll() override {
+    driver->check(queue.enter().synchronizeDevice(), "a kernel failed");
+  }
+
+  std::optional<GpuQueue> gpuQueue() const override {
+    if (isEmulated())
+      return {};
+    return GpuQueue{driver->isCuda(), driver->ordinal(), queue.stream.get()};
+  }
+
   std::unique_ptr<Timeline> timeline() override { return std::make_unique<GpuTimeline>(queue); }
 
   std::function<void()> record(const std::function<void()> &work) override {

@@ -16,6 +16,7 @@ struct GpuFunctions {
   int (*createStream)(void **stream, unsigned flags);
   int (*destroyStream)(void *stream);
   int (*synchronizeStream)(void *stream);
+  int (*synchronizeDevice)();
   int (*unloadModule)(void *module);
   int (*getFunction)(void **function, void *module, const char *name);
   int (*launch)(void *function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned sizeX,
@@ -60,6 +61,8 @@ public:
   virtual int deviceCount() const = 0;
   /// Chooses the GPU that the other members speak of.
   virtual void select(int ordinal) = 0;
+  virtual int ordinal() const = 0;
+  virtual bool isCuda() const = 0;
   virtual std::string description() const = 0;
   /// Whether this GPU runs code for `target`.
   virtual bool runs(const std::string &target) const = 0;

@@ -3,22 +3,51 @@
 #include "runtime/gpu/Drivers.h"
 #include "runtime/gpu/GpuDevice.h"
 #include "support/Error.h"
+#include "support/Files.h"
 
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 
 namespace tw::runtime {
 namespace {
 
 constexpr const char *countsFunction = "tilewrightEmulatorCounts";
 
-SharedLibrary openInstalledHip() {
+using Library = std::shared_ptr<const SharedLibrary>;
+
+/// A loaded emulator is one chip for good, so each chip gets a copy of the library.
+class Emulators {
+public:
+  Library open(const std::string &path, const std::string &chip) {
+    std::lock_guard lock(mutex);
+    if (!byChip.contains(chip))
+      byChip.emplace(chip, std::make_shared<SharedLibrary>(
+                               byChip.empty() ? SharedLibrary::openDriver(path)
+                                              : SharedLibrary::fromImage(mapFile(path).bytes)));
+    return byChip[chip];
+  }
+
+  bool anyIsOpen() {
+    std::lock_guard lock(mutex);
+    return !byChip.empty();
+  }
+
+private:
+  std::mutex mutex;
+  std::map<std::string, Library> byChip;
+} emulators;
+
+Library openInstalledHip() {
   const char *root = std::getenv("ROCM_PATH");
   for (const std::string &folder :
        {std::string(), std::string(root ? root : "/opt/rocm") + "/lib/"})
     for (const char *version : {"", ".7", ".6"})
       try {
-        return SharedLibrary::openDriver(folder + "libamdhip64.so" + version);
+        // Once we have opened the emulator, it answers to the bare name.
+        if (!folder.empty() || *version || !emulators.anyIsOpen())
+          return std::make_shared<SharedLibrary>(
+              SharedLibrary::openDriver(folder + "libamdhip64.so" + version));
       } catch (const Error &) {
         continue;
       }
@@ -39,10 +68,10 @@ void configureEmulator(const std::string &target, const DeviceOptions &options) 
 
 class HipDriver : public GpuDriver {
 public:
-  explicit HipDriver(SharedLibrary opened) : library(std::move(opened)) {
+  explicit HipDriver(Library opened) : library(std::move(opened)) {
     bindFunctions();
-    if (library.find(countsFunction))
-      library.require(countsFunction, getCounts);
+    if (library->find(countsFunction))
+      library->require(countsFunction, getCounts);
   }
 
   void start() const { check(init(0), "cannot start HIP"); }
@@ -66,6 +95,8 @@ public:
     chip = properties.substr(start, end - start);
   }
 
+  int ordinal() const override { return device; }
+  bool isCuda() const override { return false; }
   std::string description() const override {
     return (isEmulated() ? "the emulator" : name) + " (" + chip + ")";
   }
@@ -98,32 +129,33 @@ public:
 
 private:
   void bindFunctions() {
-    library.require("hipInit", init);
-    library.require("hipGetDeviceCount", getDeviceCount);
-    library.require(library.find("hipGetDevicePropertiesR0600") ? "hipGetDevicePropertiesR0600"
-                                                                : "hipGetDeviceProperties",
-                    getProperties);
-    library.require("hipSetDevice", setDevice);
-    library.require("hipGetErrorString", getErrorString);
-    library.require("hipModuleLoadData", loadData);
-    library.require("hipMalloc", functions.allocate);
-    library.require("hipFree", functions.free);
-    library.require("hipMemcpyHtoDAsync", functions.copyToDevice);
-    library.require("hipMemcpyDtoHAsync", functions.copyToHost);
-    library.require("hipMemcpyDtoDAsync", functions.copyOnDevice);
-    library.require("hipStreamCreateWithFlags", functions.createStream);
-    library.require("hipStreamDestroy", functions.destroyStream);
-    library.require("hipStreamSynchronize", functions.synchronizeStream);
-    library.require("hipModuleUnload", functions.unloadModule);
-    library.require("hipModuleGetFunction", functions.getFunction);
-    library.require("hipModuleLaunchKernel", functions.launch);
-    library.require("hipEventCreateWithFlags", functions.createEvent);
-    library.require("hipEventDestroy", functions.destroyEvent);
-    library.require("hipEventRecord", functions.recordEvent);
-    library.require("hipEventElapsedTime", functions.elapsedTime);
+    library->require("hipInit", init);
+    library->require("hipGetDeviceCount", getDeviceCount);
+    library->require(library->find("hipGetDevicePropertiesR0600") ? "hipGetDevicePropertiesR0600"
+                                                                  : "hipGetDeviceProperties",
+                     getProperties);
+    library->require("hipSetDevice", setDevice);
+    library->require("hipGetErrorString", getErrorString);
+    library->require("hipModuleLoadData", loadData);
+    library->require("hipMalloc", functions.allocate);
+    library->require("hipFree", functions.free);
+    library->require("hipMemcpyHtoDAsync", functions.copyToDevice);
+    library->require("hipMemcpyDtoHAsync", functions.copyToHost);
+    library->require("hipMemcpyDtoDAsync", functions.copyOnDevice);
+    library->require("hipStreamCreateWithFlags", functions.createStream);
+    library->require("hipStreamDestroy", functions.destroyStream);
+    library->require("hipStreamSynchronize", functions.synchronizeStream);
+    library->require("hipDeviceSynchronize", functions.synchronizeDevice);
+    library->require("hipModuleUnload", functions.unloadModule);
+    library->require("hipModuleGetFunction", functions.getFunction);
+    library->require("hipModuleLaunchKernel", functions.launch);
+    library->require("hipEventCreateWithFlags", functions.createEvent);
+    library->require("hipEventDestroy", functions.destroyEvent);
+    library->require("hipEventRecord", functions.recordEvent);
+    library->require("hipEventElapsedTime", functions.elapsedTime);
   }
 
-  SharedLibrary library;
+  Library library;
   int (*init)(unsigned flags) = nullptr;
   int (*getDeviceCount)(int *count) = nullptr;
   int (*getProperties)(void *properties, int device) = nullptr;
@@ -135,7 +167,7 @@ private:
   std::string name, chip;
 };
 
-std::shared_ptr<Device> open(SharedLibrary library, const std::string &target,
+std::shared_ptr<Device> open(Library library, const std::string &target,
                              const DeviceOptions &options) {
   auto driver = std::make_shared<HipDriver>(std::move(library));
   if (driver->isEmulated())
@@ -149,7 +181,7 @@ std::shared_ptr<Device> openEmulator(const std::string &target, const DeviceOpti
   std::string path = options.emulatorPath.empty() ? defaultEmulatorPath() : options.emulatorPath;
   if (std::error_code ignored; !std::filesystem::exists(path, ignored))
     throw Error("", "it is not installed at " + path);
-  return open(SharedLibrary::openDriver(path), target, options);
+  return open(emulators.open(path, target), target, options);
 }
 
 } // namespace

@@ -144,6 +144,7 @@ int cuStreamSynchronize(void *) {
     work();
   return status();
 }
+int cuCtxSynchronize() { return cuStreamSynchronize(nullptr); }
 
 int cuModuleLoadDataEx(void **module, const void *image, unsigned count, int *options,
                        void **values) {
