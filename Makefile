@@ -2,6 +2,7 @@
 #
 #   make          build
 #   make demo     compile, verify and time an example
+#   make python   build the Python package, for PYTHONPATH=build/python
 #   make test     run every test
 #   make lint     check format and lint; `make format` mends what it can
 #
@@ -17,7 +18,7 @@ export TILEWRIGHT_BUILD := $(abspath $(BUILD))
 EXAMPLE := examples/matmul_bias_relu.mlir
 TILEWRIGHT := $(BUILD)/bin/tilewright
 
-.PHONY: all configure demo test lint format clean
+.PHONY: all configure demo python test lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -33,11 +34,15 @@ demo: configure
 	$(TILEWRIGHT) verify $(EXAMPLE)
 	$(TILEWRIGHT) bench $(BUILD)/demo.twm
 
-test: all
+python: configure
+	@scripts/configure_python.sh
+	cmake --build $(BUILD) --parallel $(JOBS) --target tw_python
+
+test: python all
 	@scripts/python.sh scripts/run_tests.py
 
 # clang-tidy reads the generated headers and the precompiled one.
-lint: all
+lint: python all
 	@scripts/lint.sh check
 
 format:

@@ -38,7 +38,7 @@ check_format() { sources '*.cpp' '*.h' '*.c' | xargs "$clang_format" --dry-run -
 check_ruff() { "$venv/bin/ruff" check --no-cache && "$venv/bin/ruff" format --no-cache --check; }
 
 check_types() {
-  sources '*.py' ':!tests/' | xargs "$venv/bin/mypy" --cache-dir "$TILEWRIGHT_BUILD/mypy-cache"
+  sources '*.py' '*.pyi' ':!tests/' | xargs "$venv/bin/mypy" --cache-dir "$TILEWRIGHT_BUILD/mypy-cache"
 }
 
 # Only what CMake compiles has flags to be parsed with. Large files go first, to end evenly.

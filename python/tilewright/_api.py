@@ -1,0 +1,128 @@
+"""The two ways to get a module."""
+
+import importlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any, overload
+
+from tilewright import _files
+from tilewright._compiler import Job
+from tilewright._errors import UsageError
+from tilewright._files import StrPath
+from tilewright._module import Module
+from tilewright._operands import Parameters
+
+_MOST_THREADS = 1024
+
+
+@overload
+def compile(
+    source: str | bytes | os.PathLike[str],
+    *,
+    target: str = ...,
+    device: str = ...,
+    threads: int | None = ...,
+    parameters: Parameters | None = ...,
+    cpu: str | None = ...,
+    backend: str | None = ...,
+    opt_level: int | None = ...,
+    tuning: StrPath | None = ...,
+    dump_dir: StrPath | None = ...,
+    cache: bool = ...,
+) -> Module: ...
+@overload
+def compile(source: object, **options: Any) -> Any: ...
+def compile(
+    source: object,
+    *,
+    target: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    parameters: Parameters | None = None,
+    cpu: str | None = None,
+    backend: str | None = None,
+    opt_level: int | None = None,
+    tuning: StrPath | None = None,
+    dump_dir: StrPath | None = None,
+    cache: bool = True,
+) -> Any:
+    """Compiles MLIR text, bytecode or a file of either, or a `torch.export` program.
+
+    The options are those of the `tilewright` command, and the default target is `cpu`.
+    `parameters` is files, `{"scope": files}` or `{"scope": {"name": tensor}}`; tensors are not read
+    after this returns. Without parameters no device is opened until the first call.
+    """
+    _check_placement(device, threads)
+    options: dict[str, Any] = {
+        "target": target,
+        "cpu": cpu,
+        "backend": backend,
+        "opt_level": opt_level,
+        "tuning": tuning,
+        "threads": threads,
+        "dump_dir": dump_dir,
+    }
+    if _is_exported_program(source):
+        options |= {"device": device, "parameters": parameters, "cache": cache}
+        given = {name: value for name, value in options.items() if value is not None}
+        return importlib.import_module("tilewright._torch").compile_exported(source, **given)
+
+    job = Job(_content_or_path(source), **options | {"target": target or "cpu"})
+    image = job.run_cached() if cache and dump_dir is None else job.run()
+    module = Module(image, "", device, threads or 0)
+    if parameters is not None:
+        module._instance.get(parameters)
+    return module
+
+
+def load(
+    source: StrPath | bytes,
+    *,
+    device: str = "auto",
+    threads: int | None = None,
+    parameters: Parameters | None = None,
+) -> Module:
+    """Loads a `.twm` file, or its bytes, on a device. It is native code, like a shared library."""
+    _check_placement(device, threads)
+    if isinstance(source, bytes | bytearray | memoryview):
+        module = Module(bytes(source), "", device, threads or 0)
+    elif isinstance(source, str | os.PathLike):
+        module = Module(_files.read(source), os.fspath(source), device, threads or 0)
+    else:
+        raise UsageError(f"a module must be a path or bytes, not {type(source).__name__}")
+    module._instance.get(parameters)
+    return module
+
+
+def _check_placement(device: object, threads: object) -> None:
+    if not isinstance(device, str) or not re.fullmatch(
+        r"auto|cpu|emulator|(cuda|hip)(://[0-9]{1,3})?", device
+    ):
+        raise UsageError(
+            f"device must be auto, cpu, cuda, hip, emulator or such as cuda://1, not {device!r}"
+        )
+    if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= _MOST_THREADS):
+        raise UsageError(f"threads must be an integer from 1 to {_MOST_THREADS}, not {threads!r}")
+
+
+def _is_exported_program(source: object) -> bool:
+    # Whoever has such a program has imported PyTorch already.
+    export = sys.modules.get("torch.export")
+    return export is not None and isinstance(source, export.ExportedProgram)
+
+
+def _content_or_path(source: object) -> bytes | Path:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, str):
+        # Every program has a brace.
+        is_text = not source or "\n" in source or ("{" in source and not os.path.isfile(source))
+        return source.encode(errors="surrogateescape") if is_text else Path(source)
+    if isinstance(source, os.PathLike):
+        return Path(source)
+    raise UsageError(
+        "the source must be MLIR text, bytes, a path or a torch.export.ExportedProgram, "
+        f"not {type(source).__name__}"
+    )

@@ -1,0 +1,33 @@
+"""Where the package's native parts lie, and whole-file input and output."""
+
+import contextlib
+import os
+import secrets
+from pathlib import Path
+
+from tilewright._errors import Error
+
+StrPath = str | os.PathLike[str]
+
+PREFIX = Path(__file__).parent / "_prefix"
+COMPILER = PREFIX / "bin/tilewright"
+LIBRARIES = PREFIX / "lib/tilewright"
+EMULATOR = LIBRARIES / "emulator/libamdhip64.so"
+
+
+def read(path: StrPath) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise Error(f"{os.fspath(path)}: error: cannot read it: {error.strerror}") from error
+
+
+def replace(path: Path, content: bytes) -> None:
+    """Writes in one step, so that no reader and no failure finds a part. Raises OSError."""
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(8)}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,128 @@
+"""A compiled module, and its functions."""
+
+import os
+import weakref
+from pathlib import Path
+from typing import Any
+
+from tilewright import _files, _native
+from tilewright._errors import Error, UsageError, warn
+from tilewright._operands import Parameters, ParameterSources, lend
+from tilewright._tensor import Tensor
+
+# Modules share a device, and so its threads, its stream and its spare memory.
+_devices: weakref.WeakValueDictionary[tuple[str, str, int], _native.Device]
+_devices = weakref.WeakValueDictionary()
+
+
+def _open_device(target: str, name: str, threads: int) -> _native.Device:
+    device = _devices.get((target, name, threads))
+    if device is None:
+        device = _native.Device(target, name, threads, os.fsencode(_files.EMULATOR))
+        _devices[target, name, threads] = device
+    if device.is_emulated and name == "auto":
+        warn(f"there is no {target} GPU here, so this runs on the emulator")
+    return device
+
+
+class _Instance:
+    """A module's bytes, and what they become on a device once that is needed."""
+
+    def __init__(self, image: bytes, target: str, device: str, threads: int) -> None:
+        self.image = image
+        self._device_key = (target, device, threads)
+        self._loaded: dict[None, tuple[_native.Program, _native.Device, int | None]] = {}
+
+    def get(
+        self, parameters: Parameters | None = None
+    ) -> tuple[_native.Program, _native.Device, int | None]:
+        """The program, its device, and that one's stream."""
+        if self._loaded:
+            return self._loaded[None]
+        sources = ParameterSources(parameters)
+        device = _open_device(*self._device_key)
+        stream = device.stream
+        program = _native.Program(
+            self.image, device, sources.files, lambda scope, name: sources.find(scope, name, stream)
+        )
+        # Threads that race here agree on the first copy, without a lock that a fork could inherit.
+        return self._loaded.setdefault(None, (program, device, stream))
+
+
+class Function:
+    """An exported function. Several threads may call it at once."""
+
+    __module__ = "tilewright"
+
+    name: str
+    arguments: tuple[str, ...]
+    """The types, as MLIR spells them."""
+    results: tuple[str, ...]
+
+    def __init__(
+        self,
+        _instance: _Instance,
+        _position: int,
+        _signature: tuple[str, tuple[str, ...], tuple[str, ...]],
+    ) -> None:
+        """Not public: a module has the functions."""
+        self._instance = _instance
+        self._position = _position
+        self.name, self.arguments, self.results = _signature
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Takes NumPy arrays, DLPack tensors and numbers, and never writes to them.
+
+        Returns the one result, a tuple of several, or None. Each is a NumPy array, or a `Tensor`
+        where NumPy cannot hold it, in memory of its own.
+        """
+        program, _, stream = self._instance.get()
+        results = program.call(self._position, [lend(x, stream) for x in arguments], Tensor)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def __repr__(self) -> str:
+        arguments, results = ", ".join(self.arguments), ", ".join(self.results)
+        return f"<tilewright.Function @{self.name}({arguments}) -> ({results})>"
+
+
+class Module:
+    """`module(...)` calls the only function, or else `main`. `module[name]` is any function."""
+
+    __module__ = "tilewright"
+
+    target: str
+    functions: tuple[Function, ...]
+
+    def __init__(self, _image: bytes, _place: str, _device: str, _threads: int) -> None:
+        """Not public: `compile` and `load` make modules."""
+        self.target, signatures = _native.describe(_image, os.fsencode(_place))
+        self._instance = _Instance(_image, self.target, _device, _threads)
+        self.functions = tuple(Function(self._instance, *each) for each in enumerate(signatures))
+        self._by_name = {function.name: function for function in self.functions}
+
+    @property
+    def device(self) -> str:
+        """Such as `cpu (8 threads)`. It names the emulator if that is what runs the module."""
+        return self._instance.get()[1].description
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self.functions[0] if len(self.functions) == 1 else self["main"])(*arguments)
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._by_name:
+            exported = ", ".join(f"@{other}" for other in self._by_name) or "none"
+            raise UsageError(f"there is no function @{name}; the module exports {exported}")
+        return self._by_name[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+    def save(self, path: _files.StrPath) -> None:
+        """Writes a `.twm` file, which holds no parameters. A failure leaves the file as it was."""
+        try:
+            _files.replace(Path(os.path.realpath(path)), self._instance.image)
+        except OSError as error:
+            raise Error(f"{os.fspath(path)}: error: cannot write it: {error.strerror}") from error
+
+    def __repr__(self) -> str:
+        return f"<tilewright.Module for {self.target}: {', '.join(self._by_name)}>"

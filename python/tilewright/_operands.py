@@ -1,0 +1,74 @@
+"""Brings arguments and parameters into the forms that the extension reads."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy
+
+from tilewright._errors import UsageError
+from tilewright._files import StrPath
+
+Scope = StrPath | Sequence[StrPath] | Mapping[str, Any]
+Parameters = StrPath | Sequence[StrPath] | Mapping[str, Scope]
+
+_PLAIN = frozenset(map(numpy.dtype, "?bBhHiIlLqQefd"))
+# DLPack's numbers for CUDA, ROCm and managed memory.
+_GPU_MEMORY = (2, 10, 13)
+
+
+def lend(value: Any, stream: int | None) -> object:
+    """Shares the value's memory where it can, and has `stream` wait for a GPU tensor's writer."""
+    if isinstance(value, numpy.ndarray):
+        return value if value.dtype in _PLAIN and value.flags.aligned else _lend_unusual(value)
+    if isinstance(value, int | float):
+        return value
+    if isinstance(value, numpy.generic):
+        return lend(numpy.asarray(value), stream)
+    if hasattr(value, "__dlpack__"):
+        if getattr(value, "requires_grad", False):
+            value = value.detach()
+        if stream is not None and value.__dlpack_device__()[0] in _GPU_MEMORY:
+            try:
+                return value.__dlpack__(stream=stream)
+            except BufferError as error:
+                raise UsageError(f"a GPU tensor cannot be shared: {error}") from error
+    # The extension takes a tuple for bf16, and names whatever else it cannot read.
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _lend_unusual(array: Any) -> object:
+    # The type that ml_dtypes adds to NumPy.
+    if array.dtype.name == "bfloat16":
+        return (lend(array.view(numpy.uint16), None),)
+    return array.astype(array.dtype.newbyteorder("=")) if array.dtype.kind in "biuf" else array
+
+
+class ParameterSources:
+    """The files and the tensors of a `parameters` option. The empty scope serves every scope."""
+
+    def __init__(self, parameters: Parameters | None) -> None:
+        self.files: list[tuple[str, bytes]] = []
+        self._tensors: dict[str, Mapping[str, Any]] = {}
+        if parameters is None:
+            return
+        scopes = parameters if isinstance(parameters, Mapping) else {"": parameters}
+        for scope, given in scopes.items():
+            paths = given if isinstance(given, list | tuple) else [given]
+            if isinstance(scope, str) and isinstance(given, Mapping):
+                self._tensors[scope] = given
+            elif isinstance(scope, str) and all(isinstance(p, str | os.PathLike) for p in paths):
+                self.files += [(scope, os.fsencode(os.path.abspath(path))) for path in paths]
+            else:
+                raise UsageError(
+                    'parameters must be files, {"scope": files} or {"scope": {"name": tensor}}, '
+                    f"but the scope {scope!r} has a {type(given).__name__}"
+                )
+
+    def find(self, scope: str, name: str, stream: int | None) -> object:
+        """None if only a file can hold it."""
+        has_own_file = any(scope == other for other, _ in self.files)
+        for candidate in (scope,) if has_own_file else (scope, ""):
+            if name in self._tensors.get(candidate, ()):
+                return lend(self._tensors[candidate][name], stream)
+        return None

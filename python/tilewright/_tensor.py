@@ -1,0 +1,78 @@
+"""Results that a NumPy array cannot hold."""
+
+from typing import Any
+
+import numpy
+from numpy.typing import DTypeLike, NDArray
+
+from tilewright import _native
+
+# By DLPack's numbers.
+_DEVICES = {1: "cpu", 2: "cuda", 10: "hip"}
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
+_HOST = (1, 0)
+
+
+class Tensor:
+    """A dense result that is in a GPU's memory, or holds bf16.
+
+    `torch.from_dlpack` and its kin take it without a copy. `numpy.asarray` copies it to the host,
+    and widens bf16 to float32.
+    """
+
+    __module__ = "tilewright"
+    __slots__ = ("_result",)
+
+    def __init__(self, _result: _native.Result) -> None:
+        """Not public: only calls make tensors."""
+        self._result = _result
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._result.shape)
+
+    @property
+    def dtype(self) -> str:
+        """Such as `float32` or `bfloat16`."""
+        code, bits = self._result.element
+        return "bool" if _KINDS[code] == "bool" else f"{_KINDS[code]}{bits}"
+
+    @property
+    def device(self) -> str:
+        """`cpu`, or such as `cuda://0`."""
+        kind, ordinal = self._result.device
+        return "cpu" if (kind, ordinal) == _HOST else f"{_DEVICES[kind]}://{ordinal}"
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._result.device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        # The call that made it has finished, so no stream has anything to wait for.
+        result = self._result
+        wanted = result.device if dl_device is None else tuple(dl_device)
+        if copy or wanted != result.device:
+            if wanted != _HOST or copy is False:
+                raise BufferError(f"a tensor on {self.device} can be shared, or copied to the host")
+            result = result.download()
+        return result.as_dlpack().__dlpack__(max_version=max_version)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError(f"NumPy cannot hold {self!r} without a copy")
+        on_host = self._result if self._result.device == _HOST else self._result.download()
+        array = on_host.as_numpy()
+        if self.dtype == "bfloat16":
+            array = array.astype(numpy.uint32)
+            array <<= numpy.uint32(16)
+            array = array.view(numpy.float32)
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"tilewright.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
