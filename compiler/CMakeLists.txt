@@ -7,6 +7,10 @@ file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
 add_library(tw_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(tw_precompiled PUBLIC tw_mlir)
 target_precompile_headers(tw_precompiled PRIVATE Precompiled.h)
+# An upgraded system header keeps its package's date. Ninja then sees no change, and Clang would
+# refuse the precompiled header for that date alone.
+target_compile_options(tw_precompiled PRIVATE
+                       "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 
 add_subdirectory(ir)
 add_subdirectory(input)
