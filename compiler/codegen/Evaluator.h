@@ -123,11 +123,17 @@ private:
   void inside(mlir::Operation *owner, mlir::Block &block, bool isBarrier,
               llvm::function_ref<void()> emit);
   template <typename Map, typename Key>
-  std::optional<Placed> lookup(Map Scope::*table, const Key &key);
+  std::optional<Placed> lookup(Map Scope::*table, const Key &key) {
+    for (unsigned level = scopes.size(); level-- > 0;)
+      if (auto found = (scopes[level].*table).find(key); found != (scopes[level].*table).end())
+        return Placed{found->second, level};
+    return std::nullopt;
+  }
 
   Placed evaluate(kernel::Expr expr);
   Placed evaluate(const kernel::Index &index, llvm::ArrayRef<kernel::Expr> data);
   Placed evaluate(const kernel::Atom &atom, llvm::ArrayRef<kernel::Expr> data);
+  Placed evaluateWithin(kernel::Expr expr);
   Placed evaluateNode(kernel::Expr expr);
   Placed evaluateLoop(kernel::Expr expr);
   Values runLoops(kernel::Expr expr, llvm::ArrayRef<kernel::Loop> loops, mlir::ValueRange carried);

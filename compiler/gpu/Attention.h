@@ -79,7 +79,4 @@ private:
   int bias = 0;
 };
 
-/// The f32 of the lane whose number differs in the bits of `mask`.
-mlir::Value shuffled(mlir::ImplicitLocOpBuilder &b, mlir::Value value, int64_t mask);
-
 } // namespace tw::gpu

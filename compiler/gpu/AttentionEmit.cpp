@@ -223,7 +223,7 @@ private:
       for (int64_t mask = 0; mask < rowLanes; ++mask) {
         Values xs = weights.slice(first / matrixSide * items, items);
         for (Value &x : xs)
-          x = mask ? shuffled(b, x, mask) : x;
+          x = mask ? emission.shuffle(x, mask) : x;
         for (int64_t fragment = 0; fragment < columnFragments; ++fragment) {
           Shape offsets = valueOffsets(fragment, first);
           Values ys = llvm::map_to_vector(ArrayRef(offsets).slice(mask * chunk, chunk),

@@ -1,6 +1,7 @@
 // Chooses attention's tile within the chip's budgets. A head that does not fit is taken in parts:
 // its depth one after another, and its columns by workgroups that each compute all the scores.
 #include "compiler/gpu/Attention.h"
+#include "compiler/gpu/Matrix.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -8,12 +9,10 @@ using namespace tw::kernel;
 namespace tw::gpu {
 namespace {
 
-/// Keys and values that cost more than this for each element are computed once, ahead of the tiles.
-constexpr int64_t cheapOperand = 6;
 /// Registers for addresses, guards and the softmax's own values.
 constexpr int64_t spareRegisters = 46;
 // The cost model's figures, for one compute unit.
-constexpr double sharedBytesPerCycle = 128, globalBytesPerCycle = 48, fmaRate = 96;
+constexpr double sharedBytesPerCycle = 128;
 constexpr double scoresPerCycle = 12, waitCycles = 500;
 /// What a head's size is taken to be when it is known only at run time.
 constexpr int64_t assumedHead = 128;
@@ -96,8 +95,7 @@ private:
     step *= std::max(1.0, 4 / (together * double(t.waves)));
     step += waitCycles * double(parts + 1) / together;
     t.cycles = rounds * std::ceil(estimate(a.key) / double(t.keys)) * step;
-    for (auto [name, value] : {std::pair("tile_m", queries), {"tile_n", t.keys}})
-      t.cycles *= target.forced(name).value_or(value) == value ? 1 : 1e6;
+    t.cycles *= target.handicap({{"tile_m", queries}, {"tile_n", t.keys}});
     return true;
   }
 

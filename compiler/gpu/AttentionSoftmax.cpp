@@ -41,12 +41,6 @@ Values AttentionTile::forEachStep(ValueRange initial, Evaluator::LoopBody body) 
   return e.loop(allSteps, e.constant(0), steps, initial, body);
 }
 
-Value shuffled(ImplicitLocOpBuilder &b, Value value, int64_t mask) {
-  Value bits = arith::BitcastOp::create(b, b.getI32Type(), value);
-  return arith::BitcastOp::create(b, value.getType(),
-                                  simt::ShuffleXorOp::create(b, bits.getType(), bits, mask));
-}
-
 OnlineSoftmax::OnlineSoftmax(const AttentionTile &tile, Index firstQuery)
     : items(matrixSide * matrixSide / tile.emission.chip.waveSize),
       layout(tile.emission.chip.instructions[0].result), tile(tile), e(tile.emission.e), b(e.b),
@@ -59,8 +53,8 @@ OnlineSoftmax::OnlineSoftmax(const AttentionTile &tile, Index firstQuery)
       distinct.push_back(row);
   }
   rows = std::ssize(distinct);
-  // Its matrix instructions flush denormals, which would drop every weight below 2^-14.
-  if (tile.emission.chip.name == "gfx90a" && tile.a.element.isF16())
+  // Flushing would drop every weight below 2^-14.
+  if (tile.emission.chip.flushesHalves && tile.a.element.isF16())
     bias = 14;
 }
 
@@ -78,7 +72,7 @@ Values OnlineSoftmax::start(int64_t fragments) const {
 Value OnlineSoftmax::acrossLanes(Combiner combiner, Value value) const {
   for (int64_t mask = 1; mask < tile.emission.chip.waveSize; mask *= 2)
     if (layout(mask, 0).first == layout(0, 0).first)
-      value = e.combine(combiner, value, shuffled(b, value, mask));
+      value = e.combine(combiner, value, tile.emission.shuffle(value, mask));
   return value;
 }
 

@@ -54,6 +54,10 @@ struct Chip {
   /// Whether global memory is accessed by a shared base and a range-checked offset.
   bool hasBufferAccess;
   bool copiesToShared;
+  /// Whether its matrix instructions take denormal f16 operands for zero.
+  bool flushesHalves = false;
+  /// Whether it has instructions that convert to and from bf16.
+  bool convertsBf16 = false;
   /// The most workgroups that can read each other's shared memory.
   int64_t largestCluster = 1;
   std::vector<MatrixInstruction> instructions;

@@ -1,5 +1,5 @@
 // What `--plan` may force in the GPU planners, and the values that sweeps and tuners try.
-#include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/Matrix.h"
 
 namespace tw::gpu {
 
@@ -14,7 +14,7 @@ std::vector<kernel::Choice> GpuTarget::choices() const {
           {"waves_n", {1, 2, 4, 8}},
           {"cluster", {1, 2, 4}},
           {"stages", {1, 2, 3, 4}},
-          {"split", {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256}},
+          {"split", {std::begin(splitCounts), std::end(splitCounts)}},
           {"team", {1, 2, 4, 8, 16, 32, 64, 128, 256, 512}, /*isMinor=*/true}};
 }
 

@@ -37,6 +37,9 @@ public:
                                        kernel::Pool &pool) const;
   /// The user's value for one of the planners' choices.
   std::optional<int64_t> forced(llvm::StringRef choice) const;
+  /// What to multiply the cost of a plan with these choices by, so that a forced choice wins
+  /// wherever it fits.
+  double handicap(llvm::ArrayRef<std::pair<llvm::StringRef, int64_t>> made) const;
 
   const Chip &chip;
   const int optLevel;
@@ -80,6 +83,8 @@ public:
   void barrier() { simt::BarrierOp::create(b); }
   /// The thread's wave, in a scalar register where there are any.
   kernel::Index wave();
+  /// The scalar of the lane whose number differs in the bits of `mask`.
+  mlir::Value shuffle(mlir::Value value, int64_t mask);
 
   codegen::Evaluator &e;
   mlir::ImplicitLocOpBuilder &b;

@@ -13,7 +13,7 @@ using namespace tw::codegen;
 namespace tw::gpu {
 namespace {
 
-constexpr unsigned globalSpace = 1, sharedSpace = 3;
+constexpr unsigned globalSpace = 1;
 /// Threads of one compute unit that are needed to keep its memory pipeline busy.
 constexpr double busyThreads = 512;
 /// The least that a part of a split reduction leaves each of its threads.
@@ -50,20 +50,6 @@ std::optional<Kernel> spreadReduction(Kernel &kernel, Pool &pool, const Rows &ro
 
 } // namespace
 
-const MatrixInstruction *Chip::instructionFor(Type element) const {
-  std::string name = llvm::formatv("{0}", element);
-  auto found = llvm::find_if(instructions, [&](auto &row) { return row.element == name; });
-  return found == instructions.end() ? nullptr : &*found;
-}
-
-const Chip *findChip(ArrayRef<Chip> chips, StringRef name) {
-  std::string lower = name.lower();
-  const Chip *found = llvm::find_if(chips, [&](const Chip &chip) {
-    return chip.name == lower || llvm::is_contained(chip.aliases, lower);
-  });
-  return found == chips.end() ? nullptr : found;
-}
-
 bool isChunk(Value vector) {
   return widthOf(vector) * storageBits(getElementTypeOrSelf(vector)) == chunkBytes * 8;
 }
@@ -74,28 +60,6 @@ void registerGpuDialects(DialectRegistry &registry) {
   registerGPUDialectTranslation(registry);
 }
 
-void Emission::launch(const Index &workgroups, int64_t threads) {
-  grid = workgroups;
-  info.workgroupSize = threads;
-  auto widened = [&](Value id) { return e.resize(id, e.indexType); };
-  thread = e.variable(threads, widened(simt::ThreadIdOp::create(b, b.getI32Type())), true);
-  workgroup = e.variable(grid, widened(simt::WorkgroupIdOp::create(b, b.getI32Type())));
-}
-
-BufferId Emission::shared(int64_t bytes) {
-  Value start = simt::SharedOp::create(b, LLVM::LLVMPointerType::get(b.getContext(), sharedSpace));
-  start =
-      LLVM::GEPOp::create(b, start.getType(), b.getI8Type(), start, e.constant(info.sharedBytes));
-  info.sharedBytes += llvm::alignTo(bytes, 128);
-  return e.scratch(start);
-}
-
-Index Emission::wave() {
-  Value own = e.resize(e.index(thread.floorDiv(chip.waveSize)), b.getI32Type());
-  return e.variable(info.workgroupSize / chip.waveSize,
-                    e.resize(simt::UniformOp::create(b, own.getType(), own), e.indexType));
-}
-
 GpuTarget::GpuTarget(ArrayRef<Chip> chips, DictionaryAttr settings)
     : chip(chipOf(chips, settings)), optLevel(numberSetting(settings, "O", 3)), settings(settings) {
 }
@@ -103,6 +67,13 @@ GpuTarget::GpuTarget(ArrayRef<Chip> chips, DictionaryAttr settings)
 std::optional<int64_t> GpuTarget::forced(StringRef choice) const {
   return settings.contains(choice) ? std::optional(numberSetting(settings, choice, 0))
                                    : std::nullopt;
+}
+
+double GpuTarget::handicap(ArrayRef<std::pair<StringRef, int64_t>> made) const {
+  double factor = 1;
+  for (auto [choice, value] : made)
+    factor *= forced(choice).value_or(value) == value ? 1 : 1e6;
+  return factor;
 }
 
 std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {

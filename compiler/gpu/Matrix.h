@@ -1,4 +1,4 @@
-// The parts of the matrix-product emitter.
+// What the planners and emitters of matrix products share, those of attention among them.
 #pragma once
 
 #include "compiler/gpu/Gpu.h"
@@ -6,6 +6,14 @@
 #include <map>
 
 namespace tw::gpu {
+
+/// Operands that cost more than this for each element are computed once, by a kernel of their own.
+inline constexpr int64_t cheapOperand = 6;
+/// For the cost models: what one compute unit reads in a cycle, and the f32 multiply-adds that it
+/// makes without a matrix instruction.
+inline constexpr double globalBytesPerCycle = 48, fmaRate = 96;
+/// The parts that a sum may be split into.
+inline constexpr int64_t splitCounts[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256};
 
 /// What a wave multiplies at once. Without a matrix instruction each lane forms the outer product
 /// of a chunk of each operand.

@@ -8,12 +8,9 @@ using namespace tw::kernel;
 namespace tw::gpu {
 namespace {
 
-/// Operands that cost more than this for each element are computed once, by a kernel of their own.
-constexpr int64_t cheapOperand = 6;
 // The cost model's figures, for one compute unit.
-constexpr double bytesPerCycle = 48, tileCycles = 1200, launchCycles = 4000, fmaRate = 96;
+constexpr double tileCycles = 1200, launchCycles = 4000;
 constexpr double leastStepCycles = 400, sharedPathCost = 6, idleCost = 4;
-constexpr int64_t splits[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256};
 /// The results of a wave that has no matrix instruction. More gain nothing, and compile slowly.
 constexpr int64_t largestOuterProduct = 64 * 64;
 /// Registers for addresses, guards and counters.
@@ -45,16 +42,13 @@ public:
   std::optional<Choice> best(bool maySplit) const {
     std::optional<Choice> best;
     for (const TileShape &tile : chip.tiles)
-      for (int64_t split : ArrayRef(splits).take_front(maySplit ? std::size(splits) : 1)) {
+      for (int64_t split :
+           ArrayRef(splitCounts).take_front(maySplit ? std::size(splitCounts) : 1)) {
         std::optional<Choice> choice = fit(tile, split);
         if (!choice || (split > 1 && estimate(c.k) < double(split * choice->k)))
           break;
-        // A forced choice wins wherever it fits.
-        for (auto [name, value] : {std::pair("tile_m", tile.m),
-                                   {"tile_n", tile.n},
-                                   {"waves_n", tile.wavesN},
-                                   {"split", split}})
-          choice->cycles *= target.forced(name).value_or(value) == value ? 1 : 1e6;
+        choice->cycles *= target.handicap(
+            {{"tile_m", tile.m}, {"tile_n", tile.n}, {"waves_n", tile.wavesN}, {"split", split}});
         if (!best || choice->cycles < best->cycles)
           best = choice;
       }
@@ -122,9 +116,9 @@ private:
                    std::ceil(estimate(c.n) / double(tile.n)) * double(split);
     double rate = instruction ? double(instruction->rate) : fmaRate * 4 / double(bytes);
     double compute = double(tile.m * tile.n * k) / rate,
-           traffic = double(stageBytes) / bytesPerCycle;
+           traffic = double(stageBytes) / globalBytesPerCycle;
     double step = std::max(compute, traffic) + std::min(compute, traffic) / 2 + 60;
-    double results = double(tile.m * tile.n * sumBytes) / bytesPerCycle;
+    double results = double(tile.m * tile.n * sumBytes) / globalBytesPerCycle;
     // Workgroups that share a unit hide each other's waits, so a last, partial round costs little.
     double busy = tiles / double(chip.computeUnits);
     double cycles =
@@ -137,7 +131,7 @@ private:
     double read = (m * std::ceil(n / double(tile.n)) + n * std::ceil(m / double(tile.m))) *
                   estimate(c.k) * double(bytes);
     double written = m * n * double(sumBytes * (split > 1 ? 2 * split + 1 : 1));
-    cycles += sharedPathCost * estimate(c.batch) * (read + written) / bytesPerCycle /
+    cycles += sharedPathCost * estimate(c.batch) * (read + written) / globalBytesPerCycle /
               double(chip.computeUnits);
     if (split > 1)
       cycles = 1.1 * cycles + launchCycles;

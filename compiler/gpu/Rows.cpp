@@ -120,22 +120,6 @@ private:
                  });
   }
 
-  Value shuffle(Value value, int64_t mask) {
-    Type type = value.getType(), word = b.getI32Type();
-    unsigned bits = type.getIntOrFloatBitWidth();
-    if (isa<FloatType>(type))
-      return arith::BitcastOp::create(
-          b, type, shuffle(arith::BitcastOp::create(b, b.getIntegerType(bits), value), mask));
-    if (bits <= 32)
-      return e.resize(simt::ShuffleXorOp::create(b, word, e.resize(value, word), mask), type);
-    Value half = arith::ConstantIntOp::create(b, type, 32);
-    auto moved = [&](Value part) {
-      return arith::ExtUIOp::create(b, type, shuffle(e.resize(part, word), mask));
-    };
-    Value high = moved(arith::ShRUIOp::create(b, value, half));
-    return arith::OrIOp::create(b, arith::ShLIOp::create(b, high, half), moved(value));
-  }
-
   /// Every member gets the same bits, as the combiners commute.
   Value acrossTeam(Combiner combiner, Value value) {
     value = acrossWorkgroup(combiner, value);
@@ -149,14 +133,14 @@ private:
                                              e.address(total, value.getType(), 0), partner);
     value = b.createOrFold<arith::BitcastOp>(value.getType(), bits);
     for (int64_t mask = 1; mask < cluster; mask *= 2)
-      value = e.combine(combiner, value, shuffle(value, mask));
+      value = e.combine(combiner, value, emission.shuffle(value, mask));
     return value;
   }
 
   Value acrossWorkgroup(Combiner combiner, Value value) {
     int64_t waveSize = emission.chip.waveSize, waves = team / cluster / waveSize;
     for (int64_t mask = 1; mask < std::min(team, waveSize); mask *= 2)
-      value = e.combine(combiner, value, shuffle(value, mask));
+      value = e.combine(combiner, value, emission.shuffle(value, mask));
     if (waves <= 1)
       return value;
     Type type = value.getType();

@@ -15,15 +15,6 @@ constexpr int64_t writersInARow = 8, readersInARow = 4;
 /// Further waves continue the reads, as memory is fastest in runs of at least 256 bytes.
 constexpr int64_t wavesInARow = 4;
 
-/// The loops that threads share out, and those that each runs in order.
-std::pair<Loops, Loops> divide(const Kernel &kernel) {
-  ArrayRef<Loop> all = kernel.loops;
-  Rows rows = rowsOf(kernel);
-  if (kernel.ordered || rows.reductions.empty())
-    return {Loops(all.drop_back(kernel.ordered)), Loops(all.take_back(kernel.ordered))};
-  return {rows.rows, rows.columns};
-}
-
 Lanes chooseLanes(const Kernel &kernel, const Rows &rows, const Chip &chip) {
   Lanes lanes;
   if (!rows.reductions.empty()) {
@@ -79,7 +70,7 @@ void planThreads(Kernel &kernel, const GpuTarget &target) {
                                                          : "each thread reduces rows of its own");
     lanes = chooseLanes(kernel, rows, target.chip);
   }
-  double steps = estimate(lanes.stepsOf(divide(kernel).first));
+  double steps = estimate(lanes.stepsOf(divideLoops(kernel).first));
   int64_t threads = 256;
   while (threads > 64 && steps < double(threads * target.chip.computeUnits))
     threads /= 2;
@@ -88,7 +79,7 @@ void planThreads(Kernel &kernel, const GpuTarget &target) {
 
 void emitThreads(const Kernel &kernel, Emission &emission) {
   Evaluator &e = emission.e;
-  auto [outer, inner] = divide(kernel);
+  auto [outer, inner] = divideLoops(kernel);
   Lanes lanes = Lanes::parse(kernel.plan.word("lanes"), outer);
   Loops steps = lanes.stepsOf(outer);
   Shape shape = extentsOf(steps);

@@ -67,6 +67,19 @@ Rows rowsOf(const Kernel &kernel) {
   return result;
 }
 
+std::pair<Loops, Loops> divideLoops(const Kernel &kernel) {
+  ArrayRef<Loop> all = kernel.loops;
+  Rows rows = rowsOf(kernel);
+  if (kernel.ordered || rows.reductions.empty())
+    return {Loops(all.drop_back(kernel.ordered)), Loops(all.take_back(kernel.ordered))};
+  return {rows.rows, rows.columns};
+}
+
+Loop loopNumbered(const Kernel &kernel, unsigned id) {
+  Loops found = filter(kernel.loops, LoopSet().set(id));
+  return found.empty() ? Loop{id, 1} : found[0];
+}
+
 bool isMatrixSum(Expr reduce) {
   if (!isSumOfProducts(reduce))
     return false;
@@ -116,10 +129,7 @@ Gemm gemmOf(const Kernel &kernel) {
   Exprs sums = rowsOf(kernel).reductions;
   if (sums.size() != 1 || !isSumOfProducts(sums[0]) || sums[0]->loops.size() != 1)
     throw std::invalid_argument("the kernel's plan is for a matrix product, and it holds none");
-  auto loop = [&](unsigned id) {
-    Loops found = filter(kernel.loops, LoopSet().set(id));
-    return found.empty() ? Loop{id, 1} : found[0];
-  };
+  auto loop = [&](unsigned id) { return loopNumbered(kernel, id); };
   Expr product = sums[0]->operands[0];
   return {sums[0], product->operands[0], product->operands[1], loop(0), loop(1),
           loop(2), sums[0]->loops[0]};
@@ -179,14 +189,6 @@ int64_t costOf(ArrayRef<Expr> roots) {
   for (Expr expr : postOrder(roots))
     cost += costOfNode(expr);
   return cost;
-}
-
-Index workOf(ArrayRef<Expr> roots) {
-  Index work = costOf(roots);
-  for (Expr expr : postOrder(roots))
-    if (expr->isLoop())
-      work = work + tripCount(expr->loops) * costOf(expr->operands);
-  return work;
 }
 
 } // namespace tw::kernel

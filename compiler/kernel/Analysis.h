@@ -23,6 +23,10 @@ struct Rows {
   bool hasNested = false;
 };
 Rows rowsOf(const Kernel &kernel);
+/// The loops that threads share out, and those that run in order inside each of their steps.
+std::pair<Loops, Loops> divideLoops(const Kernel &kernel);
+/// The kernel's loop of that number. A kernel leaves out its loops of extent 1.
+Loop loopNumbered(const Kernel &kernel, unsigned id);
 
 /// One sum of products: out[batch, m, n] uses sum over k of lhs[batch, m, k] * rhs[batch, k, n].
 /// `n` is the side along which the output is contiguous, and only `m` may be empty.
@@ -69,8 +73,6 @@ std::optional<Loop> loopAcrossRows(const Kernel &kernel, const Rows &rows);
 bool visitsOnce(Expr access);
 /// A rough count of the instructions for one evaluation, with loop bodies counted once.
 int64_t costOf(llvm::ArrayRef<Expr> roots);
-/// The same, with loop bodies counted for each iteration.
-Index workOf(llvm::ArrayRef<Expr> roots);
 
 /// Those of `loops` that are in `set`.
 Loops filter(llvm::ArrayRef<Loop> loops, LoopSet set);

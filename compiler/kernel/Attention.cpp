@@ -118,10 +118,7 @@ std::optional<Attention> matchAttention(const Kernel &kernel) {
   if (kernel.ordered || loops.size() != 4 ||
       llvm::any_of(loops, [](Expr e) { return e->kind != Node::Reduce || e->loops.size() != 1; }))
     return std::nullopt;
-  auto loop = [&](unsigned id) {
-    Loops found = filter(kernel.loops, LoopSet().set(id));
-    return found.empty() ? Loop{id, 1} : found[0];
-  };
+  auto loop = [&](unsigned id) { return loopNumbered(kernel, id); };
   Attention a{loop(0), loop(1), loop(2), loops[1]->loops[0], loops[0]->loops[0]};
   bool totalFirst = loops[2]->operands[0]->is<math::ExpOp>();
   a.product = loops[0], a.score = loops[1]->operands[0];

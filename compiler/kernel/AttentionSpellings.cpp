@@ -18,10 +18,6 @@ Expr real(Pool &pool, Type type, double value) {
 
 bool isSum(Expr expr) { return expr->kind == Node::Reduce && expr->combiner() == Combiner::Add; }
 
-bool isMaximum(std::optional<Combiner> combiner) {
-  return combiner == Combiner::MaxNum || combiner == Combiner::Maximum;
-}
-
 /// The value of `expr` where `test` is `holds`, if that alone makes it 0 or 1.
 std::optional<bool> truthOf(Expr expr, Expr test, bool holds) {
   if (expr == test || expr->isZero() || expr->isTrue())

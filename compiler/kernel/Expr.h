@@ -152,6 +152,10 @@ private:
 llvm::StringRef opNameOf(Combiner combiner, mlir::Type type);
 /// The combiner that `expr` applies to its two operands.
 std::optional<Combiner> combinerOf(Expr expr);
+/// Whether it is either maximum of floats.
+inline bool isMaximum(std::optional<Combiner> combiner) {
+  return combiner == Combiner::MaxNum || combiner == Combiner::Maximum;
+}
 
 /// Every expression that `roots` need, each once, operands first.
 std::vector<Expr> postOrder(llvm::ArrayRef<Expr> roots);

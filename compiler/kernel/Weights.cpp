@@ -5,6 +5,14 @@
 using namespace mlir;
 
 namespace tw::kernel {
+namespace {
+
+/// An op that takes nothing and reads nothing gives the same value in every call.
+bool isConstant(Operation *op) {
+  return op->getNumOperands() == 0 && op->getNumRegions() == 0 && isMemoryEffectFree(op);
+}
+
+} // namespace
 
 bool isWeight(const Pool &pool, BufferId buffer) {
   // Anything further from its parameters than this is taken for an activation.
@@ -17,7 +25,7 @@ bool isWeight(const Pool &pool, BufferId buffer) {
       return false;
     if (isa<RunOp>(source))
       seen.insert_range(source->getOperands());
-    else if (!isa<arith::ConstantOp>(source) && source->getName().getStringRef() != "host.constant")
+    else if (!isConstant(source))
       return false;
   }
   return true;

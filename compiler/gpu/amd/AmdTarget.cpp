@@ -52,7 +52,7 @@ public:
   explicit AmdTarget(DictionaryAttr settings) : GpuTarget(chips(), settings) {}
 
   MathSupport mathSupport() const override {
-    return {.f16Conversions = true, .bf16Conversions = chip.name == "gfx950"};
+    return {.f16Conversions = true, .bf16Conversions = chip.convertsBf16};
   }
   std::pair<StringRef, StringRef> suffixes() const override { return {".s", ".hsaco"}; }
 

@@ -266,8 +266,7 @@ std::optional<Tiling> fit(const Attention &a, const GpuTarget &target, int64_t g
   double step = tensor + softmax * (0.6 + 1.6 / (together * together));
   step *= stages == 1 ? 1 + 0.05 / workgroups : 1;
   double cycles = rounds * (double(groups) * steps * step + 4000 / workgroups);
-  for (auto [name, value] : {std::pair("tile_m", queries), {"tile_n", keys}, {"stages", stages}})
-    cycles *= target.forced(name).value_or(value) == value ? 1 : 1e6;
+  cycles *= target.handicap({{"tile_m", queries}, {"tile_n", keys}, {"stages", stages}});
   return Tiling{queries, keys, stages, resident, cycles};
 }
 

@@ -13,7 +13,8 @@ std::pair<Index, Index> mmaResult(const Index &lane, const Index &item) {
 }
 
 Chip chip(llvm::StringLiteral name, std::vector<llvm::StringLiteral> aliases, int64_t units,
-          int64_t sharedKiB, int64_t unitSharedKiB, int64_t rate, int64_t cluster) {
+          int64_t sharedKiB, int64_t unitSharedKiB, int64_t rate, int64_t cluster,
+          bool convertsBf16) {
   return {
       .name = name,
       .aliases = std::move(aliases),
@@ -27,6 +28,7 @@ Chip chip(llvm::StringLiteral name, std::vector<llvm::StringLiteral> aliases, in
       .loadsMatrices = true,
       .hasBufferAccess = false,
       .copiesToShared = true,
+      .convertsBf16 = convertsBf16,
       .largestCluster = cluster,
       .instructions =
           {{"f16", "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", "", 16, mmaResult, rate},
@@ -52,8 +54,8 @@ Chip chip(llvm::StringLiteral name, std::vector<llvm::StringLiteral> aliases, in
 llvm::ArrayRef<Chip> chips() {
   // sm_80 code also runs on the later cards that allow a workgroup only 99 KiB.
   static const Chip table[] = {
-      chip("sm_80", {"a100", "ampere", "sm_86", "sm_87", "sm_89"}, 108, 99, 200, 1024, 1),
-      chip("sm_90", {"sm_90a", "h100", "h200", "hopper"}, 132, 227, 226, 1280, 8),
+      chip("sm_80", {"a100", "ampere", "sm_86", "sm_87", "sm_89"}, 108, 99, 200, 1024, 1, false),
+      chip("sm_90", {"sm_90a", "h100", "h200", "hopper"}, 132, 227, 226, 1280, 8, true),
   };
   return table;
 }

@@ -57,9 +57,8 @@ public:
         double rows = double(m) * rowCost(*left) + double(n) / double(cluster) * rowCost(*right);
         for (int64_t split = 1; split == 1 || (maySplit && splits(split)); ++split) {
           Choice choice = estimateCost(m, n, cluster, split, rows);
-          for (auto [name, value] :
-               {std::pair("tile_m", m), {"tile_n", n}, {"cluster", cluster}, {"split", split}})
-            choice.cycles *= target.forced(name).value_or(value) == value ? 1 : 1e6;
+          choice.cycles *= target.handicap(
+              {{"tile_m", m}, {"tile_n", n}, {"cluster", cluster}, {"split", split}});
           if (!best || choice.cycles < best->cycles)
             best = choice;
         }

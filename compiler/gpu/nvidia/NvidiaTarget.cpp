@@ -19,7 +19,7 @@ public:
   explicit NvidiaTarget(DictionaryAttr settings) : GpuTarget(chips(), settings) {}
 
   MathSupport mathSupport() const override {
-    return {.f16Conversions = true, .bf16Conversions = isHopper()};
+    return {.f16Conversions = true, .bf16Conversions = chip.convertsBf16};
   }
   std::pair<StringRef, StringRef> suffixes() const override { return {".ptx", ".ptx"}; }
 
