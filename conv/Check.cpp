@@ -6,6 +6,7 @@
 #include "conv/Check.h"
 
 #include "conv/Reference.h"
+#include "runtime/Comparison.h"
 #include "support/Text.h"
 
 #include <cmath>
@@ -36,13 +37,6 @@ std::string numberText(double value) {
   char text[32];
   std::snprintf(text, sizeof text, "%.10g", value);
   return text;
-}
-
-std::string indexText(const std::vector<int64_t> &dims, int64_t offset) {
-  std::vector<std::string> indices(dims.size());
-  for (size_t i = dims.size(); i-- > 0; offset /= dims[i])
-    indices[i] = std::to_string(offset % dims[i]);
-  return "[" + join(indices, ", ") + "]";
 }
 
 class Judge {
@@ -89,12 +83,13 @@ public:
       return verdict;
     if (verdict.error <= verdict.tolerance)
       verdict.tolerance = worst.bound / scale;
-    verdict.mismatch =
-        std::to_string(wrong) + " of " + counted(result.count(), "element") +
-        (wrong == 1 ? " is" : " are") + " wrong; " + indexText(result.dims(), firstWrong.offset) +
-        " is " + numberText(firstWrong.got) + ", and should be " + numberText(firstWrong.want) +
-        (firstWrong.bound > 0 ? " to within " + numberText(firstWrong.bound) : "") +
-        (std::isnan(firstWrong.want) ? ", which verifies nothing" : "");
+    verdict.mismatch = std::to_string(wrong) + " of " + counted(result.count(), "element") +
+                       (wrong == 1 ? " is" : " are") + " wrong; " +
+                       runtime::positionText(firstWrong.offset, result.dims()) + " is " +
+                       numberText(firstWrong.got) + ", and should be " +
+                       numberText(firstWrong.want) +
+                       (firstWrong.bound > 0 ? " to within " + numberText(firstWrong.bound) : "") +
+                       (std::isnan(firstWrong.want) ? ", which verifies nothing" : "");
     return verdict;
   }
 

@@ -18,14 +18,14 @@ bool isClose(double actual, double expected, const Tolerance &tolerance) {
                                     tolerance.absolute + tolerance.relative * std::abs(expected));
 }
 
+} // namespace
+
 std::string positionText(int64_t index, const std::vector<int64_t> &dims) {
   std::vector<std::string> coordinates(dims.size());
   for (size_t axis = dims.size(); axis-- > 0; index /= dims[axis])
     coordinates[axis] = std::to_string(index % dims[axis]);
   return "[" + join(coordinates, ", ") + "]";
 }
-
-} // namespace
 
 std::optional<std::string> findMismatch(const Tensor &actual, const Tensor &expected,
                                         const Tolerance &tolerance) {

@@ -20,6 +20,9 @@ struct Tolerance {
 std::optional<std::string> findMismatch(const Tensor &actual, const Tensor &expected,
                                         const Tolerance &tolerance);
 
+/// The coordinates of a row-major position, as `[2, 0, 5]`.
+std::string positionText(int64_t index, const std::vector<int64_t> &dims);
+
 /// The largest finite magnitude, or 0.
 double largestMagnitude(const Tensor &tensor);
 

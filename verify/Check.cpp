@@ -1,13 +1,11 @@
 #include "verify/Check.h"
 
-#include "compiler/ir/Pass.h"
 #include "compiler/ir/Tw.h"
-#include "runtime/Comparison.h"
 #include "runtime/Program.h"
 #include "support/Error.h"
+#include "verify/Sample.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 
@@ -15,9 +13,6 @@ namespace tw::verify {
 namespace {
 
 using runtime::Tensor;
-
-/// A function is cut into stages if its smallest sample costs more than this many budgets.
-constexpr double stagingThreshold = 4;
 
 struct LaunchOrder : runtime::Observer {
   void beforeLaunch(const runtime::LaunchState &state) override {
@@ -27,42 +22,6 @@ struct LaunchOrder : runtime::Observer {
   DenseSet<const format::LaunchT *> seen;
   decltype(Execution::launches) launches;
 };
-
-bool holdsContraction(Operation *op) {
-  return llvm::any_of(collect<linalg::LinalgOp>(op), [](linalg::LinalgOp linalg) {
-    return linalg.getNumReductionLoops() > 0 && linalg.getNumDpsInputs() > 1;
-  });
-}
-
-/// The values by which one contraction's result reaches another. With these given, no element
-/// depends on more than one contraction, and so a sample of each is cheap.
-SmallVector<Value> findCuts(func::FuncOp function) {
-  SmallVector<Value> cuts;
-  DenseSet<Value> costly;
-  for (Operation &op : function.front()) {
-    bool contracts = holdsContraction(&op), isCostly = contracts;
-    for (Value input : inputsOf(&op)) {
-      if (contracts && isObservable(input) && costly.erase(input))
-        cuts.push_back(input);
-      isCostly |= costly.contains(input);
-    }
-    if (isCostly && !isa<tensor::DimOp>(op))
-      costly.insert(op.result_begin(), op.result_end());
-  }
-  return cuts;
-}
-
-/// Returning more values can change what is fused, and so how floats round. Nothing bounds that
-/// through a whole program, so the two modules need only agree to half the digits.
-std::optional<std::string> findDisagreement(const Tensor &actual, const Tensor &staged) {
-  runtime::Tolerance tolerance;
-  if (format::isFloat(actual.element())) {
-    unsigned digits =
-        APFloat::semanticsPrecision(APFloat::EnumToSemantics(kindOf(actual.element())));
-    tolerance.absolute = std::exp2(-0.5 * digits) * runtime::largestMagnitude(staged);
-  }
-  return runtime::findMismatch(actual, staged, tolerance);
-}
 
 /// The position at which two tensors differ most.
 std::optional<int64_t> farthestApart(const Tensor &a, const Tensor &b) {
@@ -76,8 +35,6 @@ std::optional<int64_t> farthestApart(const Tensor &a, const Tensor &b) {
   }
   return farthest;
 }
-
-bool flushesHalves(const Execution &execution) { return execution.target == "gfx90a"; }
 
 } // namespace
 
@@ -101,34 +58,6 @@ bool isRefusal(const format::FunctionT &function, const std::exception &error) {
     return llvm::all_of(pieces,
                         [&](auto piece) { return llvm::StringRef(error.what()).contains(piece); });
   });
-}
-
-SetVector<Value> inputsOf(Operation *op) {
-  SetVector<Value> inputs(op->operand_begin(), op->operand_end());
-  getUsedValuesDefinedAbove(op->getRegions(), inputs);
-  return inputs;
-}
-
-bool isObservable(Value value) {
-  Operation *op = value.getDefiningOp();
-  if (!op || op->hasTrait<OpTrait::ConstantLike>() || isa<tensor::EmptyOp>(op))
-    return false;
-  Type element = getElementTypeOrSelf(value);
-  if (!element.isIntOrFloat())
-    return element.isIndex();
-  unsigned width = element.getIntOrFloatBitWidth();
-  return llvm::isPowerOf2_32(width) && (width > 8 || isa<IntegerType>(element));
-}
-
-void setResults(func::FuncOp function, ValueRange results) {
-  function.front().back().setOperands(results);
-  function.removeResAttrsAttr();
-  function.setType(FunctionType::get(function.getContext(), function.front().getArgumentTypes(),
-                                     results.getTypes()));
-}
-
-std::string originOf(Operation *op) {
-  return "'" + userNameOf(op) + "' at " + placeOf(op->getLoc());
 }
 
 driver::Source sourceOf(const Case &subject) {
@@ -208,7 +137,7 @@ Outcome Checker::check(const Case &subject, const Execution &execution,
   if (execution.results.empty())
     return {.fault = execution.fault};
   Reference reference(buildModel(subject.program, subject.function, subject.arguments,
-                                 options.parameters, execution.calls, flushesHalves(execution)));
+                                 options.parameters, execution.calls, execution.flushesHalves()));
   if (execution.calls == 1 && leastWork(reference) > stagingThreshold * options.budget)
     if (std::optional<Outcome> outcome = checkInStages(subject, execution))
       return *outcome;
@@ -233,48 +162,6 @@ std::vector<Verdict> Checker::compareWith(Reference &reference, const Case &subj
     return suspects;
   };
   return compare(reference, execution.results, budget, options.seed, findSuspects);
-}
-
-std::optional<Outcome> Checker::checkInStages(const Case &subject,
-                                              const Execution &execution) const {
-  const std::string &name = subject.function;
-  OwningOpRef<ModuleOp> variant = ModuleOp(subject.program).clone();
-  auto function = variant->lookupSymbol<func::FuncOp>(name);
-  SmallVector<Value> cuts = findCuts(function);
-  if (cuts.empty())
-    return std::nullopt;
-  SmallVector<Value> results(function.front().back().getOperands());
-  size_t count = results.size();
-  results.append(cuts);
-  setResults(function, results);
-  OwningOpRef<ModuleOp> returning = variant->clone();
-  Case opened{*returning, name, subject.arguments};
-  Execution staged = execute(compile(opened), name, subject.arguments);
-  if (!staged.fault.empty())
-    return Outcome{.fault = staged.fault};
-
-  // The reference still computes each cut value, but goes on from the target's.
-  std::vector<Tensor> given = subject.arguments;
-  given.insert(given.end(), staged.results.begin() + static_cast<ptrdiff_t>(count),
-               staged.results.end());
-  for (Value cut : cuts)
-    cut.replaceAllUsesWith(function.front().addArgument(cut.getType(), cut.getLoc()));
-  function.removeArgAttrsAttr();
-  setResults(function, results);
-  Reference reference(
-      buildModel(*variant, name, given, options.parameters, 1, flushesHalves(staged)));
-
-  double budget = options.budget * std::min(stagingThreshold, static_cast<double>(cuts.size()));
-  Outcome outcome{compareWith(reference, opened, staged, nullptr, budget)};
-  for (auto [cut, verdict] : llvm::zip(cuts, llvm::drop_begin(outcome.verdicts, count)))
-    outcome.intermediates.push_back({originOf(cut.getDefiningOp()), verdict});
-  outcome.verdicts.resize(count);
-  for (auto [verdict, actual, other] :
-       llvm::zip(outcome.verdicts, execution.results, staged.results))
-    if (auto disagreement = findDisagreement(actual, other);
-        disagreement && verdict.mismatch.empty())
-      verdict.mismatch = "it changes when the values between stages are returned: " + *disagreement;
-  return outcome;
 }
 
 } // namespace tw::verify

@@ -23,6 +23,9 @@ struct Execution {
   std::string target, device;
   /// What the device reported in place of results. Only bisection and sweeps go on after one.
   std::string fault;
+
+  /// Whether the target's matrix instructions take denormal f16 factors for zero.
+  bool flushesHalves() const { return target == "gfx90a"; }
 };
 
 struct Outcome {
@@ -66,6 +69,9 @@ public:
   driver::Options how;
 
 private:
+  /// A function is cut into stages if its smallest sample costs more than this many budgets.
+  static constexpr double stagingThreshold = 4;
+
   std::optional<Outcome> checkInStages(const Case &subject, const Execution &execution) const;
   std::vector<Verdict> compareWith(Reference &reference, const Case &subject,
                                    const Execution &execution, const Execution *peer,
@@ -83,16 +89,5 @@ driver::Options quietly(driver::Options options);
 
 /// Whether the function refused its arguments, as opposed to failing on them.
 bool isRefusal(const format::FunctionT &function, const std::exception &error);
-
-/// Whether `value` is worth looking at and a compiled function can return it.
-bool isObservable(mlir::Value value);
-
-/// The operands of `op`, and what its regions use from outside.
-llvm::SetVector<mlir::Value> inputsOf(mlir::Operation *op);
-
-void setResults(mlir::func::FuncOp function, mlir::ValueRange results);
-
-/// `'linalg.matmul' at file:line:column`.
-std::string originOf(mlir::Operation *op);
 
 } // namespace tw::verify

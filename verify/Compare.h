@@ -25,7 +25,4 @@ std::vector<Verdict> compare(Reference &reference, std::span<const runtime::Tens
                              double budget, uint64_t seed,
                              llvm::function_ref<Suspects()> findSuspects = nullptr);
 
-/// The least work in which `compare` can sample the results.
-double leastWork(const Reference &reference);
-
 } // namespace tw::verify

@@ -8,7 +8,6 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 
@@ -162,8 +161,7 @@ void steer(scf::ForOp loop, Operation *nest, int64_t generic, int64_t position) 
 
 /// Gives `op` a function of its own: lowering many loops in one block takes quadratic time.
 void outline(Operation *op, ModuleOp module, size_t number) {
-  SetVector<Value> inputs(op->operand_begin(), op->operand_end());
-  getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  SetVector<Value> inputs = inputsOf(op);
   Builder builder(op->getLoc(), op);
   auto function = func::FuncOp::create(
       op->getLoc(), "nest" + std::to_string(number),

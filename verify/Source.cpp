@@ -74,6 +74,34 @@ void removeDeadCode(Operation *root) {
         isOpTriviallyDead(&op) ? op.erase() : removeDeadCode(&op);
 }
 
+SetVector<Value> inputsOf(Operation *op) {
+  SetVector<Value> inputs(op->operand_begin(), op->operand_end());
+  getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  return inputs;
+}
+
+bool isObservable(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!op || op->hasTrait<OpTrait::ConstantLike>() || isa<tensor::EmptyOp>(op))
+    return false;
+  Type element = getElementTypeOrSelf(value);
+  if (!element.isIntOrFloat())
+    return element.isIndex();
+  unsigned width = element.getIntOrFloatBitWidth();
+  return llvm::isPowerOf2_32(width) && (width > 8 || isa<IntegerType>(element));
+}
+
+void setResults(func::FuncOp function, ValueRange results) {
+  function.front().back().setOperands(results);
+  function.removeResAttrsAttr();
+  function.setType(FunctionType::get(function.getContext(), function.front().getArgumentTypes(),
+                                     results.getTypes()));
+}
+
+std::string originOf(Operation *op) {
+  return "'" + userNameOf(op) + "' at " + placeOf(op->getLoc());
+}
+
 OwningOpRef<ModuleOp> load(MLIRContext &context, const driver::Source &source) {
   OwningOpRef<ModuleOp> module = input::parse(context, source.name, source.bytes);
   PassManager manager(&context);
