@@ -2,6 +2,7 @@
 // and a segment of data. Fields are little-endian and unaligned; a range is an offset and a length.
 #include "runtime/io/ParameterFiles.h"
 #include "support/Error.h"
+#include "support/Text.h"
 
 namespace tw::runtime {
 namespace {
@@ -43,7 +44,9 @@ struct Region {
   const std::string *path;
 };
 
-void readArchive(const Region &archive, const MappedFile &file, ParameterList &list) {
+/// `room` is what earlier entries and their names have left of the file. Were they allowed to share
+/// bytes, a small file could hold billions.
+void readArchive(const Region &archive, const MappedFile &file, Region &room, ParameterList &list) {
   const std::string &path = *archive.path;
   if (!archive.bytes.starts_with("IRPA"))
     throw Error(path, "the archive is corrupt: a chained header is missing");
@@ -57,11 +60,13 @@ void readArchive(const Region &archive, const MappedFile &file, ParameterList &l
     Region row = table.part(offset, table.from(offset).number(entry::size));
     if (row.bytes.size() < entry::smallest)
       throw Error(path, "the archive is corrupt: an entry is too short");
+    room = room.from(row.bytes.size());
     offset += format::alignTo(row.bytes.size(), entry::alignment);
     auto kind = row.number<uint32_t>(entry::kind);
     if (kind == entry::Erased)
       continue;
     std::string name(row.range(entry::name, names).bytes);
+    room = room.from(name.size());
     StoredParameter stored{path};
     if (kind == entry::Data) {
       // An archive without data may give its storage any range, so it is checked only here.
@@ -73,11 +78,12 @@ void readArchive(const Region &archive, const MappedFile &file, ParameterList &l
       stored.bytes = row.number(entry::payload);
       if (length == 0 || length > entry::patternLength - entry::pattern ||
           stored.bytes % length != 0)
-        throw Error(path, "the archive is corrupt: the splat \"" + name + "\" has a bad pattern");
+        throw Error(path, "the archive is corrupt: the splat \"" + excerpt(name) +
+                              "\" has a bad pattern");
       stored.pattern = row.part(entry::pattern, length).bytes;
     } else {
       throw Error(path,
-                  "the entry \"" + name + "\" " +
+                  "the entry \"" + excerpt(name) + "\" " +
                       (kind == entry::External ? "lies in another file" : "is of a new kind") +
                       ", which is not supported");
     }
@@ -89,8 +95,8 @@ void readArchive(const Region &archive, const MappedFile &file, ParameterList &l
 
 ParameterList parseIrpa(const MappedFile &file, const std::string &path) {
   ParameterList list;
-  for (Region archive{file.bytes, &path};;) {
-    readArchive(archive, file, list);
+  for (Region archive{file.bytes, &path}, room = archive;;) {
+    readArchive(archive, file, room, list);
     uint64_t next = archive.number(header::next);
     if (next == 0)
       return list;

@@ -2,10 +2,12 @@
 // maps each name to {"dtype", "shape", "data_offsets": [begin, end]}.
 #include "runtime/io/ParameterFiles.h"
 #include "support/Error.h"
+#include "support/JsonDepth.h"
 #include "support/Text.h"
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cstring>
 
 namespace tw::runtime {
@@ -19,6 +21,16 @@ std::optional<Element> elementOf(std::string dtype) {
   for (char &letter : dtype)
     letter = letter == 'U' ? 'i' : static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
   return format::elementNamed(dtype);
+}
+
+/// Nothing unless it is a list of sizes.
+std::vector<int64_t> dimsOf(const Json &shape) {
+  auto isSize = [](const Json &size) {
+    return size.is_number_unsigned() && size.get<int64_t>() >= 0;
+  };
+  bool valid = shape.is_array() && shape.size() <= format::maxRank &&
+               std::all_of(shape.begin(), shape.end(), isSize);
+  return valid ? shape.get<std::vector<int64_t>>() : std::vector<int64_t>();
 }
 
 } // namespace
@@ -38,6 +50,7 @@ ParameterList parseSafetensors(const MappedFile &file, const std::string &path) 
     throw corrupt("its header claims " + counted(length, "byte"));
   std::string_view data = rest.substr(length);
 
+  checkJsonDepth(rest.substr(0, length), path);
   Json header = Json::parse(rest.substr(0, length), nullptr, /*allow_exceptions=*/false);
   if (!header.is_object())
     throw corrupt("its header is not a JSON object");
@@ -58,7 +71,8 @@ ParameterList parseSafetensors(const MappedFile &file, const std::string &path) 
     list.emplace_back(name, StoredParameter{.file = path,
                                             .bytes = end - begin,
                                             .data = {file.owner, data.data() + begin},
-                                            .element = elementOf(entry["dtype"])});
+                                            .element = elementOf(entry["dtype"]),
+                                            .dims = dimsOf(entry["shape"])});
   }
   return list;
 }

@@ -1,11 +1,10 @@
 """--input, --output, --expected_output and --parameters."""
 
 import io
-import json
-import struct
 
 import numpy as np
 import pytest
+from parameter_files import irpa, safetensors
 
 DTYPES = {
     "i1": "?",
@@ -206,39 +205,6 @@ def test_every_result_needs_a_flag(tilewright_runtime, modules, flag):
     assert "has 2 results, but got 1" in line
 
 
-def irpa(entries, chained=False):
-    """Each entry is a name and bytes, (pattern, length) for a splat, or None if it is erased."""
-    table = names = storage = b""
-    for name, value in entries:
-        if isinstance(value, bytes):
-            kind, payload = 2, struct.pack("<QQ", len(storage), len(value))
-            storage += value
-        elif value:
-            kind, payload = 1, struct.pack("<Q16sB", value[1], value[0], len(value[0]))
-        else:
-            kind, payload = 0, b""
-        row = struct.pack("<QI6Q", 60 + len(payload), kind, 0, len(names), len(name), 0, 0, 0)
-        table += row + payload + bytes(-len(row + payload) % 16)
-        names += name.encode()
-    ranges, size = [], 96
-    for segment in (table, names, storage):
-        ranges += [size, len(segment)]
-        size += len(segment)
-    padding = bytes(-size % 16 if chained else 0)
-    following = size + len(padding) if chained else 0
-    header = struct.pack("<4sHH10Q8x", b"IRPA", 0, 0, 88, following, 0, len(entries), *ranges)
-    return header + table + names + storage + padding
-
-
-def safetensors(**arrays):
-    header, data = {"__metadata__": {"format": "pt"}}, b""
-    for name, (dtype, content) in arrays.items():
-        header[name] = {"dtype": dtype, "data_offsets": [len(data), len(data + content)]}
-        data += content
-    text = json.dumps(header).encode()
-    return struct.pack("<Q", len(text)) + text + data
-
-
 WEIGHT, HALF = np.float32([1, 2, 3, 4]).tobytes(), np.float16(0.5).tobytes()
 ARCHIVE = irpa([("old", None), ("bias", (HALF, 6))], chained=True) + irpa([("weight", WEIGHT)])
 TENSORS = safetensors(bias=("F16", HALF * 3), weight=("F32", WEIGHT))
@@ -265,10 +231,16 @@ def test_random_parameters_fill_in_what_is_missing(tilewright_runtime, modules, 
     assert "result[1]" in tilewright_runtime.error(*command)
 
 
+# The empty name of each later entry is stretched over the first one's.
+SHARED_NAMES = irpa([("n" * 5000, b"")] + [("", b"")] * 3).replace(
+    (5000).to_bytes(16, "little"), (5000 << 64).to_bytes(16, "little")
+)
 BAD_PARAMETERS = {
     "missing": (irpa([("weight", WEIGHT)]), '"model"::"bias" is missing'),
     "size": (irpa([("weight", WEIGHT[:12])]), "has 12 bytes, but a tensor<2x2xf32> needs 16"),
     "type": (safetensors(weight=("I32", WEIGHT)), "holds i32"),
+    "shape": (safetensors(weight=("F32", WEIGHT, 4, 1)), "is a tensor<4x1xf32>, but"),
+    "shared": (SHARED_NAMES, "corrupt"),
     "pattern": (irpa([("weight", (b"abc", 16))]), "bad pattern"),
     "version": (ARCHIVE[:4] + b"\1" + ARCHIVE[5:], "version"),
     "json": (TENSORS.replace(b"[", b"{"), "not a JSON object"),
