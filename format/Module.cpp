@@ -4,6 +4,7 @@
 
 #include "support/Error.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -98,6 +99,45 @@ Header checkedHeader(std::string_view bytes, const std::string &place) {
   return header;
 }
 
+// FlatBuffers' verifier aligns a vector's length, but not its elements if they are wider. The only
+// such vectors are the sizes of types.
+
+template <typename Table>
+bool isAligned(const flatbuffers::Vector<flatbuffers::Offset<Table>> *tables);
+
+bool isAligned(const ValueType *type) {
+  return !type->dims() || type->dims()->size() == 0 ||
+         reinterpret_cast<uintptr_t>(type->dims()->Data()) % sizeof(int64_t) == 0;
+}
+
+bool isAligned(const Port *port) { return !port || isAligned(port->type()); }
+bool isAligned(const Constant *constant) { return isAligned(constant->type()); }
+
+bool isAligned(const Instruction *instruction) {
+  if (const LoadGlobal *load = instruction->action_as_LoadGlobal())
+    return isAligned(load->port());
+  if (const StoreGlobal *store = instruction->action_as_StoreGlobal())
+    return isAligned(store->port());
+  const Check *check = instruction->action_as_Check();
+  return !check || (isAligned(check->actual()) && isAligned(check->expected()));
+}
+
+bool isAligned(const Function *function) {
+  return !function || (isAligned(function->arguments()) && isAligned(function->results()) &&
+                       isAligned(function->code()));
+}
+
+template <typename Table>
+bool isAligned(const flatbuffers::Vector<flatbuffers::Offset<Table>> *tables) {
+  return !tables || std::all_of(tables->begin(), tables->end(),
+                                [](const Table *table) { return isAligned(table); });
+}
+
+bool isAligned(const Module *module) {
+  return isAligned(module->constants()) && isAligned(module->initializer()) &&
+         isAligned(module->functions());
+}
+
 } // namespace
 
 bool looksLikeModule(std::string_view bytes) {
@@ -142,7 +182,7 @@ ModuleT decode(std::string_view bytes, const std::string &place) {
   std::vector<uint8_t> tables(file + sizeof header, file + sizeof header + header.tableBytes);
   constexpr int maxDepth = 16;
   flatbuffers::Verifier verifier(tables.data(), tables.size(), maxDepth, tables.size());
-  if (!VerifyModuleBuffer(verifier))
+  if (!VerifyModuleBuffer(verifier) || !isAligned(GetModule(tables.data())))
     throw corrupt("its tables are malformed");
   ModuleT module;
   GetModule(tables.data())->UnPackTo(&module);
