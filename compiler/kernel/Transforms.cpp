@@ -75,8 +75,25 @@ Loops renumber(ArrayRef<Loop> loops, Rewriter &rewriter) {
 Expr neutralUnless(Pool &pool, Combiner combiner, Expr value, Expr valid) {
   if (combiner != Combiner::Add || combinerOf(value) != Combiner::Mul)
     return pool.select(valid, value, pool.identity(combiner, value->type));
-  auto masked = [&](Expr factor) { return pool.select(valid, factor, pool.zero(factor->type)); };
+  // Under the widening cast, which planners look for to choose an instruction.
+  auto masked = [&](Expr factor) {
+    auto [narrow, isUnsigned] = narrowed(factor);
+    return pool.resize(pool.select(valid, narrow, pool.zero(narrow->type)), factor->type,
+                       !isUnsigned);
+  };
   return pool.combine(Combiner::Mul, masked(value->operands[0]), masked(value->operands[1]));
+}
+
+/// Returns the kernel that stores `value` over `parallel`, and the value read back over `loops`,
+/// which have the same extents. An element is at least a byte; see widenSubByteOutputs.
+std::pair<Kernel, Expr> passThroughMemory(const Kernel &reader, Pool &pool, Expr value,
+                                          const Loops &parallel, ArrayRef<Loop> loops) {
+  Type stored = storageBits(value->type) < 8 ? pool.intType(8) : value->type;
+  BufferId buffer = pool.buffer();
+  Kernel writer = Kernel::filling(pool, buffer, parallel, pool.resize(value, stored));
+  writer.origins = reader.origins;
+  return {writer,
+          pool.resize(pool.load(buffer, stored, extentsOf(loops), indicesOf(loops)), value->type)};
 }
 
 Kernel packingKernel(Pool &pool, const Output &packed, BufferId wide) {
@@ -168,12 +185,9 @@ Gemm replaceFactors(Kernel &kernel, Pool &pool, const Gemm &gemm, Expr lhs, Expr
 }
 
 Kernel storeFirst(Kernel &kernel, Pool &pool, Expr value, ArrayRef<Loop> loops) {
-  BufferId buffer = pool.buffer();
   Rewriter toParallel(pool);
   Loops parallel = renumber(loops, toParallel);
-  Kernel producer = Kernel::filling(pool, buffer, parallel, toParallel(value));
-  producer.origins = kernel.origins;
-  Expr stored = pool.load(buffer, value->type, extentsOf(loops), indicesOf(loops));
+  auto [producer, stored] = passThroughMemory(kernel, pool, toParallel(value), parallel, loops);
   kernel.stores = Rewriter(pool).replace(value, stored)(kernel.stores);
   return producer;
 }
@@ -206,11 +220,8 @@ Kernel splitReduction(Kernel &kernel, Pool &pool, Expr reduce, int64_t parts, in
     inner[0] = cut, toPartial.set(cut, cut.index());
   value = neutralUnless(pool, reduce->combiner(), toPartial(value), toPartial.valid());
 
-  BufferId buffer = pool.buffer();
-  Kernel partial =
-      Kernel::filling(pool, buffer, parallel, pool.reduce(reduce->combiner(), inner, value));
-  partial.origins = kernel.origins;
-  Expr stored = pool.load(buffer, reduce->type, extentsOf(layout), indicesOf(layout));
+  auto [partial, stored] = passThroughMemory(
+      kernel, pool, pool.reduce(reduce->combiner(), inner, value), parallel, layout);
   kernel.stores =
       Rewriter(pool).replace(reduce, pool.reduce(reduce->combiner(), outer, stored))(kernel.stores);
   return partial;

@@ -192,3 +192,18 @@ def test_offsets_past_4_gib(run, tmp_path, target, rows):
     product, copy = run(text, [f"@{tmp_path}/big.npy", "33x33xi32"], target, results=2)
     np.testing.assert_array_equal(copy, a)
     np.testing.assert_array_equal(product, a.astype(np.int32) @ a.T)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
+def test_a_split_reduction_of_elements_smaller_than_a_byte(run, explain, target):
+    text = """
+    func.func @main(%x: tensor<2x300007xi4>) -> tensor<2xi4> {
+      %init = arith.constant dense<0> : tensor<2xi4>
+      %r = linalg.reduce { arith.xori } ins(%x : tensor<2x300007xi4>) outs(%init : tensor<2xi4>)
+          dimensions = [1]
+      return %r : tensor<2xi4>
+    }"""
+    x = np.random.default_rng(0).integers(-8, 8, (2, 300007), np.int8)
+    assert len(explain(text, f"--target={target}")) >= 3
+    (got,) = run(text, [x], f"--target={target}")
+    np.testing.assert_array_equal(got, np.bitwise_xor.reduce(x, axis=1))
