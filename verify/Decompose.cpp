@@ -181,6 +181,37 @@ void lower(Builder &builder, tensor::ScatterOp op) {
           scf::buildLoopNest(builder, op.getLoc(), zeros, ends, ones, op.getDest(), body).results);
 }
 
+/// A negative amount crops, where upstream would write outside the result. So the source is cropped
+/// first, and padded to the same size.
+void lower(Builder &builder, tensor::PadOp op) {
+  Sizes low = op.getMixedLowPad(), high = op.getMixedHighPad();
+  auto mayCrop = [](OpFoldResult amount) { return getConstantIntValue(amount).value_or(-1) < 0; };
+  if (llvm::none_of(low, mayCrop) && llvm::none_of(high, mayCrop))
+    return;
+  Sizes sizes = sizesOf(builder, op.getSource()), offsets(sizes.size(), builder.getIndexAttr(0));
+  Value zero = indexConstant(builder, 0);
+  auto clamp = [&](Value value, Value most) -> Value {
+    return arith::MinSIOp::create(builder, arith::MaxSIOp::create(builder, value, zero), most);
+  };
+  auto minus = [&](Value a, Value b) -> Value { return arith::SubIOp::create(builder, a, b); };
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (!mayCrop(low[dim]) && !mayCrop(high[dim]))
+      continue;
+    Value size = asValue(builder, sizes[dim]), before = asValue(builder, low[dim]);
+    Value end = arith::AddIOp::create(builder, size, asValue(builder, high[dim]));
+    Value total = arith::AddIOp::create(builder, before, end);
+    Value first = clamp(minus(zero, before), size), kept = minus(clamp(end, size), first);
+    before = clamp(before, total);
+    offsets[dim] = first, sizes[dim] = kept;
+    low[dim] = before, high[dim] = minus(minus(total, before), kept);
+  }
+  Value cropped = tensor::ExtractSliceOp::create(builder, op.getSource(), offsets, sizes,
+                                                 Sizes(sizes.size(), builder.getIndexAttr(1)));
+  auto padded = tensor::PadOp::create(builder, Type(), cropped, low, high);
+  padded.getRegion().takeBody(op.getRegion());
+  replace(op, castTo(builder, padded, op.getType()));
+}
+
 void lower(Builder &builder, tensor::BitcastOp op) {
   Type element = getElementTypeOrSelf(op.getType());
   Value result = mapElements(builder, op.getSource(), element, [&](Builder &b, Value x) {
@@ -248,11 +279,11 @@ void decompose(ModuleOp module) {
   for (Operation *op : collect(module))
     llvm::TypeSwitch<Operation *>(op)
         .Case<linalg::PackOp, linalg::UnPackOp, linalg::SoftmaxOp, tensor::GatherOp,
-              tensor::ScatterOp, tensor::BitcastOp, tensor::SplatOp, ub::PoisonOp, arith::SelectOp>(
-            [](auto typed) {
-              Builder builder(typed.getLoc(), typed);
-              lower(builder, typed);
-            });
+              tensor::ScatterOp, tensor::PadOp, tensor::BitcastOp, tensor::SplatOp, ub::PoisonOp,
+              arith::SelectOp>([](auto typed) {
+          Builder builder(typed.getLoc(), typed);
+          lower(builder, typed);
+        });
   // Upstream's passes for these two steps also fold, which crashes on dynamic tensors and makes
   // constants that the model has no slot for.
   IRRewriter rewriter(module.getContext());

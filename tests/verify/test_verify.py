@@ -197,3 +197,22 @@ def test_only_gfx90a_may_flush_f16_factors():
     denormals = ["--input=32x32xf16=3.0517578125e-5", "--input=32x32xf32"]
     assert "at most 2.98e-08 apart" in verify(product, "--target=gfx90a", *denormals)
     assert "; equal" in verify(product, "--target=gfx942", *denormals)
+
+
+@pytest.mark.parametrize("amount", [0, 3, 12])
+def test_padding_by_a_negative_amount_crops(amount):
+    source = """!t = tensor<?x?xf32>
+    func.func @f(%x: !t, %n: index) -> !t {
+      %r = tensor.pad %x low[-6, %n] high[%n, -5] {
+      ^bb0(%i: index, %j: index):
+        %both = arith.subi %i, %j : index
+        %number = arith.index_cast %both : index to i32
+        %value = arith.sitofp %number : i32 to f32
+        tensor.yield %value : f32
+      } : !t to !t
+      return %r : !t
+    }"""
+    size = 4 if amount else 9
+    output = verify(source, f"--input={size}x{size}xf32=random", f"--input={amount}")
+    count = (size - 6 + amount) * (size - 5 + amount)
+    assert f"compared all {count} elements; equal" in output
