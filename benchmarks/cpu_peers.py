@@ -49,6 +49,12 @@ def iree_tool(name: str) -> Path:
     return Path(str(importlib.import_module("iree._runtime_libs").__file__)).parent / name
 
 
+def openblas_core() -> list[str]:
+    """OpenBLAS takes its AVX2 kernels on a CPU that is newer than it is, unless told otherwise."""
+    has_avx512 = "avx512vl" in Path("/proc/cpuinfo").read_text()
+    return ["OPENBLAS_CORETYPE=SkylakeX"] if has_avx512 else []
+
+
 def build_libraries(options: argparse.Namespace) -> Path:
     source = Path(__file__).with_name("cpu_libraries.cpp")
     program, prefix = options.cache / "cpu_libraries", options.libraries
@@ -132,7 +138,9 @@ class Contest:
             counts[1:] = ["OPENBLAS_NUM_THREADS=1", "OMP_PROC_BIND=true"]
         files = [self.folder / "a.npy", self.folder / "b.npy", self.out]
         words = [name, str(self.options.seconds), *files, *map(str, self.case.libraries[name])]
-        milliseconds = float(output_of("env", *counts, build_libraries(self.options), *words))
+        milliseconds = float(
+            output_of("env", *counts, *openblas_core(), build_libraries(self.options), *words)
+        )
         self.check(name)
         return milliseconds
 
@@ -188,7 +196,7 @@ class Contest:
 def compare(options: argparse.Namespace, flags: list[str]) -> None:
     ratios: dict[tuple[str, int], list[tuple[float, str]]] = defaultdict(list)
     static: dict[tuple[str, int], float] = {}
-    print(output_of(build_libraries(options)), end="")
+    print(output_of("env", *openblas_core(), build_libraries(options)), end="")
     print(f"{'case':32} threads    ours ms  GFLOP/s   peer   IREE")
     for case in cases():
         label = f"{case.group} {case.name}"

@@ -5,7 +5,7 @@ tw_mlir_library(tw_cpu tw_codegen)
 find_program(TILEWRIGHT_CLANG clang++ HINTS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
 function(tw_microkernels name registers)
   set(bitcode ${CMAKE_CURRENT_BINARY_DIR}/${name}.bc)
-  add_custom_command(OUTPUT ${bitcode} DEPENDS ukernels/Mmt4d.cpp ukernels/Tiles.def
+  add_custom_command(OUTPUT ${bitcode} DEPENDS ukernels/Mmt4d.cpp ukernels/Prefetches.h ukernels/Tiles.def
     COMMAND ${TILEWRIGHT_CLANG} -std=c++20 -O2 -ffreestanding -nostdlibinc -fno-exceptions
             -fno-stack-protector -emit-llvm -c -DTW_BUILD_${registers} ${ARGN}
             ${CMAKE_CURRENT_SOURCE_DIR}/ukernels/Mmt4d.cpp -o ${bitcode})

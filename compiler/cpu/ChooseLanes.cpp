@@ -37,6 +37,9 @@ std::pair<int64_t, std::optional<Loop>> runOf(Expr access, ArrayRef<Loop> loops,
 void addLoop(Lanes &lanes, const Loop &loop, int64_t wanted, int64_t whole) {
   int64_t extent = loop.extent.valueOr(assumedExtent);
   int64_t width = extent <= std::max(whole, wanted) ? extent : wanted;
+  // LLVM takes a vector of three registers apart, element by element, where two branches meet.
+  if (width % wanted == 0 && !llvm::has_single_bit(uint64_t(width / wanted)) && wanted >= 4)
+    width = wanted;
   if (width > 1)
     lanes.parts.insert(lanes.parts.begin(), {loop, width});
 }

@@ -8,7 +8,7 @@
 //
 // Tasks are small, for balance, but a thread that gets several of one strip packs once for all.
 #include "compiler/cpu/ChooseLanes.h"
-#include "compiler/cpu/RegisterTile.h"
+#include "compiler/cpu/Mmt4dBlocks.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -24,12 +24,10 @@ struct Panel {
   Expr isWhole;
 };
 
-class Mmt4dEmitter {
+class Mmt4dEmitter : Mmt4dBlocks {
 public:
   Mmt4dEmitter(const Kernel &kernel, Emission &emission)
-      : kernel(kernel), plan(kernel.plan), emission(emission), e(emission.e), b(e.b), pool(e.pool),
-        gemm(gemmOf(kernel)), lhs(narrowedTo(pool, gemm.lhs, plan.number("lhs_bits"))),
-        rhs(narrowedTo(pool, gemm.rhs, plan.number("rhs_bits"))),
+      : Mmt4dBlocks(kernel, emission.e), kernel(kernel), emission(emission),
         lanes(emission.cpu.vectorBytes * 8 / storageBits(gemm.sum->type)),
         tile(e, emission.cpu, plan, gemm.sum->type) {}
 
@@ -74,18 +72,6 @@ private:
   int64_t packedRow() const { return kc + cacheLineBytes * 8 / storageBits(lhs->type); }
   int64_t packedPanel() const { return kc * n0 + cacheLineBytes * 8 / storageBits(rhs->type); }
 
-  /// The least or greatest of two numbers, which must not be negative.
-  Index smaller(const Index &x, const Index &y) {
-    if ((x - y).isNonNegative() || (y - x).isNonNegative())
-      return (x - y).isNonNegative() ? y : x;
-    return e.variable(emission.unknown, arith::MinSIOp::create(b, e.index(x), e.index(y)));
-  }
-  Index larger(const Index &x, const Index &y) {
-    if ((x - y).isNonNegative() || (y - x).isNonNegative())
-      return (x - y).isNonNegative() ? x : y;
-    return e.variable(emission.unknown, arith::MaxSIOp::create(b, e.index(x), e.index(y)));
-  }
-
   /// Runs `body` for each position from `begin` to `end`, all of which lie below `extent`.
   void between(const Index &extent, const Index &begin, const Index &end,
                function_ref<void(const Index &)> body) {
@@ -112,15 +98,15 @@ private:
   void emitChunks(const Index &begin, const Index &end) {
     if (!keepsChunk() || rowPanels.valueOr(mc + 1) <= mc / m0)
       return emitChunk(begin, end);
-    Index count = e.variable(emission.unknown, (end - begin).ceilDiv(mc / m0));
-    Index size = e.variable(emission.unknown, (end - begin).ceilDiv(count));
+    Index count = e.variable(unknown, (end - begin).ceilDiv(mc / m0));
+    Index size = e.variable(unknown, (end - begin).ceilDiv(count));
     e.loop(count, [&](const Index &chunk) {
       emitChunk(begin + chunk * size, smaller(begin + (chunk + 1) * size, end));
     });
   }
 
   void emitChunk(const Index &begin, const Index &end) {
-    chunkRow = e.variable(emission.unknown, firstRowOf(begin));
+    chunkRow = e.variable(unknown, firstRowOf(begin));
     // An empty sum still has its one block, which writes the zeros.
     Index kBlocks = run > kc ? gemm.k.extent.floorDiv(run) * llvm::divideCeil(run, kc)
                              : gemm.k.extent.ceilDiv(kc);
@@ -176,7 +162,7 @@ private:
     gemm.k.extent.exactDiv(k0) ? rewriter.set(gemm.k, firstTerm + k)
                                : rewriter.setGuarded(gemm.k, firstTerm + k);
     Expr value = pool.select(rewriter.valid(), rewriter(factor), pool.zero(factor->type));
-    Expr store = pool.store(buffer, value, {emission.unknown}, {offset});
+    Expr store = pool.store(buffer, value, {unknown}, {offset});
     llvm::erase_if(loops, [](const Loop &loop) { return loop.extent == 1; });
     emitNest(e, loops, store, chooseLanes(loops, store, emission.cpu));
   }
@@ -214,13 +200,6 @@ private:
       Value own = tile.isOrdinary(rightPanel(first + i, false)[0], steps * n0 * k0);
       return {arith::AndIOp::create(b, before[0], own)};
     })[0];
-  }
-
-  Index offsetOf(Expr factor, const Loop &side, const Index &position, const Index &k) {
-    return Rewriter(pool)
-        .set(gemm.batch, batch)
-        .set(side, position)
-        .set(gemm.k, k)(factor->offset());
   }
 
   /// A right panel's address, and the elements between its steps.
@@ -354,62 +333,10 @@ private:
       Values right = rightPanel(column, isEdge);
       Value skipped = b.createOrFold<arith::MulIOp>(e.index(segment * steps), right[1]);
       Value start = LLVM::GEPOp::create(b, right[0].getType(), rhs->type, right[0], skipped);
-      return tile.multiply(sums, rows, steps, start, right[1], lookahead(panel, column, segment),
-                           isOrdinary);
+      RegisterTile::Ahead ahead = lookahead(panel.first, panel.first + panel.rows, column, segment,
+                                            tile.prefetches(), emission.scratch);
+      return tile.multiply(sums, rows, steps, start, right[1], ahead, isOrdinary);
     });
-  }
-
-  /// The largest tensor that a factor reads, if its address is simple to find.
-  Expr sourceOf(Expr factor, const Loop &side) const {
-    Exprs loads = loadsOf(factor);
-    Expr load = loads.empty() ? nullptr : largestLoad(loads, {side, gemm.k});
-    return load && load->data().empty() && storageBits(load->type) >= 8 ? load : nullptr;
-  }
-
-  /// A chunk's first tiles fetch the next block of the right operand. Each of the others fetches
-  /// one of the next panel's rows.
-  RegisterTile::Ahead lookahead(const Panel &panel, const Index &column, const Index &segment) {
-    RegisterTile::Ahead ahead{emission.scratch, e.constant(0)};
-    if (!plan.number("prefetch"))
-      return ahead;
-    Index across = e.variable(nc / n0, column - nBlock * (nc / n0));
-    if (Expr rows = sourceOf(lhs, gemm.m); rows && isContiguous(rows, gemm.k)) {
-      Index row = panel.first + panel.rows + smaller(across, m0 - 1);
-      ahead = {e.address(rows->id, rows->type, offsetOf(rows, gemm.m, row, firstTerm)),
-               e.constant(stepsPerPrefetch * k0 * storageBits(rows->type) / 8)};
-    }
-    Expr source = sourceOf(rhs, gemm.n);
-    if (!source)
-      return ahead;
-
-    // The block is `count` rows that are `stride` apart, and a tile goes down a column of lines.
-    int64_t bytes = storageBits(source->type) / 8, line = cacheLineBytes / bytes;
-    Index down = e.variable(emission.unknown, (panel.first - chunkRow + m0 - 1).floorDiv(m0));
-    Index slots = std::max<int64_t>(kc / k0 / stepsPerPrefetch / segmentsPerBlock, 1);
-    Index stride = line, count = kc * n0 / line,
-          offset = across * n0 * gemm.k.extent.ceilDiv(k0) * k0;
-    if (packRight != "kernel") {
-      bool alongSum = isContiguous(source, gemm.k);
-      std::optional<Index> apart = source->offset().stride(alongSum ? gemm.n.id : gemm.k.id);
-      if (!apart || !(alongSum || isContiguous(source, gemm.n)))
-        return ahead;
-      int64_t lines = llvm::divideCeil(alongSum ? kc : nc, line);
-      Index number = down * (nc / n0) + across;
-      stride = *apart, count = alongSum ? nc : kc;
-      offset = number.mod(lines) * line, down = number.floorDiv(lines);
-    }
-    Index row = (down * segmentsPerBlock + segment) * slots;
-    auto addressOf = [&](const Index &n, const Index &k) {
-      return e.address(source->id, source->type, offsetOf(source, gemm.n, n, k));
-    };
-    Value next =
-        b.createOrFold<arith::SelectOp>(e.value(isLastBlock), addressOf((nBlock + 1) * nc, 0),
-                                        addressOf(nBlock * nc, firstTerm + segments * steps * k0));
-    next =
-        LLVM::GEPOp::create(b, next.getType(), source->type, next, e.index(offset + row * stride));
-    Value isEarly = e.value(pool.within(row, count));
-    return {b.createOrFold<arith::SelectOp>(isEarly, next, ahead.address),
-            b.createOrFold<arith::SelectOp>(isEarly, e.index(stride * bytes), ahead.step)};
   }
 
   void emitTile(const Panel &panel, const Index &column, int64_t vectors) {
@@ -474,7 +401,7 @@ private:
     if (done != 0) {
       Value skipped = b.createOrFold<arith::SelectOp>(e.value(panel.isWhole),
                                                       e.index(done.floorDiv(width)), e.constant(0));
-      first = larger(first, e.variable(emission.unknown, skipped));
+      first = larger(first, e.variable(unknown, skipped));
     }
     Index end = panel.first + panel.rows;
     between(gemm.m.extent, panel.first, panel.isWhole->isTrue() ? end : smaller(end, gemm.m.extent),
@@ -488,7 +415,7 @@ private:
 
   /// Unpacks the chunk by transposing it.
   void finishChunk(const Index &rows) {
-    Loop m{0, e.variable(emission.unknown, rows)};
+    Loop m{0, e.variable(unknown, rows)};
     Loop n{1, gemm.n.extent.exactDiv(nc)
                   ? nc
                   : e.variable(nc + 1, smaller(gemm.n.extent - nBlock * nc, nc))};
@@ -503,30 +430,15 @@ private:
   }
 
   const Kernel &kernel;
-  const Plan &plan;
   Emission &emission;
-  Evaluator &e;
-  ImplicitLocOpBuilder &b;
-  Pool &pool;
-  Gemm gemm;
-  Expr lhs, rhs;
   int64_t lanes;
   RegisterTile tile;
-  int64_t m0 = plan.number("m0"), n0 = plan.number("n0"), k0 = plan.number("k0");
-  int64_t mc = plan.number("mc"), nc = plan.number("nc"), kc = plan.number("kc");
   int64_t shortPanels = plan.number("short_panels"), lastVectors = plan.number("last_vectors");
-  /// The terms that lie side by side in the left operand, unless all do.
-  int64_t run = plan.has("run") ? plan.number("run") : 0;
-  int64_t segmentsPerBlock = run && run <= kc ? kc / run : 1;
-  StringRef packLeft = plan.word("pack_lhs"), packRight = plan.word("pack_rhs"),
-            finish = plan.word("finish");
+  StringRef finish = plan.word("finish");
   Index rowPanels = gemm.m.extent.ceilDiv(m0);
   BufferId results = 0, lhsScratch = 0, rhsScratch = 0, table = 0, zeros = 0;
 
-  // The current strip, chunk, block of the sum, and panel of rows.
-  Index batch, nBlock, chunkRow;
-  Index firstTerm, segments, steps;
-  Expr isFirstBlock = nullptr, isLastBlock = nullptr;
+  // The current panel of rows.
   Values rowPointers;
   Index lhsStep;
   Value rightIsOrdinary, isOrdinary;

@@ -77,6 +77,9 @@ Tiling tilingOf(Tile tile, int64_t m0, const Gemm &gemm, int64_t vectorBytes) {
   };
   auto shorter = double(tiling.shortPanels);
   tiling.cycles = (panels - shorter) * row(tiling.m0) + shorter * row(tiling.m0 - 1);
+  // Sizes that are not known are most often multiples of a power of two.
+  tiling.cycles *=
+      gemm.n.extent.isConstant() || llvm::has_single_bit(uint64_t(tile.vectors)) ? 1 : 1.05;
   // Fewer shapes make less code. An odd number of vectors splits cache lines.
   tiling.cycles *= 1 + worthwhile * (bool(shorter) + bool(tiling.lastVectors));
   int64_t rowBytes = tile.vectors * vectorBytes;
@@ -134,6 +137,8 @@ public:
 private:
   int64_t sumBytes() const { return storageBits(product.sum->type) / 8; }
   int64_t lanes() const { return cpu.vectorBytes / sumBytes(); }
+  /// CPUs with AVX-512 also have larger caches, and prefetchers that follow more streams.
+  bool isWide() const { return cpu.vectorBytes == cacheLineBytes; }
   bool hasFewRows() const { return estimate(product.m) <= 8; }
   int64_t forced(StringRef name) const {
     return cpu.forced.has(name) ? cpu.forced.number(name) : 0;
@@ -314,13 +319,16 @@ private:
     int64_t most = mostSteps * k0, blockBytes = rightBlockBytes, widest = mostColumns;
     bool isLarge = bytesOf(rhs, gemm.n) > rightBlockBytes && estimate(gemm.n) > 4.0 * double(n0);
     if (isLarge && (right == "none" || right == "registers")) {
-      most = streams, widest = 4 * mostColumns;
+      most = isWide() && estimate(gemm.m) > 1 ? 2 * streams : streams, widest = 4 * mostColumns;
     } else if (isLarge && right == "task" && estimate(gemm.m) <= 256) {
       // With few rows the next block's source is on its way into the same cache, and long pieces
       // of it come fastest.
-      blockBytes /= estimate(gemm.m) <= 32 ? 4 : 2;
+      blockBytes /= estimate(gemm.m) <= 16 && isWide() ? 8 : estimate(gemm.m) <= 32 ? 4 : 2;
       if (runsAlongColumns(product.rhs))
         most = std::clamp<int64_t>(int64_t(estimate(gemm.m)) * 4, 64, mostSteps) * k0;
+    } else if (isWide() && !readsRowsInPlace()) {
+      // Each strip packs the rows again.
+      blockBytes *= 2;
     }
     most = forced("kc") ? forced("kc") : most;
     most = std::clamp<int64_t>(most, unit, 4096);

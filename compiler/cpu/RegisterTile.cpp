@@ -14,7 +14,8 @@ Value element(ImplicitLocOpBuilder &b, Value array, Type type, int64_t position)
 } // namespace
 
 RegisterTile::RegisterTile(Evaluator &e, const Cpu &cpu, const Plan &plan, Type sum)
-    : e(e), b(e.b), sum(sum), lanes(cpu.vectorBytes * 8 / storageBits(sum)) {
+    : e(e), b(e.b), sum(sum), vectorBytes(cpu.vectorBytes),
+      lanes(cpu.vectorBytes * 8 / storageBits(sum)) {
   if (!plan.has("instruction"))
     return;
   instruction = plan.word("instruction");
@@ -56,8 +57,8 @@ Values RegisterTile::multiply(ValueRange sums, const Rows &rows, const Index &st
   for (int64_t i = 0; i < whole.rows; ++i)
     LLVM::StoreOp::create(b, rows.pointers[std::min<size_t>(i, rows.pointers.size() - 1)],
                           element(b, rowsMemory, rowsMemory.getType(), i));
-  Values arguments{sumsMemory, rowsMemory,     e.index(rows.step), rhs,
-                   rhsStep,    e.index(steps), ahead.address,      ahead.step};
+  Values arguments{sumsMemory,     rowsMemory,    e.index(rows.step), rhs,       rhsStep,
+                   e.index(steps), ahead.address, ahead.apart,        ahead.step};
   auto by = [&](StringRef name) { return call(name, sums, rows.pointers.size(), arguments); };
   if (!flushesDenormals())
     return by(instruction);

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "compiler/cpu/Microkernels.h"
+#include "compiler/cpu/ukernels/Prefetches.h"
 
 namespace tw::cpu {
-
-/// As in ukernels/Mmt4d.cpp.
-inline constexpr int64_t stepsPerPrefetch = 4;
 
 class RegisterTile {
 public:
@@ -15,9 +13,9 @@ public:
     codegen::Values pointers;
     kernel::Index step;
   };
-  /// Memory to prefetch meanwhile, and the bytes from one prefetch to the next.
+  /// Memory to prefetch meanwhile, the bytes between a pass's prefetches, and those between passes.
   struct Ahead {
-    mlir::Value address, step;
+    mlir::Value address, apart, step;
   };
 
   /// The evaluator must be in the function's first block.
@@ -32,6 +30,7 @@ public:
                            mlir::Value rhs, mlir::Value rhsStep, const Ahead &ahead,
                            mlir::Value isOrdinary);
 
+  int64_t prefetches() const { return prefetchesPerPass(vectorBytes, whole.vectors); }
   /// Whether the microkernel may be used only on values that pass isOrdinary.
   bool flushesDenormals() const { return llvm::StringRef(instruction).contains("bf16dot"); }
   /// Whether no sum of products of these `count` bf16 values, and others that pass, is denormal.
@@ -44,10 +43,10 @@ private:
   codegen::Evaluator &e;
   mlir::ImplicitLocOpBuilder &b;
   mlir::Type sum;
-  int64_t lanes;
+  int64_t vectorBytes, lanes;
   std::string instruction;
   /// The microkernel's tile, and its first two arguments, which inlining turns into registers.
-  Tile whole{};
+  Tile whole{1, 1};
   mlir::Value sumsMemory, rowsMemory;
 };
 

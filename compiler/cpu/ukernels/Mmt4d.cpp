@@ -4,15 +4,18 @@
 //                 rows[i][s * lhsStep + e] * rhs[s * rhsStep + j * k0 + e]
 //
 // Each row has a pointer of its own, so the left operand may be packed, lie in place, or be a
-// convolution's window. Every few steps it also prefetches `ahead` and moves that on by `aheadStep`
-// bytes. Tiles are always whole. The caller inlines the function, which keeps `tile` in registers
-// and drops the rows and vectors that it never reads.
+// convolution's window. In each pass of its loop it also prefetches a few addresses, `apart` bytes
+// apart from `ahead` on, and moves that on by `aheadStep` bytes. Tiles are always whole. The caller
+// inlines the function, which keeps `tile` in registers and drops the rows and vectors that it
+// never reads.
 //
 // With TW_PORTABLE each x86 dot-product instruction is replaced by its definition in plain C++.
 #include <stdint.h>
 #if TW_BUILD_neon
 #include <arm_neon.h>
 #endif
+
+#include "Prefetches.h"
 
 #define TW_INLINE [[gnu::always_inline]] inline
 
@@ -219,8 +222,10 @@ struct i8mm {
 
 template <typename Kind, int Depth, int Rows, int Vectors, typename Sum, typename Lhs, typename Rhs>
 TW_INLINE void mmt4d(Sum *tile, const Lhs *const *rows, int64_t lhsStep, const Rhs *rhs,
-                     int64_t rhsStep, int64_t steps, const char *ahead, int64_t aheadStep) {
-  constexpr int height = Kind::height, groups = (Rows + height - 1) / height, unrolled = 4;
+                     int64_t rhsStep, int64_t steps, const char *ahead, int64_t apart,
+                     int64_t aheadStep) {
+  constexpr int height = Kind::height, groups = (Rows + height - 1) / height,
+                unrolled = tw::cpu::stepsPerPass;
   auto upper = [](int group) { return group * height; };
   auto lower = [](int group) { return group * height + 1 < Rows ? group * height + 1 : Rows - 1; };
   auto place = [&](int row, int j) { return tile + (row * Vectors + j) * Kind::lanes; };
@@ -252,10 +257,12 @@ TW_INLINE void mmt4d(Sum *tile, const Lhs *const *rows, int64_t lhsStep, const R
   int64_t whole = steps & -unrolled;
 #pragma nounroll
   for (int64_t step = 0; step < whole; step += unrolled, ahead += aheadStep) {
-    __builtin_prefetch(ahead, 0, 2);
 #pragma unroll
-    for (int u = 0; u < unrolled; ++u)
+    for (int u = 0; u < unrolled; ++u) {
+      if (u < tw::cpu::prefetchesPerPass(vectorBytes, Vectors))
+        __builtin_prefetch(ahead + u * apart, 0, 2);
       take(step + u);
+    }
   }
 #pragma nounroll
   for (int64_t step = whole; step < steps; ++step)
@@ -273,8 +280,8 @@ TW_INLINE void mmt4d(Sum *tile, const Lhs *const *rows, int64_t lhsStep, const R
 #define TW_VARIANT(registers, kind, rows, vectors)                                                 \
   extern "C" void tw_mmt4d_##registers##_##kind##_##rows##x##vectors##v(                           \
       kind##Sum *tile, const kind##Lhs *const *lhs, int64_t lhsStep, const kind##Rhs *rhs,         \
-      int64_t rhsStep, int64_t steps, const char *ahead, int64_t aheadStep) {                      \
-    mmt4d<kind, kind##Depth, rows, vectors>(tile, lhs, lhsStep, rhs, rhsStep, steps, ahead,        \
+      int64_t rhsStep, int64_t steps, const char *ahead, int64_t apart, int64_t aheadStep) {       \
+    mmt4d<kind, kind##Depth, rows, vectors>(tile, lhs, lhsStep, rhs, rhsStep, steps, ahead, apart, \
                                             aheadStep);                                            \
   }
 #define TW_KIND(registers, kind, feature, Lhs_, Rhs_, Sum_, depth)                                 \
