@@ -15,8 +15,9 @@ using namespace tw::codegen;
 namespace tw::cpu {
 namespace {
 
-/// More rows than this are better off packing. Decoding makes that dearer.
-constexpr double fewRows = 4, fewRowsIfDecoded = 8;
+/// More rows than this are better off packing. Decoding makes that dearer, and so do wide vectors,
+/// which multiply faster than they transpose.
+constexpr double fewRows = 4, fewRowsIfDear = 8;
 constexpr int64_t tileRows = 4, stripColumns = 48, longestChunk = 128;
 
 /// The same arithmetic without rounding to a 16-bit float after each step.
@@ -280,7 +281,9 @@ std::vector<Kernel> planDots(Kernel kernel, Pool &pool, const Cpu &cpu) {
   }
   int64_t lanes = cpu.vectorBytes * 8 / storageBits(product->sum->type);
   bool isDecoded = isDequantised(product->rhs);
-  if (estimate(product->m) > (isDecoded ? fewRowsIfDecoded : fewRows) ||
+  if (estimate(product->m) > (isDecoded || (cpu.vectorBytes > 32 && !isWeights(product->rhs, pool))
+                                  ? fewRowsIfDear
+                                  : fewRows) ||
       estimate(product->k) < double(4 * lanes) || estimate(product->n) < 8)
     return {};
   Gemm gemm = toGemm(kernel, pool, *product);

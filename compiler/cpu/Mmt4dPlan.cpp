@@ -255,8 +255,12 @@ private:
     keep([&](Tile tile) { return tile.vectors * lanes() == forced("n0"); });
     keep([&](Tile tile) { return tile.rows >= forced("m0"); });
     // The short sums of a streamed operand overlap, so one row needs no more than this.
-    if (!isWeights(rhs, pool) && bytesOf(rhs, gemm.n) > 2 * smallOperandBytes)
+    if (!isWeights(rhs, pool) && bytesOf(rhs, gemm.n) > 2 * smallOperandBytes) {
       keep([&](Tile tile) { return tile.vectors <= 4; });
+      // Memory would stand idle while a second panel went over the same block.
+      if (isWide() && hasFewRows())
+        keep([&](Tile tile) { return double(tile.rows) >= estimate(gemm.m); });
+    }
     auto tilings = llvm::map_to_vector(tiles, [&](Tile tile) {
       return tilingOf(tile, forced("m0") ? std::min(forced("m0"), tile.rows) : tile.rows, gemm,
                       cpu.vectorBytes);
