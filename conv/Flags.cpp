@@ -69,8 +69,8 @@ constexpr Flag flagTable[] = {
 
 constexpr int64_t mostInt = std::numeric_limits<int32_t>::max();
 
-const Flag &flagNamed(const std::string &word) {
-  std::vector<std::string> names;
+/// `names` are further ones to suggest.
+const Flag &flagNamed(const std::string &word, std::vector<std::string> names = {}) {
   for (const Flag &flag : flagTable) {
     names.push_back("--" + std::string(flag.name));
     if (word == names.back() || word == std::string{'-', flag.letter})
@@ -86,12 +86,12 @@ const Flag &flagNamed(const std::string &word) {
 
 class Flags {
 public:
-  explicit Flags(std::span<const std::string> words) {
+  explicit Flags(std::span<const std::string> words, const std::vector<std::string> &others = {}) {
     for (const Flag &flag : flagTable)
       values[flag.letter] = flag.fallback;
     for (size_t i = 0; i < words.size(); ++i) {
       size_t equals = words[i].starts_with("--") ? words[i].find('=') : std::string::npos;
-      char letter = flagNamed(words[i].substr(0, equals)).letter;
+      char letter = flagNamed(words[i].substr(0, equals), others).letter;
       if (equals == std::string::npos && i + 1 == words.size())
         throw UsageError(name(letter) + " needs a value");
       values[letter] = equals == std::string::npos ? words[++i] : words[i].substr(equals + 1);
@@ -302,7 +302,9 @@ Request parseRequest(const std::vector<std::string> &words) {
   return request;
 }
 
-void checkFlagNames(const std::vector<std::string> &flags) { Flags parsed(flags); }
+void checkFlagNames(std::span<const std::string> flags, const std::vector<std::string> &others) {
+  Flags parsed(flags, others);
+}
 
 std::string flagsHelp() {
   std::string text = "MIOpenDriver's flags, each followed by its value:";

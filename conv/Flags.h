@@ -4,6 +4,7 @@
 #include "conv/Problem.h"
 
 #include <map>
+#include <span>
 
 namespace tw::conv {
 
@@ -22,8 +23,10 @@ struct Request {
 /// tw::UsageError, which names the flag.
 Request parseRequest(const std::vector<std::string> &words);
 
-/// Throws tw::UsageError unless the words are known flags, each with a value.
-void checkFlagNames(const std::vector<std::string> &flags);
+/// Throws tw::UsageError unless the words are known flags, each with a value. The error may also
+/// suggest one of `others`.
+void checkFlagNames(std::span<const std::string> flags,
+                    const std::vector<std::string> &others = {});
 
 /// A line for each flag.
 std::string flagsHelp();

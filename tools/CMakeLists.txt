@@ -6,6 +6,9 @@ add_subdirectory(opt)
 add_subdirectory(runtime)
 add_subdirectory(tilewright)
 
-foreach(program tilewright tilewright-runtime)
-  install(FILES completion.bash DESTINATION share/bash-completion/completions RENAME ${program})
+# pip puts a wheel's data folder at the environment's root, where its commands are too.
+set(completions "${SKBUILD_DATA_DIR}")
+cmake_path(APPEND completions share/bash-completion/completions)
+foreach(program tilewright tilewright-opt tilewright-runtime)
+  install(FILES completion.bash DESTINATION ${completions} RENAME ${program})
 endforeach()

@@ -13,7 +13,9 @@ _tilewright() {
     flag=${word%%=*} prefix=${word%%=*}= word=${word#*=}
   fi
 
-  if ((COMP_CWORD == 1)); then
+  if [[ $program == *-opt ]]; then
+    [[ $word != -* ]] || words=$("$program" --help | grep -oE -e '^ +--[a-z][a-z0-9_-]+')
+  elif ((COMP_CWORD == 1)); then
     words=$("$program" --help | sed -n '/^Commands:/,/^$/s/^  \([a-z0-9]*\) .*/\1/p')
   elif [[ $word == -* ]]; then
     words=$("$program" "$command" --help 2>/dev/null | grep -E '^ +-' | grep -oE -e '--[a-z][a-z0-9_-]+')
@@ -29,4 +31,4 @@ _tilewright() {
   COMPREPLY=($(compgen -P "$prefix" -W "$words" -- "$word" | sort -u))
 }
 
-complete -o default -F _tilewright tilewright tilewright-runtime
+complete -o default -F _tilewright tilewright tilewright-opt tilewright-runtime

@@ -343,6 +343,7 @@ private:
     flag("--strict", "Make the emulator's warnings errors", settings.device.strict);
     declareThreads();
     declareCompileFlags();
+    conv.ownFlags = longNames();
   }
 
   /// Sets aside all but our own flags. `-O3` is ours, and `-O NHWC` is MIOpenDriver's.
@@ -392,14 +393,19 @@ private:
     return flags;
   }
 
-  bool takesValue(const std::string &name, const std::string &argument) const {
-    if (const CLI::Option *found = app.get_option_no_throw(name))
-      return found->get_items_expected_max() != 0;
-    std::string typed = argument.substr(0, argument.find('='));
+  std::vector<std::string> longNames() const {
     std::vector<std::string> names;
     for (const CLI::Option *known : app.get_options())
       for (const std::string &longName : known->get_lnames())
         names.push_back("--" + longName);
+    return names;
+  }
+
+  bool takesValue(const std::string &name, const std::string &argument) const {
+    if (const CLI::Option *found = app.get_option_no_throw(name))
+      return found->get_items_expected_max() != 0;
+    std::string typed = argument.substr(0, argument.find('='));
+    std::vector<std::string> names = longNames();
     std::optional<std::string> meant = nearest(typed, names, 2);
     for (const std::string &known : names)
       if (!meant && typed.size() > 4 && known.starts_with(typed))

@@ -53,9 +53,18 @@ const CommandHelp commands[] = {
      "Run, time and verify an f32 convolution, with MIOpenDriver's flags",
      {"conv -n 8 -c 64 -H 28 -W 28 -k 64 -y 3 -x 3 -p 1 -q 1 -F 1 -t 1",
       "conv --commands=log.txt --csv=results.csv --target=gfx942 -n 1"}},
-    {Command::Conv, "convfp16", "The same in f16", {}},
-    {Command::Conv, "convbfp16", "The same in bf16", {}},
-    {Command::Conv, "convint8", "The same in i8, forward only, with an i32 result", {}},
+    {Command::Conv,
+     "convfp16",
+     "The same in f16",
+     {"convfp16 -n 1 -c 64 -H 28 -W 28 -k 64 -y 3 -x 3 -F 4 --target=gfx90a"}},
+    {Command::Conv,
+     "convbfp16",
+     "The same in bf16",
+     {"convbfp16 -n 1 -c 64 -H 28 -W 28 -k 64 -y 1 -x 1 -F 2 -t 1"}},
+    {Command::Conv,
+     "convint8",
+     "The same in i8, forward only, with an i32 result",
+     {"convint8 -n 1 -c 64 -H 28 -W 28 -k 64 -y 3 -x 3 -F 1 -t 1"}},
 };
 
 bool has(const Tool &tool, Command command) {
@@ -85,6 +94,10 @@ const CommandHelp &findCommand(const Tool &tool, const std::string &name) {
     if (has(tool, command.command))
       names.emplace_back(command.name);
   }
+  if (std::optional<std::string> meant =
+          nearest(name, {"--help", "--version", "--list_devices"}, 2);
+      meant && name.starts_with('-'))
+    throw UsageError("unknown flag " + excerpt(name) + "; did you mean " + *meant + "?");
   if (std::optional<std::string> meant = nearest(name, names, 2))
     throw UsageError("unknown command '" + excerpt(name) + "'; did you mean '" + *meant + "'?");
   throw UsageError(
@@ -113,8 +126,6 @@ std::string overviewText(const Tool &tool) {
 }
 
 std::string examplesText(const Tool &tool, const CommandHelp &command) {
-  if (command.examples.empty())
-    return "";
   return "Examples:" + exampleLines(tool, command, command.examples.size());
 }
 

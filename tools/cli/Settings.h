@@ -20,6 +20,8 @@ struct Thresholds {
 struct ConvSettings {
   /// The command's name, then MIOpenDriver's flags, which conv/ reads.
   std::vector<std::string> words;
+  /// The names of our own flags, for suggestions.
+  std::vector<std::string> ownFlags;
   std::string commandFile, csvFile, sourceFile, moduleFile;
   std::optional<uint64_t> seed;
   bool compileOnly = false, randomData = false;

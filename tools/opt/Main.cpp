@@ -13,5 +13,9 @@ int main(int argc, char **argv) {
   mlir::registerAllExtensions(registry);
   mlir::registerAllPasses();
   tw::driver::registerPasses();
-  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Tilewright's passes\n", registry));
+  const char *overview = "MLIR's passes and Tilewright's, whose names start with tw-.\n\n"
+                         "Examples:\n"
+                         "  tilewright-opt --tw-set-target=target=gfx942 --tw-import model.mlir\n"
+                         "  tilewright-opt --tw-lower-target-ops dump/*-tw-allocate-buffers.mlir\n";
+  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, overview, registry));
 }
