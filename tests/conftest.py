@@ -2,12 +2,19 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", REPOSITORY / "build")).resolve()
+
+# The Python package is the build's, here and in the processes that tests start.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
+)
 
 
 class Tool:
@@ -46,6 +53,11 @@ def built(relative):
     if not path.exists():
         pytest.fail(f"{path} is missing: run make, or set TILEWRIGHT_BUILD", pytrace=False)
     return Tool(path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_module_cache(tmp_path_factory):
+    os.environ["TILEWRIGHT_CACHE_DIR"] = str(tmp_path_factory.mktemp("module-cache"))
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,8 @@
 #include "support/Error.h"
 #include "support/Text.h"
 
+#include <nanobind/stl/string.h>
+
 namespace tw::python {
 
 using runtime::Buffer;

@@ -4,8 +4,9 @@ import importlib
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Protocol, overload
 
 from tilewright import _files
 from tilewright._compiler import Job
@@ -15,6 +16,13 @@ from tilewright._module import Module
 from tilewright._operands import Parameters
 
 _MOST_THREADS = 1024
+
+
+class _ExportedProgram(Protocol):
+    """Stands for torch.export.ExportedProgram, so that checking types needs no PyTorch."""
+
+    @property
+    def graph_signature(self) -> Any: ...
 
 
 @overload
@@ -33,7 +41,19 @@ def compile(
     cache: bool = ...,
 ) -> Module: ...
 @overload
-def compile(source: object, **options: Any) -> Any: ...
+def compile(
+    source: _ExportedProgram,
+    *,
+    target: str = ...,
+    device: str = ...,
+    threads: int | None = ...,
+    cpu: str | None = ...,
+    backend: str | None = ...,
+    opt_level: int | None = ...,
+    tuning: StrPath | None = ...,
+    dump_dir: StrPath | None = ...,
+    cache: bool = ...,
+) -> Callable[..., Any]: ...
 def compile(
     source: object,
     *,
@@ -69,7 +89,8 @@ def compile(
         given = {name: value for name, value in options.items() if value is not None}
         return importlib.import_module("tilewright._torch").compile_exported(source, **given)
 
-    job = Job(_content_or_path(source), **options | {"target": target or "cpu"})
+    options["target"] = "cpu" if target is None else target
+    job = Job(_content_or_path(source), **options)
     image = job.run_cached() if cache and dump_dir is None else job.run()
     module = Module(image, "", device, threads or 0)
     if parameters is not None:

@@ -7,7 +7,7 @@ given back, and an interrupt stops it.
 import functools
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +53,8 @@ class Job:
             )
         except OSError as error:
             raise Error(f"cannot run {_files.COMPILER}: {error.strerror}") from error
+        except ValueError as error:
+            raise UsageError(f"an option cannot be passed on: {error}") from error
         report = done.stderr.decode(errors="backslashreplace").strip()
         if done.returncode < 0:
             raise Error(f"the compiler was ended by signal {-done.returncode}\n{report}".strip())
@@ -89,7 +91,7 @@ class Job:
         yield _compiler_build()
 
 
-def _flags(values: dict[str, _files.StrPath | int | None]) -> list[str]:
+def _flags(values: Mapping[str, _files.StrPath | int | None]) -> list[str]:
     return [
         f"{flag}={os.fspath(value) if isinstance(value, os.PathLike) else value}"
         for flag, value in values.items()

@@ -54,7 +54,7 @@ class ParameterSources:
             return
         scopes = parameters if isinstance(parameters, Mapping) else {"": parameters}
         for scope, given in scopes.items():
-            paths = given if isinstance(given, list | tuple) else [given]
+            paths: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
             if isinstance(scope, str) and isinstance(given, Mapping):
                 self._tensors[scope] = given
             elif isinstance(scope, str) and all(isinstance(p, str | os.PathLike) for p in paths):

@@ -170,6 +170,9 @@ private:
 std::shared_ptr<Device> open(Library library, const std::string &target,
                              const DeviceOptions &options) {
   auto driver = std::make_shared<HipDriver>(std::move(library));
+  // An emulator must start with the environment that was set for it, not for another chip's.
+  static std::mutex starting;
+  std::lock_guard lock(starting);
   if (driver->isEmulated())
     configureEmulator(target, options);
   driver->start();
