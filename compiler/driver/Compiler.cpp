@@ -4,8 +4,10 @@
 #include "compiler/amdgcn/Direct.h"
 #include "compiler/codegen/Backend.h"
 #include "compiler/driver/KernelFiles.h"
+#include "compiler/driver/Launchers.h"
 #include "compiler/driver/Pipeline.h"
 #include "compiler/driver/Plans.h"
+#include "compiler/driver/SetTarget.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/input/Input.h"
 #include "compiler/ir/Workarounds.h"
@@ -50,7 +52,6 @@ public:
       } else {
         runPasses(pipeline());
         graph::writeHostProgram(*module, compileKernels(result, true), result);
-        warnOfUnusedTuning(result, options);
       }
     });
     return result;
@@ -119,6 +120,8 @@ private:
     for (auto [done, pass] : llvm::enumerate(passes)) {
       if (options.progress)
         options.progress("compiling: pass", done, passes.size());
+      if (pass == &graph::planKernels)
+        warnOfUnusedTuning(*module, options);
       if (!isDirect || pass != &codegen::flattenControlFlow)
         runPass(*pass);
     }

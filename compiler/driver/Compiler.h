@@ -28,8 +28,8 @@ struct Options {
   /// Choices that planners must take where they fit, as `tile_m=64,stages=2`. Groups are separated
   /// by `;`, and one that starts with `KEY:` is for the kernels of that key.
   std::string plan;
-  /// If the plans come from a tuning file: its name, and the target that it is for.
-  std::string tuningFile, tunedTarget;
+  /// If the plans come from a tuning file: its name, its target, and its part of `plan`.
+  std::string tuningFile, tunedTarget, tunedPlan;
   std::vector<std::string> disabledWorkarounds;
   /// Threads that compile kernels; 0 for all cores.
   int threads = 0;
@@ -52,7 +52,7 @@ struct Source {
 /// Throws tw::Error for a bad program, tw::UsageError for bad options, tw::InternalError for a bug.
 format::ModuleT compile(const Source &source, const Options &options);
 
-/// The ways to plan the kernels that compute the same thing.
+/// The ways to plan the kernels of one key.
 struct KernelPlans {
   struct Candidate {
     /// As `tile_m=64,stages=2`; empty for the default.
@@ -66,7 +66,7 @@ struct KernelPlans {
   std::vector<Candidate> candidates;
 };
 
-/// For each distinct kernel that can be planned in more than one way. Throws as `compile` does.
+/// For each key whose kernels can be planned in more than one way. Throws as `compile` does.
 std::vector<KernelPlans> listPlans(const Source &source, const Options &options);
 
 /// Kernels do not change each other's plans, so one module can try a candidate of each. In round N

@@ -6,12 +6,14 @@
 
 namespace tw::driver {
 
-/// Options::plan as a target's settings. Throws tw::UsageError for what is not among `choices`.
-kernel::Plan parseChoices(llvm::StringRef text, llvm::ArrayRef<kernel::Choice> choices);
+/// Options::plan as a target's settings. For what is not among `choices` it throws
+/// tw::UsageError, or tw::Error if that came from a tuning file.
+kernel::Plan parseChoices(const Options &options, llvm::ArrayRef<kernel::Choice> choices);
 
 /// listPlans, for a module whose kernels are about to be planned.
 std::vector<KernelPlans> plansOf(mlir::ModuleOp module, const std::string &fileName);
 
-void warnOfUnusedTuning(const format::ModuleT &module, const Options &options);
+/// At the same point, reports each plan of the tuning file that will not be followed.
+void warnOfUnusedTuning(mlir::ModuleOp module, const Options &options);
 
 } // namespace tw::driver

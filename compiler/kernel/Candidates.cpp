@@ -1,9 +1,9 @@
 #include "compiler/kernel/Candidates.h"
 
+#include "compiler/kernel/Key.h"
 #include "compiler/kernel/Transforms.h"
 
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/xxhash.h"
 
 using namespace mlir;
 
@@ -63,6 +63,17 @@ public:
     return candidates;
   }
 
+  bool takes(const Plan &wanted) {
+    Outcome outcome = plan(wanted);
+    return llvm::all_of(choices, [&](const Choice &choice) {
+      if (!wanted.has(choice.name) || settingsOf(module).contains(choice.name))
+        return true;
+      // A plan leaves a choice out where it is off or has one part.
+      int64_t value = wanted.number(choice.name);
+      return outcome.valueOf(choice.name).value_or(std::min<int64_t>(value, 1)) == value;
+    });
+  }
+
 private:
   Outcome plan(const Plan &forced) {
     Outcome outcome{{forced}};
@@ -119,17 +130,6 @@ private:
 
 } // namespace
 
-std::string keyOf(RunOp op) {
-  // In its own scope the op prints without its operands' names.
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  op->print(stream, OpPrintingFlags().useLocalScope().assumeVerified());
-  for (Value symbol : op.getSymbols())
-    stream << " " << getConstantIntValue(symbol).value_or(ShapedType::kDynamic);
-  constexpr unsigned digits = 12;
-  return llvm::utohexstr(llvm::xxh3_64bits(text) >> (64 - 4 * digits), true, digits);
-}
-
 void forceForKey(Plan &settings, StringRef key, const Plan &choices) {
   settings.set(keyedSetting, 1).include(key.str() + ".", Plan(choices).set(keyedSetting, 1));
 }
@@ -137,7 +137,7 @@ void forceForKey(Plan &settings, StringRef key, const Plan &choices) {
 std::vector<Kernel> planKernel(RunOp op, const Kernel &whole, Pool &pool, const Target &target) {
   auto module = op->getParentOfType<ModuleOp>();
   DictionaryAttr settings = settingsOf(module);
-  std::string key = settings.contains(keyedSetting) ? keyOf(op) : "";
+  std::string key = settings.contains(keyedSetting) ? keyOf(whole, pool) : "";
   if (key.empty() || !settings.contains(key + "." + keyedSetting.str()))
     return planWith(target, whole, pool);
   std::vector<Kernel> kernels =
@@ -146,6 +146,8 @@ std::vector<Kernel> planKernel(RunOp op, const Kernel &whole, Pool &pool, const 
     kernel.plan.set("key", key);
   return kernels;
 }
+
+bool takes(RunOp op, const Plan &choices) { return Search(op).takes(choices); }
 
 std::vector<Candidate> candidatesOf(RunOp op) { return Search(op).run(); }
 

@@ -8,15 +8,15 @@
 
 namespace tw::kernel {
 
-/// Names a kernel that has no plan yet by what it computes, in any program and for any target.
-std::string keyOf(RunOp op);
-
-/// Adds to a target's settings the choices for the kernels of one key.
+/// Adds to a target's settings the choices for the kernels of one key (Key.h).
 void forceForKey(Plan &settings, llvm::StringRef key, const Plan &choices);
 
 /// The kernels that do the work of `whole`, which was read from `op`. If choices are forced for its
 /// key, their plans carry that as `key`.
 std::vector<Kernel> planKernel(RunOp op, const Kernel &whole, Pool &pool, const Target &target);
+
+/// Whether the planners take all of `choices` for `op`, but for those that the settings force.
+bool takes(RunOp op, const Plan &choices);
 
 struct Candidate {
   /// What forces it; nothing for the default.

@@ -1,0 +1,128 @@
+#include "compiler/driver/SetTarget.h"
+
+#include "compiler/amdgcn/Direct.h"
+#include "compiler/cpu/Cpu.h"
+#include "compiler/driver/Plans.h"
+#include "compiler/gpu/amd/Amd.h"
+#include "compiler/gpu/nvidia/Nvidia.h"
+#include "compiler/ir/Workarounds.h"
+#include "support/Error.h"
+#include "support/Text.h"
+
+using namespace mlir;
+
+namespace tw::driver {
+namespace {
+
+void switchOffWorkarounds(ModuleOp module, StringRef target, const Options &options) {
+  SmallVector<StringRef> names;
+  for (const WorkaroundInfo &row : workarounds())
+    if (llvm::is_contained(row.targets, target))
+      names.push_back(row.name);
+  for (const std::string &name : options.disabledWorkarounds)
+    if (!llvm::is_contained(names, name))
+      throw UsageError("'" + excerpt(name) + "' is no workaround for " + target.str() +
+                       ", which has " + (names.empty() ? "none" : llvm::join(names, ", ")));
+  disableWorkarounds(module, options.disabledWorkarounds);
+}
+
+void selectDirectBackend(ModuleOp module, StringRef chip, const Options &options) {
+  Builder b(module.getContext());
+  module->setAttr(amdgcn::chipAttrName, b.getStringAttr(chip));
+  module->setAttr(amdgcn::optLevelAttrName, b.getI64IntegerAttr(options.codegenOpt));
+  if (options.maxRegisters)
+    module->setAttr(amdgcn::maxRegistersAttrName, b.getI64IntegerAttr(options.maxRegisters));
+}
+
+std::string targetNames() {
+  std::string names = "cpu";
+  for (ArrayRef<gpu::Chip> chips : {gpu::amd::chips(), gpu::nvidia::chips()})
+    for (const gpu::Chip &chip : chips)
+      names += ", " + chip.name.str();
+  return names;
+}
+
+} // namespace
+
+void setTarget(ModuleOp module, const Options &options) {
+  kernel::Plan settings;
+  settings.set("O", options.optLevel);
+  StringRef family = cpu::family.name;
+  module->removeAttr(amdgcn::chipAttrName);
+  if (options.target == "cpu") {
+    settings.set("cpu", options.cpu).set("features", options.cpuFeatures);
+    settings.set("triple", options.triple).set("ukernels", options.ukernels);
+    if (options.portableUkernels)
+      settings.set("portable", 1);
+  } else if (const gpu::Chip *chip = gpu::findChip(gpu::amd::chips(), options.target)) {
+    family = gpu::amd::family.name;
+    settings.set("chip", chip->name);
+    if (options.backend == "direct")
+      selectDirectBackend(module, chip->name, options);
+  } else if (const gpu::Chip *chip = gpu::findChip(gpu::nvidia::chips(), options.target)) {
+    family = gpu::nvidia::family.name;
+    settings.set("chip", chip->name);
+  } else {
+    throw UsageError("unknown target '" + options.target + "'; the targets are " + targetNames());
+  }
+  if (options.backend == "direct" && family != gpu::amd::family.name)
+    throw UsageError("--backend=direct needs an AMD target, not '" + options.target + "'");
+  if (options.maxRegisters && options.backend != "direct")
+    throw UsageError("--max-registers needs --backend=direct");
+  std::string name = settings.has("chip") ? settings.word("chip") : options.target;
+  if (!options.tuningFile.empty() && options.tunedTarget != name)
+    throw Error(options.tuningFile,
+                "these plans are for " + excerpt(options.tunedTarget) + ", not for " + name);
+  switchOffWorkarounds(module, name, options);
+  auto record = [&] {
+    module->setAttr(kernel::targetAttrName,
+                    kernel::makeTargetAttr(family, settings.toAttribute(module.getContext())));
+  };
+  try {
+    record();
+    settings.include("", parseChoices(options, kernel::targetOf(module)->choices()));
+    record();
+  } catch (const std::invalid_argument &error) {
+    throw UsageError(error.what());
+  }
+}
+
+namespace {
+
+struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SetTargetPass)
+  SetTargetPass() = default;
+  SetTargetPass(const SetTargetPass &other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "tw-set-target"; }
+  StringRef getDescription() const override { return "Record what the module is compiled for"; }
+
+  void runOnOperation() override {
+    try {
+      setTarget(getOperation(), {.target = target,
+                                 .cpu = cpu,
+                                 .backend = backend,
+                                 .optLevel = level,
+                                 .ukernels = ukernels,
+                                 .disabledWorkarounds = {disabled.begin(), disabled.end()}});
+    } catch (const UsageError &error) {
+      emitError(getOperation().getLoc()) << StringRef(error.what()).substr(strlen("error: "));
+      signalPassFailure();
+    }
+  }
+
+  Option<std::string> target{*this, "target", llvm::cl::desc("As --target"), llvm::cl::init("cpu")};
+  Option<std::string> cpu{*this, "cpu", llvm::cl::desc("As --cpu"), llvm::cl::init("host")};
+  Option<std::string> backend{*this, "backend", llvm::cl::desc("As --backend"),
+                              llvm::cl::init("llvm")};
+  Option<int> level{*this, "O", llvm::cl::desc("As -O"), llvm::cl::init(3)};
+  Option<bool> ukernels{*this, "ukernels", llvm::cl::desc("Use microkernels"),
+                        llvm::cl::init(true)};
+  ListOption<std::string> disabled{*this, "no-workaround", llvm::cl::desc("As --no-workaround")};
+};
+
+} // namespace
+
+void registerSetTargetPass() { PassRegistration<SetTargetPass>(); }
+
+} // namespace tw::driver
