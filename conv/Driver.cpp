@@ -265,8 +265,7 @@ private:
                             device->isEmulated() ? 1 : request.iterations, request.wall, outcome);
       } catch (const Error &) {
         // A kernel that faults is a wrong kernel too.
-        if (options.investigate)
-          options.investigate(source, function, arguments, false);
+        investigate(source, function, arguments, false);
         throw;
       }
       if (request.time)
@@ -282,12 +281,36 @@ private:
       bool isRight = !outcome.verdict || outcome.verdict->wrong == 0;
       if (!isRight)
         options.report(Error(place, "in " + function + ", " + outcome.verdict->mismatch).what());
-      passed &=
-          options.investigate ? options.investigate(source, function, arguments, isRight) : isRight;
+      passed &= investigate(source, function, arguments, isRight);
     }
     for (const std::string &line : verdicts)
       options.print(line);
     return passed;
+  }
+
+  /// Bisects a wrong direction or sweeps a right one, if that is asked for. Returns whether it
+  /// passes.
+  bool investigate(const driver::Source &source, const std::string &function,
+                   const std::vector<Tensor> &arguments, bool isRight) const {
+    verify::Options how = options.verifier;
+    if (!(isRight ? how.sweep : how.bisect))
+      return isRight;
+    how.compile = options.compile;
+    how.device = options.device;
+    // The driver has already said what these would.
+    how.compile.report = how.device.report = nullptr;
+    how.compiler = options.compiler;
+    how.function = function;
+    how.inputs = [&](const format::FunctionT &) { return arguments; };
+    how.sweep = isRight;
+    verify::Report outcome = verify::verify(source, how);
+    if (isRight)
+      std::ranges::for_each(outcome.sweeps, options.report);
+    else if (outcome.passed)
+      options.report(
+          "note: --bisect names no kernel: the elements that it compared are within rounding");
+    std::ranges::for_each(outcome.errors, options.report);
+    return isRight && outcome.passed;
   }
 
   std::optional<Verdict> judge(const Request &request, Direction direction,

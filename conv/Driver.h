@@ -4,13 +4,15 @@
 #include "compiler/driver/Compiler.h"
 #include "conv/Data.h"
 #include "runtime/Device.h"
+#include "verify/Verify.h"
 
 namespace tw::conv {
 
 struct Options {
   driver::Options compile;
   runtime::DeviceOptions device;
-  std::function<format::ModuleT(const driver::Source &, const driver::Options &)> compiler;
+  std::function<format::ModuleT(const driver::Source &, const driver::Options &)> compiler =
+      driver::compile;
   Data data = Data::Exact;
   uint64_t seed = 12345678;
 
@@ -23,10 +25,9 @@ struct Options {
 
   /// Receive the lines of standard output and of standard error.
   std::function<void(const std::string &)> print, report;
-  /// If set, looks further into each function that has run. Returns whether it passes.
-  std::function<bool(const driver::Source &, const std::string &function,
-                     const std::vector<Tensor> &arguments, bool isRight)>
-      investigate;
+  /// With its `bisect` a wrong direction is bisected, and with its `sweep` a right one is checked
+  /// under every plan. The driver supplies the compiler, the device, the function and its inputs.
+  verify::Options verifier;
 };
 
 /// `words` are a base, such as `convfp16`, and MIOpenDriver's flags. Returns whether all passed.

@@ -4,11 +4,14 @@
 #include "conv/Flags.h"
 #include "conv/Source.h"
 #include "runtime/Program.h"
+#include "tests/verify/Faults.h"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <filesystem>
 #include <sstream>
+#include <unistd.h>
 
 namespace tw::conv {
 namespace {
@@ -109,7 +112,6 @@ TEST(Fault, OperandsRoundedToTenBitsFailRandomF32) {
 
 TEST(Fault, TheDriverFailsOnlyTheMiscompiledDirection) {
   std::string printed, reported;
-  std::vector<std::string> investigated;
   Options options;
   options.compiler = [](driver::Source source, const driver::Options &compile) {
     size_t sum = source.bytes.find("arith.addf", source.bytes.find("@backward_data"));
@@ -118,17 +120,46 @@ TEST(Fault, TheDriverFailsOnlyTheMiscompiledDirection) {
   };
   options.print = [&](const std::string &line) { printed += line + "\n"; };
   options.report = [&](const std::string &line) { reported += line + "\n"; };
-  options.investigate = [&](auto &, auto &function, auto &, bool isRight) {
-    if (!isRight)
-      investigated.push_back(function);
-    return isRight;
-  };
   EXPECT_FALSE(runDriver(wordsOf("convfp16 -n 1 -c 4 -k 4 -H 5 -W 5"), options));
   for (const char *line : {"Forward Convolution Verifies OK", "Backward Convolution Data FAILED: ",
                            "Backward Convolution Weights Verifies OK"})
     EXPECT_NE(printed.find(line), std::string::npos) << printed;
   EXPECT_TRUE(reported.starts_with("error: in backward_data, ")) << reported;
-  EXPECT_EQ(investigated, std::vector<std::string>{"backward_data"});
+}
+
+TEST(Fault, BisectionNamesTheWrongKernelOfAStridedGradient) {
+  std::vector<std::string> words = wordsOf("conv -F 3 -n 1 -c 8 -k 8 -H 9 -W 9 -u 2 -v 2");
+  Request request = parseRequest(words);
+  // The third of the gradient's four phases. The emitted text starts with a line of comment.
+  std::string text = sourceText(request.problem, request.directions);
+  size_t sum = text.find("@backward_data");
+  for (int phase = 0; phase < 3; ++phase)
+    sum = text.find("arith.addf", sum + 1);
+  auto lineAt = [&](size_t at) {
+    return unsigned(2 + llvm::StringRef(text).take_front(at).count('\n'));
+  };
+  unsigned line = lineAt(sum);
+
+  std::string reported;
+  Options options;
+  options.verifier.bisect = true;
+  options.compile.dumpDir = testing::TempDir() + "tilewright-conv-" + std::to_string(getpid());
+  options.compiler = [&](const driver::Source &source, const driver::Options &how) {
+    return driver::compile(test::withFault(source, how.codegenOpt >= 2 ? line : 0, false), how);
+  };
+  options.print = [](const std::string &) {};
+  options.report = [&](const std::string &said) { reported += said + "\n"; };
+  EXPECT_FALSE(runDriver(words, options));
+  std::string blame =
+      "conv.mlir:" + std::to_string(lineAt(text.rfind("linalg.generic", sum))) + ":";
+  for (const std::string &wanted :
+       {"\n" + blame, "'linalg.generic' at " + blame, std::string("the first wrong kernel is k"),
+        std::string("it is right with --codegen-opt=1"),
+        std::string("the whole of @backward_data is right")})
+    EXPECT_NE(reported.find(wanted), std::string::npos) << wanted << " in\n" << reported;
+  EXPECT_EQ(reported.find("@forward"), std::string::npos) << reported;
+  EXPECT_TRUE(std::filesystem::exists(options.compile.dumpDir + "/reproducer/run.sh"));
+  std::filesystem::remove_all(options.compile.dumpDir);
 }
 
 } // namespace

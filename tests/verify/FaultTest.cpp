@@ -1,10 +1,7 @@
 // verify from end to end, with a compiler that gets one line of the program wrong.
-#include "compiler/input/Input.h"
 #include "support/Files.h"
-#include "verify/Source.h"
+#include "tests/verify/Faults.h"
 #include "verify/Verify.h"
-
-#include "mlir/Bytecode/BytecodeWriter.h"
 
 #include <filesystem>
 #include <gtest/gtest.h>
@@ -16,29 +13,6 @@ namespace {
 
 using Condition = std::function<bool(const tw::driver::Options &)>;
 
-tw::driver::Source withFault(const tw::driver::Source &source, unsigned line, bool atOneElement) {
-  auto context = tw::verify::createContext();
-  auto module = tw::verify::load(*context, source);
-  tw::verify::runStockPasses(*module, "linalg-generalize-named-ops");
-  for (arith::AddFOp add : tw::verify::collect<arith::AddFOp>(*module)) {
-    if (add.getLoc()->findInstanceOf<FileLineColLoc>().getLine() != line)
-      continue;
-    ImplicitLocOpBuilder b(add.getLoc(), add);
-    Value wrong = arith::NegFOp::create(b, add.getRhs());
-    for (int64_t dim = 0; atOneElement && dim < 2; ++dim) {
-      Value isThere =
-          arith::CmpIOp::create(b, arith::CmpIPredicate::eq, linalg::IndexOp::create(b, dim),
-                                arith::ConstantIndexOp::create(b, 41 + dim));
-      wrong = arith::SelectOp::create(b, isThere, wrong, add.getRhs());
-    }
-    add.getRhsMutable().set(wrong);
-  }
-  tw::driver::Source faulty{source.name, ""};
-  llvm::raw_string_ostream stream(faulty.bytes);
-  EXPECT_TRUE(succeeded(writeBytecodeToFile(*module, stream)));
-  return faulty;
-}
-
 /// Options under which every arith.addf on `line`, a named op's own included, subtracts.
 tw::verify::Options faultAt(unsigned line, const Condition &when = nullptr,
                             bool atOneElement = false) {
@@ -46,7 +20,8 @@ tw::verify::Options faultAt(unsigned line, const Condition &when = nullptr,
   options.bisect = true;
   options.compile.dumpDir = testing::TempDir() + "tilewright-fault-" + std::to_string(getpid());
   options.compiler = [=](const tw::driver::Source &source, const tw::driver::Options &how) {
-    return tw::driver::compile(withFault(source, !when || when(how) ? line : 0, atOneElement), how);
+    return tw::driver::compile(
+        tw::test::withFault(source, !when || when(how) ? line : 0, atOneElement), how);
   };
   return options;
 }
