@@ -9,7 +9,6 @@ import re
 import subprocess
 
 import pytest
-
 from conftest import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
