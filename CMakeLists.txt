@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
+if(SKBUILD)
+  include(cmake/PipToolchain.cmake)
+endif()
 project(Tilewright VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILEWRIGHT_BUILD_TESTS "Build the unit tests" ON)
@@ -45,3 +48,4 @@ if(TILEWRIGHT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+include(cmake/Packages.cmake)

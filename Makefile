@@ -4,12 +4,15 @@
 #   make demo     compile, verify and time an example
 #   make python   build the Python package, for PYTHONPATH=build/python
 #   make test     run every test
+#   make install  install the commands and the C API under PREFIX
+#   make deb      build a Debian package into build/dist; `make wheel` a Python wheel
 #   make lint     check format and lint; `make format` mends what it can
 #
 # BUILD=DIR names the build folder, and LLVM_PREFIX=DIR an LLVM/MLIR 22 of your own.
 # CMAKE_FLAGS go to the first configuration.
 
 BUILD ?= build
+PREFIX ?= /usr/local
 LLVM_PREFIX ?= $(if $(MLIR_DIR)$(LLVM_DIR),$(abspath $(or $(MLIR_DIR),$(LLVM_DIR))/../../..),/usr/lib/llvm-22)
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 export LLVM_PREFIX JOBS
@@ -18,7 +21,7 @@ export TILEWRIGHT_BUILD := $(abspath $(BUILD))
 EXAMPLE := examples/matmul_bias_relu.mlir
 TILEWRIGHT := $(BUILD)/bin/tilewright
 
-.PHONY: all configure demo python test lint format clean
+.PHONY: all configure demo python test install deb wheel lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -40,6 +43,17 @@ python: configure
 
 test: python all
 	@scripts/python.sh scripts/run_tests.py
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX) --strip
+
+deb: all
+	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)/dist
+
+# pip builds in a folder of its own, with the flags of pyproject.toml.
+wheel: configure
+	@scripts/configure_python.sh
+	$(BUILD)/python-venv/bin/pip wheel --verbose --no-deps --wheel-dir $(BUILD)/dist .
 
 # clang-tidy reads the generated headers and the precompiled one.
 lint: python all

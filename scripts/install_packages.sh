@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs those of the Debian packages in the list file $1 that are missing.
+# Installs those of the Debian packages in the list files that are missing.
 # On a system other than Debian 12 it installs nothing, and CMake reports what it cannot find.
 set -euo pipefail
 
@@ -9,7 +9,7 @@ is_debian_12() {
 is_debian_12 || exit 0
 
 missing=()
-for package in $(sed 's/#.*//' "$1"); do
+for package in $(sed 's/#.*//' "$@"); do
   # The user's own LLVM stands in for Debian's, but may come without clang.
   if [ "${LLVM_PREFIX:-/usr/lib/llvm-22}" != /usr/lib/llvm-22 ] && [[ $package == *-22* ]]; then
     if [[ $package != clang* ]] || [ -x "$LLVM_PREFIX/bin/${package%-22}" ]; then

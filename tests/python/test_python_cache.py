@@ -6,9 +6,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from python_helpers import SCALE, finish, start
-
 import tilewright as tw
+from python_helpers import SCALE, finish, start
 from tilewright import _compiler, _files
 
 

@@ -5,9 +5,8 @@ import struct
 
 import numpy as np
 import pytest
-from python_helpers import MATMUL, SCALE, run, small_integers
-
 import tilewright as tw
+from python_helpers import MATMUL, SCALE, run, small_integers
 
 X = np.array([1, 2, 3], "f")
 

@@ -4,9 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from python_helpers import MATMUL, run, small_integers
-
 import tilewright as tw
+from python_helpers import MATMUL, run, small_integers
 
 
 @pytest.mark.parametrize("target, device, size", [("cpu", "cpu", 150), ("gfx942", "emulator", 9)])

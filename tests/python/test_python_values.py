@@ -5,12 +5,11 @@ import sys
 
 import numpy as np
 import pytest
+import tilewright as tw
 from generator.elements import BF16, I1
 from generator.recipes import generate
 from generator.running import difference
 from python_helpers import SCALE, Foreign, bf16, fenced, identity, inside, run
-
-import tilewright as tw
 
 TYPES = {
     "i1": "bool",

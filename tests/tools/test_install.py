@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -81,6 +82,7 @@ def test_the_example_builds_with_pkg_config(prefix, example, c_compiler, tmp_pat
         ("tilewright compile --target = sm", "sm_80 sm_90"),
         ("tilewright compile --ukernels=n", "--ukernels=none"),
         ("tilewright compile f", ""),
+        ("tilewright-opt --tw-set-t", "--tw-set-target"),
     ],
 )
 def test_completion(prefix, words, offered):
@@ -90,3 +92,20 @@ def test_completion(prefix, words, offered):
     installed = prefix / "share/bash-completion/completions" / program
     output = run("bash", "-c", script, "-", installed, prefix / "bin" / program, *rest, LC_ALL="C")
     assert output.strip() == offered
+
+
+def test_the_debian_package(build, example, tmp_path):
+    if not shutil.which("dpkg-shlibdeps") or "/usr/lib/llvm-22/" not in run(
+        "ldd", build / "bin/tilewright"
+    ):
+        pytest.skip("a .deb is made with Debian's tools and LLVM")
+    fast = "CPACK_DEBIAN_COMPRESSION_TYPE=gzip"
+    run("cpack", "--config", build / "CPackConfig.cmake", "-B", tmp_path, "-D", fast)
+    (package,) = tmp_path.glob("tilewright_*.deb")
+    depends = {each.split()[0] for each in run("dpkg-deb", "-f", package, "Depends").split(",")}
+    assert {"libllvm22", "libmlir-22"} <= depends
+    run("dpkg-deb", "--extract", package, tmp_path / "root")
+    usr = tmp_path / "root/usr"
+    assert (usr / "share/doc/tilewright/copyright").exists()
+    verify = [usr / "bin/tilewright", "verify", example / "scale.mlir", "--target=gfx90a"]
+    assert "[SUCCESS]" in run(*verify)
