@@ -79,13 +79,16 @@ def test_the_runtime_alone_leaves_out_a_wrong_candidate(
 @pytest.mark.parametrize(
     "text, cause",
     [
-        ("[" * 100000, "not a tilewright-tuning file"),
+        ("[" * 100000, "nests more than 32"),
+        ("[]", "not a tilewright-tuning file"),
         (tuning([], version=2), "its version is 2"),
         (tuning([], target="sm_90"), "these plans are for sm_90, not for cpu"),
         (tuning([{"key": 5, "plan": ""}]), "malformed"),
         (tuning([{"key": "ab", "plan": "m0=1;n0=8"}]), "malformed"),
+        (tuning([{"key": "ab", "plan": "tile_m=64"}]), "not 'tile_m=64'"),
+        (tuning([{"key": "ab", "plan": "m0=4"}, {"key": "ab", "plan": ""}]), "two plans"),
     ],
-    ids=["nested", "version", "target", "type", "letters"],
+    ids=["nested", "other", "version", "target", "type", "letters", "choice", "twice"],
 )
 def test_a_bad_tuning_file_is_named(tilewright, source, write, text, cause):
     path = write("plans.json", text)
@@ -97,6 +100,30 @@ def test_a_bad_tuning_file_is_named(tilewright, source, write, text, cause):
 def test_plans_for_another_program_get_a_warning(tilewright, source, write):
     path = write("plans.json", tuning([{"key": "ab", "plan": ""}]))
     assert "none of its kernels" in tilewright("explain", source, f"--tuning={path}").stderr
+
+
+def test_a_plan_that_is_not_followed_gets_a_warning(tilewright, source, emitted, write):
+    first, second = json.loads((emitted / "candidates.json").read_text())["kernels"]
+    rows = [
+        {"key": first["key"], "plan": "n0=5"},
+        {"key": second["key"], "plan": second["plans"][1]},
+        {"key": "ab", "plan": "m0=4"},
+        {"key": "cd", "plan": ""},
+    ]
+    flag = f"--tuning={write('plans.json', tuning(rows))}"
+    unfit, absent = tilewright("explain", source, flag).stderr.splitlines()
+    assert f"the plan n0=5 does not fit kernel {first['key']} at {source}:3:8" in unfit
+    assert absent.endswith("has no kernel for 1 of its plans: ab")
+    assert f"at {source}:5:8" in tilewright("explain", source, flag, "-O1").stderr
+
+
+def test_a_key_outlives_what_is_fused_and_yields_to_plan(tilewright, emitted, write):
+    key = json.loads((emitted / "candidates.json").read_text())["kernels"][1]["key"]
+    fused = PRODUCTS.replace("return %n", "%r = math.exp %n : tensor<40x48xf32> return %r")
+    saved = write("plans.json", tuning([{"key": key, "plan": "m0=2"}]))
+    flags = [write("fused.mlir", fused), f"--tuning={saved}"]
+    assert {"m0=2", f"key={key}"} <= plans(tilewright, *flags)[1]
+    assert {"m0=4", f"key={key}"} <= plans(tilewright, *flags, "--plan=m0=4")[1]
 
 
 def test_tuning_needs_an_output_and_a_real_device(tilewright, source, tmp_path):

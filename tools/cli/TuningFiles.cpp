@@ -2,6 +2,7 @@
 
 #include "support/Error.h"
 #include "support/Files.h"
+#include "support/JsonDepth.h"
 #include "support/Text.h"
 
 #include <nlohmann/json.hpp>
@@ -10,6 +11,8 @@ namespace tw::tools {
 namespace {
 
 using Json = nlohmann::ordered_json;
+/// Keeping the order of keys would make reading quadratic.
+using Parsed = nlohmann::json;
 
 constexpr int version = 1;
 constexpr const char *tuningFormat = "tilewright-tuning", *listFormat = "tilewright-candidates";
@@ -22,15 +25,15 @@ void write(const std::string &path, const char *format, const Json &fields) {
 
 /// Gives `use` the file's object. What it misses there makes the file malformed.
 void read(const std::string &path, const char *format,
-          const std::function<void(const Json &)> &use) {
-  // Copying and freeing a value recurse, and ours are four levels deep.
-  auto isShallow = [](int depth, Json::parse_event_t, Json &) { return depth < 8; };
-  Json json = Json::parse(readFile(path), isShallow, /*allow_exceptions=*/false);
+          const std::function<void(const Parsed &)> &use) {
+  std::string text = readFile(path);
+  checkJsonDepth(text, path);
+  Parsed json = Parsed::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object() || !json.contains("format") || json["format"] != format)
     throw Error(path, std::string("this is not a ") + format + " file, as `tune` writes them");
   if (json["version"] != version)
     throw Error(path, "its version is " + excerpt(json["version"].dump()) + ", and only " +
-                          std::to_string(version) + " can be read; tune again");
+                          std::to_string(version) + " can be read");
   try {
     use(json);
   } catch (const Json::exception &error) {
@@ -39,7 +42,7 @@ void read(const std::string &path, const char *format,
   }
 }
 
-std::string wordOf(const std::string &path, const Json &value, std::string_view alphabet) {
+std::string wordOf(const std::string &path, const Parsed &value, std::string_view alphabet) {
   auto word = value.get<std::string>();
   if (word.find_first_not_of(alphabet) != std::string::npos)
     throw Error(path, "the file is malformed: '" + excerpt(word) + "' is no key or plan");
@@ -67,15 +70,18 @@ void writeTuning(const std::string &path, const std::string &target, const std::
 
 void readTuning(driver::Options &options) {
   const std::string &path = options.tuningFile;
-  read(path, tuningFormat, [&](const Json &json) {
+  read(path, tuningFormat, [&](const Parsed &json) {
     options.tunedTarget = json.at("target").get<std::string>();
-    std::vector<std::string> groups;
-    for (const Json &kernel : json.at("kernels"))
-      groups.push_back(wordOf(path, kernel.at("key"), keyLetters) + ":" +
-                       wordOf(path, kernel.at("plan"), planLetters));
-    if (!options.plan.empty())
-      groups.push_back(options.plan);
-    options.plan = join(groups, ";");
+    std::map<std::string, std::string> plans;
+    for (const Parsed &kernel : json.at("kernels").get_ref<const Parsed::array_t &>()) {
+      std::string key = wordOf(path, kernel.at("key"), keyLetters);
+      std::string plan = wordOf(path, kernel.at("plan"), planLetters);
+      if (plans.try_emplace(key, plan).first->second != plan)
+        throw Error(path, "the key " + excerpt(key) + " has two plans; keep one");
+    }
+    for (const auto &[key, plan] : plans)
+      options.tunedPlan += (options.tunedPlan.empty() ? "" : ";") + key + ":" + plan;
+    options.plan = options.tunedPlan + (options.plan.empty() ? "" : ";") + options.plan;
   });
 }
 
@@ -94,10 +100,10 @@ void writeCandidateList(const std::string &folder,
 std::vector<driver::KernelPlans> readCandidateList(const std::string &folder) {
   std::vector<driver::KernelPlans> kernels;
   std::string path = listPath(folder);
-  read(path, listFormat, [&](const Json &json) {
-    for (const Json &row : json.at("kernels")) {
+  read(path, listFormat, [&](const Parsed &json) {
+    for (const Parsed &row : json.at("kernels")) {
       kernels.push_back({wordOf(path, row.at("key"), keyLetters), row.at("source")});
-      for (const Json &plan : row.at("plans"))
+      for (const Parsed &plan : row.at("plans"))
         kernels.back().candidates.push_back({wordOf(path, plan, planLetters)});
       if (kernels.back().candidates.empty())
         throw Error(path, "the file is malformed: a kernel has no plans");
