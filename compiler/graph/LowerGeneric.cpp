@@ -148,6 +148,7 @@ private:
     Expr guard = pool.truth(true);
     for (auto [i, result] : llvm::enumerate(op.getMatchingIndexingMap(&operand).getResults())) {
       Index index = indices.emplace_back(indexOf(result, indicesOf(loops)));
+      lowering.sizes.checkReach(index);
       if (isa<AffineDimExpr>(result) || index.isWithin(shape[i]))
         continue;
       Index low = index, high = index;

@@ -136,8 +136,10 @@ public:
     Shape offsets, shape;
     for (auto [low, high, size] :
          llvm::zip(op.getMixedLowPad(), op.getMixedHighPad(), source.shape)) {
-      offsets.push_back(l.indexOf(low));
-      shape.push_back(offsets.back() + size + l.indexOf(high));
+      Index before = offsets.emplace_back(l.indexOf(low)), after = l.indexOf(high);
+      l.sizes.checkReach(before);
+      l.sizes.checkReach(after);
+      shape.push_back(before + size + after);
       l.sizes.requireAtMost(0, shape.back(), "{op} needs a size of at least {}, but makes {}");
     }
     Loops loops = l.loopsOver(shape);
@@ -156,6 +158,7 @@ public:
       Shape own = l.tensor(input).shape;
       offsets.emplace_back(shape.size())[axis] = shape[axis];
       shape[axis] = shape[axis] + own[axis];
+      l.sizes.checkReach(shape[axis]);
       for (size_t i = 0; i < shape.size(); ++i)
         if (i != axis)
           l.sizes.requireEqual(own[i], shape[i],
@@ -240,6 +243,8 @@ private:
     Loops loops = l.loopsOver(l.sizesOf(op.getMixedSizes()));
     for (auto [i, loop, step] : llvm::enumerate(loops, op.getMixedStrides())) {
       Index stride = l.indexOf(step), last = offsets[i] + (loop.extent - 1) * stride;
+      l.sizes.checkReach(offsets[i]);
+      l.sizes.checkReach(loop.index() * stride);
       std::string what = "the slice of {op} leaves dimension " + std::to_string(i);
       for (const Index &end : {offsets[i], last}) {
         l.sizes.requireAtMost(end + 1, whole.shape[i],

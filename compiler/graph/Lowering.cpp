@@ -73,6 +73,7 @@ Shape Lowering::sizesOf(ArrayRef<OpFoldResult> values) {
 
 void Lowering::define(Value value, Tensor made) {
   auto type = cast<RankedTensorType>(value.getType());
+  sizes.checkElements(made.shape);
   for (auto [i, size] : llvm::enumerate(type.getShape()))
     if (ShapedType::isStatic(size)) {
       sizes.requireEqual(made.shape[i], size,
@@ -163,6 +164,7 @@ Expr Lowering::clampedAccess(const Tensor &tensor, ArrayRef<Expr> positions, Exp
 Loops Lowering::loopsOver(const Shape &shape) const {
   if (shape.size() > firstReductionLoop)
     throw Refusal(b.getLoc(), "{op} has more than " + Twine(firstReductionLoop) + " loops");
+  sizes.checkElements(shape);
   Loops loops;
   for (const Index &size : shape)
     loops.push_back({unsigned(loops.size()), sizes.resolve(size)});

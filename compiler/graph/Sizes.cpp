@@ -36,6 +36,34 @@ Value materialize(const Index &index, ImplicitLocOpBuilder &b,
   return sum;
 }
 
+/// A bound on the numbers in `index` once its loops are replaced by their extents.
+static double magnitudeOf(const Index &index) {
+  double sum = std::abs(double(index.offset()));
+  for (const Term &term : index.terms()) {
+    double part = std::abs(double(term.coefficient));
+    for (const Atom &atom : term.factors)
+      if (atom.kind == Atom::Quotient)
+        part *= std::max(magnitudeOf(atom.numerator) / double(atom.bound.valueOr(1)), 1.0);
+      else if (atom.kind != Atom::Symbol)
+        part *= magnitudeOf(atom.bound);
+    sum += part;
+  }
+  return sum;
+}
+
+void Sizes::checkElements(ArrayRef<Index> shape) const {
+  double count = 1;
+  for (const Index &size : shape)
+    count *= std::max(magnitudeOf(size), 1.0);
+  if (count > 0x1p56)
+    throw Refusal(b->getLoc(), "{op} spans more than 2^56 elements");
+}
+
+void Sizes::checkReach(const Index &index) const {
+  if (magnitudeOf(index) > 0x1p60)
+    throw Refusal(b->getLoc(), "{op} has a size, offset or stride that reaches past 2^60");
+}
+
 Value Sizes::valueOf(const Index &index) const {
   return materialize(index, *b, [&](unsigned symbol) { return pool->valueOf(symbol); });
 }

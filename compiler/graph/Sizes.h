@@ -28,6 +28,12 @@ public:
   void requireAtMost(kernel::Index a, kernel::Index limit, const llvm::Twine &message,
                      const kernel::Index &when = 1);
 
+  /// The index algebra wraps around, which would defeat the checks above. These refuse numbers,
+  /// known at compile time, that could make it: a shape of more than 2^56 elements, and an index
+  /// past 2^60.
+  void checkElements(llvm::ArrayRef<kernel::Index> shape) const;
+  void checkReach(const kernel::Index &index) const;
+
 private:
   void require(bool equal, const kernel::Index &a, const kernel::Index &other,
                const llvm::Twine &message, const kernel::Index &when);

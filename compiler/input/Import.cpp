@@ -60,33 +60,49 @@ DenseElementsAttr fromResource(Operation *op, DenseResourceElementsAttr resource
   return DenseElementsAttr::getFromRawBuffer(type, bytes);
 }
 
-DenseElementsAttr fromSparse(Operation *op, SparseElementsAttr sparse) {
+DenseElementsAttr fromSparse(SparseElementsAttr sparse) {
   ShapedType type = sparse.getType();
-  if (!type.getElementType().isIntOrIndexOrFloat() || type.getNumElements() > maxSparseElements)
-    refuse(op, "is a sparse constant that is not of numbers, or has more than " +
-                   Twine(maxSparseElements) + " elements");
-  SmallVector<Attribute> values(type.getNumElements(),
-                                Builder(op->getContext()).getZeroAttr(type.getElementType()));
+  Type element = type.getElementType();
+  unsigned width = element.isIndex() ? 8 : llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
+  std::vector<uint8_t> bytes(type.getNumElements() * width);
   auto given = sparse.getValues().value_begin<Attribute>();
   auto coordinate = sparse.getIndices().value_begin<uint64_t>();
-  for (int64_t entry = 0; entry < sparse.getValues().size(); ++entry) {
+  for (int64_t entry = 0; entry < sparse.getValues().size(); ++entry, ++given) {
     uint64_t position = 0;
     for (int64_t size : type.getShape())
       position = position * size + *coordinate++;
-    values[position] = *given++;
+    auto real = dyn_cast<FloatAttr>(*given);
+    APInt bits = real ? real.getValue().bitcastToAPInt() : cast<IntegerAttr>(*given).getValue();
+    llvm::StoreIntToMemory(bits, &bytes[position * width], width);
   }
-  return DenseElementsAttr::get(type, values);
+  if (element.isInteger(1))
+    return DenseElementsAttr::get(type, ArrayRef(SmallVector<bool>(bytes.begin(), bytes.end())));
+  return DenseElementsAttr::getFromRawBuffer(
+      type, {reinterpret_cast<const char *>(bytes.data()), bytes.size()});
 }
 
 void makeConstantsDense(ModuleOp module) {
+  SmallVector<std::pair<Operation *, StringRef>> sparseValues;
+  int64_t elements = 0;
   for (Operation *op : opsIn(module))
     for (StringRef name : {"value", "values", "initial", "initial_value", "cast_initial"}) {
       Attribute value = op->getAttr(name);
       if (auto resource = dyn_cast_if_present<DenseResourceElementsAttr>(value))
         op->setAttr(name, fromResource(op, resource));
-      else if (auto sparse = dyn_cast_if_present<SparseElementsAttr>(value))
-        op->setAttr(name, fromSparse(op, sparse));
+      auto sparse = dyn_cast_if_present<SparseElementsAttr>(value);
+      if (!sparse)
+        continue;
+      Type element = sparse.getElementType();
+      if (!element.isIndex() && (!element.isIntOrFloat() || element.isInteger(0) ||
+                                 element.getIntOrFloatBitWidth() > 64 || element.isTF32()))
+        refuse(op, "is not supported on " + describe(sparse.getType()));
+      if (elements += sparse.getNumElements(); elements > maxSparseElements)
+        refuse(op, "gives the sparse constants more than " + Twine(maxSparseElements) +
+                       " elements in all");
+      sparseValues.emplace_back(op, name);
     }
+  for (auto [op, name] : sparseValues)
+    op->setAttr(name, fromSparse(op->getAttrOfType<SparseElementsAttr>(name)));
 }
 
 StringAttr unusedName(SymbolTable &symbols, const Twine &stem) {

@@ -31,6 +31,8 @@ public:
         refuse(token, "a number or shape is longer than " + Twine(maxNumberLength) + " characters");
       trackBrackets(token, previous);
       trackOperators(token);
+      checkIntegerType(token);
+      trackResultNumbers(token, previous);
     }
     return std::move(text);
   }
@@ -118,6 +120,28 @@ private:
              "an affine expression has more than " + Twine(maxAffineOperators) + " operators");
   }
 
+  /// Each number of such a type would take megabytes. The type may end a shape, as in `4xsi8`.
+  void checkIntegerType(StringRef token) {
+    StringRef stem = token.rtrim("0123456789"), digits = token.drop_front(stem.size());
+    uint64_t bits = 0;
+    if (stem.ends_with("i") && stem.drop_back().ltrim("0123456789xsu").empty() &&
+        !digits.getAsInteger(10, bits) && bits > maxIntegerBits)
+      refuse(token, "an integer type has more than " + Twine(maxIntegerBits) + " bits");
+  }
+
+  /// At `%name#N` the parser makes room for N results. Real ones each have a type in the text.
+  void trackResultNumbers(StringRef token, StringRef previous) {
+    uint32_t number = 0;
+    if (!previous.starts_with("%") || token[0] != '#' ||
+        token.drop_front().take_while(llvm::isDigit).getAsInteger(10, number))
+      return;
+    uint32_t &highest = highestResults[previous];
+    results += std::max(highest, number) - highest;
+    highest = std::max(highest, number);
+    if (results > text.size())
+      refuse(token, "no op has this many results");
+  }
+
   /// An alias counts as the text it stands for, so that a chain of them cannot hide its depth.
   void trackAliases(StringRef token, StringRef previous) {
     bool isAlias = token[0] == '#' || token[0] == '!';
@@ -178,6 +202,8 @@ private:
   llvm::StringMap<Extent> aliases;
   Extent *defining = nullptr;
   uint64_t growth = 0;
+  llvm::StringMap<uint32_t> highestResults;
+  uint64_t results = 0;
 };
 
 } // namespace
