@@ -2,18 +2,10 @@
 
 #include "support/Text.h"
 
-#include <cstdio>
-
 namespace tw::conv {
 namespace {
 
 using Texts = std::vector<std::string>;
-
-std::string formatted(const char *format, double value) {
-  std::string text(std::snprintf(nullptr, 0, format, value), ' ');
-  std::snprintf(text.data(), text.size() + 1, format, value);
-  return text;
-}
 
 /// MIOpen has no 1-D form, so that has a height of 1.
 Texts spatialTexts(const Shape &shape) {
@@ -59,6 +51,9 @@ Texts statsLines(const Problem &problem, Direction direction, double millisecond
 
 std::string csvLine(Texts fields) {
   for (std::string &field : fields) {
+    // A spreadsheet would take a file's name that starts so for a formula.
+    if (field.find_first_of("=+-@\t\r") == 0)
+      field.insert(0, "'");
     if (field.find_first_of(",\"\r\n") == std::string::npos)
       continue;
     std::string quoted = "\"";
