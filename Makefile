@@ -6,6 +6,8 @@
 #   make test     run every test
 #   make install  install the commands and the C API under PREFIX
 #   make deb      build a Debian package into build/dist; `make wheel` a Python wheel
+#   make sanitize run the tests under ASan and UBSan, and some under TSan
+#   make fuzz     fuzz each parser for ten minutes; FUZZ_FLAGS go to tests/fuzz/run_fuzzers.py
 #   make lint     check format and lint; `make format` mends what it can
 #
 # BUILD=DIR names the build folder, and LLVM_PREFIX=DIR an LLVM/MLIR 22 of your own.
@@ -21,7 +23,7 @@ export TILEWRIGHT_BUILD := $(abspath $(BUILD))
 EXAMPLE := examples/matmul_bias_relu.mlir
 TILEWRIGHT := $(BUILD)/bin/tilewright
 
-.PHONY: all configure demo python test install deb wheel lint format clean
+.PHONY: all configure demo python test install deb wheel sanitize fuzz lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -43,6 +45,13 @@ python: configure
 
 test: python all
 	@scripts/python.sh scripts/run_tests.py
+
+sanitize: all
+	@scripts/sanitize.sh address
+	@scripts/sanitize.sh thread
+
+fuzz: all
+	@scripts/sanitize.sh fuzz $(FUZZ_FLAGS)
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX) --strip

@@ -17,6 +17,14 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 
 
+SANITIZED = "libclang_rt." in os.environ.get("LD_PRELOAD", "")
+
+
+def unsanitized(reason):
+    """Marks a test that cannot hold under `make sanitize`."""
+    return pytest.mark.skipif(SANITIZED, reason=f"under a sanitizer: {reason}")
+
+
 class Tool:
     """A program. Calling it runs it and asserts its exit code; a signal always fails the test."""
 

@@ -22,8 +22,9 @@ def tool(name, *arguments, stdin=None):
     program = shutil.which(f"{name}-22") or f"/usr/lib/llvm-22/bin/{name}"
     if isinstance(stdin, str):
         stdin = stdin.encode()
+    plain = {**os.environ, "LD_PRELOAD": ""}  # a sanitizer would only slow LLVM's tools
     done = subprocess.run(
-        [program, *map(str, arguments)], input=stdin, capture_output=True, check=False
+        [program, *map(str, arguments)], input=stdin, capture_output=True, check=False, env=plain
     )
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout

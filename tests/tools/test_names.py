@@ -8,7 +8,7 @@ import pytest
 # As MLIR spells it, and as it is.
 ESCAPED = r"../up\22\0A.mark \5C{}%s\1B\FF"
 NAME = '../up"\n.mark \\{}%s\x1b\ufffd'
-SOURCE = f"""util.global private @"g{ESCAPED}" = #stream.parameter.named<"{ESCAPED}"> : tensor<4xf32>
+SOURCE = f"""util.global @"g{ESCAPED}" = #stream.parameter.named<"{ESCAPED}"> : tensor<4xf32>
 func.func @"{ESCAPED}"(%x: tensor<4xf32>) -> tensor<4xf32> {{
   %w = util.global.load @"g{ESCAPED}" : tensor<4xf32>
   %r = arith.addf %x, %w : tensor<4xf32> loc("{ESCAPED}":1:1)
