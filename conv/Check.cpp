@@ -10,7 +10,6 @@
 #include "support/Text.h"
 
 #include <cmath>
-#include <cstdio>
 #include <limits>
 
 namespace tw::conv {
@@ -33,11 +32,7 @@ Format formatOf(Element element) {
           element == Element::BF16 ? 0x1.FEp127 : std::numeric_limits<float>::max()};
 }
 
-std::string numberText(double value) {
-  char text[32];
-  std::snprintf(text, sizeof text, "%.10g", value);
-  return text;
-}
+std::string numberText(double value) { return formatted("%.10g", value); }
 
 class Judge {
 public:

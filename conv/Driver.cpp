@@ -200,9 +200,8 @@ private:
       throw UsageError("--csv names the file of commands, which it would replace");
     options.compiler({"conv.mlir", "func.func @main() { return }"}, options.compile);
     for (const std::string &folder : {options.sourceFile, options.moduleFile})
-      if (std::error_code fault;
-          !folder.empty() && !std::filesystem::create_directories(folder, fault) && fault)
-        throw Error(folder, "cannot make the folder: " + fault.message());
+      if (!folder.empty())
+        makeFolder(folder);
     startCsv();
   }
 

@@ -195,6 +195,11 @@ Type typeOf(const PortT &port, const Value &value) {
   return type;
 }
 
+bool has(const format::FunctionT &function, Action action) {
+  return std::ranges::any_of(function.code,
+                             [&](const auto &step) { return step->action.type == action; });
+}
+
 std::string signatureText(const FunctionT &function) {
   std::vector<std::string> types;
   types.reserve(function.arguments.size());

@@ -113,6 +113,9 @@ void checkArguments(const format::ModuleT &module, const format::FunctionT &func
 /// The port's type with the value's sizes.
 Type typeOf(const format::PortT &port, const Value &value);
 
+/// Whether any of its instructions is of that kind.
+bool has(const format::FunctionT &function, format::Action action);
+
 /// `@main(tensor<?xf32>, i32)`
 std::string signatureText(const format::FunctionT &function);
 

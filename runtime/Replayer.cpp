@@ -22,11 +22,6 @@ std::vector<int64_t> integersOf(std::span<const Value> arguments) {
 
 } // namespace
 
-bool has(const format::FunctionT &function, Action action) {
-  return std::ranges::any_of(function.code,
-                             [&](const auto &step) { return step->action.type == action; });
-}
-
 Replayer::Replayer(Program &program, const format::FunctionT &function)
     : program(program), function(function),
       launches(std::ranges::count(function.code, Action::Launch,

@@ -5,9 +5,6 @@
 
 namespace tw::runtime {
 
-/// Whether any of its instructions is of that kind.
-bool has(const format::FunctionT &function, format::Action action);
-
 class Replayer {
 public:
   Replayer(Program &program, const format::FunctionT &function);

@@ -142,6 +142,12 @@ void appendFile(const std::string &path, std::string_view bytes) {
   checkWritten(path, fault);
 }
 
+void makeFolder(const std::string &path) {
+  std::error_code fault;
+  if (std::filesystem::create_directories(path, fault); fault)
+    throw Error(path, "cannot make the folder: " + fault.message());
+}
+
 MappedFile mapFile(const std::string &path) {
   Input input(path);
   if (std::optional<MappedFile> file = input.map())

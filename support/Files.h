@@ -16,6 +16,9 @@ void writeFile(const std::string &path, std::string_view bytes);
 /// Adds to the end of `path`, which need not exist.
 void appendFile(const std::string &path, std::string_view bytes);
 
+/// Makes the folder and those above it, unless it is there.
+void makeFolder(const std::string &path);
+
 /// A file's bytes, which stay valid while a copy of `owner` lives.
 struct MappedFile {
   std::shared_ptr<const void> owner;

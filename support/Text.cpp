@@ -32,6 +32,12 @@ std::string counted(uint64_t count, std::string_view noun) {
   return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
 }
 
+std::string formatted(const char *format, double value) {
+  std::string text(std::snprintf(nullptr, 0, format, value), ' ');
+  std::snprintf(text.data(), text.size() + 1, format, value);
+  return text;
+}
+
 std::string bytesText(uint64_t bytes) {
   if (bytes < 1024)
     return counted(bytes, "byte");

@@ -12,6 +12,9 @@ namespace tw {
 /// `1 input`, `2 inputs`.
 std::string counted(uint64_t count, std::string_view noun);
 
+/// One number, by a format of printf's.
+std::string formatted(const char *format, double value);
+
 /// `512 bytes`, `1.5 GiB`.
 std::string bytesText(uint64_t bytes);
 

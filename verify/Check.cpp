@@ -109,9 +109,7 @@ Execution Checker::execute(const format::ModuleT &module, StringRef name,
   runtime::Program program(format::ModuleT(module), entry->second, options.parameters);
   const format::FunctionT &function = program.function(name);
   execution.device = program.device().description();
-  execution.calls += llvm::any_of(function.code, [](const auto &instruction) {
-    return instruction->action.AsStoreGlobal() != nullptr;
-  });
+  execution.calls += runtime::has(function, format::Action::StoreGlobal);
   LaunchOrder order;
   try {
     for (int call = 0; call < execution.calls; ++call)

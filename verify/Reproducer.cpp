@@ -120,7 +120,7 @@ std::string shellWord(StringRef word) {
   return "'" + llvm::join(llvm::split(word, '\''), "'\\''") + "'";
 }
 
-std::string makeFolder(const std::string &dumpDir) {
+std::string reproducerFolder(const std::string &dumpDir) {
   SmallString<128> folder(dumpDir + "/reproducer");
   std::error_code fault = dumpDir.empty()
                               ? llvm::sys::fs::createUniqueDirectory("tilewright-bisect", folder)
@@ -151,7 +151,7 @@ Reproducer shrink(const Checker &checker, const Case &subject, Operation *culpri
 
 std::string writeReproducer(const Checker &checker, const Case &subject, llvm::StringRef origin,
                             const Attempt *right) {
-  std::string folder = makeFolder(checker.how.dumpDir);
+  std::string folder = reproducerFolder(checker.how.dumpDir);
   driver::Source source{folder + "/reproducer.mlir", ""};
   llvm::raw_string_ostream stream(source.bytes);
   stream << "// Cut out around " << oneLine(origin) << "\n" << ModuleOp(subject.program) << "\n";

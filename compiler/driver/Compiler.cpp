@@ -17,7 +17,6 @@
 
 #include "mlir/IR/Threading.h"
 #include "mlir/IR/Verifier.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/ThreadPool.h"
 
 using namespace mlir;
@@ -81,9 +80,7 @@ private:
     setTarget(*module, options);
     ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) { record(diagnostic); });
     if (!options.dumpDir.empty())
-      if (std::error_code error = llvm::sys::fs::create_directories(options.dumpDir))
-        throw Error(options.dumpDir, "cannot make the folder: " + error.message());
-
+      makeFolder(options.dumpDir);
     for (const WorkaroundInfo &row : workarounds())
       if (options.report && !worksAround(row.id, *module))
         options.report(llvm::formatv("warning: the workaround {0} is off, and {1} {2}", row.name,

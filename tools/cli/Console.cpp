@@ -30,12 +30,6 @@ void printTable(const std::vector<std::vector<std::string>> &rows, std::string_v
   }
 }
 
-std::string formatted(const char *format, double value) {
-  char text[64];
-  std::snprintf(text, sizeof text, format, value);
-  return text;
-}
-
 std::string timeText(double milliseconds, const std::string &unit) {
   double value = milliseconds * (unit == "ns" ? 1e6 : unit == "us" ? 1e3 : 1);
   int decimals =

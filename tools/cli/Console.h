@@ -18,9 +18,6 @@ void report(const std::string &message);
 void printTable(const std::vector<std::vector<std::string>> &rows, std::string_view alignment,
                 const std::string &indent = "");
 
-/// `value` by a printf format for one double.
-std::string formatted(const char *format, double value);
-
 /// With four significant digits, and no exponent. `unit` is `ms`, `us` or `ns`.
 std::string timeText(double milliseconds, const std::string &unit);
 

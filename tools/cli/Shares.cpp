@@ -1,6 +1,6 @@
 #include "tools/cli/Shares.h"
 
-#include "tools/cli/Console.h"
+#include "support/Text.h"
 
 namespace tw::tools {
 

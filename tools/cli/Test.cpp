@@ -6,12 +6,6 @@
 namespace tw::tools {
 namespace {
 
-bool setsGlobal(const format::FunctionT &function) {
-  return std::ranges::any_of(function.code, [](const auto &instruction) {
-    return instruction->action.type == format::Action::StoreGlobal;
-  });
-}
-
 class TestRun {
 public:
   explicit TestRun(Session &session) : session(session) {}
@@ -37,7 +31,7 @@ public:
       bool ok = runTest(*program, function->name);
       print((ok ? "PASS " : "FAIL ") + name);
       ++(ok ? passed : failed);
-      if (setsGlobal(*function))
+      if (runtime::has(*function, format::Action::StoreGlobal))
         program.reset();
     }
   }

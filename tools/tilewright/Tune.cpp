@@ -31,8 +31,7 @@ int tuneCommand(Session &session) {
   if (folder.empty())
     return tune(session, kernels, moduleOf);
 
-  if (std::filesystem::create_directories(folder, fault); fault)
-    throw Error(folder, "cannot make the folder: " + fault.message());
+  makeFolder(folder);
   size_t rounds = driver::roundsOf(kernels);
   for (size_t round = 0; round < rounds; ++round) {
     showProgress("compiling plan", round + 1, rounds);
