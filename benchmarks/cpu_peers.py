@@ -185,10 +185,12 @@ class Contest:
         sides |= {"iree": self.iree}
         sides = {name: side for name, side in sides.items() if name not in self.options.skip}
         best = {name: side(threads) for name, side in sides.items()}
-        for _ in range(self.options.rounds - 1):
+        # Short runs are cheap, and suffer most from the machine's other guests.
+        for repeat in range(self.options.rounds * (3 if best["ours"] < 5 else 1) - 1):
             for name, side in sides.items():
-                # A long run that is far behind would only cost time.
-                if best[name] < max(100, 1.5 * best["ours"]):
+                # More runs of a side that is far behind would only cost time.
+                is_early = repeat < self.options.rounds - 1 and best[name] < 100
+                if is_early or best[name] < 1.5 * best["ours"]:
                     best[name] = min(best[name], side(threads))
         return best
 

@@ -285,7 +285,8 @@ private:
     if (isWeights(rhs, pool))
       return "kernel";
     if (k0 == 1 && isPlain(rhs) && isContiguous(rhs, gemm.n) && rhs->offset().stride(gemm.k.id) &&
-        (blocks(gemm.m, m0) <= 2 || bytesOf(rhs, gemm.n) <= smallOperandBytes))
+        (blocks(gemm.m, m0) <= 2 ||
+         bytesOf(rhs, gemm.n) <= (isWide() ? rightBlockBytes : smallOperandBytes)))
       return "none";
     // A task packs straight into the cache, which pays unless few rows then use its work.
     bool isShared = !rhs->varies[gemm.batch.id] && gemm.batch.extent != 1;
