@@ -9,7 +9,7 @@ import re
 import subprocess
 
 import pytest
-from conftest import REPOSITORY
+from built_tools import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 

@@ -12,7 +12,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from conftest import BUILD, REPOSITORY
+from built_tools import BUILD, REPOSITORY
 from parameter_files import irpa, safetensors
 
 TESTS = REPOSITORY / "tests"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from conftest import built
+from built_tools import built
 from fuzz_seeds import SEEDS, write_seeds
 
 FINDINGS = Path(__file__).parent / "findings"

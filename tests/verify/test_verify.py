@@ -1,26 +1,15 @@
 """`tilewright verify` as a user runs it."""
 
-import os
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
-
-BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", Path(__file__).resolve().parents[2] / "build"))
+from built_tools import built
 
 
 def verify(source, *flags):
-    done = subprocess.run(
-        [BUILD / "bin" / "tilewright", "verify", "-", *flags],
-        input=source,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "[SUCCESS]" in done.stdout
-    return done.stdout
+    output = built("bin/tilewright")("verify", "-", *flags, input=source).stdout
+    assert "[SUCCESS]" in output
+    return output
 
 
 MATMUL = """!m = tensor<?x?xf32>
