@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 from workloads import (
+    IREE_GFX942,
     SDXL_GEMMS,
     TILEWRIGHT,
     Function,
@@ -28,7 +29,6 @@ from workloads import (
 )
 
 COMPUTE_UNITS = 304
-IREE_FLAGS = ["--iree-hal-target-device=hip", "--iree-rocm-target=gfx942", "--iree-opt-level=O3"]
 # The rest of SDXL's products: the unet's small ones, the VAE's and the prompt encoder's.
 SMALL_GEMMS = [
     *[(2, n, k) for n, k in [(1280, 320), (1280, 1280), (1280, 2816), (320, 1280), (640, 1280)]],
@@ -119,7 +119,7 @@ def compare(folder: Path, size: tuple[int, ...], element: str, flags: list[str])
             [TILEWRIGHT, "compile", source, "-o", module, "--target=gfx942", *flags],
             [TILEWRIGHT, "run", module],
         ),
-        ([iree_compile(), source, "-o", module, *IREE_FLAGS], [iree_run, f"--module={module}"]),
+        ([iree_compile(), source, "-o", module, *IREE_GFX942], [iree_run, f"--module={module}"]),
     ]
     return [measure(folder, build, run, a @ b.swapaxes(-1, -2)) for build, run in sides]
 

@@ -12,7 +12,6 @@ FILE holds MIOpenDriver command lines. Flags that are not listed below go to the
 
 import argparse
 import csv
-import os
 import random
 import re
 import subprocess
@@ -21,7 +20,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", Path(__file__).resolve().parent.parent / "build"))
+from workloads import TILEWRIGHT
+
 # Input, filter, stride, padding, dilation and output padding, for the depth, height and width.
 AXIS_FLAGS = ["!@#$^%", "HyuplY", "WxvqjX"]
 
@@ -99,7 +99,7 @@ def run(options: argparse.Namespace, driver_flags: list[str]) -> int:
     mode = ["--compile-only"] if options.action == "plans" else ["-i", "1", "-V", "1"]
     with tempfile.TemporaryDirectory() as folder:
         table = options.csv or Path(folder) / "results.csv"
-        command = [str(BUILD / "bin/tilewright"), "conv", "--commands=-", f"--csv={table}"]
+        command = [TILEWRIGHT, "conv", "--commands=-", f"--csv={table}"]
         code = subprocess.run(
             [*command, *mode, *driver_flags],
             input="\n".join(lines),

@@ -14,9 +14,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from workloads import BUILD
 
 ROOT = Path(__file__).resolve().parent.parent
-BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", ROOT / "build"))
 TILE = 128
 
 

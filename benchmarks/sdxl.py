@@ -24,9 +24,8 @@ from typing import Any
 import numpy as np
 from sdxl_unet import FULL, Unet, example_inputs
 from weights import random_parameter
-from workloads import TILEWRIGHT, iree_compile, json_of, output_of
+from workloads import IREE_GFX942, TILEWRIGHT, iree_compile, json_of, output_of
 
-IREE_FLAGS = ["--iree-hal-target-device=hip", "--iree-rocm-target=gfx942", "--iree-opt-level=O3"]
 ROUNDS = 10
 
 
@@ -59,7 +58,7 @@ def compile_both(source: Path, folder: Path) -> None:
     ours = (TILEWRIGHT, "compile", source, "--target=gfx942", "-o", folder / "unet.twm")
     print("tilewright:", measured(*ours), flush=True)
     print(
-        "iree-compile:", measured(iree_compile(), source, *IREE_FLAGS, "-o", folder / "unet.vmfb")
+        "iree-compile:", measured(iree_compile(), source, *IREE_GFX942, "-o", folder / "unet.vmfb")
     )
     output_of(*ours, f"--dump-dir={folder}")
     text = next(folder.glob("*tw-allocate-buffers.mlir")).read_text()

@@ -13,6 +13,7 @@ from typing import Any
 
 BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", Path(__file__).resolve().parent.parent / "build"))
 TILEWRIGHT = str(BUILD / "bin" / "tilewright")
+IREE_GFX942 = ["--iree-hal-target-device=hip", "--iree-rocm-target=gfx942", "--iree-opt-level=O3"]
 ACCUMULATOR = {"f64": "f64", "f32": "f32", "f16": "f32", "bf16": "f32", "i8": "i32"}
 
 # M, N and K of the linear layers in SDXL's unet, at batch 2.
