@@ -70,8 +70,9 @@ std::vector<CommandLine> parseCommandFile(std::string_view text, const std::stri
     int first = number;
     std::string line;
     for (bool continues = true; continues && !text.empty(); ++number) {
-      size_t end = std::min(text.find('\n'), text.size());
+      size_t end = std::min(text.find_first_of("\r\n"), text.size());
       line += trim(text.substr(0, end));
+      end += text.substr(end).starts_with("\r\n");
       text.remove_prefix(std::min(end + 1, text.size()));
       continues = line.ends_with('\\') && !line.starts_with('#');
       if (continues)

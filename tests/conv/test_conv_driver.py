@@ -171,6 +171,14 @@ def test_a_pasted_log_runs_and_fills_the_csv(tilewright, write, tmp_path):
     assert float(rows[0]["time_ms"]) > 0
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_each_line_is_a_command_however_it_ends(tilewright, write, end):
+    path = write("log.txt", end.join(["conv -g 2", "", "conv \\", "-g 5", ""]))
+    done = tilewright("conv", "--commands", path, code=1)
+    assert done.stdout == "0 passed, 2 failed\n"
+    assert "log.txt:3: error: -g (--group_count) 5" in done.stderr
+
+
 def test_a_file_without_commands_is_an_error(tilewright, write):
     path = write("log.txt", b"# nothing\n\x00\xff'\n")
     assert "holds no convolution" in tilewright.error("conv", "--commands", path)

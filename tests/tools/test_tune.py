@@ -80,6 +80,7 @@ def test_the_runtime_alone_leaves_out_a_wrong_candidate(
     "text, cause",
     [
         ("[" * 100000, "nests more than 32"),
+        (tuning([])[:-1] + ",\n}", "parse error at line 2, column 1"),
         ("[]", "not a tilewright-tuning file"),
         (tuning([], version=2), "its version is 2"),
         (tuning([], target="sm_90"), "these plans are for sm_90, not for cpu"),
@@ -88,7 +89,7 @@ def test_the_runtime_alone_leaves_out_a_wrong_candidate(
         (tuning([{"key": "ab", "plan": "tile_m=64"}]), "not 'tile_m=64'"),
         (tuning([{"key": "ab", "plan": "m0=4"}, {"key": "ab", "plan": ""}]), "two plans"),
     ],
-    ids=["nested", "other", "version", "target", "type", "letters", "choice", "twice"],
+    ids=["nested", "syntax", "other", "version", "target", "type", "letters", "choice", "twice"],
 )
 def test_a_bad_tuning_file_is_named(tilewright, source, write, text, cause):
     path = write("plans.json", text)

@@ -28,17 +28,18 @@ void read(const std::string &path, const char *format,
           const std::function<void(const Parsed &)> &use) {
   std::string text = readFile(path);
   checkJsonDepth(text, path);
-  Parsed json = Parsed::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!json.is_object() || !json.contains("format") || json["format"] != format)
-    throw Error(path, std::string("this is not a ") + format + " file, as `tune` writes them");
-  if (json["version"] != version)
-    throw Error(path, "its version is " + excerpt(json["version"].dump()) + ", and only " +
-                          std::to_string(version) + " can be read");
   try {
+    Parsed json = Parsed::parse(text);
+    if (!json.is_object() || !json.contains("format") || json["format"] != format)
+      throw Error(path, std::string("this is not a ") + format + " file, as `tune` writes them");
+    if (json["version"] != version)
+      throw Error(path, "its version is " + excerpt(json["version"].dump()) + ", and only " +
+                            std::to_string(version) + " can be read");
     use(json);
   } catch (const Json::exception &error) {
     std::string_view cause = error.what();
-    throw Error(path, "the file is malformed: " + oneLine(cause.substr(cause.find("] ") + 2)));
+    cause = cause.substr(0, cause.find("; last read")).substr(cause.find("] ") + 2);
+    throw Error(path, "the file is malformed: " + oneLine(cause));
   }
 }
 
