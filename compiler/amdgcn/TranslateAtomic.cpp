@@ -54,10 +54,10 @@ Operand exchangeIfEqual(Translator &b, const Place &place, Operand expected, Ope
                         Scope scope) {
   if (place.format != Format::Scratch)
     return atomic(b, place, "cmpswap", "cmpst_b", {desired, expected}, true, scope);
-  Operand old = b.pack(b.load(place, 4 * desired.size, 4, nullptr));
+  Operand old = b.pack(b.load(place, 4 * desired.size, 4));
   Operand next = b.select(b.compare(Predicate::Eq, old, expected), desired, old);
   b.store(place, desired.size == 2 ? Values{b.part(next, 0), b.part(next, 1)} : Values{next},
-          4 * desired.size, 4, nullptr);
+          4 * desired.size, 4);
   return old;
 }
 
@@ -70,7 +70,7 @@ Operand updateInLoop(Translator &b, Place place, unsigned width, Scope scope,
     address = b.bitAnd(address, Operand::constant(~3ull, address.size));
   }
   place.access = Volatile;
-  Operand first = b.pack(b.load(place, std::max(width / 8, 4u), 8, nullptr));
+  Operand first = b.pack(b.load(place, std::max(width / 8, 4u), 8));
   Operand old = b.loop(first, [&](ArrayRef<Operand> in) {
     Operand next = change(b.binary(Op::lshr, in[0], shift));
     if (width < 32) {

@@ -134,8 +134,8 @@ Values translateLoad(Translator &b, Operation *op) {
     b.fence(load.getOrdering(), load.getSyncscope(), true, false);
   Values leaves;
   forEachField(load.getType(), 0, [&](Type type, uint64_t offset) {
-    Values dwords = b.load(advanced(b, place, offset), storedBytes(type),
-                           llvm::MinAlign(alignment, offset), op);
+    Values dwords =
+        b.load(advanced(b, place, offset), storedBytes(type), llvm::MinAlign(alignment, offset));
     // Such values tend to be sizes and addresses.
     if (isa<IntegerType, LLVM::LLVMPointerType>(type))
       for (Operand &part : dwords)
@@ -160,7 +160,7 @@ Values translateStore(Translator &b, Operation *op) {
         isa<IntegerType>(type) && width > 1 && width < 64 && width % 8)
       own[0] = b.extend(own[0], width, false);
     b.store(advanced(b, place, offset), b.toDwords(own, type), storedBytes(type),
-            llvm::MinAlign(alignment, offset), op);
+            llvm::MinAlign(alignment, offset));
   });
   return {};
 }
@@ -185,8 +185,8 @@ Values translateMasked(Translator &b, Operation *op) {
       place.address[0] = b.part(b[pointer][i], 0, place.address[0].size);
     auto enabled = [&]() -> Values {
       if (isLoad)
-        return {b.pack(b.load(place, bytes, alignment, op))};
-      b.store(place, b.toDwords(b[op->getOperand(0)][i], element), bytes, alignment, op);
+        return {b.pack(b.load(place, bytes, alignment))};
+      b.store(place, b.toDwords(b[op->getOperand(0)][i], element), bytes, alignment);
       return {};
     };
     results.append(b.branch(b[mask][i], enabled, [&]() -> Values {
@@ -211,10 +211,10 @@ Values translateFill(Translator &b, Operation *op) {
     for (Place *place : {&source, &target})
       place->address[0] = b.add(place->address[0], b.part(offset, 0, place->address[0].size));
     Values dwords =
-        copies ? b.load(source, bytes, 1, op)
+        copies ? b.load(source, bytes, 1)
                : Values(llvm::divideCeil(bytes, 4),
                         b.mul(b.extend(b.scalar(op->getOperand(1)), 8, false), dword(0x01010101)));
-    b.store(target, dwords, bytes, 1, op);
+    b.store(target, dwords, bytes, 1);
   };
   if (length.isConst() && length.bits <= 256) {
     for (unsigned done = 0; done < length.bits; done += 16)
@@ -319,7 +319,7 @@ Operand Translator::access(Opcode op, const Place &place, ArrayRef<Operand> data
   return emit(std::move(instr), {{Bank::Any, resultSize}})->results[0];
 }
 
-Values Translator::load(const Place &place, uint64_t bytes, uint64_t alignment, Operation *user) {
+Values Translator::load(const Place &place, uint64_t bytes, uint64_t alignment) {
   Values dwords;
   split(*this, place, bytes, alignment, [&](unsigned offset, unsigned size) {
     Place own = advanced(*this, place, offset);
@@ -336,7 +336,7 @@ Values Translator::load(const Place &place, uint64_t bytes, uint64_t alignment, 
 }
 
 void Translator::store(const Place &place, ArrayRef<Operand> dwords, uint64_t bytes,
-                       uint64_t alignment, Operation *user) {
+                       uint64_t alignment) {
   split(*this, place, bytes, alignment, [&](unsigned offset, unsigned size) {
     Operand data = pack(dwords.slice(offset / 4, llvm::divideCeil(size, 4)));
     if (offset % 4)
@@ -363,12 +363,12 @@ void addMemoryOps(Handlers &handlers) {
     Place place = c.b.bufferPlace(c, 0);
     if (c.op->getNumResults() != 1 || storedBytes(c.op->getResult(0).getType()) > 128)
       refuse(c.op, "of more than 128 bytes");
-    return c.b.pack(c.b.load(place, storedBytes(c.op->getResult(0).getType()), 16, c.op));
+    return c.b.pack(c.b.load(place, storedBytes(c.op->getResult(0).getType()), 16));
   };
   calls["raw.ptr.buffer.store"] = calls["raw.buffer.store"] = [](const Call &c) {
     Place place = c.b.bufferPlace(c, 1);
     Type type = c.op->getOperand(0).getType();
-    c.b.store(place, c.b.toDwords(c.in[0], type), storedBytes(type), 16, c.op);
+    c.b.store(place, c.b.toDwords(c.in[0], type), storedBytes(type), 16);
     return Operand();
   };
   calls["raw.ptr.buffer.load.lds"] = [](const Call &c) {

@@ -120,9 +120,8 @@ public:
   // TranslateMemory.cpp
   Place placeOf(mlir::Value pointer, mlir::Operation *user);
   Place bufferPlace(const Call &call, unsigned first);
-  Values load(const Place &place, uint64_t bytes, uint64_t alignment, mlir::Operation *user);
-  void store(const Place &place, ArrayRef<Operand> dwords, uint64_t bytes, uint64_t alignment,
-             mlir::Operation *user);
+  Values load(const Place &place, uint64_t bytes, uint64_t alignment);
+  void store(const Place &place, ArrayRef<Operand> dwords, uint64_t bytes, uint64_t alignment);
   Operand access(Opcode op, const Place &place, ArrayRef<Operand> data, unsigned resultSize);
   /// The cache bits of a buffer intrinsic's `aux`, as this chip spells them.
   std::string cachePolicy(unsigned aux) const;

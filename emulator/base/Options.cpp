@@ -1,12 +1,10 @@
 #include "emulator/base/Options.h"
 
 #include "support/Error.h"
+#include "support/Machine.h"
 
-#include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <sched.h>
-#include <thread>
 
 namespace tw::emulator {
 namespace {
@@ -26,13 +24,6 @@ u64 number(const char *name, u64 least, u64 most, u64 otherwise) {
     throw Error(name, "'" + text + "' is not a number from " + std::to_string(least) + " to " +
                           std::to_string(most));
   return value;
-}
-
-unsigned usableCores() {
-  cpu_set_t set;
-  if (sched_getaffinity(0, sizeof set, &set) == 0)
-    return CPU_COUNT(&set);
-  return std::max(1u, std::thread::hardware_concurrency());
 }
 
 } // namespace
