@@ -131,7 +131,7 @@ Num replaceNonFinite(X x) {
   double largest = APFloat::getLargest(type.getFloatSemantics()).convertToDouble();
   Num finite = select(equal(x[0], HUGE_VAL), x(2, largest),
                       select(equal(x[0], -HUGE_VAL), x(3, -largest), x[0]));
-  return select(differs(x[0], x[0]), x(1, 0), finite);
+  return select(isNan(x[0]), x(1, 0), finite);
 }
 
 Results prelu(Call &c) {
@@ -206,13 +206,14 @@ constexpr Rule rules[] = {
     {"sub.Tensor sub.Scalar", each<+[](X x) { return x[0] - x[1] * x(2, 1); }>},
     {"rsub.Tensor rsub.Scalar", each<+[](X x) { return x[1] - x[0] * x(2, 1); }>},
     {"mul.Tensor mul.Scalar", each<+[](X x) { return x[0] * x[1]; }>},
-    {"div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", each<divide>},
+    {"div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor", each<divide>},
     {"floor_divide floor_divide.Scalar", each<+[](X x) { return floorDivide(x[0], x[1]); }>},
     {"remainder.Tensor remainder.Scalar", each<+[](X x) { return x[0] % x[1]; }>},
     {"fmod.Tensor fmod.Scalar",
      each<+[](X x) { return Num::apply("arith.remsi", "arith.remf", {x[0], x[1]}); }>},
     {"pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", each<+[](X x) { return power(x[0], x[1]); }>},
     {"atan2", each<+[](X x) { return math("atan2", {x[0], x[1]}); }>},
+    {"copysign.Tensor copysign.Scalar", each<+[](X x) { return math("copysign", {x[0], x[1]}); }>},
     {"maximum max.other clamp_min", each<+[](X x) { return max(x[0], x[1]); }>},
     {"minimum min.other clamp_max", each<+[](X x) { return min(x[0], x[1]); }>},
     {"clamp clamp.Tensor", each<clampGiven>},
@@ -237,7 +238,8 @@ constexpr Rule rules[] = {
     {"logical_or", test<+[](X x) { return truth(x[0]) | truth(x[1]); }>},
     {"logical_xor", test<+[](X x) { return truth(x[0]) ^ truth(x[1]); }>},
     {"logical_not", test<+[](X x) { return equal(x[0], 0); }>},
-    {"isnan", test<+[](X x) { return differs(x[0], x[0]); }>},
+    {"isnan", test<+[](X x) { return isNan(x[0]); }>},
+    {"signbit", test<+[](X x) { return (x[0].isFloat() ? math("copysign", {1, x[0]}) : x[0]) < 0; }>},
     {"isinf", test<+[](X x) { return equal(abs(x[0]), HUGE_VAL); }>},
     {"isfinite", test<+[](X x) { return abs(x[0]) < HUGE_VAL; }>},
 

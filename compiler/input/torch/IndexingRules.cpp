@@ -1,4 +1,5 @@
 // Ops whose indices are data. An index outside its tensor is clamped, as everywhere.
+#include "compiler/input/torch/Order.h"
 #include "compiler/input/torch/Rules.h"
 
 using namespace mlir;
@@ -25,25 +26,61 @@ Value take(Call &c, Value x, int64_t axis, Value indices) {
   });
 }
 
-Value asVector(Call &c, Value indices) {
-  return rankOf(indices) ? indices : c.unsqueeze(indices, 0);
+Results gather(Call &c) {
+  Value x = c.asVector(c.tensor(0)), indices = c.asVector(c.tensor(2));
+  if (llvm::is_contained(typeOf(indices).getShape(), 0))
+    return c.empty(c.shapeOf(indices), c.element());
+  Value picked = takeAlong(c, x, c.axis(1, rankOf(x)), indices);
+  return rankOf(c.tensor(2)) ? picked : c.squeeze(picked, 0);
 }
 
-Results gather(Call &c) {
-  Value x = c.tensor(0), indices = c.tensor(2);
-  int64_t axis = c.axis(1, rankOf(x));
-  c.size(indices, axis);
-  return c.map(indices, elementOf(x), [&](const Nums &index) {
-    Nums at = c.position(rankOf(indices));
-    at[axis] = index[0];
-    return c.read(x, at);
-  });
+Results selectAlong(Call &c) {
+  Value x = c.asVector(c.tensor(0));
+  Value picked = take(c, x, c.axis(1, rankOf(x)), c.asVector(c.tensor(2)));
+  return rankOf(c.tensor(0)) ? picked : c.squeeze(picked, 0);
+}
+
+/// For each dimension of `x`, a vector with the indices of the elements that are not zero.
+Values placesOfNonzero(Call &c, Value x) {
+  Type i64 = c.b.getI64Type();
+  Value taken = c.map(c.flatten(x), i64, [](const Nums &v) { return differs(v[0], 0); });
+  Num count =
+      c.read(c.reduce(taken, 0, i64, 0, operator+, [](const Nums &v) { return v[0]; }), Num(0));
+  Value flat = search(c, scan(c, taken, 0, 0, operator+),
+                      c.generate({count}, i64, [](const Nums &at) { return at[0]; }), true);
+  Shape shape = c.shapeOf(x);
+  Values places;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    Num inner = max(productOf(ArrayRef(shape).drop_front(axis + 1)), 1), size = max(shape[axis], 1);
+    places.push_back(c.map(flat, i64, [&](const Nums &v) { return v[0] / inner % size; }));
+  }
+  return places;
+}
+
+Results nonzero(Call &c) {
+  Values columns = placesOfNonzero(c, c.asVector(c.tensor(0)));
+  for (Value &column : columns)
+    column = c.unsqueeze(column, 1);
+  return c.slice(c.concat(columns, 1), 1, 0, rankOf(c.tensor(0)));
+}
+
+bool isMask(Value index) {
+  return index && (elementOf(index).isInteger(1) || elementOf(index).isUnsignedInteger(8));
+}
+
+/// A mask stands for the indices of its true elements, in as many dimensions as it has.
+Values withoutMasks(Call &c, const Values &given) {
+  Values list;
+  for (Value index : given)
+    llvm::append_range(list, isMask(index) ? placesOfNonzero(c, index) : Values{index});
+  return list;
 }
 
 /// `x[i, :, j]`. The index tensors are broadcast together. Their dimensions take their place in the
 /// result if they are neighbours, and otherwise come first.
 struct Selection {
-  Selection(Call &c, Value x, const Values &list) {
+  Selection(Call &c, Value x, const Values &given) {
+    Values list = withoutMasks(c, given);
     if (int64_t(list.size()) > rankOf(x))
       reject("has more indices than the tensor has dimensions");
     for (int64_t axis = 0; axis < rankOf(x); ++axis) {
@@ -51,8 +88,8 @@ struct Selection {
       (index ? indexed : others).push_back(axis);
       if (!index)
         continue;
-      if (!elementOf(index).isSignlessInteger() || elementOf(index).isInteger(1))
-        reject("needs integer indices; a mask would make its size depend on data");
+      if (!elementOf(index).isSignlessInteger())
+        reject("needs integers or masks as indices");
       indices.push_back(index);
     }
     if (indexed.empty())
@@ -71,9 +108,8 @@ struct Selection {
   int64_t first;
 };
 
-Results index(Call &c) {
-  Value x = c.tensor(0);
-  Selection s(c, x, c.tensors(1, true));
+Value index(Call &c, Value x, const Values &list) {
+  Selection s(c, x, list);
   Shape sizes = c.shapeOf(x);
   int64_t after = int64_t(s.others.size()) - s.first;
   Values aligned = llvm::map_to_vector<4>(
@@ -89,10 +125,72 @@ Results index(Call &c) {
   });
 }
 
+Results maskedSelect(Call &c) {
+  Shape shape = c.broadcastShape({c.tensor(0), c.tensor(1)});
+  return index(c, c.flatten(c.expand(c.tensor(0), shape)),
+               {c.flatten(c.expand(c.tensor(1), shape))});
+}
+
+Results repeatIndices(Call &c) {
+  Type i64 = c.b.getI64Type();
+  Value counts = c.convert(c.flatten(c.tensor(0)), i64);
+  Value total = c.reduce(counts, 0, i64, 0, operator+, [](const Nums &v) { return v[0]; });
+  Value places = c.generate({c.has(1) ? c.scalar(1) : c.read(total, Num(0))}, i64,
+                            [](const Nums &at) { return at[0]; });
+  return c.convert(search(c, scan(c, counts, 0, 0, operator+), places, true), c.element());
+}
+
+/// What a scatter does with the values for one place. Without `combine`, any one of them wins.
+struct Merge {
+  Combine combine = nullptr;
+  bool includesOld = true;
+};
+
+/// Gives each row of `values` the whole result for its place, so that it does not matter which of
+/// them is written last. Rows are sorted by place and combined in a fixed order, with no atomics.
+void mergeRows(Call &c, Value x, ArrayRef<int64_t> axes, Value &coordinates, Value &values,
+               const Merge &merge) {
+  Type i64 = c.b.getI64Type(), type = computeType(elementOf(x));
+  Shape sizes = c.shapeOf(x), shape = c.shapeOf(values);
+  int64_t batch = rankOf(coordinates) - 1;
+  Num count = productOf(ArrayRef(shape).take_front(batch));
+  shape.insert(shape.erase(shape.begin(), shape.begin() + batch), count);
+  coordinates = c.reshape(coordinates, {count, axes.size()});
+  Value keys = c.generate({count}, i64, [&](const Nums &at) {
+    Num key = 0;
+    for (auto [i, axis] : llvm::enumerate(axes))
+      key = key * sizes[axis] + clamp(c.read(coordinates, {at[0], i}), 0, sizes[axis] - 1);
+    return key;
+  });
+  Value order = sortedOrder(c, keys, 0, false);
+  keys = take(c, keys, 0, order);
+  coordinates = take(c, coordinates, 0, order);
+  auto sharesPlace = [&](const Num &row, const Num &other) {
+    return (other >= 0) & (other < count) & equal(c.read(keys, row), c.read(keys, other));
+  };
+  // Each row takes in the later rows of its place, so the first ends up with all.
+  Value rows = c.convert(take(c, c.reshape(values, shape), 0, order), type);
+  rows = c.doubling(rows, count, [&](Value partial, const Num &distance) {
+    return c.map(partial, type, [&](const Nums &v) {
+      Nums at = c.position(rankOf(partial));
+      Num row = std::exchange(at[0], at[0] + distance);
+      return select(sharesPlace(row, at[0]), merge.combine(v[0], c.read(partial, at)), v[0]);
+    });
+  });
+  Value first = search(c, keys, keys, false);
+  values = c.generate(shape, elementOf(x), [&](Nums at) {
+    Num row = std::exchange(at[0], c.read(first, at[0])), total = c.read(rows, at);
+    Nums place(at.begin() + 1, at.end());
+    for (auto [i, axis] : llvm::enumerate(axes))
+      place.insert(place.begin() + axis, c.read(coordinates, {row, i}));
+    return merge.includesOld ? merge.combine(c.read(x, place).to(type), total) : total;
+  });
+}
+
 /// `x` with `values` at the places that `place` gives along `axes`, for each element of `inputs`
 /// broadcast to `picks`. The values have those dimensions first, and then the other ones of `x`.
 Value scatter(Call &c, Value x, ArrayRef<int64_t> axes, Value values, ArrayRef<Value> inputs,
-              Shape picks, function_ref<Nums(const Nums &)> place) {
+              Shape picks, const Merge &merge, function_ref<Nums(const Nums &)> place) {
   Values aligned = llvm::map_to_vector<4>(
       inputs, [&](Value input) { return c.unsqueeze(input, rankOf(input)); });
   picks.push_back(axes.size());
@@ -104,6 +202,8 @@ Value scatter(Call &c, Value x, ArrayRef<int64_t> axes, Value values, ArrayRef<V
       chosen = select(equal(which, i), all[i], chosen);
     return chosen;
   });
+  if (merge.combine)
+    mergeRows(c, x, axes, coordinates, values, merge);
   SmallVector<int64_t> shape(typeOf(coordinates).getShape().drop_back());
   for (auto [axis, size] : llvm::enumerate(typeOf(x).getShape()))
     if (!llvm::is_contained(axes, axis))
@@ -112,18 +212,23 @@ Value scatter(Call &c, Value x, ArrayRef<int64_t> axes, Value values, ArrayRef<V
   return tensor::ScatterOp::create(c.b, x.getType(), values, x, coordinates, axes, true);
 }
 
-Value put(Call &c, Value x, const Values &list, Value values) {
-  if (list.size() == 1 && list[0] && elementOf(list[0]).isInteger(1) && rankOf(values) == 0) {
-    Value mask = c.unsqueeze(list[0], rankOf(list[0]), rankOf(x) - rankOf(list[0]));
-    return c.map({mask, values, x}, elementOf(x),
-                 [](const Nums &v) { return select(v[0], v[1], v[2]); });
+Value put(Call &c, Value x, const Values &list, Value values, const Merge &merge = {}) {
+  if (!list.empty() && isMask(list.back()) && llvm::count(list, Value()) + 1 == std::ssize(list) &&
+      rankOf(values) == 0) {
+    Value mask = list.back();
+    mask = c.unsqueeze(mask, rankOf(mask), rankOf(x) - rankOf(mask) - std::ssize(list) + 1);
+    return c.map({mask, values, x}, elementOf(x), [&](const Nums &v) {
+      return select(v[0], merge.combine ? merge.combine(v[2], v[1]) : v[1], v[2]);
+    });
   }
   Selection s(c, x, list);
   Axes order = axesBetween(0, int64_t(s.shape.size()));
   std::rotate(order.begin(), order.begin() + s.first, order.begin() + s.first + s.picks.size());
   Shape sizes = c.shapeOf(x);
+  // PyTorch drops the values' leading sizes of 1.
+  values = c.squeeze(values, axesBetween(0, rankOf(values) - std::ssize(s.shape)));
   return scatter(c, x, s.indexed, c.permute(c.expand(values, s.shape), order), s.indices, s.picks,
-                 [&](Nums indices) {
+                 merge, [&](Nums indices) {
                    for (auto [index, axis] : llvm::zip_equal(indices, s.indexed))
                      index = wrapped(c, index, sizes[axis]);
                    return indices;
@@ -131,43 +236,76 @@ Value put(Call &c, Value x, const Values &list, Value values) {
 }
 
 Results indexPut(Call &c) {
-  if (c.flag(3))
-    reject("is not supported with accumulate=True");
-  return put(c, c.tensor(0), c.tensors(1, true), c.tensor(2));
+  return put(c, c.tensor(0), c.tensors(1, true), c.tensor(2),
+             c.flag(3) ? Merge{operator+ } : Merge{});
 }
 
 Results indexCopy(Call &c) {
-  Values list(c.axis(1, rankOf(c.tensor(0))));
-  list.push_back(asVector(c, c.tensor(2)));
-  return put(c, c.tensor(0), list, c.tensor(3));
+  Value x = c.asVector(c.tensor(0));
+  Values list(c.axis(1, rankOf(x)));
+  list.push_back(c.asVector(c.tensor(2)));
+  return c.reshape(put(c, x, list, c.tensor(3)), c.shapeOf(c.tensor(0)));
 }
 
-Results scatterAlong(Call &c) {
-  Value x = c.tensor(0), indices = c.tensor(2);
+/// Operands 1 and 2 are the dimension and the indices. A null `values` stands for `number`.
+Value scatterAlong(Call &c, Value whole, Value values, const Num &number, const Merge &merge) {
+  Value x = c.asVector(whole), indices = c.asVector(c.tensor(2));
   int64_t axis = c.axis(1, rankOf(x));
-  if (rankOf(x) == 0 || rankOf(indices) != rankOf(x))
-    reject("needs indices of the tensor's rank, which may not be 0");
+  if (llvm::is_contained(typeOf(indices).getShape(), 0))
+    return whole;
+  if (rankOf(indices) != rankOf(x) || (values && rankOf(c.asVector(values)) != rankOf(x)))
+    reject("needs indices and values of the tensor's rank");
   Shape picks = c.shapeOf(indices);
-  Value values = c.isTensor(3) ? c.tensor(3) : c.full(picks, elementOf(x), c.scalar(3));
+  values = values ? c.asVector(values) : c.full(picks, elementOf(x), number);
   for (auto [along, size] : llvm::enumerate(picks))
     values = c.slice(values, int64_t(along), 0, size);
-  return scatter(c, x, axesBetween(0, rankOf(x)), values, indices, picks, [&](const Nums &index) {
-    Nums at = c.position(rankOf(x));
-    at[axis] = index[0];
-    return at;
-  });
+  x = scatter(c, x, axesBetween(0, rankOf(x)), values, indices, picks, merge,
+              [&](const Nums &index) {
+                Nums at = c.position(rankOf(indices));
+                at[axis] = index[0];
+                return at;
+              });
+  return rankOf(whole) ? x : c.squeeze(x, 0);
+}
+
+Value scatterAlong(Call &c, const Merge &merge) {
+  return c.isTensor(3) ? scatterAlong(c, c.tensor(0), c.tensor(3), 0, merge)
+                       : scatterAlong(c, c.tensor(0), nullptr, c.scalar(3), merge);
+}
+
+Results scatterReducing(Call &c) {
+  StringRef how = c.text(4);
+  Merge merge{llvm::StringSwitch<Combine>(how)
+                  .Cases({"sum", "add", "mean"}, operator+)
+                  .Cases({"prod", "multiply"}, operator*)
+                  .Case("amax", max)
+                  .Case("amin", min)
+                  .Default(nullptr),
+              c.flag(5, true)};
+  if (!merge.combine)
+    reject("does not know the reduction '" + how + "'");
+  Value total = scatterAlong(c, merge);
+  if (how != "mean")
+    return total;
+  Value counts = scatterAlong(c, c.full(c.shapeOf(total), c.b.getI64Type(), 1), nullptr, 1, merge);
+  return c.map({total, counts}, c.element(), [](const Nums &v) { return v[0] / v[1]; });
 }
 
 // clang-format off
 constexpr Rule rules[] = {
     {"embedding", [](Call &c) -> Results { return take(c, c.tensor(0), 0, c.tensor(1)); }},
-    {"index_select", [](Call &c) -> Results {
-       return take(c, c.tensor(0), c.axis(1, rankOf(c.tensor(0))), asVector(c, c.tensor(2))); }},
+    {"index_select", selectAlong},
     {"gather", gather},
-    {"index.Tensor index.Tensor_hacked_twin _unsafe_index.Tensor", index},
+    {"index.Tensor index.Tensor_hacked_twin _unsafe_index.Tensor",
+     [](Call &c) -> Results { return index(c, c.tensor(0), c.tensors(1, true)); }},
+    {"nonzero", nonzero},
+    {"masked_select", maskedSelect},
+    {"repeat_interleave.Tensor", repeatIndices},
     {"index_put index_put.hacked_twin", indexPut},
     {"index_copy", indexCopy},
-    {"scatter.src scatter.value", scatterAlong},
+    {"scatter.src scatter.value", [](Call &c) -> Results { return scatterAlong(c, {}); }},
+    {"scatter_add", [](Call &c) -> Results { return scatterAlong(c, {operator+}); }},
+    {"scatter_reduce.two scatter.reduce scatter.value_reduce", scatterReducing},
 };
 // clang-format on
 

@@ -24,7 +24,7 @@ bool isTorch(Operation *op) {
 const Rule *ruleFor(Operation *op) {
   static const llvm::StringMap<const Rule *> table = [] {
     llvm::StringMap<const Rule *> all;
-    for (ArrayRef<Rule> rules : {elementwiseRules(), indexingRules(), productRules(),
+    for (ArrayRef<Rule> rules : {elementwiseRules(), indexingRules(), orderRules(), productRules(),
                                  reductionRules(), scalarRules(), viewRules(), windowRules()})
       for (const Rule &rule : rules)
         for (StringRef name : llvm::split(rule.names, ' '))

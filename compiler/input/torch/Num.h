@@ -76,6 +76,7 @@ inline Num operator<=(const Num &a, const Num &b) { return compare("le", a, b); 
 inline Num operator>(const Num &a, const Num &b) { return compare("gt", a, b); }
 inline Num operator>=(const Num &a, const Num &b) { return compare("ge", a, b); }
 Num select(const Num &condition, const Num &whenTrue, const Num &whenFalse);
+inline Num isNan(const Num &x) { return differs(x, x); }
 
 inline Num clamp(const Num &x, const Num &low, const Num &high) { return min(max(x, low), high); }
 inline Num ceilDiv(const Num &a, const Num &b) { return (a + (b - 1)) / b; }

@@ -8,7 +8,6 @@ using namespace mlir;
 namespace tw::input::torch {
 namespace {
 
-Num add(const Num &a, const Num &b) { return a + b; }
 Num first(const Nums &x) { return x[0]; }
 
 /// What a reduction runs over, as in `sum(x, dim, keepdim)`. Ops without these arguments pass -1.
@@ -23,7 +22,7 @@ struct Reduction {
     return productOf(llvm::map_to_vector<4>(axes, [&](int64_t axis) { return c.size(x, axis); }));
   }
   Value sum(ArrayRef<Value> inputs, Type type, Formula term = first) const {
-    return c.reduce(inputs, axes, type, 0, add, term);
+    return c.reduce(inputs, axes, type, 0, operator+, term);
   }
   Value divided(Value total, const Num &by) const {
     Type type = elementOf(total);
@@ -43,7 +42,7 @@ struct Reduction {
       Num place = 0;
       for (int64_t axis : axes)
         place = place * shape[axis] + at[axis];
-      return select(equal(v[0], v[1]) | differs(v[0], v[0]), place, INT64_MAX);
+      return select(equal(v[0], v[1]) | isNan(v[0]), place, INT64_MAX);
     });
   }
   Value result(Value reduced, unsigned number = 0) const {
@@ -108,8 +107,7 @@ Value sum(const Reduction &r) { return r.result(r.sum(r.x, computeType(r.c.eleme
 Value mean(const Reduction &r) { return r.result(r.mean(floatType(r.c))); }
 
 Value product(const Reduction &r) {
-  Combine times = [](const Num &a, const Num &b) { return a * b; };
-  return r.result(r.c.reduce(r.x, r.axes, computeType(r.c.element()), 1, times, first));
+  return r.result(r.c.reduce(r.x, r.axes, computeType(r.c.element()), 1, operator*, first));
 }
 
 bool wantsGreatest(Call &c) { return c.stem().ends_with("max"); }
@@ -181,7 +179,7 @@ Results logSoftmax(Call &c) {
 Results softmax(Call &c) {
   floatType(c);
   Value given = c.convert(c.tensor(0), c.element());
-  Value x = rankOf(given) ? given : c.unsqueeze(given, 0);
+  Value x = c.asVector(given);
   int64_t axis = c.axis(1, rankOf(x));
   Value output = c.cast(c.empty(c.shapeOf(x), c.element()), typeOf(x));
   Value result = linalg::SoftmaxOp::create(c.b, x.getType(), x, output, axis).getResult()[0];
@@ -189,46 +187,6 @@ Results softmax(Call &c) {
     result = c.map({result, Reduction(c, x, {axis}).extremum(true)}, c.element(),
                    [](const Nums &v) { return select(equal(v[1], -HUGE_VAL), 0, v[0]); });
   return rankOf(given) ? result : c.squeeze(result, 0);
-}
-
-/// A short axis is summed anew for each element. Along a long one, each round adds the sums from
-/// twice as far back as the last.
-Results runningSum(Call &c) {
-  constexpr int64_t shortAxis = 256;
-  Type type = computeType(c.element());
-  Value x = c.convert(c.tensor(0), type);
-  int64_t rank = rankOf(x), axis = c.axis(1, rank);
-  if (rank == 0)
-    return c.convert(x, c.element());
-  Num size = c.size(x, axis);
-  if (size.integer().value_or(INT64_MAX) <= shortAxis) {
-    Subscripts all = c.loops(0, rank), earlier = all;
-    earlier[axis] = c.b.getAffineDimExpr(rank);
-    Access sums{c.full(c.shapeOf(x), type, 0), all};
-    Value result = c.generic(rank + 1, {{x, earlier}}, sums, [&](const Nums &v) {
-      Nums at = c.position(rank + 1);
-      return v[1] + select(at[rank] <= at[axis], v[0], 0);
-    });
-    return c.convert(result, c.element());
-  }
-  Type i64 = c.b.getI64Type();
-  SmallVector<Type> types{i64, x.getType()};
-  SmallVector<Location> places(2, c.b.getLoc());
-  auto loop = scf::WhileOp::create(c.b, types, ValueRange{Num(1).as(i64, c.b), x});
-  Block *test = c.b.createBlock(&loop.getBefore(), {}, types, places);
-  Value more = (Num(c.b, test->getArgument(0)) < size).as(c.b.getI1Type(), c.b);
-  scf::ConditionOp::create(c.b, more, test->getArguments());
-  Block *body = c.b.createBlock(&loop.getAfter(), {}, types, places);
-  Num distance(c.b, body->getArgument(0));
-  Value sums = body->getArgument(1);
-  Value next = c.map(sums, type, [&](const Nums &v) {
-    Nums at = c.position(rank);
-    at[axis] = at[axis] - distance;
-    return select(at[axis] >= 0, v[0] + c.read(sums, at), v[0]);
-  });
-  scf::YieldOp::create(c.b, ValueRange{(distance * 2).as(i64, c.b), next});
-  c.b.setInsertionPointAfter(loop);
-  return c.convert(loop.getResult(1), c.element());
 }
 
 Value inverseRoot(Call &c, Value variance, const Num &epsilon) {
@@ -333,7 +291,6 @@ constexpr Rule rules[] = {
     {"var std", [](Call &c) { return spread({c, -1, -1}, c.scalar(1, 1)); }},
     {"linalg_vector_norm", vectorNorm},
     {"logsumexp", logOfSum},
-    {"cumsum", runningSum},
     {"_softmax softmax.int _safe_softmax", softmax},
     {"_log_softmax log_softmax.int", logSoftmax},
 

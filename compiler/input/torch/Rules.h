@@ -77,6 +77,7 @@ struct Rule {
 
 llvm::ArrayRef<Rule> elementwiseRules();
 llvm::ArrayRef<Rule> indexingRules();
+llvm::ArrayRef<Rule> orderRules();
 llvm::ArrayRef<Rule> productRules();
 llvm::ArrayRef<Rule> reductionRules();
 llvm::ArrayRef<Rule> scalarRules();

@@ -199,6 +199,28 @@ Value Tensors::reduce(ArrayRef<Value> inputs, ArrayRef<int64_t> axes, Type eleme
   return reshape(result, kept);
 }
 
+Values Tensors::repeat(const Values &state, function_ref<Num(const Values &)> test,
+                       function_ref<Values(const Values &)> step) {
+  SmallVector<Type> types(ValueRange(state).getTypes());
+  SmallVector<Location> places(types.size(), b.getLoc());
+  auto loop = scf::WhileOp::create(b, types, state);
+  OpBuilder::InsertionGuard outside(b);
+  Values before(b.createBlock(&loop.getBefore(), {}, types, places)->getArguments());
+  scf::ConditionOp::create(b, test(before).as(b.getI1Type(), b), before);
+  Values after(b.createBlock(&loop.getAfter(), {}, types, places)->getArguments());
+  scf::YieldOp::create(b, step(after));
+  return Values(loop.getResults());
+}
+
+Value Tensors::doubling(Value x, const Num &limit, function_ref<Value(Value, const Num &)> step) {
+  Type i64 = b.getI64Type();
+  auto test = [&](const Values &state) { return Num(b, state[1]) < limit; };
+  return repeat({x, Num(1).as(i64, b)}, test, [&](const Values &state) -> Values {
+    Num distance(b, state[1]);
+    return {cast(step(state[0], distance), typeOf(x)), (distance * 2).as(i64, b)};
+  })[0];
+}
+
 Value Tensors::empty(const Shape &shape, Type element) {
   typeFor(shape, element);
   return tensor::EmptyOp::create(b, folded(shape), element);
@@ -293,7 +315,7 @@ Value Tensors::slice(Value x, int64_t axis, const Num &start, const Num &count, 
   shape[axis] = count;
   steps[axis] = step;
   typeFor(shape, elementOf(x));
-  if (count.is(0))
+  if (llvm::any_of(shape, [](const Num &size) { return size.is(0); }))
     return empty(shape, elementOf(x));
   return tensor::ExtractSliceOp::create(b, x, folded(offsets), folded(shape), folded(steps));
 }

@@ -62,11 +62,21 @@ public:
   mlir::Value reduce(llvm::ArrayRef<mlir::Value> inputs, llvm::ArrayRef<int64_t> axes,
                      mlir::Type element, const Num &identity, Combine combine, Formula term);
 
+  /// Applies `step` to the state, of tensors and numbers, for as long as `test` holds.
+  Values repeat(const Values &state, llvm::function_ref<Num(const Values &)> test,
+                llvm::function_ref<Values(const Values &)> step);
+  /// Applies `step` to `x` with the distances 1, 2, 4 and so on, below `limit`.
+  mlir::Value doubling(mlir::Value x, const Num &limit,
+                       llvm::function_ref<mlir::Value(mlir::Value, const Num &)> step);
+
   mlir::Value empty(const Shape &shape, mlir::Type element);
   mlir::Value full(const Shape &shape, mlir::Type element, const Num &value);
   mlir::Value convert(mlir::Value x, mlir::Type element);
   mlir::Value expand(mlir::Value x, const Shape &shape);
   mlir::Value reshape(mlir::Value x, const Shape &shape);
+  mlir::Value flatten(mlir::Value x) { return reshape(x, {productOf(shapeOf(x))}); }
+  /// A tensor of rank 0 gets a dimension, and others stay as they are.
+  mlir::Value asVector(mlir::Value x) { return rankOf(x) ? x : unsqueeze(x, 0); }
   /// Without `axes`, whose sizes are 1.
   mlir::Value squeeze(mlir::Value x, llvm::ArrayRef<int64_t> axes);
   /// With `count` sizes of 1 before `axis`.

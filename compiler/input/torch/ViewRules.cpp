@@ -92,7 +92,7 @@ Results repeat(Call &c) {
 }
 
 Results repeatEach(Call &c) {
-  Value x = c.has(2) ? c.tensor(0) : c.reshape(c.tensor(0), {productOf(c.shapeOf(c.tensor(0)))});
+  Value x = c.has(2) ? c.tensor(0) : c.flatten(c.tensor(0));
   int64_t axis = c.has(2) ? c.axis(2, rankOf(x)) : 0;
   Num size = c.size(x, axis) * c.scalar(1);
   Shape shape = c.shapeOf(x), spread = shape;
@@ -264,7 +264,8 @@ Results roll(Call &c) {
   Shape shape = c.shapeOf(x);
   for (auto [shift, axis] : llvm::zip(c.scalars(1), c.axes(2, rankOf(x))))
     x = moved(c, x, shape, axis, [&](const Num &i, int64_t along) {
-      return (i + (shape[along] - shift % shape[along])) % shape[along];
+      Num size = shape[along].is(0) ? 1 : shape[along];
+      return (i + (size - shift % size)) % size;
     });
   return c.reshape(x, original);
 }
@@ -344,6 +345,56 @@ Results windows(Call &c) {
     Num within = at.pop_back_val();
     at[axis] = at[axis] * step + within;
     return c.read(x, at);
+  });
+}
+
+/// A tensor is its own storage, in row-major order.
+Results strided(Call &c) {
+  Value storage = c.flatten(c.tensor(0));
+  Nums sizes = c.scalars(1), strides = c.scalars(2);
+  if (sizes.size() != strides.size())
+    reject("needs a stride for each size");
+  return c.generate(sizes, elementOf(storage), [&](const Nums &at) {
+    Num offset = c.scalar(3, 0);
+    for (auto [index, stride] : llvm::zip_equal(at, strides))
+      offset = offset + index * stride;
+    return c.read(storage, offset);
+  });
+}
+
+/// The same bytes as another type. The last dimension changes, and earlier bytes are the low ones.
+Results reinterpreted(Call &c) {
+  Value x = c.tensor(0);
+  auto bitsOf = [](Type type) { return std::max<int64_t>(type.getIntOrFloatBitWidth(), 8); };
+  int64_t from = bitsOf(elementOf(x)), to = bitsOf(c.element()), last = rankOf(x) - 1;
+  Type word = c.b.getIntegerType(std::max(from, to));
+  if (!llvm::isPowerOf2_64(from) || !llvm::isPowerOf2_64(to) || std::max(from, to) > 64)
+    reject("needs elements of 1, 2, 4 or 8 bytes");
+  Shape shape = c.shapeOf(x);
+  if (from != to)
+    shape[last] = c.size(x, last) * from / to;
+  auto bitsAt = [&](const Nums &at) {
+    Value element = c.read(x, at).as(elementOf(x), c.b);
+    if (isa<FloatType>(element.getType()))
+      element = arith::BitcastOp::create(c.b, c.b.getIntegerType(from), element);
+    Num bits = Num(c.b, element).to(word);
+    return from < to ? bits & int64_t(llvm::maxUIntN(from)) : bits;
+  };
+  return c.generate(shape, c.element(), [&](Nums at) {
+    Num bits = 0, index = at.empty() ? 0 : at.back();
+    if (from > to) {
+      at.back() = index / (from / to);
+      bits = Num::apply("arith.shrui", "", {bitsAt(at), (index % (from / to) * to).to(word)});
+    }
+    for (int64_t part = 0; part < to / from; ++part) {
+      if (from < to)
+        at.back() = index * (to / from) + part;
+      bits = bits | Num::apply("arith.shli", "", {bitsAt(at), part * from});
+    }
+    if (!isa<FloatType>(c.element()))
+      return bits.to(c.b.getIntegerType(to));
+    Value whole = bits.as(c.b.getIntegerType(to), c.b);
+    return Num(c.b, arith::BitcastOp::create(c.b, c.element(), whole));
   });
 }
 
@@ -440,6 +491,8 @@ constexpr Rule rules[] = {
        return c.slice(c.tensor(0), axis, start, c.scalar(3)); }},
     {"diagonal", diagonal},
     {"unfold", windows},
+    {"as_strided", strided},
+    {"view.dtype", reinterpreted},
     {"slice_scatter", sliceScatter},
     {"select_scatter", selectScatter},
     {"split.Tensor split.sizes split_with_sizes chunk", split},

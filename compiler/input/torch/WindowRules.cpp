@@ -83,7 +83,7 @@ Results maxPool(Call &c) {
   Shape shape = c.shapeOf(w.x);
   auto placeIfGreatest = [&](const Nums &v) {
     Nums at = c.position(rankOf(w.x) + w.count);
-    Num place = 0, found = equal(v[0], v[1]) | differs(v[0], v[0]);
+    Num place = 0, found = equal(v[0], v[1]) | isNan(v[0]);
     for (int64_t i = 0; i < w.count; ++i) {
       Num index =
           at[w.lead + i] * w.strides[i] + at[rankOf(w.x) + i] * w.dilations[i] - w.padding[i];

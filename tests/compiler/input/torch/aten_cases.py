@@ -129,6 +129,9 @@ op("add.Tensor", i32(5), f16(5), 1)
 op("add.Tensor", u8(9), u8(9), 1)
 op("add.Tensor mul.Tensor", mask(9), mask(9))
 op("mul.Tensor div.Tensor atan2 maximum minimum max.other min.other", M, f32(5))
+op("true_divide.Tensor copysign.Tensor", M, f32(5))
+op("copysign.Scalar", M, -0.0)
+op("signbit", exactly("float32", [-0.0, 0.0, -2, 3]))
 op("mul.Tensor", f16(5), f32())
 op("mul.Tensor", f32(0, 3), f32(3))
 op("maximum", SPECIAL, f32(10))
@@ -261,6 +264,51 @@ op("index_put", M, [mask(3)], f32(), False)
 op("index_copy", M, 1, exactly("int64", [4, 0]), f32(3, 2))
 op("scatter.src", M, 1, exactly("int64", [[4, 0], [1, 2]]), M)
 op("scatter.value", M, 0, exactly("int64", [[2, 0, 1]]), 9)
+
+op = group("scatters and sizes from data")
+PLACES, SOME = below(3, 2, 9), exactly("bool", [[1, 0, 0, 1, 1], [0] * 5, [0, 1, 0, 0, 1]])
+op("scatter_add", M, 0, below(3, 7, 5), f32(8, 5))
+op("scatter.reduce", M, 1, PLACES, f32(2, 9), "multiply")
+op("scatter.value_reduce", M, 1, PLACES, 1.5, "add")
+for how, includes_old in (("sum", False), ("mean", True), ("amax", False), ("amin", True)):
+    op("scatter_reduce.two", i32(3, 5), 1, PLACES, i32(2, 9), how, includes_old)
+op("index_put", IMAGE, [None, below(4, 9), None, below(2, 9)], f32(9, 2, 7), True)
+op("index_put", M, [None, mask(5)], f32(), True)
+op("index_put", M, [SOME], f32(5), False)
+op("index.Tensor", f32(2, 3, 5, 2), [None, SOME])
+op("masked_select", f32(5), SOME)
+op("nonzero", below(2, 3, 4, 2))
+op("repeat_interleave.Tensor", exactly("int64", [2, 0, 3, 1]), None)
+op("repeat_interleave.Tensor", exactly("int64", [0, 4]), 4)
+op("gather", f32(), 0, below(1), False)
+op("as_strided", M, [4, 2], [3, 4], 1)
+op("view.dtype", M, I32)
+op("view.dtype", M, U8)
+op("view.dtype", i8(2, 8), I32)
+
+op = group("order")
+op("cumprod", f32(3, 6), 1, None)
+op("logcumsumexp", SPECIAL, 0)
+op("logcumsumexp", f32(300), 0)
+op("cummax cummin", below(9, 12, 2), 0)
+op("cummax", exactly("float32", [1, -INF, 2, NAN, 3, NAN]), 0)
+op("sort", f32(2, 37), -1, False)
+op("sort.stable", below(5, 300, 2), True, 0, True)
+op("sort.stable", exactly("float32", [1, NAN, -INF, INF, NAN, 0]), True, 0, False)
+op("topk", f32(3, 50), Late(4), 1, True, True)
+op("topk", f32(9), 2, 0, False, True)
+ROWS = exactly("int64", [[0, 2, 2, 2, 5], [1, 1, 3, 4, 4]])
+op("searchsorted.Tensor", ROWS, below(7, 2, 9), False, False, None, None)
+op(
+    "searchsorted.Tensor",
+    exactly("int64", [5, 1, 3]),
+    ROWS,
+    True,
+    True,
+    None,
+    exactly("int64", [1, 2, 0]),
+)
+op("bucketize.Tensor", SPECIAL, exactly("float32", [-0.5, 0, 1, 100]), False, True)
 
 op = group("reductions")
 op("sum mean prod max min any all var std", M)

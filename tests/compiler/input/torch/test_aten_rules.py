@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from aten_cases import GROUPS
-from aten_program import Program
+from aten_program import BACKEND, Program
 
 INPUTS = Path(__file__).parent / "Inputs"
 # A few units in the last place, of the result or of the terms that it is a sum of.
@@ -33,13 +33,13 @@ def test_rules_give_pytorchs_values(run, recorded, cpu_target, group, dynamic):
     assert not faults, "\n".join(faults)
 
 
-def test_every_rule_is_tested_and_documented(repository):
+def test_every_rule_is_tested_documented_and_known_to_the_backend(repository):
     names = set()
     for source in (repository / "compiler/input/torch").glob("*Rules.cpp"):
         table = source.read_text().partition("constexpr Rule rules[]")[2]
         for row in re.findall(r'^    \{((?:"[^"]*"\s*)+),', table, re.MULTILINE):
             names.update(row.replace('"', " ").split())
-    assert len(names) > 300
+    assert names == set((BACKEND / "rules.txt").read_text().split())
     by_hand = re.findall(r"torch[\w.]+", (INPUTS / "syntax.mlir").read_text())
     tested = {case.name for cases in GROUPS.values() for case in cases}
     tested |= {name.removeprefix("torch.").removeprefix("aten.") for name in by_hand}

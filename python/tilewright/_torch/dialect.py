@@ -1,0 +1,98 @@
+"""Writes a function in the torch dialect. It imports neither PyTorch nor the package."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+# By the names that NumPy and PyTorch share.
+ELEMENTS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", "bool": "i1"}
+ELEMENTS |= {f"int{bits}": f"si{bits}" for bits in (8, 16, 32, 64)}
+ELEMENTS |= {f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)}
+BOOL, INT, FLOAT, NONE = "!torch.bool", "!torch.int", "!torch.float", "!torch.none"
+PARAMETER_SCOPE = "model"
+
+
+class Value(NamedTuple):
+    name: str
+    type: str
+
+
+def tensor_type(sizes: Iterable[int | None], dtype: str) -> str:
+    """A size of None is dynamic."""
+    shape = ",".join("?" if size is None else str(size) for size in sizes)
+    return f"!torch.vtensor<[{shape}],{ELEMENTS[dtype]}>"
+
+
+def names_of(values: Iterable[Value]) -> str:
+    return ", ".join(value.name for value in values)
+
+
+def types_of(values: Iterable[Value]) -> str:
+    return ", ".join(value.type for value in values)
+
+
+class Function:
+    """`lines[i]` is line i + 2 of the text."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.arguments: list[Value] = []
+        self._globals: list[str] = []
+        self._known: ChainMap[str, list[Value]] = ChainMap()
+
+    def argument(self, type_: str) -> Value:
+        self.arguments.append(Value(f"%a{len(self.arguments)}", type_))
+        return self.arguments[-1]
+
+    def parameter(self, key: str, type_: str) -> Value:
+        symbol = f"@p{len(self._globals)}"
+        source = f'#stream.parameter.named<"{PARAMETER_SCOPE}"::"{key}">'
+        self._globals.append(f"util.global private {symbol} = {source} : {type_}")
+        return self.pure(f"util.global.load {symbol} : {type_}", [type_])[0]
+
+    def emit(self, text: str, types: Sequence[str]) -> list[Value]:
+        name = f"%{len(self.lines)}"
+        if len(types) == 1:
+            self.lines.append(f"{name} = {text}")
+            return [Value(name, types[0])]
+        self.lines.append(f"{name}:{len(types)} = {text}" if types else text)
+        return [Value(f"{name}#{i}", type_) for i, type_ in enumerate(types)]
+
+    def pure(self, text: str, types: Sequence[str]) -> list[Value]:
+        """Like `emit`, but the same text gives the same values again."""
+        if text not in self._known:
+            self._known[text] = self.emit(text, types)
+        return self._known[text]
+
+    def op(self, name: str, operands: Sequence[Value], types: Sequence[str]) -> list[Value]:
+        signature = f"({types_of(operands)}) -> ({', '.join(types)})"
+        return self.pure(f"torch.{name} {names_of(operands)} : {signature}", types)
+
+    def constant(self, value: bool | int | float | str | None) -> Value:
+        kind = "none" if value is None else type(value).__name__
+        text = "" if value is None else json.dumps(value, ensure_ascii=False)
+        if isinstance(value, float):
+            text = "0x" + struct.pack(">d", value).hex()
+        return self.pure(f"torch.constant.{kind} {text}", [f"!torch.{kind}"])[0]
+
+    def list_of(self, items: Sequence[Value]) -> Value:
+        return self.op("prim.ListConstruct", items, ["!torch.list<any>"])[0]
+
+    @contextmanager
+    def region(self, closing: str = "}") -> Iterator[None]:
+        """For the body of an op whose text ended with an opening brace."""
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+        self.lines.append(closing)
+
+    def text(self, results: Sequence[Value]) -> str:
+        arguments = ", ".join(f"{name}: {type_}" for name, type_ in self.arguments)
+        head = f"func.func @main({arguments}) -> ({types_of(results)}) {{"
+        tail = f"return {names_of(results)} : {types_of(results)}" if results else "return"
+        return "\n".join([head, *self.lines, tail, "}", *self._globals, ""])
