@@ -44,6 +44,7 @@ python: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target tw_python
 
 test: python all
+	@scripts/make_venv.sh torch
 	@scripts/python.sh scripts/run_tests.py
 
 sanitize: all

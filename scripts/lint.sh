@@ -5,11 +5,7 @@ cd "$(dirname "$0")/.."
 
 scripts/install_packages.sh scripts/lint-packages.txt
 venv=$TILEWRIGHT_BUILD/lint-venv
-if ! cmp -s scripts/lint-requirements.txt "$venv/requirements.txt"; then
-  "${PYTHON:-$(PATH=/usr/bin:$PATH command -v python3)}" -m venv --clear "$venv"
-  "$venv/bin/pip" install --quiet --no-compile -r scripts/lint-requirements.txt
-  cp scripts/lint-requirements.txt "$venv/requirements.txt"
-fi
+scripts/make_venv.sh lint
 
 llvm_tool() {
   command -v "$LLVM_PREFIX/bin/$1" || command -v "$1-22" || {

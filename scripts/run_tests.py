@@ -19,6 +19,7 @@ from xml.etree import ElementTree
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", REPOSITORY / "build")).resolve()
 REPORTS = BUILD / "test-reports"
+TORCH_TESTS = "tests/python/pytorch"
 JOBS = os.environ.get("JOBS", str(os.cpu_count()))
 
 
@@ -75,7 +76,11 @@ def main() -> int:
     shutil.rmtree(REPORTS, ignore_errors=True)
     ctest = ["ctest", "--test-dir", str(BUILD), "--output-on-failure", "--timeout", "600"]
     lit_flags = ["-sv", "--no-progress-bar", f"--xunit-xml-output={REPORTS}/lit/all.xml"]
+    # A build without PyTorch, such as a sanitizer's, counts its tests among the skipped.
+    with_torch = BUILD / "torch-venv/bin/pytest"
     pytest = [sys.executable, "-m", "pytest", "-q"]
+    if with_torch.exists():
+        pytest.append(f"--ignore={TORCH_TESTS}")
     if importlib.util.find_spec("xdist"):
         pytest += ["-n", JOBS]
     cases = [
@@ -83,6 +88,9 @@ def main() -> int:
         *run("lit", [*lit(), *lit_flags, "-j", JOBS, "tests/compiler"]),
         *run("pytest", [*pytest, f"--junitxml={REPORTS}/pytest/all.xml"]),
     ]
+    if with_torch.exists():
+        report = f"--junitxml={REPORTS}/pytorch/all.xml"
+        cases += run("pytorch", [str(with_torch), "-q", "-n", JOBS, report, TORCH_TESTS])
     print("== total")
     for reason, count in Counter(c.reason for c in cases if c.outcome == "skipped").items():
         print(f"skipped {count}: {reason}")

@@ -1,0 +1,6 @@
+"""PyTorch's graphs, from `torch.compile` and `torch.export`. See docs/torch.md."""
+
+from tilewright._torch.dynamo import backend
+from tilewright._torch.exported import compile_exported
+
+__all__ = ["backend", "compile_exported"]

@@ -1,0 +1,104 @@
+"""Complex tensors as their two parts, for the few ops that rotary embeddings take them through."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from tilewright._torch.builder import Builder, Complex, Unsupported, type_of
+from tilewright._torch.dialect import Value
+from tilewright._torch.layouts import meta
+
+aten = torch.ops.aten
+
+# These treat the two parts alike and apart. Only the first operand, or list, may be complex.
+_LINEAR = """
+    _to_copy _unsafe_view alias cat clone detach embedding expand flip gather index index_select
+    mean neg permute repeat roll select slice squeeze stack sum t transpose unsqueeze view
+"""
+
+
+def _is_complex(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_complex()
+
+
+def has_complex(node: Node) -> bool:
+    return any(map(_is_complex, tree_leaves([meta(n) for n in (node, *node.all_input_nodes)])))
+
+
+def paired(type_: str) -> str:
+    return type_.replace("]", ",2]").replace("[,", "[")
+
+
+def split(b: Builder, pairs: Value) -> Complex:
+    type_ = re.sub(r",?[2?]\]", "]", pairs.type)
+    return Complex(*(b.op("select.int", [pairs, -1, i], type_) for i in (0, 1)))
+
+
+def join(b: Builder, z: Complex) -> Value:
+    return b.op("stack", [[z.real, z.imag], -1], paired(z.real.type))
+
+
+def _parts(b: Builder, given: Any) -> Complex:
+    if isinstance(given, list | tuple):
+        items = [_parts(b, item) for item in given]
+        return Complex([z.real for z in items], [z.imag for z in items])
+    if not isinstance(given, Node):
+        return Complex(given.real, given.imag)
+    value = b.values[given]
+    if isinstance(value, Complex):
+        return value
+    is_tensor = isinstance(meta(given), torch.Tensor)
+    return Complex(value, b.op("zeros_like", [value], value.type) if is_tensor else 0)
+
+
+def write(b: Builder, node: Node, rule: str | None, operands: Sequence[Any]) -> Value | Complex:
+    """The node's op, of which an operand or the result is complex."""
+    assert isinstance(node.target, torch._ops.OpOverload)
+    name, result = node.target.overloadpacket.__name__, meta(node)
+    if not isinstance(result, torch.Tensor | torch.SymInt) or not operands:
+        raise Unsupported("it has complex numbers")
+    type_ = type_of(result)
+
+    def op(name: str, *given: Any) -> Value:
+        return b.op(name, given, type_)
+
+    def times(x: Any, y: Any) -> Value:
+        return op("mul.Tensor", x, y)
+
+    if name == "view_as_complex":
+        return split(b, b.operand(operands[0]))
+    if name in ("complex", "polar"):
+        x, y = operands
+        both = op("add.Tensor", x, y)
+        if name == "complex":
+            return Complex(op("expand_as", x, both), op("expand_as", y, both))
+        y = op("expand_as", y, both)
+        return Complex(times(x, op("cos", y)), times(x, op("sin", y)))
+
+    if name in ("add", "sub", "mul"):
+        z, w = _parts(b, operands[0]), _parts(b, operands[1])
+        if name != "mul":
+            alpha = operands[2:]
+            real, imag = (z.real, w.real, *alpha), (z.imag, w.imag, *alpha)
+            return Complex(op(f"{name}.Tensor", *real), op(f"{name}.Tensor", *imag))
+        return Complex(
+            op("sub.Tensor", times(z.real, w.real), times(z.imag, w.imag)),
+            op("add.Tensor", times(z.real, w.imag), times(z.imag, w.real)),
+        )
+    if name in ("view_as_real", "_conj", "sym_size", "abs"):
+        z = _parts(b, operands[0])
+        if name == "abs":
+            return op("sqrt", op("add.Tensor", times(z.real, z.real), times(z.imag, z.imag)))
+        if name == "sym_size":
+            return op("size.int", z.real, operands[1])
+        return join(b, z) if name == "view_as_real" else Complex(z.real, op("neg", z.imag))
+    if name not in _LINEAR.split() or not _is_complex(result) or rule in (None, "view.dtype"):
+        raise Unsupported("it has complex numbers")
+    z = _parts(b, operands[0])
+    return Complex(op(str(rule), z.real, *operands[1:]), op(str(rule), z.imag, *operands[1:]))

@@ -1,0 +1,79 @@
+"""How the ops without a rule become ops with one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+
+from tilewright._torch.formulas import FORMULAS, grouped_product
+from tilewright._torch.rules import rule_for
+
+aten, prims = torch.ops.aten, torch.ops.prims
+Table = dict[Any, Callable[..., Any]]
+
+# PyTorch's decompositions end in these primitives. Each names an ATen op that has a rule.
+_PRIMITIVES = """
+    abs acos acosh add amax amin asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or
+    bitwise_xor broadcast_in_dim cat ceil clone collapse collapse_view cos cosh div empty_permuted
+    empty_strided eq erf erfc exp exp2 expm1 fill floor fmod ge gt isfinite le log log10 log1p log2
+    lt maximum minimum mul ne neg pow prod reciprocal remainder reshape rev round rsqrt
+    scalar_tensor shift_left shift_right_arithmetic sign signbit sin sinh split_dim sqrt sub sum tan
+    tanh transpose trunc var view_of where
+"""
+# Left whole, to be reported under their own names.
+_TRAINING = {aten._native_batch_norm_legit_functional, aten._batch_norm_with_update_functional}
+# Their decompositions work in place, or on real tensors, which tracing does not allow.
+_UNTRACEABLE = {aten.complex, aten.polar, aten.lift_fresh}
+# Composites that only torch.export can keep whole.
+_WHOLE = {aten.linear, aten.matmul, aten.scaled_dot_product_attention, aten.rms_norm}
+
+
+def _is_wanted(op: Any) -> bool:
+    return (
+        isinstance(op, torch._ops.OpOverload)
+        and not rule_for(op)
+        and op.overloadpacket not in _TRAINING | _UNTRACEABLE
+        and torch.Tag.nondeterministic_seeded not in op.tags
+    )
+
+
+@functools.cache
+def _for_aten() -> Table:
+    primitives = (getattr(prims, name).default for name in _PRIMITIVES.split())
+    table = {op: decompose for op, decompose in decomposition_table.items() if _is_wanted(op)}
+    return table | {op: op.impl_aten for op in primitives} | FORMULAS
+
+
+def decompositions() -> Table:
+    # Hugging Face's mixtures of experts use this op of their own for aten._grouped_mm.
+    own = getattr(torch.ops.transformers, "grouped_mm_fallback", None)
+    return _for_aten() | ({own.default: grouped_product} if own else {})
+
+
+def export_decompositions() -> Table:
+    """Export keeps every composite op that its table does not list."""
+    composites = {
+        op: decompose
+        for op, decompose in torch.export.default_decompositions().items()
+        if torch._export.utils._is_cia_op(op)
+    }
+    table = decompositions() | composites | FORMULAS
+    return {op: decompose for op, decompose in table.items() if op.overloadpacket not in _WHOLE}
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Keeps PyTorch from choosing oneDNN's and cuDNN's own ops."""
+    onednn, cudnn = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    torch._C._set_cudnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(onednn)
+        torch._C._set_cudnn_enabled(cudnn)

@@ -1,0 +1,92 @@
+"""Gives a graph's outputs the strides and the aliasing that they have in PyTorch.
+
+Each result is computed in the order of its strides. Outputs that share memory with an input or with
+each other, or that have gaps, are views: only their base is computed, and PyTorch takes the view,
+which moves no element.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from tilewright._torch.layouts import (
+    base_of,
+    constant,
+    inverse,
+    is_view,
+    memory_order,
+    meta,
+    transposition,
+)
+
+aten = torch.ops.aten
+
+
+def _as_output(result: Any, order: list[int] | None, device: torch.device) -> torch.Tensor:
+    tensor = torch.from_dlpack(result).to(device)
+    return tensor.permute(order) if order else tensor
+
+
+class Outputs:
+    """`assemble(inputs, results)` gives the outputs, where `results` are those of `computed`."""
+
+    def __init__(self, graph: Graph) -> None:
+        outputs = graph.output_node().args[0]
+        assert isinstance(outputs, list | tuple)
+        nodes = {output for output in outputs if isinstance(output, Node)}
+        self.computed: list[Node] = []
+        self._sharers = Counter(base_of(node) for node in nodes)
+        self._positions = {node: i for i, node in enumerate(graph.find_nodes(op="placeholder"))}
+        self._graph = Graph()
+        self._inputs, self._results = map(self._graph.placeholder, ("inputs", "results"))
+        self._made: dict[Node, Any] = {}
+        self._graph.output(torch.fx.map_arg(list(outputs), self._output))
+        self.assemble: Callable[[Sequence[Any], Sequence[Any]], list[Any]]
+        self.assemble = GraphModule({}, self._graph).forward
+
+    def _output(self, node: Node) -> Any:
+        base = base_of(node)
+        is_alone = base is not node and base not in self._positions and self._sharers[base] == 1
+        if is_alone and memory_order(meta(node)) is not None:
+            return self._result(node)
+        return self._value(node)
+
+    def _value(self, node: Node) -> Any:
+        if node not in self._made:
+            self._made[node] = self._make(node)
+        return self._made[node]
+
+    def _make(self, node: Node) -> Any:
+        if node in self._positions:
+            return self._graph.call_function(
+                operator.getitem, (self._inputs, self._positions[node])
+            )
+        if is_view(node):
+            view = self._graph.node_copy(node, self._value)
+            # An exported program may be given other strides than it was traced with.
+            if view.target is aten.view.default:
+                view.target = aten.reshape.default
+            return view
+        if not isinstance(meta(node), torch.Tensor) and constant(meta(node)) is not None:
+            return constant(meta(node))
+        return self._result(node)
+
+    def _result(self, node: Node) -> Node:
+        value = meta(node)
+        result = self._graph.call_function(operator.getitem, (self._results, len(self.computed)))
+        self.computed.append(node)
+        if not isinstance(value, torch.Tensor):
+            return self._graph.call_method("item", (result,))
+        order = transposition(value)
+        tensor = self._graph.call_function(
+            _as_output, (result, order and inverse(order), value.device)
+        )
+        if value.is_complex():
+            return self._graph.call_function(torch.view_as_complex, (tensor,))
+        return tensor

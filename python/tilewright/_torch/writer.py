@@ -1,0 +1,270 @@
+"""Writes an FX graph of functional ATen ops in the torch dialect."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from tilewright._errors import CompileError, Error
+from tilewright._torch import complex_ops, reports
+from tilewright._torch.arithmetic import arithmetic
+from tilewright._torch.builder import (
+    NUMBER_DTYPES,
+    SYMBOLIC,
+    Builder,
+    Complex,
+    Unsupported,
+    permuted,
+    type_of,
+)
+from tilewright._torch.dialect import BOOL, INT, NONE, Value, names_of, types_of
+from tilewright._torch.layouts import base_of, constant, inverse, memory_order, meta, transposition
+from tilewright._torch.rules import rule_for
+
+aten = torch.ops.aten
+higher_order = torch.ops.higher_order
+
+# Constants of up to this many elements are written into the text, where they can be folded.
+_LITERAL_LIMIT = 64
+
+_ASSERTIONS = {
+    aten._assert_async.default,
+    aten._assert_async.msg,
+    aten._assert_scalar.default,
+    aten.sym_constrain_range.default,
+}
+
+
+def _is_from_data(number: Any) -> bool:
+    return isinstance(number, SYMBOLIC) and number.node.hint is None
+
+
+def _reason_against(op: torch._ops.OpOverload[..., Any], arguments: dict[str, Any]) -> str:
+    if arguments.get("train") or arguments.get("training") or "_with_update" in str(op):
+        return "it is in training mode; call eval() on the model"
+    return "it draws random numbers" if torch.Tag.nondeterministic_seeded in op.tags else ""
+
+
+def _needed(graph: Graph, results: Iterable[Node]) -> list[Node]:
+    """The nodes that the results and the assertions depend on, in order."""
+    needed = {*results}
+    for node in reversed(graph.nodes):
+        has_effect = node.op == "call_function" and (
+            node.target in _ASSERTIONS
+            or (isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable)
+        )
+        if has_effect or node in needed:
+            needed.update([node], node.all_input_nodes)
+    return [node for node in graph.nodes if node in needed]
+
+
+class Source:
+    """The text of a function that gives `results`, each in its memory order.
+
+    `arguments` and `parameters` are the positions of the graph's inputs that it takes as such, each
+    in its memory order too. A parameter's key is its position. Of the inputs, only `weights` can
+    become parameters. A complex tensor is row-major, with a last dimension for its two parts.
+    `constants` are the graph's own tensors that became parameters.
+    """
+
+    def __init__(
+        self, module: GraphModule, results: Sequence[Node], weights: Collection[int]
+    ) -> None:
+        self.arguments: list[int] = []
+        self.parameters: list[int] = []
+        self.constants: dict[str, torch.Tensor] = {}
+        self._b = Builder()
+        self._function = self._b.function
+        self._origins: list[Node] = []
+        self._unsupported: list[tuple[Node, str]] = []
+        # Equal sizes are read from one place, so the compiler sees that they are equal.
+        self._sizes: dict[Any, Callable[[], Value]] = {}
+
+        needed = _needed(module.graph, results)
+        self.is_empty = not needed
+        inputs = {node: i for i, node in enumerate(module.graph.find_nodes(op="placeholder"))}
+        taken = [node for node in needed if node in inputs]
+        for node in sorted(taken, key=lambda node: not isinstance(meta(node), torch.Tensor)):
+            self._define(node, partial(self._input, node, inputs[node], inputs[node] in weights))
+        self._body(needed)
+        if self._unsupported:
+            raise CompileError(reports.unsupported(self._unsupported))
+        self.text = self._function.text([self._result(node) for node in results])
+
+    def explain(self, error: Error) -> Error:
+        """The error with the user's op and line in place of a line of the text."""
+        found = re.search(r":(\d+):\d+: (?:error: )?(?:'torch[\w.]+' )?(.*)", str(error), re.DOTALL)
+        if not found or not 0 <= int(found[1]) - 2 < len(self._origins):
+            return error
+        node = self._origins[int(found[1]) - 2]
+        return type(error)(f"{reports.name_of(node)}{reports.place_of(node)}: {found[2]}")
+
+    def _define(self, node: Node, write: Callable[[], Any]) -> None:
+        try:
+            self._b.values[node] = write()
+        except Unsupported as reason:
+            self._unsupported.append((node, str(reason)))
+            missing = Value("%missing", NONE)
+            is_list = isinstance(meta(node), list | tuple)
+            self._b.values[node] = [missing] * len(meta(node)) if is_list else missing
+        self._origins += [node] * (len(self._function.lines) - len(self._origins))
+
+    def _body(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node.op != "placeholder":
+                self._define(node, partial(self._node, node))
+
+    def _input(self, node: Node, position: int, is_weight: bool) -> Value | Complex:
+        value = meta(node)
+        if not isinstance(value, torch.Tensor):
+            if known := self._known_number(value):
+                return known
+            self.arguments.append(position)
+            return self._function.argument(type_of(value))
+        order, type_ = transposition(value), type_of(value)
+        type_ = permuted(type_, order) if order else type_
+        type_ = complex_ops.paired(type_) if value.is_complex() else type_
+        if is_weight and "?" not in type_:
+            self.parameters.append(position)
+            stored = self._function.parameter(str(position), type_)
+        else:
+            self.arguments.append(position)
+            stored = self._function.argument(type_)
+        tensor = self._b.permute(stored, order and inverse(order))
+        for axis, size in enumerate(value.shape):
+            if constant(size) is None:
+                self._sizes.setdefault(
+                    size.node.expr, partial(self._b.op, "size.int", [tensor, axis], INT)
+                )
+        return complex_ops.split(self._b, tensor) if value.is_complex() else tensor
+
+    def _result(self, node: Node) -> Value:
+        value = self._b.values[node]
+        if isinstance(value, Complex):
+            return complex_ops.join(self._b, value)
+        return self._b.permute(value, transposition(meta(node)))
+
+    def _known_number(self, number: Any) -> Value | None:
+        if not isinstance(number, SYMBOLIC) or constant(number) is not None:
+            return self._function.constant(constant(number))
+        size = self._sizes.get(number.node.expr)
+        return size() if size else None
+
+    def _node(self, node: Node) -> Any:
+        target, value = node.target, meta(node)
+        if node.op == "get_attr":
+            assert isinstance(target, str)
+            return self._attribute(operator.attrgetter(target)(node.graph.owning_module))
+        if target is operator.getitem:
+            return self._b.values[node.all_input_nodes[0]][node.args[1]]
+        if target in (higher_order.cond, higher_order.while_loop):
+            write = self._cond if target is higher_order.cond else self._while
+            return write([type_of(part) for part in value], *node.args)
+        # What is known of a number that comes from data is known only once it has been asserted.
+        is_number = isinstance(value, (*SYMBOLIC, int, float))
+        if is_number and not _is_from_data(value) and (known := self._known_number(value)):
+            return known
+        if isinstance(target, torch._ops.OpOverload):
+            return self._aten(node, target)
+        if is_number:
+            return arithmetic(self._b, target, node.args, type_of(value))
+        raise Unsupported
+
+    def _attribute(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        type_ = type_of(value)
+        if value.is_complex():
+            raise Unsupported("it is a complex constant")
+        if not 0 < value.numel() <= _LITERAL_LIMIT:
+            key = f"constant{len(self.constants)}"
+            self.constants[key] = value
+            return self._function.parameter(key, type_)
+        with torch.utils._python_dispatch._disable_current_modes():
+            if value.dtype == torch.bool:
+                data = str(value.tolist()).lower()
+            else:
+                raw = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+                data = f'"0x{bytes(raw.view(torch.uint8).tolist()).hex()}"'
+        literal = f"torch.vtensor.literal(dense<{data}> : {type_}) : {type_}"
+        return self._function.pure(literal, [type_])[0]
+
+    def _aten(self, node: Node, op: torch._ops.OpOverload[..., Any]) -> Any:
+        named = dict(zip((a.name for a in op._schema.arguments), node.args, strict=False))
+        named |= node.kwargs
+        operands = [named.get(a.name, a.default_value) for a in op._schema.arguments]
+        if op.overloadpacket is aten._assert_async:
+            holds = self._b.op("Bool.Tensor", operands[:1], BOOL)
+            return self._b.ops("_assert_scalar", [holds, named.get("assert_msg", "assertion")], [])
+        if op is aten.as_strided.default:
+            operands = self._on_storage(*operands)
+        rule, value = rule_for(op), meta(node)
+        if complex_ops.has_complex(node):
+            return complex_ops.write(self._b, node, rule, operands)
+        if not rule:
+            raise Unsupported(_reason_against(op, named))
+        if not op._schema.returns:
+            return self._b.ops(rule, operands, [])
+        if isinstance(value, list | tuple):
+            return self._b.ops(rule, operands, [type_of(part) for part in value])
+        return self._b.op(rule, operands, type_of(value))
+
+    def _on_storage(self, tensor: Node, sizes: Any, strides: Any, offset: Any) -> list[Any]:
+        """The operands of `as_strided`, whose rule takes a tensor as its own row-major storage."""
+        base = base_of(tensor)
+        order, start = memory_order(meta(base)), constant(meta(base).storage_offset())
+        if offset is None:
+            offset = constant(meta(tensor).storage_offset())
+        if order is None or start is None or offset is None:
+            raise Unsupported("the storage that it reads has gaps, or a dynamic offset")
+        if meta(base).dtype != meta(tensor).dtype:
+            raise Unsupported("the storage that it reads has another type")
+        storage = self._b.permute(self._b.values[base], transposition(meta(base)))
+        return [storage, sizes, strides, self._b.op("sub", [offset, start], INT)]
+
+    def _inline(self, function: Node, operands: Sequence[Any], types: Sequence[str]) -> list[Value]:
+        """Writes a subgraph in place. Its results are given the `types`."""
+        graph = self._b.values[function].graph
+        inputs = graph.find_nodes(op="placeholder")
+        self._b.values.update(zip(inputs, map(self._b.operand, operands), strict=True))
+        self._body(_needed(graph, graph.output_node().all_input_nodes))
+        results = map(self._b.operand, torch.utils._pytree.tree_leaves(graph.output_node().args))
+        return [self._as(result, type_) for result, type_ in zip(results, types, strict=True)]
+
+    def _as(self, value: Value, type_: str) -> Value:
+        if value.type == type_:
+            return value
+        return self._b.op("item" if type_ in NUMBER_DTYPES else "alias", [value], type_)
+
+    def _cond(self, types: Sequence[str], *arguments: Any) -> list[Value]:
+        condition, when_true, when_false, operands = arguments
+        taken = self._as(self._b.operand(condition), BOOL)
+        results = self._function.emit(f"scf.if {taken.name} -> ({', '.join(types)}) {{", types)
+        for branch, closing in ((when_true, "} else {"), (when_false, "}")):
+            with self._function.region(closing):
+                self._end("scf.yield", self._inline(branch, operands, types))
+        return results
+
+    def _while(self, types: Sequence[str], *arguments: Any) -> list[Value]:
+        test, body, initial, operands = arguments
+        first = [self._as(self._b.operand(x), t) for x, t in zip(initial, types, strict=True)]
+        state = [Value(f"%s{len(self._function.lines)}_{i}", t) for i, t in enumerate(types)]
+        bound = ", ".join(f"{s.name} = {x.name}" for s, x in zip(state, first, strict=True))
+        signature = f"({types_of(state)}) -> ({types_of(state)})"
+        results = self._function.emit(f"scf.while ({bound}) : {signature} {{", types)
+        declared = ", ".join(f"{name}: {type_}" for name, type_ in state)
+        with self._function.region(f"}} do {{ ^body({declared}):"):
+            (more,) = self._inline(test, [*state, *operands], [BOOL])
+            self._end(f"scf.condition({more.name})", state)
+        with self._function.region():
+            self._end("scf.yield", self._inline(body, [*state, *operands], types))
+        return results
+
+    def _end(self, terminator: str, values: Sequence[Value]) -> None:
+        self._function.emit(f"{terminator} {names_of(values)} : {types_of(values)}", [])

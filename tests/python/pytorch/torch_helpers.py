@@ -1,0 +1,27 @@
+import pytest
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed; `make test` installs it")
+
+
+def compiled(function, **flags):
+    """Without graph breaks, unless a test wants them: what Dynamo skips, PyTorch would run."""
+    return torch.compile(function, backend="tilewright", **{"fullgraph": True} | flags)
+
+
+def assert_same(got, want, tolerance=2e-5, **flags):
+    torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance, equal_nan=True, **flags)
+
+
+def check(function, *inputs, tolerance=2e-5, **flags):
+    assert_same(compiled(function, **flags)(*inputs), function(*inputs), tolerance)
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+def small_network():
+    nn = torch.nn
+    return nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32), nn.GELU(), nn.Linear(32, 8)).eval()
