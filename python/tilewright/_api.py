@@ -138,9 +138,8 @@ def _content_or_path(source: object) -> bytes | Path:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if isinstance(source, str):
-        # Every program has a brace.
-        is_text = not source or "\n" in source or ("{" in source and not os.path.isfile(source))
-        return source.encode(errors="surrogateescape") if is_text else Path(source)
+        is_path = os.path.isfile(source) or re.fullmatch(r"[^\s{]+|[^\n{]+\.mlir(bc)?", source)
+        return Path(source) if is_path else source.encode(errors="surrogateescape")
     if isinstance(source, os.PathLike):
         return Path(source)
     raise UsageError(

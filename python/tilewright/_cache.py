@@ -31,7 +31,9 @@ class Cache:
         megabytes = os.environ.get("TILEWRIGHT_CACHE_MB") or str(DEFAULT_MEGABYTES)
         if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", megabytes):
             raise UsageError(f"TILEWRIGHT_CACHE_MB must be a number from 0 up, not {megabytes!r}")
-        self._limit = int(float(megabytes) * 2**20)
+        # A container's user may have no home.
+        is_homeless = self._folder.parts[:1] == ("~",)
+        self._limit = 0 if is_homeless else int(float(megabytes) * 2**20)
 
     def get(self, key: str) -> bytes | None:
         if self._limit == 0:

@@ -5,11 +5,12 @@ import os
 import secrets
 from pathlib import Path
 
+from tilewright import _native
 from tilewright._errors import Error
 
 StrPath = str | os.PathLike[str]
 
-PREFIX = Path(__file__).parent / "_prefix"
+PREFIX = Path(_native.__file__).parent / "_prefix"
 COMPILER = PREFIX / "bin/tilewright"
 LIBRARIES = PREFIX / "lib/tilewright"
 EMULATOR = LIBRARIES / "emulator/libamdhip64.so"

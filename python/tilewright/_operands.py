@@ -26,8 +26,9 @@ def lend(value: Any, stream: int | None) -> object:
     if isinstance(value, numpy.generic):
         return lend(numpy.asarray(value), stream)
     if hasattr(value, "__dlpack__"):
-        if getattr(value, "requires_grad", False):
-            value = value.detach()
+        # PyTorch refuses to share a tensor with a gradient, and drops a pending negation.
+        if hasattr(value, "is_neg") and (value.requires_grad or value.is_neg()):
+            value = value.detach().resolve_neg()
         if stream is not None and value.__dlpack_device__()[0] in _GPU_MEMORY:
             try:
                 return value.__dlpack__(stream=stream)
