@@ -225,8 +225,6 @@ private:
     text("--triple", "TRIPLE", "An LLVM target triple; default the host's", options.triple);
     choice("--backend", {"llvm", "direct"}, "For AMD targets; default llvm",
            [&](const std::string &given) { options.backend = given; });
-    number("--max-registers", "Cap the direct backend's vector registers, and its scalar ones",
-           options.maxRegisters, 16, 512);
     number("-O", "0 plain; 1 fusion; 2 matrix instructions, microkernels; 3 all (default)",
            options.optLevel, 0, 3);
     number("--codegen-opt", "How hard the backend optimises, 0 to 3; default 3", options.codegenOpt,
@@ -236,15 +234,18 @@ private:
              options.ukernels = given != "none";
              options.portableUkernels = given == "portable";
            });
-    if (!is({Command::Tune})) {
-      text("--plan", "CHOICES", "Force choices where they fit, as tile_m=64,stages=2",
-           options.plan);
+    if (!is({Command::Tune}))
       text("--tuning", "FILE", "Take the plans that `tune` saved", options.tuningFile);
-    }
-    list("--no-workaround", "NAME", "Switch off the workaround for a toolchain's fault",
-         options.disabledWorkarounds);
     text("--dump-dir", "DIR", "Write the IR after each stage, and the code", options.dumpDir);
     flag("--mlir-print-ir-after-all", "Print the IR after each pass", options.printIrAfterAll);
+    group = "For developers (not stable)";
+    if (!is({Command::Tune}))
+      text("--plan", "CHOICES", "Force choices where they fit, as tile_m=64,stages=2",
+           options.plan);
+    list("--no-workaround", "NAME", "Switch off the workaround for a toolchain's fault",
+         options.disabledWorkarounds);
+    number("--max-registers", "Cap the direct backend's vector registers, and its scalar ones",
+           options.maxRegisters, 16, 512);
   }
 
   void declareDevice() {
