@@ -39,5 +39,8 @@ install(TARGETS tw_python LIBRARY DESTINATION .. ${wheel})
 install(FILES _tilewright_commands.py DESTINATION ../.. ${wheel})
 file(GLOB licence ${nanobind_DIR}/../../nanobind-*.dist-info/licenses/LICENSE)
 install(FILES ${licence} DESTINATION share/doc/tilewright/licences RENAME nanobind ${wheel})
+# nanobind's hash table has its licence at the top of this header alone.
+install(FILES ${nanobind_DIR}/../ext/robin_map/include/tsl/robin_growth_policy.h
+        DESTINATION share/doc/tilewright/licences RENAME robin-map ${wheel})
 install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND \"${Python_EXECUTABLE}\"
   \"${CMAKE_CURRENT_SOURCE_DIR}/bundle_libraries.py\" \"\${CMAKE_INSTALL_PREFIX}\")" ${wheel})

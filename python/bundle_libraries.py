@@ -1,8 +1,8 @@
 """Makes an installed tree stand alone, for a wheel: `bundle_libraries.py PREFIX`.
 
 Each library that the tree needs, beyond those of every Linux system, is copied into it with its
-licence. The copies get names of their own, because the emulator brings them into the Python process,
-where a later import must still get the system's.
+licence. The copies get names of their own, because the emulator brings them into the Python
+process, where a later import must still get the system's.
 """
 
 import os
