@@ -75,6 +75,9 @@ def compile(
     after this returns. Without parameters no device is opened until the first call.
     """
     _check_placement(device, threads)
+    for what, path in [("tuning", tuning), ("dump_dir", dump_dir)]:
+        if path is not None:
+            _files.check_path(what, path)
     options: dict[str, Any] = {
         "target": target,
         "cpu": cpu,
@@ -110,6 +113,7 @@ def load(
     if isinstance(source, bytes | bytearray | memoryview):
         module = Module(bytes(source), "", device, threads or 0)
     elif isinstance(source, str | os.PathLike):
+        _files.check_path("a module's file", source)
         module = Module(_files.read(source), os.fspath(source), device, threads or 0)
     else:
         raise UsageError(f"a module must be a path or bytes, not {type(source).__name__}")
@@ -138,7 +142,7 @@ def _content_or_path(source: object) -> bytes | Path:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if isinstance(source, str):
-        is_path = os.path.isfile(source) or re.fullmatch(r"[^\s{]+|[^\n{]+\.mlir(bc)?", source)
+        is_path = os.path.isfile(source) or re.fullmatch(r"[^\s{\0]+|[^\n{\0]+\.mlir(bc)?", source)
         return Path(source) if is_path else source.encode(errors="surrogateescape")
     if isinstance(source, os.PathLike):
         return Path(source)

@@ -6,7 +6,7 @@ import secrets
 from pathlib import Path
 
 from tilewright import _native
-from tilewright._errors import Error
+from tilewright._errors import Error, UsageError
 
 StrPath = str | os.PathLike[str]
 
@@ -16,11 +16,27 @@ LIBRARIES = PREFIX / "lib/tilewright"
 EMULATOR = LIBRARIES / "emulator/libamdhip64.so"
 
 
+def check_path(what: str, path: object) -> None:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise UsageError(f"{what} must be a path, not {path!r:.60}")
+
+
 def read(path: StrPath) -> bytes:
     try:
         return Path(path).read_bytes()
     except OSError as error:
         raise Error(f"{os.fspath(path)}: error: cannot read it: {error.strerror}") from error
+
+
+def write(path: StrPath, content: bytes) -> None:
+    try:
+        # A pipe or a device must stay what it is.
+        if os.path.exists(path) and not os.path.isfile(path):
+            Path(path).write_bytes(content)
+        else:
+            replace(Path(os.path.realpath(path)), content)
+    except OSError as error:
+        raise Error(f"{os.fspath(path)}: error: cannot write it: {error.strerror}") from error
 
 
 def replace(path: Path, content: bytes) -> None:

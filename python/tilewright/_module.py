@@ -2,11 +2,10 @@
 
 import os
 import weakref
-from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from tilewright import _files, _native
-from tilewright._errors import Error, UsageError, warn
+from tilewright._errors import UsageError, warn
 from tilewright._operands import Parameters, ParameterSources, lend
 from tilewright._tensor import Tensor
 
@@ -32,6 +31,9 @@ class _Instance:
         self.image = image
         self._device_key = (target, device, threads)
         self._loaded: dict[None, tuple[_native.Program, _native.Device, int | None]] = {}
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("a module cannot be pickled or copied; use save and tilewright.load")
 
     def get(
         self, parameters: Parameters | None = None
@@ -90,6 +92,9 @@ class Module:
 
     __module__ = "tilewright"
 
+    # Python would otherwise iterate with __getitem__.
+    __iter__ = None
+
     target: str
     functions: tuple[Function, ...]
 
@@ -119,10 +124,8 @@ class Module:
 
     def save(self, path: _files.StrPath) -> None:
         """Writes a `.twm` file, which holds no parameters. A failure leaves the file as it was."""
-        try:
-            _files.replace(Path(os.path.realpath(path)), self._instance.image)
-        except OSError as error:
-            raise Error(f"{os.fspath(path)}: error: cannot write it: {error.strerror}") from error
+        _files.check_path("the file to save to", path)
+        _files.write(path, self._instance.image)
 
     def __repr__(self) -> str:
         return f"<tilewright.Module for {self.target}: {', '.join(self._by_name)}>"

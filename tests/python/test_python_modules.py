@@ -1,6 +1,8 @@
 """Compiling, saving and loading; options, parameters and errors."""
 
 import json
+import os
+import pickle
 import struct
 
 import numpy as np
@@ -74,6 +76,23 @@ def test_a_saved_module_runs_here_and_in_the_command(tmp_path, tilewright_runtim
     assert tw.load(path, threads=3).device == "cpu (3 threads)"
     assert "3xf32=2 2 2" in tilewright_runtime("run", path, "--input=3xf32=1", "--input=2").stdout
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_saving_to_a_pipe_leaves_it_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        tw.compile(SCALE).save(tmp_path / "pipe")
+        assert tw.load(pipe.read())(X, 2).tolist() == [2, 4, 6]
+    assert (tmp_path / "pipe").is_fifo()
+
+
+def test_what_a_module_does_not_do():
+    module = tw.compile(SCALE)
+    for misuse, message in [(pickle.dumps, "use save"), (list, "not iterable")]:
+        with pytest.raises(TypeError, match=message):
+            misuse(module)
+    with pytest.raises(tw.UsageError, match="must be a path"):
+        module.save(None)
 
 
 def test_compiling_needs_neither_the_device_nor_the_parameters(tmp_path):
@@ -160,6 +179,7 @@ def test_a_wrong_parameter_is_named(given, message):
         (SCALE, {"target": "gfx94"}, tw.Error, "gfx94"),
         (SCALE, {"target": "cpu\0"}, tw.UsageError, "null"),
         (SCALE, {"opt_level": 4}, tw.UsageError, "from 0 to 3"),
+        (SCALE, {"tuning": 5}, tw.UsageError, "tuning must be a path"),
         (SCALE, {"device": "gpu"}, tw.UsageError, "device must be"),
         (SCALE, {"threads": 0}, tw.UsageError, "threads must be"),
         (SCALE, {"device": "cuda", "parameters": {}}, tw.Error, "code for cpu cannot run on"),
