@@ -20,21 +20,6 @@ namespace {
 constexpr double fewRows = 4, fewRowsIfDear = 8;
 constexpr int64_t tileRows = 4, stripColumns = 48, longestChunk = 128;
 
-/// The same arithmetic without rounding to a 16-bit float after each step.
-Expr inFullWidth(Expr value, Type wide, Pool &pool) {
-  if (value->is<arith::ExtFOp>())
-    return inFullWidth(value->operands[0], wide, pool);
-  if (value->type == wide || storageBits(value->type) != 16)
-    return pool.resize(value, wide);
-  if (value->is<arith::UIToFPOp, arith::SIToFPOp>())
-    return pool.op(value->name->getStringRef(), wide, value->operands);
-  if (!value->is<arith::AddFOp, arith::SubFOp, arith::MulFOp>())
-    return pool.resize(value, wide);
-  return pool.op(
-      value->name->getStringRef(), wide,
-      {inFullWidth(value->operands[0], wide, pool), inFullWidth(value->operands[1], wide, pool)});
-}
-
 Expr matrixOf(const Gemm &gemm) {
   Exprs loads = loadsOf(gemm.rhs);
   return loads.empty() ? nullptr : largestLoad(loads, {gemm.n, gemm.k});
@@ -294,7 +279,7 @@ std::vector<Kernel> planDots(Kernel kernel, Pool &pool, const Cpu &cpu) {
 
   std::vector<Kernel> kernels;
   int64_t perWord = perWordOf(gemm), rows = gemm.m.extent.offset();
-  Expr lhs = gemm.lhs, rhs = isDecoded ? inFullWidth(gemm.rhs, gemm.sum->type, pool) : gemm.rhs;
+  Expr lhs = gemm.lhs, rhs = isDecoded ? dequantisedIn(pool, gemm.rhs, gemm.sum->type) : gemm.rhs;
   if (perWord > 1 || lhs->kind != Node::Load || !isContiguous(lhs, gemm.k))
     addHelper(kernels, storeRows(lhs, gemm, perWord, lanes, pool), kernel, "pack_lhs", pool, cpu);
   int64_t m0 = llvm::divideCeil(rows, llvm::divideCeil(rows, tileRows));

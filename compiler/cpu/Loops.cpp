@@ -1,6 +1,7 @@
 // The plain and vector paths. Lanes lie either across rows, where each lane reduces on its own, or
 // along the reductions of one row, which end by combining their lanes.
 #include "compiler/cpu/ChooseLanes.h"
+#include "compiler/cpu/Windows.h"
 #include "compiler/kernel/Transforms.h"
 
 using namespace mlir;
@@ -38,36 +39,13 @@ double workPerPoint(const Kernel &kernel) {
   return work;
 }
 
-/// The loops that are shared out as tasks, and those that run inside each of their steps.
-std::pair<Loops, Loops> divide(const Kernel &kernel) {
-  ArrayRef<Loop> all = kernel.loops;
-  Rows rows = rowsOf(kernel);
-  if (kernel.ordered || rows.reductions.empty())
-    return {Loops(all.drop_back(kernel.ordered)), Loops(all.take_back(kernel.ordered))};
-  return {rows.rows, rows.columns};
-}
-
-/// Whether the reduction is as short as a filter's taps. Written out, its tests for padding are
-/// made once for a whole step.
-bool isWindowSum(Expr expr) {
-  constexpr int64_t mostTaps = 49, cheapTap = 16;
-  return expr->kind == Node::Reduce && tripCount(expr->loops).valueOr(mostTaps + 1) <= mostTaps &&
-         costOf(expr->operands) <= cheapTap && !llvm::all_of(loadsOf(expr), visitsOnce);
-}
-
-Exprs unrollWindows(ArrayRef<Expr> stores, Pool &pool, const Cpu &cpu) {
-  Rewriter unrolled(pool);
-  for (Expr reduce : llvm::filter_to_vector(postOrder(stores), isWindowSum)) {
-    Expr total = pool.identity(reduce->combiner(), reduce->type);
-    for (int64_t tap = 0; tap < tripCount(reduce->loops).offset(); ++tap) {
-      Expr term = Rewriter(pool).set(reduce->loops, tap)(reduce->operands[0]);
-      total = cpu.hasFma && reduce->combiner() == Combiner::Add && term->is<arith::MulFOp>()
-                  ? pool.op<math::FmaOp>(term->type, {term->operands[0], term->operands[1], total})
-                  : pool.combine(reduce->combiner(), total, term);
-    }
-    unrolled.replace(reduce, total);
-  }
-  return unrolled(stores);
+/// Whether a row's reduction reads along its own loop, while its many results lie far apart: as
+/// where a small layer scales the channels of an image.
+bool storesAcrossRows(const Kernel &kernel, const Rows &rows) {
+  auto isDense = [&](const Loop &loop) { return isContiguous(kernel.stores[0], loop); };
+  return rows.reductions.size() == 1 && !rows.hasNested && estimate(rows.columns) >= 16 &&
+         llvm::any_of(rows.rows, isDense) && llvm::none_of(rows.columns, isDense) &&
+         !loopAcrossRows(kernel, rows);
 }
 
 void planReduction(Kernel &kernel, const Rows &rows, const Cpu &cpu) {
@@ -78,6 +56,15 @@ void planReduction(Kernel &kernel, const Rows &rows, const Cpu &cpu) {
     return;
   }
   Lanes lanes;
+  if (std::optional<Lanes::Part> sliding = across ? slidingPart(kernel, *across) : std::nullopt) {
+    int64_t width =
+        std::min<int64_t>(naturalWidth(kernel.stores, cpu),
+                          llvm::bit_ceil(uint64_t(across->extent.valueOr(assumedExtent))));
+    lanes.parts = {*sliding, {*across, width}};
+    kernel.plan = Plan("vector", "each lane slides a window over a channel of its own");
+    kernel.plan.set("lanes", lanes.toString()).set("reduce", "sliding");
+    return;
+  }
   bool unrolls = across && rows.reductions.size() == 1 && isWindowSum(rows.reductions[0]);
   if (across)
     lanes.parts = {{*across, reductionWidth(*across, kernel.stores, cpu)}};
@@ -92,7 +79,7 @@ void planReduction(Kernel &kernel, const Rows &rows, const Cpu &cpu) {
 
 /// Sizes the units of work, each a chunk of one loop, and the number of them in a task.
 void planTasks(Kernel &kernel) {
-  auto [outer, inner] = divide(kernel);
+  auto [outer, inner] = divideLoops(kernel);
   Lanes lanes = Lanes::parse(kernel.plan.word("lanes"), outer);
   Loops steps = lanes.stepsOf(outer);
   llvm::erase_if(steps, [](const Loop &loop) { return loop.extent == 1; });
@@ -249,8 +236,10 @@ std::vector<Kernel> planLoops(Kernel kernel, Pool &pool, const Cpu &cpu) {
     if (tripCount(reduce->loops).valueOr(taskWork) >= taskWork)
       first = splitReduction(kernel, pool, reduce, splitParts, 64, true);
   }
-  if (!first && !kernel.ordered && !rows.reductions.empty() && estimate(rows.rows) < fewRows &&
-      estimate(rows.columns) >= taskWork && rows.reductions[0]->kind == Node::Reduce)
+  if (!first && !kernel.ordered && !rows.reductions.empty() &&
+      rows.reductions[0]->kind == Node::Reduce &&
+      ((estimate(rows.rows) < fewRows && estimate(rows.columns) >= taskWork) ||
+       (cpu.optLevel >= 2 && storesAcrossRows(kernel, rows))))
     first = storeFirst(kernel, pool, rows.reductions[0],
                        filter(kernel.loops, rows.reductions[0]->varies));
   if (first) {
@@ -280,7 +269,7 @@ void emitLoops(const Kernel &kernel, Emission &emission) {
   const Plan &plan = kernel.plan;
   if (tripCount(kernel.loops) == 0)
     return;
-  auto [outer, inner] = divide(kernel);
+  auto [outer, inner] = divideLoops(kernel);
   Lanes lanes = Lanes::parse(plan.word("lanes"), outer);
   StringRef reduction = plan.has("reduce") ? StringRef(plan.word("reduce")) : "";
   Exprs stores =
@@ -309,6 +298,8 @@ void emitLoops(const Kernel &kernel, Emission &emission) {
       position.set(run, step);
       if (reduction == "along")
         emitRow(emission, kernel, inner, position);
+      else if (reduction == "sliding")
+        emitSlidingStep(e, kernel, lanes, position);
       else
         emitStep(e, stores, lanes, position, inner);
       return Values();

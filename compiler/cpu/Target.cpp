@@ -16,6 +16,12 @@ using namespace tw::codegen;
 namespace tw::cpu {
 namespace {
 
+/// Microkernels take unsigned bytes as they are, and a few rows do not repay a pass for the sums.
+bool isBestCentered(const Contraction &c) {
+  auto isByte = [](Expr factor) { return storageBits(narrowed(factor).value->type) <= 8; };
+  return !(isByte(c.lhs) && isByte(c.rhs)) && std::min(estimate(c.m), estimate(c.n)) > 8;
+}
+
 class CpuTarget : public Backend {
 public:
   explicit CpuTarget(DictionaryAttr settings)
@@ -56,6 +62,15 @@ public:
     if (std::vector<Kernel> planned = planAttention(kernel, pool, cpu); !planned.empty())
       return planned;
     splitDividedLoops(kernel, pool);
+    if (std::optional<Contraction> c = matchContraction(kernel);
+        cpu.optLevel >= 2 && c && isBestCentered(*c))
+      if (std::vector<Kernel> parts = removeZeroPoints(kernel, pool, *c); !parts.empty()) {
+        parts.push_back(kernel);
+        std::vector<Kernel> planned;
+        for (const Kernel &part : parts)
+          llvm::append_range(planned, plan(part, pool));
+        return planned;
+      }
     if (cpu.optLevel >= 2)
       for (auto planner : {planDots, planMmt4d})
         if (std::vector<Kernel> planned = planner(kernel, pool, cpu); !planned.empty())

@@ -135,9 +135,13 @@ private:
     PassManager manager(&context);
     manager.enableVerifier(false);
     manager.addPass(createPass(pass));
-    if (failed(manager.run(*module)))
-      throw firstError ? Error(firstError->first, firstError->second)
-                       : Error(source.name, pass.name.str() + " failed");
+    if (failed(manager.run(*module))) {
+      if (!firstError)
+        throw Error(source.name, pass.name.str() + " failed");
+      if (StringRef cause = firstError->second; cause.consume_front("internal error: "))
+        throw InternalError(pass.name.str() + ": " + cause.str());
+      throw Error(firstError->first, firstError->second);
+    }
     // What a pass accepts is the user's business, but what it makes is ours. Checking after each
     // one would double the time, so that is for those who look at the IR.
     bool checks = options.printIrAfterAll || !options.dumpDir.empty() ||

@@ -18,8 +18,6 @@ constexpr unsigned globalSpace = 1;
 constexpr double busyThreads = 512;
 /// The least that a part of a split reduction leaves each of its threads.
 constexpr double stepsPerThread = 16;
-/// Multiply-adds from which matrix instructions repay the kernels that take zero points out.
-constexpr double leastToCenter = 1 << 21;
 
 const Chip &chipOf(ArrayRef<Chip> chips, DictionaryAttr settings) {
   std::string name = wordSetting(settings, "chip");
@@ -81,8 +79,7 @@ double GpuTarget::handicap(ArrayRef<std::pair<StringRef, int64_t>> made) const {
 std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
   if (!matchAttention(kernel))
     splitDividedLoops(kernel, pool);
-  if (std::optional<Contraction> c = matchContraction(kernel);
-      optLevel >= 2 && c && c->isMatrixProduct() && c->multiplyAdds() >= leastToCenter)
+  if (std::optional<Contraction> c = matchContraction(kernel); optLevel >= 2 && c)
     if (std::vector<Kernel> parts = removeZeroPoints(kernel, pool, *c); !parts.empty()) {
       parts.push_back(kernel);
       return planEach(parts, pool);

@@ -1,5 +1,7 @@
 #include "compiler/gpu/RowArithmetic.h"
 
+#include "compiler/kernel/Transforms.h"
+
 using namespace mlir;
 using namespace tw::kernel;
 using namespace tw::codegen;
@@ -16,9 +18,6 @@ bool isSoftmaxSum(Expr sum) {
   if (!shifted->is<arith::SubFOp>())
     return false;
   Expr maximum = shifted->operands[1];
-  auto isMaximum = [](std::optional<Combiner> c) {
-    return c == Combiner::MaxNum || c == Combiner::Maximum;
-  };
   // Fusion leaves the reduction's initial value in.
   if (isMaximum(combinerOf(maximum)) && maximum->operands[0]->kind == Node::Constant &&
       cast<FloatAttr>(maximum->operands[0]->attribute).getValue().isNegInfinity())
@@ -40,17 +39,6 @@ std::pair<Expr, bool> convertedLoad(const Node &expr) {
 
 bool dequantizes(Expr value) {
   return llvm::any_of(postOrder(value), [](Expr e) { return convertedLoad(*e).first; });
-}
-
-/// `value` computed in `wide` from its conversions on.
-Expr widened(Pool &pool, Expr value, Type wide) {
-  if (convertedLoad(*value).first)
-    return pool.op(value->name->getStringRef(), wide, value->operands);
-  if (!value->is<arith::AddFOp, arith::SubFOp, arith::MulFOp>() || !dequantizes(value))
-    return pool.resize(value, wide);
-  return pool.op(
-      value->name->getStringRef(), wide,
-      {widened(pool, value->operands[0], wide), widened(pool, value->operands[1], wide)});
 }
 
 /// A field that is masked in place and given the right exponent reads as a power of two plus its
@@ -91,8 +79,9 @@ void simplifyRowArithmetic(Kernel &kernel, Pool &pool) {
   kernel.stores = Rewriter(pool).onNode([&](Node &node) {
     if (!node.type || !node.type.isF32())
       return;
-    if (node.is<arith::ExtFOp>() && inReduction(node.operands[0]->varies)) {
-      node = *widened(pool, node.operands[0], node.type);
+    if (node.is<arith::ExtFOp>() && inReduction(node.operands[0]->varies) &&
+        dequantizes(node.operands[0])) {
+      node = *dequantisedIn(pool, node.operands[0], node.type);
     } else if (node.is<arith::DivFOp>() && isSoftmaxSum(node.operands[1])) {
       Expr one = pool.identity(Combiner::Mul, node.type);
       node = *pool.combine(Combiner::Mul, node.operands[0],

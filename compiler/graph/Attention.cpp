@@ -2,6 +2,7 @@
 // product. This puts them all into the last, and keeps the outcome if the target has a plan for it.
 #include "compiler/kernel/Attention.h"
 
+#include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/kernel/Rewriter.h"
 #include "compiler/kernel/Target.h"
@@ -17,10 +18,8 @@ namespace {
 constexpr size_t searchLimit = 16;
 
 bool takesMaximum(const Kernel &kernel) {
-  return llvm::any_of(postOrder(kernel.stores), [](Expr e) {
-    return e->kind == Node::Reduce &&
-           (e->combiner() == Combiner::MaxNum || e->combiner() == Combiner::Maximum);
-  });
+  return llvm::any_of(postOrder(kernel.stores),
+                      [](Expr e) { return e->kind == Node::Reduce && isMaximum(e->combiner()); });
 }
 
 class Finder {
@@ -163,9 +162,7 @@ LogicalResult run(ModuleOp module) {
     return success();
   std::unique_ptr<Target> target = targetOf(module);
   Finder finder(*target, module.getContext());
-  SmallVector<RunOp> ops;
-  module.walk([&](RunOp op) { ops.push_back(op); });
-  for (RunOp op : ops)
+  for (RunOp op : kernelsIn(module))
     finder.tryToFuse(op);
   tidyHostProgram(module);
   return success();

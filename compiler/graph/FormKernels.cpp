@@ -65,9 +65,9 @@ private:
     };
     SmallVector<Type> inputs, results;
     for (auto [i, type] : llvm::enumerate(signature.getInputs()))
-      inputs.push_back(mark(type, source.getArgAttr(i, "tw.unsigned")));
+      inputs.push_back(mark(type, source.getArgAttr(i, ir::unsignedAttrName)));
     for (auto [i, type] : llvm::enumerate(signature.getResults()))
-      results.push_back(mark(type, source.getResultAttr(i, "tw.unsigned")));
+      results.push_back(mark(type, source.getResultAttr(i, ir::unsignedAttrName)));
     return b.getFunctionType(inputs, results);
   }
 

@@ -1,6 +1,7 @@
 // tw-fuse-kernels. A consumer takes in a producer by putting the producer's expression in place of
 // each load of its output. The stages are ordered so that an op between two products ends up after
 // the first, where it runs once per element, and not before the second, where it may run per tile.
+#include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/kernel/Analysis.h"
 #include "compiler/kernel/Rewriter.h"
@@ -205,9 +206,7 @@ private:
       Value value = pool.valueOf(output.buffer);
       return *consumers[output.buffer].begin() == consumer &&
              llvm::all_of(value.getUses(), [&](OpOperand &use) {
-               auto run = dyn_cast<RunOp>(use.getOwner());
-               return (run && use.getOperandNumber() < run.getInputs().size()) ||
-                      comesLater(use.getOwner());
+               return readerOf(use) || comesLater(use.getOwner());
              });
     });
   }

@@ -5,6 +5,7 @@
 // No kernel is added for a temporary: its accesses only list their dimensions in another order.
 // Arguments and results keep their layout. A filter is copied to match, which for a weight happens
 // once, at load.
+#include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/kernel/Rewriter.h"
 #include "compiler/kernel/Target.h"
@@ -86,6 +87,8 @@ struct Filtering {
   /// The sum's loops that are no window's taps, and the groups.
   LoopSet channels;
   bool hasWindow;
+  /// Each channel has a filter of its own, and the sum has only taps.
+  bool isDepthwise = false;
 };
 
 class Chooser {
@@ -122,7 +125,7 @@ private:
 
   std::optional<Filtering> filteringOf(const Kernel &kernel) {
     std::optional<Contraction> c = matchContraction(kernel);
-    if (!c || !c->isMatrixProduct())
+    if (!c)
       return std::nullopt;
     for (auto [image, filter] : {std::pair(c->lhs, c->rhs), {c->rhs, c->lhs}}) {
       LoopSet taps, own = image->varies & ~filter->varies;
@@ -133,7 +136,10 @@ private:
       Loops channels = kernel::filter(c->k, ~taps);
       auto isShort = [](const Loop &tap) { return tap.extent.valueOr(1) <= mostTaps; };
       auto readsWeight = [&](Expr load) { return isWeight(pool, load->id); };
-      if (estimate(channels) >= leastChannels && !loadsOf(filter).empty() &&
+      if (channels.empty() && taps.any() && estimate(c->batch) >= leastChannels &&
+          !c->isMatrixProduct() && !loadsOf(filter).empty() && llvm::all_of(c->k, isShort))
+        return Filtering{image, filter, setOf(c->batch), true, true};
+      if (c->isMatrixProduct() && estimate(channels) >= leastChannels && !loadsOf(filter).empty() &&
           (taps.any() ? llvm::all_of(kernel::filter(c->k, taps), isShort)
                       : llvm::all_of(loadsOf(filter), readsWeight)))
         return Filtering{image, filter, setOf(channels) | (taps.any() ? setOf(c->batch) : 0),
@@ -148,8 +154,8 @@ private:
     auto producer = value.getDefiningOp<RunOp>();
     return producer && producer.getInits().empty() && !producer.getPlan() &&
            llvm::all_of(value.getUses(), [](OpOperand &use) {
-             auto user = dyn_cast<RunOp>(use.getOwner());
-             return user && !user.getPlan() && use.getOperandNumber() < user.getInputs().size();
+             RunOp user = readerOf(use);
+             return user && !user.getPlan();
            });
   }
 
@@ -212,6 +218,16 @@ private:
     Expr image = largestLoad(loadsOf(product->image), c.k);
     Expr filter = largestLoad(loadsOf(product->filter), c.k);
     follow(c.k, image);
+    if (product->isDepthwise) {
+      follow(c.batch, image);
+      if (!isContiguous(image, c.batch.back()) || isContiguous(filter, c.batch.back()) ||
+          storageBits(filter->type) < 8 ||
+          (filter->varies & setOf(kernel.loops) & ~product->channels).any())
+        return std::nullopt;
+      Loops loops = kernel::filter(c.k, filter->varies);
+      llvm::append_range(loops, kernel::filter(c.batch, filter->varies));
+      return storeFirst(kernel, pool, filter, loops);
+    }
     const Loop &channel = c.k.back();
     // A filter that is contiguous across its outputs is as good, and need not be copied each call.
     bool suits = llvm::any_of(kernel.loops, [&](const Loop &l) { return isContiguous(filter, l); });

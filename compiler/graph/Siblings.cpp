@@ -2,6 +2,7 @@
 // query, key and value do, become one wider product. Its weights are stacked at load, and each
 // layer's readers see their own columns of its result.
 #include "compiler/graph/Host.h"
+#include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/kernel/Rewriter.h"
 #include "compiler/kernel/Target.h"
@@ -96,8 +97,8 @@ private:
       layer.weights.push_back(expr);
     }
     for (OpOperand &use : op->getUses()) {
-      auto reader = dyn_cast<RunOp>(use.getOwner());
-      if (!reader || reader.getPlan() || use.getOperandNumber() >= reader.getInputs().size())
+      RunOp reader = readerOf(use);
+      if (!reader || reader.getPlan())
         return std::nullopt;
       for (Expr load : loadsOf(readKernel(reader, pool).stores))
         if (load->id == store->id && !rowStart(load, layer.columns.extent))

@@ -1,6 +1,7 @@
 // tw-hoist-weights: kernels that read only parameters and constants move to the initializer, which
 // runs once at load, and what the rest needs of them is kept in globals.
 #include "compiler/graph/Host.h"
+#include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/ir/Tw.h"
 #include "compiler/kernel/Analysis.h"
@@ -49,10 +50,7 @@ private:
              moving.contains(source);
     };
     // A result that is returned, or updated in place, would have to be copied for each call anyway.
-    auto onlyReads = [](OpOperand &use) {
-      auto user = dyn_cast<RunOp>(use.getOwner());
-      return user && use.getOperandNumber() < user.getInputs().size();
-    };
+    auto onlyReads = [](OpOperand &use) { return bool(readerOf(use)); };
     if (!llvm::all_of(op->getOperands(), isFixed) || !llvm::all_of(op->getUses(), onlyReads))
       return false;
     Pool pool(module.getContext());

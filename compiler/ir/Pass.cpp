@@ -32,6 +32,13 @@ public:
         return;
     } catch (const Refusal &refusal) {
       emitError(refusal.location) << refusal.what();
+    } catch (const std::invalid_argument &error) {
+      emitError(getOperation().getLoc()) << error.what();
+    } catch (const std::logic_error &bug) {
+      // No exception may unwind MLIR's frames, so the driver knows a bug by these words.
+      StringRef cause = bug.what();
+      cause.consume_front("internal error: ");
+      emitError(getOperation().getLoc()) << "internal error: " << cause;
     } catch (const std::exception &error) {
       emitError(getOperation().getLoc()) << error.what();
     }

@@ -264,4 +264,20 @@ std::vector<Kernel> widenSubByteOutputs(Kernel kernel, Pool &pool) {
   return before;
 }
 
+Expr dequantisedIn(Pool &pool, Expr value, Type wide) {
+  auto converts = [](Expr expr) { return expr->is<arith::UIToFPOp, arith::SIToFPOp>(); };
+  if (value->is<arith::ExtFOp>())
+    return dequantisedIn(pool, value->operands[0], wide);
+  if (storageBits(value->type) != 16)
+    return pool.resize(value, wide);
+  if (converts(value))
+    return pool.op(value->name->getStringRef(), wide, value->operands);
+  if (!value->is<arith::AddFOp, arith::SubFOp, arith::MulFOp>() ||
+      llvm::none_of(postOrder(value), converts))
+    return pool.resize(value, wide);
+  return pool.op(value->name->getStringRef(), wide,
+                 {dequantisedIn(pool, value->operands[0], wide),
+                  dequantisedIn(pool, value->operands[1], wide)});
+}
+
 } // namespace tw::kernel

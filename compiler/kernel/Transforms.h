@@ -30,9 +30,13 @@ Kernel storeFirst(Kernel &kernel, Pool &pool, Expr value, llvm::ArrayRef<Loop> l
 Kernel splitReduction(Kernel &kernel, Pool &pool, Expr reduce, int64_t parts, int64_t granule,
                       bool partsLast);
 
+/// `value` as a `wide`. What it computes from converted integers is not rounded to 16 bits on the
+/// way, as docs/numerics.md allows.
+Expr dequantisedIn(Pool &pool, Expr value, mlir::Type wide);
+
 /// Takes the zero points out of a product of bytes, and reads an unsigned byte as a signed one plus
 /// 128, which leaves a product of signed bytes. Returns the kernels that sum the factors for the
-/// correction; none if the product is of another form, or of signed bytes already.
+/// correction; none if the product is small, of another form, or of signed bytes already.
 std::vector<Kernel> removeZeroPoints(Kernel &kernel, Pool &pool, const Contraction &contraction);
 
 /// Kernels never store elements smaller than a byte, since two threads would share the byte. This

@@ -9,6 +9,9 @@ using namespace mlir;
 namespace tw::kernel {
 namespace {
 
+/// Multiply-adds from which byte instructions repay the kernels that sum the factors.
+constexpr double leastToCenter = 1 << 21;
+
 /// A factor as a signed byte, widened, plus an offset.
 struct Centered {
   Expr byte;
@@ -41,7 +44,7 @@ std::optional<Centered> centered(Pool &pool, Expr factor, LoopSet terms) {
 } // namespace
 
 std::vector<Kernel> removeZeroPoints(Kernel &kernel, Pool &pool, const Contraction &c) {
-  if (!c.sum->type.isInteger(32))
+  if (!c.sum->type.isInteger(32) || !c.isMatrixProduct() || c.multiplyAdds() < leastToCenter)
     return {};
   std::optional<Centered> a = centered(pool, c.lhs, c.sum->bound());
   std::optional<Centered> b = centered(pool, c.rhs, c.sum->bound());

@@ -8,7 +8,7 @@
 
 #include "compiler/gpu/Versions.h"
 #include "compiler/gpu/nvidia/Hopper.h"
-#include "compiler/gpu/nvidia/Ptx.h"
+#include "compiler/gpu/nvidia/HopperWriter.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -36,10 +36,10 @@ Boxes boxesOf(Pool &pool, const Attention &a, int64_t queries, int64_t keys) {
           boxOf(pool, a.operand(pool, a.v), {a.key, keys, keys}, {a.n, boxColumns})};
 }
 
-class WgmmaAttention {
+class WgmmaAttention : HopperWriter {
 public:
   WgmmaAttention(const Kernel &kernel, Emission &emission, const Boxes &boxes)
-      : plan(kernel.plan), emission(emission), e(emission.e), b(e.b), pool(e.pool),
+      : HopperWriter(emission), plan(kernel.plan),
         tile(kernel, emission, warps * emission.chip.waveSize), a(tile.a) {
     int64_t depth = plan.number("tile_k"), stages = plan.number("stages");
     q = makeRing(*boxes.q, a.m, tile.queries, a.depth, depth, 1);
@@ -86,15 +86,6 @@ private:
     int64_t boxBytes() const { return rows * stepBytes; }
     int64_t stageBytes() const { return columns / boxColumns * boxBytes(); }
   };
-
-  Value word(const Index &index) { return e.resize(e.index(index), b.getI32Type()); }
-  Value plus(Value address, const Index &bytes) {
-    return b.createOrFold<arith::AddIOp>(address, word(bytes));
-  }
-  void run(const Twine &text, ValueRange operands = {}) { ptx(b, text, {}, operands); }
-  Value reserve(int64_t bytes) {
-    return sharedAddress(b, e.address(emission.shared(bytes), b.getI8Type(), 0));
-  }
 
   Ring makeRing(const Box &box, const Loop &rowLoop, int64_t rows, const Loop &columnLoop,
                 int64_t columns, int64_t stages) {
@@ -225,10 +216,6 @@ private:
   }
 
   const Plan &plan;
-  Emission &emission;
-  Evaluator &e;
-  ImplicitLocOpBuilder &b;
-  Pool &pool;
   int64_t warps = plan.number("tile_m") / warpRows;
   AttentionTile tile;
   const Attention &a;

@@ -9,7 +9,7 @@
 // into both, so a stage is empty only once the consumers of both have left it.
 #include "compiler/gpu/Matrix.h"
 #include "compiler/gpu/nvidia/Hopper.h"
-#include "compiler/gpu/nvidia/Ptx.h"
+#include "compiler/gpu/nvidia/HopperWriter.h"
 
 #include <list>
 
@@ -26,11 +26,10 @@ constexpr std::pair<int, int> registersWithBoxes{40, 232}, registersWithCopies{1
 constexpr int64_t instructionBytes = 32;
 constexpr int64_t barrierBytes = 8;
 
-class WgmmaEmitter {
+class WgmmaEmitter : HopperWriter {
 public:
   WgmmaEmitter(const Kernel &kernel, Emission &emission)
-      : kernel(kernel), plan(kernel.plan), emission(emission), e(emission.e), b(e.b), pool(e.pool),
-        gemm(gemmOf(kernel)) {}
+      : HopperWriter(emission), kernel(kernel), plan(kernel.plan), gemm(gemmOf(kernel)) {}
 
   bool emit() {
     Expr lhs = narrowedTo(pool, gemm.lhs, bits), rhs = narrowedTo(pool, gemm.rhs, bits);
@@ -90,15 +89,7 @@ private:
     int64_t size, sharers;
   };
 
-  Value word(const Index &index) { return e.resize(e.index(index), b.getI32Type()); }
-  Value plus(Value address, const Index &bytes) {
-    return b.createOrFold<arith::AddIOp>(address, word(bytes));
-  }
   Value isBelow(const Index &index, int64_t bound) { return e.value(pool.within(index, bound)); }
-  void run(const Twine &text, ValueRange operands = {}) { ptx(b, text, {}, operands); }
-  Value reserve(int64_t bytes) {
-    return sharedAddress(b, e.address(emission.shared(bytes), b.getI8Type(), 0));
-  }
   Value mapOf(const Feed &feed) { return feed.box ? addTensorMap(emission, *feed.box) : Value(); }
   Value inStages(const Operand &operand, const Index &bytes) {
     return plus(sharedAddress(b, e.address(operand.stages, b.getI8Type(), 0)), bytes);
@@ -375,10 +366,6 @@ private:
 
   const Kernel &kernel;
   const Plan &plan;
-  Emission &emission;
-  Evaluator &e;
-  ImplicitLocOpBuilder &b;
-  Pool &pool;
   Gemm gemm;
   int64_t tileM = plan.number("tile_m"), tileN = plan.number("tile_n");
   int64_t cluster = plan.number("cluster"), stages = plan.number("stages");
