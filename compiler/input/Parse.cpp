@@ -189,7 +189,7 @@ void tryBytecode(MLIRContext &context, StringRef name, StringRef bytes) {
   auto [place, cause] = StringRef(verdict).rsplit('\n');
   if (cause.empty())
     return;
-  if (place.empty() || place.ends_with(":0:0"))
+  if (place.empty() || place == name)
     throw Error(name.str(), "cannot read the bytecode: " + cause.str());
   throw Error(name.str(), tidy(cause) + " (from " + tidy(place) + ")");
 }

@@ -59,6 +59,9 @@ std::string placeOf(Location location) {
   auto place = location->findInstanceOf<FileLineColLoc>();
   if (!place)
     return "";
+  // MLIR gives this line to a file as a whole.
+  if (place.getLine() == 0)
+    return place.getFilename().str();
   return (place.getFilename().getValue() + ":" + Twine(place.getLine()) + ":" +
           Twine(place.getColumn()))
       .str();

@@ -7,6 +7,7 @@ output. There `...` stands for any text in a line, or alone for any lines; spaci
 import os
 import re
 import subprocess
+import sys
 
 import pytest
 from built_tools import REPOSITORY
@@ -84,6 +85,12 @@ def test_the_commands_of_the_readme_run(shell):
     assert commands
     for command in commands:
         shell(command)
+
+
+def test_the_python_example_runs(shell, write):
+    (example,) = blocks_of(REPOSITORY / "docs/python.md", "python")
+    write("example.py", example + "print(repr(y))")
+    assert f"# {shell(f'{sys.executable} example.py').strip()}\n" in example
 
 
 def anchors_of(page):

@@ -102,7 +102,7 @@ TEST_F(InputTest, KeepsColumnsAfterAnOlderExpandShape) {
 }
 
 TEST_F(InputTest, RefusesWhatIsNoProgram) {
-  expectRefusal("", "f:", "no exported function");
+  expectRefusal("", "f: ", "no exported function");
   expectRefusal(std::string("\xFF\xFE"
                             "f\0u\0",
                             6),
