@@ -17,6 +17,7 @@ import re
 import statistics
 import tempfile
 import time
+import timeit
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +25,7 @@ from pathlib import Path
 
 import numpy as np
 from cpu_cases import Array, Case, cases
-from workloads import TILEWRIGHT, geometric_mean, iree_compile, json_of, output_of
+from workloads import TILEWRIGHT, geometric_mean, iree_compile, json_of, matmul, output_of
 
 IREE_FLAGS = [
     "--iree-hal-target-device=local",
@@ -227,6 +228,21 @@ def compare(options: argparse.Namespace, flags: list[str]) -> None:
                 print(f"{group:8} {peer_name:34} {threads:7} {mean:15.2f} {lowest:7.2f}  {label}")
 
 
+def compare_compile_time(folder: Path) -> None:
+    """IREE's is that of its speed flags, or of its defaults for the host if that is less."""
+    function, result = matmul(1024, 1024, 1024, "f32")
+    source, out = folder / "matmul.mlir", folder / "matmul.out"
+    source.write_text(function.text(result))
+
+    def milliseconds(*command: str | Path) -> float:
+        work = partial(output_of, *command, source, "-o", out)
+        return statistics.median(timeit.repeat(work, number=1, repeat=5)) * 1000
+
+    ours = milliseconds(TILEWRIGHT, "compile")
+    theirs = min(milliseconds(iree_compile(), *flags) for flags in (IREE_FLAGS, IREE_FLAGS[:3]))
+    print(f"\ncompiling f32 1024x1024x1024: {ours:.0f} ms, iree-compile {theirs:.0f} ms")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to tilewright.")
     parser.add_argument("--libraries", default="/usr", help="the prefix of OpenBLAS and oneDNN")
@@ -242,6 +258,8 @@ def main() -> None:
         options.cache = options.cache or Path(folder)
         options.cache.mkdir(parents=True, exist_ok=True)
         compare(options, flags)
+        if "iree" not in options.skip:
+            compare_compile_time(options.cache)
 
 
 if __name__ == "__main__":
