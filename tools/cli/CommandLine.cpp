@@ -321,7 +321,7 @@ private:
     declareTarget("gfx90a, gfx942 or gfx950");
     declareThreads();
     flag("--strict", "Make warnings errors", settings.device.strict);
-    flag("!--no-checks", "Only compute, which is faster", settings.emulatorChecks);
+    flag("--no-checks", "Only compute, which is faster", settings.skipsChecks);
     text("--counts", "FILE", "Write each kernel's counts at exit; - prints them",
          settings.countsFile);
   }

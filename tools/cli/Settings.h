@@ -61,7 +61,7 @@ struct Settings {
   std::string candidateFolder;
   /// For `emulate`: where the counts go, and whether to check.
   std::string countsFile;
-  bool emulatorChecks = true;
+  bool skipsChecks = false;
   ConvSettings conv;
 };
 

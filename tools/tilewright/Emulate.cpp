@@ -35,7 +35,7 @@ void prepareEnvironment(const Settings &settings) {
   set("TILEWRIGHT_EMULATOR_STRICT", settings.device.strict, "1");
   set("TILEWRIGHT_EMULATOR_THREADS", settings.device.threads > 0,
       std::to_string(settings.device.threads));
-  set("TILEWRIGHT_EMULATOR_CHECKS", !settings.emulatorChecks, "0");
+  set("TILEWRIGHT_EMULATOR_CHECKS", settings.skipsChecks, "0");
   set("TILEWRIGHT_EMULATOR_COUNTS", !settings.countsFile.empty(), settings.countsFile);
 }
 
