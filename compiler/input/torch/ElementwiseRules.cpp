@@ -24,6 +24,22 @@ struct Operands {
 };
 using X = const Operands &;
 
+/// `x` as a `common` would hold it, but in the compute type.
+Num wrappedTo(Type common, const Num &x) {
+  Num wide = x.to(computeType(common));
+  return common.isUnsignedInteger() && common.getIntOrFloatBitWidth() < 64
+             ? wide & int64_t(llvm::maxUIntN(common.getIntOrFloatBitWidth()))
+             : wide;
+}
+
+/// A number wraps around to fit an integer type, unless it is a bound.
+Num numberAs(Type common, Call &c, unsigned i) {
+  if (isa<FloatType>(common) || !(c.stem().starts_with("clamp") || c.stem() == "hardtanh"))
+    return wrappedTo(common, c.scalar(i));
+  Type type = computeType(common);
+  return clamp(c.scalar(i).to(c.b.getI64Type()), lowest(type), highest(type)).to(type);
+}
+
 /// Operands are converted to `common`, and then to its compute type. Those before `first`, which
 /// are conditions, stay as they are.
 Value elementwise(Call &c, Type common, function_ref<Num(X)> formula, unsigned first = 0) {
@@ -33,12 +49,13 @@ Value elementwise(Call &c, Type common, function_ref<Num(X)> formula, unsigned f
     if (c.isTensor(i))
       inputs.push_back(c.tensor(i));
     else if (c.has(i) && c.operand(i).getType().isIntOrFloat())
-      operands.values[i] = c.scalar(i).to(computeType(common));
+      operands.values[i] = numberAs(common, c, i);
   return c.map(inputs, c.element(), [&](const Nums &elements) {
     const Num *next = elements.begin();
     for (unsigned i = 0; i < operands.values.size(); ++i)
       if (c.isTensor(i))
-        operands.values[i] = i < first ? *next++ : next++->to(computeType(common));
+        operands.values[i] =
+            i < first || elementOf(c.tensor(i)) == common ? *next++ : wrappedTo(common, *next++);
     return formula(operands);
   });
 }
@@ -104,7 +121,25 @@ Num floorDivide(const Num &a, const Num &b) {
   if (!a.isFloat())
     return a / b;
   // The floor of a rounded quotient can be one too high.
-  return select(equal(b, 0), a / b, math("roundeven", (a - a % b) / b));
+  Num rest = Num::apply("", "arith.remf", {a, b});
+  Num towardZero = math("roundeven", (a - rest) / b);
+  Num isNegative = differs(rest, 0) & ((rest < 0) ^ (b < 0));
+  return select(equal(b, 0), a / b, select(isNegative, towardZero - 1, towardZero));
+}
+
+/// A negative amount, or one past the width, shifts every bit out.
+Num shift(X x) {
+  int64_t width = computeType(x.c.element()).getIntOrFloatBitWidth();
+  Num fits = (x[1] >= 0) & (x[1] < width), amount = select(fits, x[1], width - 1);
+  if (x.c.stem().contains("right") || x.c.stem() == "__rshift__")
+    return Num::apply("arith.shrsi", "", {x[0], amount});
+  return select(fits, Num::apply("arith.shli", "", {x[0], amount}), 0);
+}
+
+/// From the nearer end, so that both are met exactly.
+Num lerp(X x) {
+  Num span = x[1] - x[0];
+  return select((x[2] < 0.5) & (x[2] > -0.5), x[0] + x[2] * span, x[1] - span * (1 - x[2]));
 }
 
 Num divide(X x) {
@@ -217,7 +252,7 @@ constexpr Rule rules[] = {
     {"maximum max.other clamp_min", each<+[](X x) { return max(x[0], x[1]); }>},
     {"minimum min.other clamp_max", each<+[](X x) { return min(x[0], x[1]); }>},
     {"clamp clamp.Tensor", each<clampGiven>},
-    {"lerp.Scalar lerp.Tensor", each<+[](X x) { return x[0] + x[2] * (x[1] - x[0]); }>},
+    {"lerp.Scalar lerp.Tensor", each<lerp>},
     {"addcmul", each<+[](X x) { return x[0] + x(3, 1) * x[1] * x[2]; }>},
     {"addcdiv", each<+[](X x) { return x[0] + x(3, 1) * x[1] / x[2]; }>},
 
@@ -227,10 +262,9 @@ constexpr Rule rules[] = {
      each<+[](X x) { return x[0] | x[1]; }>},
     {"bitwise_xor.Tensor bitwise_xor.Scalar", each<+[](X x) { return x[0] ^ x[1]; }>},
     {"bitwise_not", each<+[](X x) { return x[0] ^ (x.c.element().isInteger(1) ? 1 : -1); }>},
-    {"bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Scalar",
-     each<+[](X x) { return Num::apply("arith.shli", "", {x[0], x[1]}); }>},
+    {"bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Scalar", each<shift>},
     {"bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar __rshift__.Scalar",
-     each<+[](X x) { return Num::apply("arith.shrsi", "", {x[0], x[1]}); }>},
+     each<shift>},
 
     {"eq.Tensor ne.Tensor lt.Tensor le.Tensor gt.Tensor ge.Tensor "
      "eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar ge.Scalar", comparison},

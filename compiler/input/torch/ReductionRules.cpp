@@ -103,11 +103,16 @@ Moments momentsOf(const Reduction &r) {
                          [&](const Nums &v) { return v[2] + run * power(v[0] - v[1], 2); })};
 }
 
-Value sum(const Reduction &r) { return r.result(r.sum(r.x, computeType(r.c.element()))); }
+/// A truth is computed as an integer, but each term must become a truth first.
+Value termsOf(const Reduction &r) {
+  return r.c.element().isInteger(1) ? r.c.convert(r.x, r.c.element()) : r.x;
+}
+
+Value sum(const Reduction &r) { return r.result(r.sum(termsOf(r), computeType(r.c.element()))); }
 Value mean(const Reduction &r) { return r.result(r.mean(floatType(r.c))); }
 
 Value product(const Reduction &r) {
-  return r.result(r.c.reduce(r.x, r.axes, computeType(r.c.element()), 1, operator*, first));
+  return r.result(r.c.reduce(termsOf(r), r.axes, computeType(r.c.element()), 1, operator*, first));
 }
 
 bool wantsGreatest(Call &c) { return c.stem().ends_with("max"); }

@@ -400,8 +400,12 @@ Results reinterpreted(Call &c) {
 
 /// Each half is counted from its own end, so that both ends are exact.
 Results evenlySpaced(Call &c) {
-  Type type = c.element().isF64() ? c.element() : c.b.getF32Type();
-  Num start = c.scalar(0).to(type), end = c.scalar(1).to(type), count = c.scalar(2);
+  bool isWhole = !isa<FloatType>(c.element());
+  Type type = isWhole ? c.b.getF64Type() : computeType(c.element());
+  auto endAt = [&](unsigned i) {
+    return c.scalar(i).to(isWhole ? c.b.getI64Type() : type).to(type);
+  };
+  Num start = endAt(0), end = endAt(1), count = c.scalar(2);
   Num step = (end - start) / max(count - 1, 1).to(type);
   return c.generate({count}, c.element(), [&](const Nums &at) {
     return select(at[0] < max(count / 2, 1), start + at[0].to(type) * step,

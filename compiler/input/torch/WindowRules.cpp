@@ -229,6 +229,8 @@ Results interpolate(Call &c) {
     Num position = at[axis].to(type);
     Num place = alignsCorners ? position * ((s.from - 1).to(type) / max(s.to - 1, 1).to(type))
                               : max((position + 0.5) * s.step - 0.5, 0);
+    // An axis that keeps its size is copied, whatever its factor.
+    place = select(equal(s.from, s.to), position, place);
     at[axis] = min(place.to(c.b.getI64Type()), s.from - 1);
     Num share = min(place - at[axis], 1), near = self(self, at, axis + 1);
     at[axis] = min(at[axis] + 1, s.from - 1);
