@@ -129,6 +129,9 @@ Results placeOfExtremum(Call &c) {
 
 Results anyOrAll(Call &c) {
   Reduction r(c, 1, 2);
+  // Here an empty list means no dimension, and only None means all.
+  if (c.isList(1) && c.list(1).empty())
+    r.axes.clear();
   bool all = c.stem() == "all";
   return r.result(c.reduce(r.x, r.axes, c.b.getI32Type(), all, all ? min : max,
                            [](const Nums &v) { return differs(v[0], 0); }));

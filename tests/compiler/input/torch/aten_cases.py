@@ -328,6 +328,7 @@ op("bucketize.Tensor", SPECIAL, exactly("float32", [-0.5, 0, 1, 100]), False, Tr
 op = group("reductions")
 op("sum mean prod max min any all var std", M)
 op("sum", mask(9))
+op("any.dims all.dims", below(2, 3, 4), [], False)
 op("sum prod", exactly("float32", [-0.5, 0.5]), BOOL)
 op("sum.dim_IntList mean.dim", IMAGE, [0, -1], True, None)
 op("sum.dim_IntList", i8(3, 50), [1], False, I32)
