@@ -99,9 +99,16 @@ def export_iree(name: str, path: Path) -> None:
     torch = importlib.import_module("torch")
     importer = importlib.import_module("iree.compiler.extras.fx_importer").FxImporter()
     table = torch.export.default_decompositions().materialize()
-    table |= torch._decomp.get_decompositions([torch.ops.aten._native_batch_norm_legit_no_training])
+    norms = [
+        torch.ops.aten._native_batch_norm_legit,
+        torch.ops.aten._native_batch_norm_legit_no_training,
+    ]
+    table |= torch._decomp.get_decompositions(norms)
+    model, inputs = load(name)
+    for module in model.modules():  # the importer looks for every buffer in the state
+        module._non_persistent_buffers_set.clear()
     with torch.no_grad():
-        importer.import_frozen_program(torch.export.export(*load(name)).run_decompositions(table))
+        importer.import_frozen_program(torch.export.export(model, inputs).run_decompositions(table))
     with path.open("wb") as file:
         importer.module.operation.write_bytecode(file)
 
@@ -131,6 +138,7 @@ def onnx_runtime(name: str, options: argparse.Namespace) -> Call:
 def iree(name: str, options: argparse.Namespace) -> Call:
     # Without constant evaluation, the weights are packed at load and not in the compiler.
     flags = [*IREE_FLAGS, "--iree-opt-const-eval=false", *options.iree_flag]
+    flags.append("--iree-llvmcpu-stack-allocation-limit=1048576")  # the layer norms need more
     path = options.cache / f"{name}-{hashlib.sha256(str(flags).encode()).hexdigest()[:8]}.vmfb"
     if not path.exists():
         source = exported(export_iree, name, options.cache / f"{name}.mlirbc")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import struct
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +25,10 @@ def tensor_type(sizes: Iterable[int | None], dtype: str) -> str:
     """A size of None is dynamic."""
     shape = ",".join("?" if size is None else str(size) for size in sizes)
     return f"!torch.vtensor<[{shape}],{ELEMENTS[dtype]}>"
+
+
+def _escaped(byte: int) -> str:
+    return chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}"
 
 
 def names_of(values: Iterable[Value]) -> str:
@@ -75,8 +78,10 @@ class Function:
 
     def constant(self, value: bool | int | float | str | None) -> Value:
         kind = "none" if value is None else type(value).__name__
-        text = "" if value is None else json.dumps(value, ensure_ascii=False)
-        if isinstance(value, float):
+        text = "" if value is None else str(value).lower()
+        if isinstance(value, str):
+            text = '"' + "".join(map(_escaped, value.encode(errors="replace"))) + '"'
+        elif isinstance(value, float):
             text = "0x" + struct.pack(">d", value).hex()
         return self.pure(f"torch.constant.{kind} {text}", [f"!torch.{kind}"])[0]
 

@@ -166,6 +166,8 @@ class Source:
         if target in (higher_order.cond, higher_order.while_loop):
             write = self._cond if target is higher_order.cond else self._while
             return write([type_of(part) for part in value], *node.args)
+        if target is higher_order.invoke_subgraph:
+            return self._inline(node.all_input_nodes[0], node.args[2:], list(map(type_of, value)))
         # What is known of a number that comes from data is known only once it has been asserted.
         is_number = isinstance(value, (*SYMBOLIC, int, float))
         if is_number and not _is_from_data(value) and (known := self._known_number(value)):
@@ -202,6 +204,8 @@ class Source:
         if op.overloadpacket is aten._assert_async:
             holds = self._b.op("Bool.Tensor", operands[:1], BOOL)
             return self._b.ops("_assert_scalar", [holds, named.get("assert_msg", "assertion")], [])
+        if op is aten.sym_stride.int:
+            return self._stride(*operands)
         if op is aten.as_strided.default:
             operands = self._on_storage(*operands)
         rule, value = rule_for(op), meta(node)
@@ -214,6 +218,15 @@ class Source:
         if isinstance(value, list | tuple):
             return self._b.ops(rule, operands, [type_of(part) for part in value])
         return self._b.op(rule, operands, type_of(value))
+
+    def _stride(self, tensor: Node, axis: int) -> Value:
+        order = memory_order(meta(tensor))
+        if order is None:
+            raise Unsupported("the tensor has gaps")
+        stride = self._b.operand(1)
+        for inner in order[order.index(axis % len(order)) + 1 :]:
+            stride = self._b.op("mul", [stride, self._b.op("size.int", [tensor, inner], INT)], INT)
+        return stride
 
     def _on_storage(self, tensor: Node, sizes: Any, strides: Any, offset: Any) -> list[Any]:
         """The operands of `as_strided`, whose rule takes a tensor as its own row-major storage."""

@@ -125,6 +125,20 @@ def test_control_flow_and_sizes_from_data():
         assert_same(run(x), function(x))
 
 
+def test_regions_and_strides_with_dynamic_sizes():
+    @torch.compiler.nested_compile_region
+    def block(x):
+        return F.interpolate(x.sin()[None], scale_factor=1.5, mode="linear")[0]
+
+    def function(x):
+        y = block(block(x))
+        return y.as_strided((2, 3), (y.stride(0), 2)) + x.as_strided((3,), (x.stride(0),))
+
+    run = compiled(function, dynamic=True)
+    for x in (torch.randn(4, 6), torch.randn(5, 9)):
+        assert_same(run(x), function(x))
+
+
 def test_constants_in_the_graph():
     def function(x):
         long = torch.tensor([float(i % 7) for i in range(80)])
@@ -201,7 +215,7 @@ def test_missing_ops_are_named_with_their_lines():
 
 def test_a_failed_assertion_names_its_line():
     def function(x):
-        torch._assert_async(x.min() > 0, "only positive numbers")
+        torch._assert_async(x.min() > 0, 'only positive numbers, "\\{}"\r')
         return x.log()
 
     run = compiled(function)
