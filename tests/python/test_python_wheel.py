@@ -8,6 +8,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from built_tools import unsanitized
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +44,7 @@ def python(site, script, *arguments):
 
 
 # One test, so that parallel workers do not each copy LLVM.
+@unsanitized("a wheel would carry the sanitizer's library")
 def test_a_wheel_stands_alone(site, project, repository):
     source = repository / "examples/c/scale.mlir"
     for command, entry in project["project"]["scripts"].items():

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from built_tools import unsanitized
 
 INPUTS = ["--input=2xf32=1 2", "--input=2xf32=10"]
 QUICK = ["--min-time=0", "--warmup-time=0"]
@@ -217,6 +218,7 @@ def test_a_failed_write_leaves_the_old_file(tilewright_runtime, modules, write, 
     assert list(tmp_path.iterdir()) == [old]
 
 
+@unsanitized("its shadow memory needs terabytes of addresses")
 def test_a_limit_on_address_space(tilewright_runtime, modules):
     small = limit(resource.RLIMIT_AS, 200 << 20)
     command = ["run", modules / "add.twm", "--threads=64"]
