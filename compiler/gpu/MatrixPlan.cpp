@@ -13,6 +13,8 @@ constexpr double tileCycles = 1200, launchCycles = 4000;
 constexpr double leastStepCycles = 400, sharedPathCost = 6, idleCost = 4;
 /// The results of a wave that has no matrix instruction. More gain nothing, and compile slowly.
 constexpr int64_t largestOuterProduct = 64 * 64;
+/// Without one, shared memory keeps up with a square wave of this side or more.
+constexpr double fedOuterProduct = 40;
 /// Registers for addresses, guards and counters.
 constexpr int64_t spareRegisters = 36;
 
@@ -114,25 +116,30 @@ private:
 
     double tiles = estimate(c.batch) * std::ceil(estimate(c.m) / double(tile.m)) *
                    std::ceil(estimate(c.n) / double(tile.n)) * double(split);
-    double rate = instruction ? double(instruction->rate) : fmaRate * 4 / double(bytes);
+    double starved = fedOuterProduct / 2 * (1 / double(waveM) + 1 / double(waveN));
+    double rate = instruction ? double(instruction->rate)
+                              : fmaRate * 4 / double(bytes) / std::max(starved, 1.0);
     double compute = double(tile.m * tile.n * k) / rate,
            traffic = double(stageBytes) / globalBytesPerCycle;
     double step = std::max(compute, traffic) + std::min(compute, traffic) / 2 + 60;
     double results = double(tile.m * tile.n * sumBytes) / globalBytesPerCycle;
     // Workgroups that share a unit hide each other's waits, so a last, partial round costs little.
+    // Multiply-adds have fewer waits to hide.
     double busy = tiles / double(chip.computeUnits);
-    double cycles =
-        (busy <= 1 ? 1 : std::lerp(busy, std::ceil(busy), 0.1)) * (steps * step + results);
+    double cycles = (busy <= 1 ? 1 : std::lerp(busy, std::ceil(busy), instruction ? 0.1 : 0.5)) *
+                    (steps * step + results);
     // Idle units are worth another plan, unless the kernel is over as soon as it is launched.
     cycles += idleCost * std::max(0.0, cycles - launchCycles) * std::max(0.0, 1 - busy);
     cycles = std::max(cycles, steps * leastStepCycles) + tileCycles;
-    // All units share one cache and one memory, however few of them are busy.
+    // All units share one cache and one memory, however few of them are busy. Multiply-adds are
+    // slow
+    // enough to hide that.
     double m = estimate(c.m), n = estimate(c.n);
     double read = (m * std::ceil(n / double(tile.n)) + n * std::ceil(m / double(tile.m))) *
                   estimate(c.k) * double(bytes);
     double written = m * n * double(sumBytes * (split > 1 ? 2 * split + 1 : 1));
-    cycles += sharedPathCost * estimate(c.batch) * (read + written) / globalBytesPerCycle /
-              double(chip.computeUnits);
+    cycles += (instruction ? sharedPathCost : 0) * estimate(c.batch) * (read + written) /
+              globalBytesPerCycle / double(chip.computeUnits);
     if (split > 1)
       cycles = 1.1 * cycles + launchCycles;
     return Choice{tile, k, stages, split, resident, cycles};
