@@ -323,6 +323,8 @@ Value Tensors::slice(Value x, int64_t axis, const Num &start, const Num &count, 
 Value Tensors::insert(Value part, Value whole, const Nums &offsets, const Nums &steps) {
   if (rankOf(part) != rankOf(whole))
     reject("cannot put a " + describe(part.getType()) + " into a " + describe(whole.getType()));
+  if (llvm::is_contained(typeOf(part).getShape(), 0))
+    return whole;
   return tensor::InsertSliceOp::create(b, convert(part, elementOf(whole)), whole, folded(offsets),
                                        folded(shapeOf(part)), folded(steps));
 }

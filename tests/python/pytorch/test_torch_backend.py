@@ -139,6 +139,14 @@ def test_regions_and_strides_with_dynamic_sizes():
         assert_same(run(x), function(x))
 
 
+def test_empty_tensors():
+    def function(x):
+        padded = F.pad(x, (1, 2), mode="circular")
+        return padded, F.glu(x), x.roll(1, 0), x.unbind(1), x.sort(), x.sum(0), x.nonzero()
+
+    check(function, torch.randn(0, 3, 4))
+
+
 def test_constants_in_the_graph():
     def function(x):
         long = torch.tensor([float(i % 7) for i in range(80)])
