@@ -118,3 +118,9 @@ def test_every_flag_is_documented(tilewright):
         flags = re.findall(r"^ +(?:-\w, ?)?(--[\w-]+)", tilewright(command, "--help").stdout, re.M)
         assert flags
         assert set(flags) - documented - {"--help"} == set(), command
+
+
+def test_the_chart_shows_the_readme_s_figures(shell):
+    drawn = shell(f"{sys.executable} {REPOSITORY / 'scripts/chart.py'}")
+    assert drawn.count("<rect x=") == len(re.findall(r"\| \[[0-9.]+\W\]", PAGES[0].read_text())) > 0
+    assert drawn == (REPOSITORY / "docs/speed.svg").read_text()
