@@ -19,7 +19,7 @@ template <typename Unsigned, typename Signed, typename Float>
 Apply findOperation(std::string_view name) {
   static constexpr auto real = [](u64 bits) { return std::bit_cast<Float>(Unsigned(bits)); };
   static constexpr auto bits = [](Float value) { return std::bit_cast<Unsigned>(value); };
-  static const std::map<std::string_view, Apply> table = {
+  [[clang::no_destroy]] static const std::map<std::string_view, Apply> table = {
       {"add_u", TW_ATOMIC(old + data)},
       {"sub_u", TW_ATOMIC(old - data)},
       {"rsub_u", TW_ATOMIC(data - old)},
@@ -79,7 +79,7 @@ std::optional<AtomicOperation> AtomicOperation::forLds(std::string_view name) {
 }
 
 std::optional<AtomicOperation> AtomicOperation::forMemory(std::string_view name) {
-  static const std::map<std::string_view, std::string> kLdsNames = {
+  [[clang::no_destroy]] static const std::map<std::string_view, std::string> kLdsNames = {
       {"add", "add_u"},        {"sub", "sub_u"},  {"inc", "inc_u"},  {"dec", "dec_u"},
       {"umin", "min_u"},       {"umax", "max_u"}, {"smin", "min_i"}, {"smax", "max_i"},
       {"and", "and_b"},        {"or", "or_b"},    {"xor", "xor_b"},  {"swap", "wrxchg_b"},

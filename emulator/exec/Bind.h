@@ -9,7 +9,8 @@ namespace tw::emulator {
 /// An instruction that is invalid or not emulated gets a handler that reports it by name.
 void bindInstruction(Instruction &inst, const CodeObject &object);
 
-// One for each family. Each returns false if the instruction is not one that it knows.
+// One for each family. Each returns false if the instruction is not one that it knows. Their tables
+// are never destroyed, because a program may first launch a kernel while it exits.
 bool bindControl(Instruction &inst);
 bool bindScalarAlu(Instruction &inst);
 bool bindScalarMemory(Instruction &inst);

@@ -152,7 +152,7 @@ struct Control {
 const std::unordered_map<std::string_view, Control> &controls() {
   const Operand scc = Operand::scalar(kScc, 1), vcc = Operand::scalar(kVcc, 2),
                 exec = Operand::scalar(kExec, 2), m0 = Operand::scalar(kM0, 1);
-  static const std::unordered_map<std::string_view, Control> table = {
+  [[clang::no_destroy]] static const std::unordered_map<std::string_view, Control> table = {
       {"s_endpgm",
        {[](Wave &wave, const Instruction &) { wave.state = Wave::Ended; }, Unit::Branch, End}},
       {"s_barrier",

@@ -103,7 +103,7 @@ u64 regroup(u64 value, unsigned from, unsigned to) {
 
 /// By mnemonic, without `s_`, and without `_b32` or `_b64` where only the width differs.
 const std::unordered_map<std::string_view, Operation> &operations() {
-  static const std::unordered_map<std::string_view, Operation> table = {
+  [[clang::no_destroy]] static const std::unordered_map<std::string_view, Operation> table = {
       {"mov", {TW_SCALAR(v.a), 0, Flow::Picks}},
       {"movk_i32", {TW_SCALAR(v.a)}},
       {"cmov", {TW_SCALAR(v.scc ? v.a : v.old), ReadsScc | ReadsOld, Flow::Picks}},

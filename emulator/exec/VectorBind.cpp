@@ -11,7 +11,7 @@ using enum VectorOperation::Option;
 using Input = VectorPlan::Input;
 
 const VectorTable &operations() {
-  static const VectorTable table = [] {
+  [[clang::no_destroy]] static const VectorTable table = [] {
     VectorTable all;
     addIntegerOperations(all);
     addFloatOperations(all);

@@ -4,6 +4,8 @@
 #include "emulator/hip/Copies.h"
 #include "emulator/hip/Modules.h"
 
+#include <list>
+
 // The names are fixed by the compiler.
 // NOLINTBEGIN(bugprone-reserved-identifier)
 
@@ -78,8 +80,9 @@ struct Configuration : LaunchConfig {
   std::vector<u8> arguments;
 };
 
-std::vector<Configuration> &configurations() {
-  thread_local std::vector<Configuration> stack;
+/// It outlasts the thread's destructors, which run before exit handlers. Empty, it holds no memory.
+std::list<Configuration> &configurations() {
+  [[clang::no_destroy]] thread_local std::list<Configuration> stack;
   return stack;
 }
 

@@ -196,8 +196,10 @@ Instruction Decoder::decode(std::span<const u8> bytes, const Kernel &kernel) con
 
   llvm::MCInst decoded;
   u64 size = 0;
+  // Not llvm::nulls(), which is gone by the time that some exit handlers launch a kernel.
+  llvm::raw_null_ostream comments;
   bool valid = !hasReservedSelector(inst) &&
-               llvm->disassembler->getInstruction(decoded, size, window, 0, llvm::nulls()) ==
+               llvm->disassembler->getInstruction(decoded, size, window, 0, comments) ==
                    llvm::MCDisassembler::Success &&
                size <= bytes.size() &&
                std::ranges::all_of(decoded, [](const auto &operand) { return operand.isValid(); });

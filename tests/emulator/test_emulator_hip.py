@@ -63,7 +63,8 @@ def test_program_that_registers_its_kernels(chips, flags):
 
     for chip in chips:
         done = run(chip)
-        assert (done.stdout, done.stderr) == (f"0 192 {14 * 3 + 111} {-962 * 3 + 111}\n", "")
+        assert done.stdout == f"0 192 {14 * 3 + 111} {-962 * 3 + 111}\n0 {192 + 10 + 11}\n"
+        assert done.stderr == ""
     if chips != CHIPS:
         assert "has code for gfx942 and the device is gfx950" in run("gfx950").stderr
 

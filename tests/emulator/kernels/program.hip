@@ -9,6 +9,7 @@ struct dim3 {
 
 extern "C" {
 int printf(const char *, ...);
+int atexit(void (*)());
 int __hipPushCallConfiguration(dim3, dim3, u64 = 0, void * = nullptr);
 int hipConfigureCall(dim3, dim3, u64 = 0, void * = nullptr);
 int hipLaunchKernel(const void *, dim3, dim3, void **, u64, void *);
@@ -40,7 +41,20 @@ __attribute__((global)) void fill(T *out, short step, Range range) {
   __hip_atomic_fetch_add(&total, 1, __ATOMIC_RELAXED, 4);
 }
 
+__attribute__((global)) void addLate(int amount) {
+  __hip_atomic_fetch_add(&total, amount + item(), __ATOMIC_RELAXED, 4);
+}
+
+/// Runs after the destructors of whatever the first launch made.
+void launchAtExit() {
+  int count = 0;
+  addLate<<<1, 2>>>(10);
+  int status = hipMemcpyFromSymbol(&count, &total, 4, 0, 2);
+  printf("%d %d\n", status, count);
+}
+
 int main() {
+  atexit(launchAtExit);
   double *out;
   int three = 3, count = 0;
   hipMallocManaged(&out, 192 * sizeof *out, 1);
