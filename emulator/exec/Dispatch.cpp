@@ -31,20 +31,21 @@ private:
 class Scheduler {
 public:
   explicit Scheduler(const Dispatch &dispatch)
-      : dispatch(dispatch), total(dispatch.program.code.size()) {}
+      : dispatch(dispatch),
+        idleRounds(std::min<u64>(dispatch.options.threads, dispatch.shape.groupCount())),
+        total(dispatch.program.code.size()) {}
 
   Profile run() {
-    u64 threads = std::min<u64>(dispatch.options.threads, dispatch.shape.groupCount());
     {
       std::vector<std::jthread> helpers;
       try {
-        while (helpers.size() + 1 < threads)
-          helpers.emplace_back([this] { work(); });
+        while (helpers.size() + 1 < idleRounds.size())
+          helpers.emplace_back([this, thread = helpers.size() + 1] { work(thread); });
       } catch (const std::system_error &) {
         // The threads that did start share the work.
-        threads = helpers.size() + 1;
+        std::fill(idleRounds.begin() + helpers.size() + 1, idleRounds.end(), kGone);
       }
-      work();
+      work(0);
     }
     if (fault)
       std::rethrow_exception(fault);
@@ -61,13 +62,17 @@ private:
     /// The instructions since a workgroup last finished.
     u64 executed = 0;
     u64 running = 0;
-    bool busy = false;
+    bool paysForSpinning = false;
   };
 
-  void setBusy(Share &share, bool busy) {
-    if (busy != share.busy)
-      busyThreads += busy ? 1 : -1;
-    share.busy = busy;
+  /// Counts a round in which a thread only spun, unless it is ahead of another thread. That one may
+  /// yet end the wait, however long it works or the host keeps it from running.
+  bool countIdleRound(size_t thread) {
+    u64 own = idleRounds[thread];
+    if (std::ranges::any_of(idleRounds, [&](u64 other) { return other < own; }))
+      return false;
+    ++idleRounds[thread];
+    return true;
   }
 
   void admit(Share &share) {
@@ -102,7 +107,7 @@ private:
       constexpr u64 kSpinCost = 100;
       if (progress == Workgroup::Working)
         share.executed += executed;
-      else if (busyThreads == 0)
+      else if (share.paysForSpinning)
         share.executed += std::max(executed, kSpinCost);
       if (share.executed > dispatch.options.instructionLimit)
         group.failRunaway();
@@ -110,16 +115,16 @@ private:
     return anyWorking;
   }
 
-  void work() {
+  void work(size_t thread) {
     DefaultFloatEnvironment environment;
     Share share;
-    setBusy(share, true);
     try {
       share.profile = Profile(total.executions.size());
       for (admit(share); share.live && !stop;) {
         bool working = takeTurns(share);
-        setBusy(share, working || !share.live);
-        if (!share.busy)
+        bool idle = !working && share.live;
+        share.paysForSpinning = idle && countIdleRound(thread);
+        if (idle)
           std::this_thread::yield();
         if (!working)
           admit(share);
@@ -134,7 +139,7 @@ private:
       }
       stop = true;
     }
-    setBusy(share, false);
+    idleRounds[thread] = kGone;
   }
 
   u64 residentLimit() const {
@@ -142,10 +147,13 @@ private:
            dispatch.shape.waves();
   }
 
+  static constexpr u64 kGone = ~u64{0};
+
   const Dispatch &dispatch;
+  /// For each thread; kGone once it has ended.
+  std::vector<std::atomic<u64>> idleRounds;
   std::atomic<u64> next = 0;
   std::atomic<u64> resident = 0;
-  std::atomic<int> busyThreads = 0;
   std::atomic<bool> stop = false;
   std::mutex mutex;
   Profile total;

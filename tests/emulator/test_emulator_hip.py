@@ -118,6 +118,14 @@ def test_workgroups_that_wait_for_each_other(threads):
     assert (seen == 20).all()
 
 
+def test_waiting_for_a_thread_that_is_held_up_is_no_runaway_loop():
+    on = device(threads=4, limit=20000)
+    kernel, seen = function("meet", on), on.upload(np.zeros(6, np.uint32))
+    for _ in range(200):
+        on.launch(kernel, 6, 64, [on.upload(np.zeros(1, np.uint32)), seen, ctypes.c_int(6)])
+        on.call("hipDeviceSynchronize")
+
+
 def test_memory_does_not_grow_with_the_grid():
     def peak_kibibytes(groups):
         Path("/proc/self/clear_refs").write_text("5")
