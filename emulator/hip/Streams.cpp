@@ -265,14 +265,20 @@ TW_HIP_EXPORT hipError_t hipDrvGraphAddMemcpyNode(void **node, void *graph, void
     require(copy && !copy->from.array && !copy->to.array);
     auto pitch = [&](const Memcpy3d::Side &side) { return std::max(side.pitch, copy->width); };
     auto slice = [&](const Memcpy3d::Side &side, size_t z) {
-      return static_cast<u8 *>(side.type == HostMemory ? side.host : side.device) + side.x +
-             (side.y + (side.z + z) * side.height) * pitch(side);
+      auto base = reinterpret_cast<u64>(side.type == HostMemory ? side.host : side.device);
+      require(base);
+      return reinterpret_cast<u8 *>(base + side.x +
+                                    (side.y + (side.z + z) * side.height) * pitch(side));
     };
+    int kind = copy->to.type == DeviceMemory
+                   ? (copy->from.type == DeviceMemory ? DeviceToDevice : HostToDevice)
+               : copy->from.type == DeviceMemory ? DeviceToHost
+                                                 : Default;
     std::vector<Work> slices;
     slices.reserve(copy->depth);
     for (size_t z = 0; z < copy->depth; ++z)
       slices.push_back(copyWork(device, slice(copy->to, z), pitch(copy->to), slice(copy->from, z),
-                                pitch(copy->from), {copy->width, copy->height}, Default));
+                                pitch(copy->from), {copy->width, copy->height}, kind));
     return [slices] {
       for (const Work &work : slices)
         work();

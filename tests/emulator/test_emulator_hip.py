@@ -223,6 +223,25 @@ def test_captured_graph_runs_only_when_launched():
     assert value_of(pointer) == 6 and elapsed.value > 0
 
 
+def test_copy_node_checks_its_sides():
+    on, host, pointer = device(), np.array([7], np.uint32), counter()
+    graph = on.handle("hipGraphCreate", 0)
+
+    def add(to, offset=0):
+        """HIP_MEMCPY3D: four bytes from the host to the device."""
+        sides = [0, 0, 0, 0, 1, host.ctypes.data, 0, 0, 0, 0, offset, 0, 0, 0, 2, 0, to, 0, 0, 0]
+        copy = struct.pack("<23Q", *sides, 4, 1, 1)
+        on.handle("hipDrvGraphAddMemcpyNode", graph, None, c_size_t(0), copy, None)
+
+    for wrong in [(0, 16), (host.ctypes.data,), (pointer.value, 4)]:
+        with pytest.raises(HipError, match="hipErrorInvalidValue"):
+            add(*wrong)
+    add(pointer.value)
+    executable = on.handle("hipGraphInstantiate", graph, None, None, c_size_t(0))
+    on.call("hipGraphLaunch", executable, None)
+    assert value_of(pointer) == 7
+
+
 def test_calls_from_many_threads():
     on, pointer, kernel = device(), counter(), function("increment")
 
