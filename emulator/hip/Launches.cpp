@@ -23,6 +23,9 @@ void checkShape(Device &device, const Kernel &kernel, const LaunchShape &shape) 
                    to_string(shape.workgroup[axis]) + "; the ranges are 1 to 2^32-1 and 1 to 1024";
           });
   }
+  u64 groups = 0;
+  check(!__builtin_mul_overflow(shape.groups(0) * shape.groups(1), shape.groups(2), &groups),
+        hipErrorInvalidConfiguration, [] { return "the grid has 2^64 workgroups or more"; });
   u32 most = std::min(kernel.maxWorkgroupSize, kMaxWorkgroupSize);
   check(shape.workgroupSize() <= most, hipErrorInvalidConfiguration, [&] {
     return "a workgroup has " + to_string(shape.workgroupSize()) +

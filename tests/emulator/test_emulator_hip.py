@@ -142,6 +142,7 @@ def test_memory_does_not_grow_with_the_grid():
     ("grid", "block", "shared", "cause"),
     [
         (0, 64, 0, "along x the grid has 0 work-items"),
+        ((1 << 22, 1 << 21, 1 << 21), 1, 0, "the grid has 2^64 workgroups or more"),
         (1, (32, 33), 0, "a workgroup has 1056 work-items"),
         (1, 64, 40000, "it needs 72768 bytes of LDS"),
     ],
