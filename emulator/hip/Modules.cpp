@@ -47,6 +47,14 @@ FunctionAttributes attributesOf(Device &device, const void *handle) {
   return attributes;
 }
 
+/// On one compute unit, for any sizes that a caller may ask about.
+unsigned groupsThatFit(Device &device, const Function &function, unsigned size,
+                       size_t sharedBytes) {
+  if (size > kMaxWorkgroupSize || sharedBytes > device.chip().ldsBytes)
+    return 0;
+  return occupancyOf(function.kernel, device.chip(), size, sharedBytes).workgroups;
+}
+
 } // namespace
 
 const Program &Function::program() {
@@ -201,9 +209,7 @@ TW_HIP_EXPORT hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int *block
                                                                       size_t sharedBytes) {
   return call([&](Device &device) {
     require(blockSize > 0);
-    give(blocks,
-         occupancyOf(findFunction(device, function)->kernel, device.chip(), blockSize, sharedBytes)
-             .workgroups);
+    give(blocks, groupsThatFit(device, *findFunction(device, function), blockSize, sharedBytes));
   });
 }
 
@@ -223,7 +229,7 @@ TW_HIP_EXPORT hipError_t hipOccupancyMaxPotentialBlockSize(int *gridSize, int *b
         std::min({function->kernel.maxWorkgroupSize, kMaxWorkgroupSize, limit > 0 ? limit : ~0u});
     unsigned bestSize = 0, bestGroups = 0;
     for (unsigned size = most; size; size = (size - 1) / kLanes * kLanes) {
-      unsigned groups = occupancyOf(function->kernel, device.chip(), size, sharedBytes).workgroups;
+      unsigned groups = groupsThatFit(device, *function, size, sharedBytes);
       if (groups * size > bestGroups * bestSize) {
         bestSize = size;
         bestGroups = groups;

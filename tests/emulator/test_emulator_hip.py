@@ -153,6 +153,13 @@ def test_launch_that_cannot_start(grid, block, shared, cause, capfd):
     assert f"cannot launch increment: {cause}" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize(("block", "shared", "fit"), [(64, 0, 2), (2048, 0, 0), (64, 2**64 - 1, 0)])
+def test_occupancy(block, shared, fit):
+    blocks, name = ctypes.c_int(-1), "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor"
+    device().call(name, byref(blocks), function("increment"), block, c_size_t(shared))
+    assert blocks.value == fit
+
+
 def test_fault_stays_with_its_stream_until_it_is_returned():
     on = device()
     faulty, healthy = on.handle("hipStreamCreate"), on.handle("hipStreamCreate")
