@@ -60,6 +60,11 @@ Handles<Pool> &pools() {
   return *all;
 }
 
+void *defaultPool() {
+  static void *pool = pools().add(std::make_shared<Pool>());
+  return pool;
+}
+
 /// hipMemPoolAttr: the first three are ints, and the others 64 bits wide.
 std::atomic<u64> &poolAttribute(void *pool, int attribute, const void *value) {
   require(value && attribute >= 1 && attribute <= 8);
@@ -125,7 +130,10 @@ TW_HIP_EXPORT hipError_t hipMemPoolCreate(void **pool, const void *) {
   return call([&](Device &) { give(pool, pools().add(std::make_shared<Pool>())); });
 }
 TW_HIP_EXPORT hipError_t hipMemPoolDestroy(void *pool) {
-  return call([&](Device &) { pools().remove(pool); });
+  return call([&](Device &) {
+    require(pool != defaultPool());
+    pools().remove(pool);
+  });
 }
 TW_HIP_EXPORT hipError_t hipMemPoolTrimTo(void *pool, size_t) {
   return call([&](Device &) { pools().get(pool); });
@@ -134,8 +142,7 @@ TW_HIP_EXPORT hipError_t hipMemPoolTrimTo(void *pool, size_t) {
 TW_HIP_EXPORT hipError_t hipDeviceGetDefaultMemPool(void **pool, int ordinal) {
   return call([&](Device &) {
     requireDevice(ordinal);
-    static void *standard = pools().add(std::make_shared<Pool>());
-    give(pool, standard);
+    give(pool, defaultPool());
   });
 }
 

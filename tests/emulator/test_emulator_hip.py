@@ -183,6 +183,7 @@ def test_bad_handles_and_ranges():
         (("hipMemcpyDtoH", address_of(host), pointer, c_size_t(5)), "InvalidValue"),
         (("hipMemset", address_of(host), 1, c_size_t(4)), "InvalidValue"),
         (("hipMalloc", byref(c_void_p()), c_size_t(1 << 50)), "OutOfMemory"),
+        (("hipMemPoolDestroy", on.handle("hipDeviceGetDefaultMemPool", 0)), "InvalidValue"),
         (("hipSetDevice", 1), "InvalidDevice"),
     ]:
         with pytest.raises(HipError, match=status):
