@@ -64,7 +64,8 @@ std::vector<u8> packArguments(const Kernel &kernel, void **arguments, void **ext
       continue;
     if (!arguments || !*arguments)
       refuse(hipErrorInvalidValue, "cannot launch " + kernel.name + ": an argument is missing");
-    std::memcpy(bytes.data() + argument.offset, *arguments++, argument.size);
+    std::copy_n(static_cast<const u8 *>(*arguments++), argument.size,
+                bytes.data() + argument.offset);
   }
   return bytes;
 }

@@ -4,6 +4,7 @@
 #include "emulator/hip/Copies.h"
 #include "emulator/hip/Modules.h"
 
+#include <algorithm>
 #include <list>
 
 // The names are fixed by the compiler.
@@ -163,7 +164,7 @@ TW_HIP_EXPORT hipError_t hipSetupArgument(const void *value, size_t bytes, size_
     require(value && offset < 1 << 20 && bytes < 1 << 20);
     std::vector<u8> &arguments = configurations().back().arguments;
     arguments.resize(std::max(arguments.size(), offset + bytes));
-    std::memcpy(arguments.data() + offset, value, bytes);
+    std::copy_n(static_cast<const u8 *>(value), bytes, arguments.data() + offset);
   });
 }
 

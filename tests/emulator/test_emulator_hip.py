@@ -191,6 +191,17 @@ def test_bad_handles_and_ranges():
     assert not host.any()
 
 
+def test_an_empty_argument_and_no_kernel():
+    class Dim3(ctypes.Structure):
+        _fields_ = [(axis, ctypes.c_uint) for axis in "xyz"]
+
+    on = device()
+    on.call("hipConfigureCall", Dim3(1, 1, 1), Dim3(1, 1, 1), c_size_t(0), None)
+    on.call("hipSetupArgument", b"", c_size_t(0), c_size_t(0))
+    with pytest.raises(HipError, match="hipErrorInvalidDeviceFunction"):
+        on.call("hipLaunchByPtr", None)
+
+
 def test_registered_host_memory_and_fills():
     on, host = device(), np.zeros(7, np.uint16)
     on.call("hipHostRegister", address_of(host), c_size_t(14), 0)
