@@ -85,8 +85,7 @@ std::string formatOne(std::string_view given, char conversion, Arguments &argume
   return printed(specification + "ll" + conversion, static_cast<unsigned long long>(value));
 }
 
-} // namespace
-
+/// The text of a printf message: the format and then the arguments, each padded to 8 bytes.
 std::string formatMessage(std::string_view message) {
   Arguments arguments(message);
   std::string format = arguments.text(), text;
@@ -103,6 +102,8 @@ std::string formatMessage(std::string_view message) {
   }
   return text;
 }
+
+} // namespace
 
 Hostcall::Hostcall() {
   std::shared_ptr<u8> pages = allocatePages(sizeof(Buffer));

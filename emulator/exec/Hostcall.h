@@ -29,7 +29,4 @@ private:
   u64 nextMessage = 0;
 };
 
-/// The text of a printf message: the format and then the arguments, each padded to 8 bytes.
-std::string formatMessage(std::string_view message);
-
 } // namespace tw::emulator
