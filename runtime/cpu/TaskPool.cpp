@@ -13,6 +13,7 @@
 
 #include <unsupported/Eigen/CXX11/ThreadPool>
 
+#include <cfenv>
 #include <chrono>
 #include <optional>
 #include <pthread.h>
@@ -67,6 +68,22 @@ void leaveCore(int core) {
   if (sched_setaffinity(0, sizeof others, &others) == 0)
     sched_setaffinity(0, sizeof allowed, &allowed);
 }
+
+/// Kernels round to nearest and keep denormals. A caller may have its thread do otherwise, as
+/// `torch.set_flush_denormal` does. Helpers start during a launch, and so inherit the default.
+/// Unlike the whole floating-point environment, the modes cost only nanoseconds to switch.
+class DefaultFloatMode {
+public:
+  DefaultFloatMode() {
+    ::fegetmode(&saved);
+    ::fesetmode(FE_DFL_MODE);
+  }
+  DefaultFloatMode(const DefaultFloatMode &) = delete;
+  ~DefaultFloatMode() { ::fesetmode(&saved); }
+
+private:
+  femode_t saved{};
+};
 
 struct Job {
   /// Chunks shrink with the work that is left: few claims at first, an even finish at the end.
@@ -216,6 +233,7 @@ TaskPool::Team &TaskPool::livingTeam() {
 }
 
 void TaskPool::run(const CpuKernel &kernel, const uint64_t *arguments, int64_t count) {
+  DefaultFloatMode mode;
   void *scratch = scratchOf(kernel.scratchBytes);
   if (count > 1 && threads > 1)
     if (Job job{kernel, arguments, count, threads}; livingTeam().run(job, scratch))

@@ -6,6 +6,7 @@
 #include "tests/runtime/Helpers.h"
 
 #include <atomic>
+#include <cfenv>
 #include <sys/resource.h>
 #include <thread>
 
@@ -49,6 +50,26 @@ TEST(TaskPool, WakesEveryHelperAgainAfterTheySlept) {
     EXPECT_EQ(arrived, 3);
     std::this_thread::sleep_for(std::chrono::microseconds(pause));
   }
+}
+
+TEST(TaskPool, KernelsDoNotTakeTheCallersFloatMode) {
+  struct Counts {
+    std::atomic<int> arrived = 0, toNearest = 0;
+  } counts;
+  auto meet = [](const uint64_t *arguments, int64_t, int64_t, void *) {
+    auto *shared = reinterpret_cast<Counts *>(arguments[0]);
+    shared->toNearest += std::fegetround() == FE_TONEAREST;
+    for (++shared->arrived; shared->arrived < 3;)
+      std::this_thread::yield();
+  };
+  TaskPool pool(3);
+  auto argument = reinterpret_cast<uint64_t>(&counts);
+  std::fesetround(FE_UPWARD);
+  pool.run({meet}, &argument, 3);
+  int afterwards = std::fegetround();
+  std::fesetround(FE_TONEAREST);
+  EXPECT_EQ(counts.toNearest, 3);
+  EXPECT_EQ(afterwards, FE_UPWARD);
 }
 
 TEST(Cpu, ModulesLoadedTogetherKeepTheirOwnCode) {
