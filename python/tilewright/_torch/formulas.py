@@ -39,7 +39,6 @@ FORMULAS |= {
     aten._reshape_copy.default: lambda x, sizes: x.reshape(sizes).clone(),
     aten.__lshift__.Tensor: torch.bitwise_left_shift,
     aten.__rshift__.Tensor: torch.bitwise_right_shift,
-    aten.angle.default: lambda x: torch.where(x != x, x, (x < 0) * math.pi),
     aten.detach_copy.default: torch.clone,
     aten.empty_permuted.default: lambda sizes, order, **options: torch.empty(
         [sizes[axis] for axis in order], **options
@@ -51,6 +50,15 @@ FORMULAS |= {
     prims.fmax.default: lambda a, b: torch.where((a > b) | (b != b), a, b),
     prims.fmin.default: lambda a, b: torch.where((a < b) | (b != b), a, b),
 }
+
+
+@formula(aten.angle.default)
+def _angle(x: Tensor) -> Any:
+    if x.is_complex():
+        return NotImplemented
+    if not x.is_floating_point():
+        return (x < 0) * math.pi
+    return torch.where(x != x, x, (x < 0).to(x.dtype) * math.pi)
 
 
 @formula(prims.hypot.default)
@@ -93,7 +101,9 @@ def _pairwise_distances(x: Tensor, p: float = 2) -> Any:
 
 
 @formula(aten.as_strided_scatter.default)
-def _as_strided_scatter(x: Tensor, part: Tensor, sizes: Any, strides: Any, start: Any = 0) -> Any:
+def _as_strided_scatter(
+    x: Tensor, part: Tensor, sizes: Any, strides: Any, start: Any = None
+) -> Any:
     order = memory_order(x)
     if order is None:
         return NotImplemented
@@ -142,12 +152,14 @@ def _index_reduce(
 
 @formula(aten.searchsorted.Scalar)
 def _search_number(row: Tensor, number: Any, **options: Any) -> Tensor:
-    return torch.searchsorted(row, torch.full([], number, device=row.device), **options)
+    dtype = row.dtype if row.is_floating_point() else None
+    value = torch.full([], number, dtype=dtype, device=row.device)
+    return torch.searchsorted(row, value, **options)
 
 
 @formula(aten.bincount.default)
 def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    length: Any = functional.pad(x + 1, [0, 1], value=minlength).amax().item()
+    length: Any = functional.pad(x.long() + 1, [0, 1], value=minlength).amax().item()
     torch._check(length >= 0)
     terms = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
     if weights is not None and weights.dtype != torch.float32:

@@ -106,6 +106,18 @@ def test_formulas():
     check(function, *inputs, torch.tensor([[False, False], [False, True]]))
 
 
+def test_formulas_on_other_types_and_at_an_offset():
+    def function(doubles, halves, pixels):
+        return (
+            *(doubles.angle(), halves.angle(), pixels.angle(), pixels.bincount()),
+            torch.searchsorted(doubles, 0.1),
+            doubles[1:].as_strided_scatter(-doubles[:2], (2,), (2,)),
+        )
+
+    doubles = torch.tensor([-1, 0.1, 0.2, 3], dtype=torch.float64)
+    check(function, doubles, doubles.half(), torch.tensor([255, 0, 7]).byte(), tolerance=0)
+
+
 def test_complex_numbers():
     def function(z, x):
         w = torch.complex(x, x[0]).conj() * z.t()[1] + torch.polar(x.abs(), x) * (1 - 2j)
