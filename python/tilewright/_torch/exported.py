@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -21,7 +21,10 @@ _CHECKED_LIMIT = 4096
 
 
 def _kind_of(value: Any) -> Any:
-    return (value.shape, value.dtype) if isinstance(value, torch.Tensor) else (value, type(value))
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.dtype
+    # A list or an array in a tensor's place must get as far as the checks, which refuse it.
+    return value if isinstance(value, Hashable) else None, type(value)
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:

@@ -43,6 +43,8 @@ def test_trees_keywords_state_and_derived_sizes(tmp_path):
         nested_arguments(10),
         (({**pair, "z": torch.randn(8)},), kwargs),
         (({**pair, "x": pair["x"].double()},), kwargs),
+        (({**pair, "x": pair["x"].numpy()},), kwargs),
+        (({**pair, "z": pair["z"].tolist()},), kwargs),
         ((pair,), {**kwargs, "scale": 4}),
         ((pair,), {"scale": 3}),
         ((pair["x"],), kwargs),
