@@ -33,7 +33,7 @@ def measured(*command: str | Path) -> str:
     start = time.monotonic()
     _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
     wall, cpu = time.monotonic() - start, usage.ru_utime + usage.ru_stime
-    outcome = f"{wall:.1f} s, {cpu:.1f} s of CPU, {usage.ru_maxrss / 1e6:.2f} GB"
+    outcome = f"{wall:.1f} s, {cpu:.1f} s of CPU, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
     return outcome if status == 0 else f"failed after {outcome}"
 
 
