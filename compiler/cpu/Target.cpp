@@ -2,6 +2,8 @@
 #include "compiler/codegen/Llvm.h"
 #include "compiler/cpu/Attention.h"
 #include "compiler/cpu/Microkernels.h"
+#include "compiler/cpu/StoreMasks.h"
+#include "compiler/ir/Workarounds.h"
 #include "compiler/kernel/Transforms.h"
 
 #include "llvm/MC/MCSubtargetInfo.h"
@@ -123,6 +125,8 @@ public:
         function.addFnAttr("prefer-vector-width", std::to_string(cpu.vectorBytes * 8));
       }
     optimize(*module, *machine, options.optLevel, false);
+    if (has("avx512f") && worksAround(Workaround::X86NarrowingStore, container))
+      hideStoreMasks(*module);
     Object object;
     if (options.keepAssembly)
       object.assembly = emitAssembly(*module, *machine);

@@ -30,6 +30,11 @@ ArrayRef<WorkaroundInfo> workarounds() {
        "LLVM 22.1",
        {"cpu"},
        "narrows a minnum or maxnum of widened f16 values again, and then calls fminf for each"},
+      {Workaround::X86NarrowingStore,
+       "x86-narrowing-store",
+       "LLVM 22.1",
+       {"cpu"},
+       "forgets that a masked store of one lane narrows it, and overwrites its neighbours"},
   };
   return table;
 }

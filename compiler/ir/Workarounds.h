@@ -13,7 +13,8 @@ enum class Workaround : uint8_t {
   AmdgpuTanh,
   AmdgpuF64Sine,
   PtxasHighProduct,
-  X86HalfMinnum
+  X86HalfMinnum,
+  X86NarrowingStore
 };
 
 struct WorkaroundInfo {
