@@ -17,6 +17,10 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION devel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+# dpkg-shlibdeps may find this library through a link of llvm-22-dev's, and then omits its package.
+if(LLVM_LIBRARY_DIR STREQUAL /usr/lib/llvm-22/lib)
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS libllvm22)
+endif()
 # CPack would also list the private libraries, with a warning for each.
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/shlibs)
 file(CONFIGURE OUTPUT shlibs CONTENT "libtilewright 1 tilewright (>= ${PROJECT_VERSION})\n")
