@@ -55,20 +55,27 @@ private:
   std::string_view bytes;
 };
 
+constexpr int kLongestField = 1 << 20;
+
 template <typename Value>
 std::string printed(const std::string &specification, Value value) {
-  char text[1024];
-  return std::snprintf(text, sizeof text, specification.c_str(), value) < 0 ? "" : text;
+  int length = std::snprintf(nullptr, 0, specification.c_str(), value);
+  std::string text(std::clamp(length, 0, kLongestField), '\0');
+  std::snprintf(text.data(), text.size() + 1, specification.c_str(), value);
+  return text;
 }
 
 /// `given` is what lies between the percent sign and `conversion`.
 std::string formatOne(std::string_view given, char conversion, Arguments &arguments) {
   std::string specification = "%", length;
   for (char c : given) {
-    if (c == '*')
-      specification += std::to_string(static_cast<i32>(arguments.number()) % 1000);
-    else
+    if (c != '*')
       (std::strchr("hljzt", c) ? length : specification) += c;
+    else if (auto number = static_cast<i32>(arguments.number());
+             number < 0 && specification.ends_with('.'))
+      specification.pop_back(); // A negative precision counts as none.
+    else
+      specification += std::to_string(std::clamp(number, -kLongestField, kLongestField));
   }
   if (conversion == 's')
     return given.empty() ? arguments.text()

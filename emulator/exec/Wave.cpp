@@ -3,6 +3,7 @@
 #include "emulator/check/WaitStates.h"
 #include "emulator/exec/Workgroup.h"
 #include "emulator/isa/Decoder.h"
+#include "support/Text.h"
 
 #include <algorithm>
 
@@ -137,7 +138,7 @@ std::string Wave::describe(const char *severity, const Report &report) const {
            (wave < 0 ? "" : "  (wave " + std::to_string(wave) + ")") + "\n";
   };
   std::string text = std::string("tilewright-emulator: ") + severity + ": " + report.cause + "\n" +
-                     "  kernel " + program().kernel.name + ", workgroup (" +
+                     "  kernel " + oneLine(program().kernel.name) + ", workgroup (" +
                      std::to_string(group.id[0]) + ", " + std::to_string(group.id[1]) + ", " +
                      std::to_string(group.id[2]) + "), wave " + std::to_string(number) + "\n";
   if (report.first)

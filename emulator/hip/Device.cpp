@@ -115,7 +115,10 @@ void Device::synchronize(const Stream *stream) {
   require(!stream || !stream->capture, hipErrorStreamCaptureUnsupported);
   hipError_t status = hipSuccess;
   std::erase_if(faults, [&](const auto &fault) {
-    bool taken = !stream || fault.first.get() == stream;
+    constexpr unsigned kNonBlocking = 1;
+    // The null stream waits for every stream that blocks.
+    bool taken = !stream || fault.first.get() == stream ||
+                 (stream == defaultStream.get() && !(fault.first->flags & kNonBlocking));
     status = taken ? fault.second : status;
     return taken;
   });

@@ -135,7 +135,8 @@ hipError_t inContext(void *handle) {
 } // namespace
 
 TW_HIP_EXPORT const char *tilewrightEmulatorCounts(int json) {
-  thread_local std::string text;
+  // An exit handler may ask, after its thread's destructors have run.
+  [[clang::no_destroy]] thread_local std::string text;
   text.clear();
   call([&](Device &device) { text = device.counts.take(device.chip(), json); });
   return text.c_str();

@@ -173,6 +173,10 @@ def test_fault_stays_with_its_stream_until_it_is_returned():
     assert [on.library.hipGetLastError(), on.library.hipGetLastError()] == [700, 0]
     on.call("hipDeviceSynchronize")
 
+    on.launch(kernel, 1, 64, [freed], stream=faulty)
+    with pytest.raises(HipError, match="hipErrorIllegalAddress"):
+        on.call("hipStreamSynchronize", c_void_p())
+
 
 def test_bad_handles_and_ranges():
     on, pointer, host = device(), counter(), np.zeros(4, np.uint32)
@@ -286,6 +290,14 @@ def test_printf(capfd):
         build_hip("grid.hip", "gfx942"), "print", 1, 1, np.frombuffer(message, "u8").copy()
     )
     assert capfd.readouterr().out == "-07 text 2.50 -1099511627776% \n"
+
+
+def test_printf_with_fields_from_arguments(capfd):
+    message = struct.pack("<Q16sqdqq80x", 0, b"%.*f%*d\n", -1, 2.5, 2000, 7)
+    device().run(
+        build_hip("grid.hip", "gfx942"), "print", 1, 1, np.frombuffer(message, "u8").copy()
+    )
+    assert capfd.readouterr().out == f"2.500000{7:2000}\n"
 
 
 def test_deadlock_between_workgroups(capfd):
