@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -57,6 +58,25 @@ def _parts(b: Builder, given: Any) -> Complex:
     return Complex(value, b.op("zeros_like", [value], value.type) if is_tensor else 0)
 
 
+def _length(b: Builder, z: Complex, type_: str) -> Value:
+    """Neither part is squared, which could overflow. An infinity outweighs a NaN."""
+
+    def op(name: str, *given: Any) -> Value:
+        return b.op(name, given, type_)
+
+    def where_equal(x: Value, number: float, otherwise: Value) -> Value:
+        holds = b.op("eq.Scalar", [x, number], re.sub(r"\],\w+>", "],i1>", type_))
+        return op("where.self", holds, x, otherwise)
+
+    x, y = op("abs", z.real), op("abs", z.imag)
+    long = op("maximum", x, y)
+    ratio = op("div.Tensor", op("minimum", x, y), long)
+    length = op(
+        "mul.Tensor", long, op("sqrt", op("add.Scalar", op("mul.Tensor", ratio, ratio), 1, 1))
+    )
+    return where_equal(x, math.inf, where_equal(y, math.inf, where_equal(long, 0, length)))
+
+
 def write(b: Builder, node: Node, rule: str | None, operands: Sequence[Any]) -> Value | Complex:
     """The node's op, of which an operand or the result is complex."""
     assert isinstance(node.target, torch._ops.OpOverload)
@@ -94,7 +114,7 @@ def write(b: Builder, node: Node, rule: str | None, operands: Sequence[Any]) -> 
     if name in ("view_as_real", "_conj", "sym_size", "abs"):
         z = _parts(b, operands[0])
         if name == "abs":
-            return op("sqrt", op("add.Tensor", times(z.real, z.real), times(z.imag, z.imag)))
+            return _length(b, z, type_)
         if name == "sym_size":
             return op("size.int", z.real, operands[1])
         return join(b, z) if name == "view_as_real" else Complex(z.real, op("neg", z.imag))

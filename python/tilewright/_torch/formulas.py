@@ -199,8 +199,14 @@ def _nan_median(x: Tensor, dim: int, keep: bool = False) -> tuple[Tensor, ...]:
     return _ranked(x, dim, keep, ((x == x).sum(dim, True) - 1).clamp(min=0) // 2)
 
 
-FORMULAS[aten.median.default] = lambda x: _median(x.flatten(), 0)[0]
-FORMULAS[aten.nanmedian.default] = lambda x: _nan_median(x.flatten(), 0)[0]
+def _of_all(median: Callable[[Tensor, int], tuple[Tensor, ...]], x: Tensor) -> Tensor:
+    if x.numel() == 0 and x.is_floating_point():
+        return x.new_full((), math.nan)
+    return median(x.flatten(), 0)[0]
+
+
+FORMULAS[aten.median.default] = lambda x: _of_all(_median, x)
+FORMULAS[aten.nanmedian.default] = lambda x: _of_all(_nan_median, x)
 
 
 @formula(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)

@@ -118,6 +118,17 @@ def test_formulas_on_other_types_and_at_an_offset():
     check(function, doubles, doubles.half(), torch.tensor([255, 0, 7]).byte(), tolerance=0)
 
 
+def test_the_median_of_nothing_is_nan():
+    assert all(map(torch.isnan, compiled(lambda x: (x.median(), x.nanmedian()))(randn(0, 3))))
+
+
+def test_the_length_of_extreme_complex_numbers():
+    inf, nan = float("inf"), float("nan")
+    pairs = [(3e30, -4e30), (3e-30, 4e-30), (0, 0), (inf, nan), (nan, -inf), (inf, inf), (1, nan)]
+    z = torch.view_as_complex(torch.tensor(pairs))
+    torch.testing.assert_close(compiled(torch.abs)(z), z.abs(), rtol=1e-6, atol=0, equal_nan=True)
+
+
 def test_complex_numbers():
     def function(z, x):
         w = torch.complex(x, x[0]).conj() * z.t()[1] + torch.polar(x.abs(), x) * (1 - 2j)
