@@ -65,6 +65,10 @@ class Job:
         return done.stdout
 
     def run_cached(self) -> bytes:
+        # A pipe can be read only once.
+        files = [self.source if isinstance(self.source, Path) else None, self.tuning]
+        if not all(file is None or os.path.isfile(file) for file in files):
+            return self.run()
         cache, key = Cache(), key_of(self._deciding_facts())
         image = cache.get(key)
         if image is None or not _is_whole(image):

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import threading
 
 import numpy as np
 import pytest
@@ -84,6 +85,13 @@ def test_a_folder_that_cannot_be_made_only_costs_time(compiles, folder):
     folder.write_text("a file")
     assert compiles(SCALE)
     assert compiles(SCALE)
+
+
+def test_a_pipe_is_left_to_the_compiler(compiles, folder, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=[SCALE], daemon=True).start()
+    assert compiles(pipe)
+    assert not folder.exists()
 
 
 def test_the_default_folder_is_private(compiles, tmp_path, monkeypatch):
