@@ -132,8 +132,7 @@ private:
     cycles += idleCost * std::max(0.0, cycles - launchCycles) * std::max(0.0, 1 - busy);
     cycles = std::max(cycles, steps * leastStepCycles) + tileCycles;
     // All units share one cache and one memory, however few of them are busy. Multiply-adds are
-    // slow
-    // enough to hide that.
+    // slow enough to hide that.
     double m = estimate(c.m), n = estimate(c.n);
     double read = (m * std::ceil(n / double(tile.n)) + n * std::ceil(m / double(tile.m))) *
                   estimate(c.k) * double(bytes);
