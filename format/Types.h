@@ -13,7 +13,8 @@ namespace tw::format {
 
 /// In ValueTypeT::dims, a size that is known only at run time.
 inline constexpr int64_t dynamicSize = -1;
-/// Every buffer starts on a multiple of this, and can be read up to the next one.
+/// Every buffer can be read up to the next multiple of this. It also starts on one, unless a caller
+/// lent it on the CPU.
 inline constexpr uint64_t bufferAlignment = 256;
 inline constexpr size_t maxRank = 64;
 

@@ -70,7 +70,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t roo
   const char *copied = text.data();
   for (std::string_view word : words)
     if (everywhere ? word == chosen : word.data() == chosen.data()) {
-      changed.append(copied, word.data()).append(replacement);
+      changed.append(copied, word.begin()).append(replacement);
       copied = word.end();
     }
   changed.append(copied, text.end());
