@@ -13,7 +13,6 @@
 #include "support/Error.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 namespace tw::conv {
@@ -33,7 +32,7 @@ struct Phases {
 
 struct PhasedAxis {
   int64_t tapStep, featureStep;
-  /// Phases that no tap reaches are left out.
+  /// Phases that no tap reaches are left out. The list ends once it is longer than `mostSums`.
   std::vector<Phases> runs;
   bool hasPhaseLoop = false, isCovered = false;
 };
@@ -41,25 +40,28 @@ struct PhasedAxis {
 PhasedAxis phasesOf(const Axis &axis) {
   int64_t common = std::gcd(axis.stride, axis.dilation);
   PhasedAxis result{axis.stride / common, axis.dilation / common};
-  std::map<int64_t, Phases> phases;
+  int64_t reached = 0;
   for (int64_t tap = 0; tap < std::min(axis.filter, result.tapStep); ++tap) {
     int64_t reach = tap * axis.dilation - axis.pad;
     int64_t phase = (reach % axis.stride + axis.stride) % axis.stride;
-    if (phase < axis.image)
-      phases[phase] = {phase, 1, tap, (axis.filter - tap - 1) / result.tapStep + 1,
-                       (phase - reach) / axis.stride};
-  }
-  result.isCovered = std::ssize(phases) == std::min(axis.stride, axis.image);
-  for (const auto &[phase, next] : phases) {
+    if (phase >= axis.image)
+      continue;
+    ++reached;
+    Phases next{phase, 1, tap, (axis.filter - tap - 1) / result.tapStep + 1,
+                (phase - reach) / axis.stride};
     Phases *last = result.runs.empty() ? nullptr : &result.runs.back();
     if (last && last->first + last->count == phase && last->taps == next.taps &&
-        last->shift == next.shift && last->firstTap + last->count == next.firstTap) {
+        last->shift == next.shift && last->firstTap + last->count == tap) {
       ++last->count;
       result.hasPhaseLoop = true;
     } else {
       result.runs.push_back(next);
+      if (double(result.runs.size()) > mostSums)
+        break;
     }
   }
+  std::ranges::sort(result.runs, {}, &Phases::first);
+  result.isCovered = reached == std::min(axis.stride, axis.image);
   return result;
 }
 
