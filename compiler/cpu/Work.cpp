@@ -32,7 +32,7 @@ Work leastWork(const Kernel &kernel) {
       work.flops = work.flops + flops;
       work.f32Flops = work.f32Flops + (flops * storageBits(expr->type)).floorDiv(32 * terms);
     }
-    llvm::erase_if(around, [&](const Loop &loop) { return expr->bound()[loop.id]; });
+    around = filter(around, ~expr->bound());
     llvm::append_range(around, expr->loops);
     for (Expr operand : expr->operands)
       self(self, operand, around);
