@@ -109,11 +109,15 @@ struct Job {
 struct Environment : Eigen::StlThreadEnvironment {
   class EnvThread {
   public:
-    explicit EnvThread(std::function<void()> body) {
+    EnvThread(std::function<void()> body, std::atomic<int> &running) {
+      ++running;
       try {
-        thread = std::jthread(std::move(body));
+        thread = std::jthread([body = std::move(body), &running] {
+          body();
+          --running;
+        });
       } catch (const std::system_error &) {
-        thread = {};
+        --running;
       }
     }
     void OnCancel() {}
@@ -121,7 +125,11 @@ struct Environment : Eigen::StlThreadEnvironment {
   private:
     std::jthread thread;
   };
-  EnvThread *CreateThread(std::function<void()> body) { return new EnvThread(std::move(body)); }
+  EnvThread *CreateThread(std::function<void()> body) const {
+    return new EnvThread(std::move(body), *running);
+  }
+
+  std::atomic<int> *running = nullptr;
 };
 
 } // namespace
@@ -131,9 +139,14 @@ public:
   Team() = default;
   Team(const Team &) = delete;
   ~Team() {
-    // Cancelling, unlike the pool's own way of stopping, does not wait for every thread to sleep.
-    if (pool)
+    if (!pool)
+      return;
+    // The pool's own way of stopping waits for threads that never started. Cancelling does not, but
+    // misses a thread that is about to sleep, so it is repeated.
+    do {
       pool->Cancel();
+      std::this_thread::yield();
+    } while (running != 0);
   }
 
   /// False if another caller has the team.
@@ -142,7 +155,7 @@ public:
     if (!lock)
       return false;
     if (!pool)
-      pool.emplace(job.threads - 1, /*allow_spinning=*/false);
+      pool.emplace(job.threads - 1, /*allow_spinning=*/false, Environment{{}, &running});
     callersCore.store(sched_getcpu(), std::memory_order_relaxed);
     current = &job;
     ++generation;
@@ -210,7 +223,7 @@ private:
   std::atomic<Job *> current = nullptr;
   std::atomic<int> callersCore = -1;
   alignas(cacheLine) std::atomic<int> inside = 0;
-  std::atomic<int> awake = 0;
+  std::atomic<int> awake = 0, running = 0;
   std::optional<Eigen::ThreadPoolTempl<Environment>> pool;
 };
 

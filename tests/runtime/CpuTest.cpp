@@ -52,6 +52,19 @@ TEST(TaskPool, WakesEveryHelperAgainAfterTheySlept) {
   }
 }
 
+TEST(TaskPool, EndsWhileItsHelpersStartOrFallAsleep) {
+  for (int round = 0; round < 3000; ++round) {
+    TaskPool pool(2 + round % 3);
+    std::vector<int> runs(2);
+    auto argument = reinterpret_cast<uint64_t>(runs.data());
+    pool.run({countRuns, 8}, &argument, 2);
+    ASSERT_EQ(runs, std::vector(2, 1));
+    auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(round % 300);
+    while (std::chrono::steady_clock::now() < end)
+      std::this_thread::yield();
+  }
+}
+
 TEST(TaskPool, KernelsDoNotTakeTheCallersFloatMode) {
   struct Counts {
     std::atomic<int> arrived = 0, toNearest = 0;
