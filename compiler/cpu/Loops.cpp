@@ -87,7 +87,7 @@ void planTasks(Kernel &kernel) {
       double(lanes.width()) *
       (kernel.ordered ? workPerPoint(kernel) * estimate(inner)
                       : workPerPoint(kernel) + estimate(inner) * double(costOf(kernel.stores)));
-  double length = steps.empty() ? 1 : estimate(steps.back());
+  double length = steps.empty() ? 1 : std::max(estimate(steps.back()), 1.0);
   double chunk = std::clamp(taskWork / 8 / stepWork, 1.0, length);
   // If the reads jump along the chunk, keep it short, and go through the other loops before the
   // next one.
