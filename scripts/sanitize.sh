@@ -28,6 +28,9 @@ configure() {
 build() { cmake --build "$TILEWRIGHT_BUILD" --parallel "$JOBS" --target "$@"; }
 
 address_flags="-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
+# This check reads a C++ type from the bytes before a function. Generated code has nothing there, and
+# the drivers' functions are called by their C ABI, not by their own headers' types.
+address_flags+=" -fno-sanitize=function"
 address_flags+=" -D_GLIBCXX_ASSERTIONS -fsanitize-coverage-allowlist=$PWD/tests/fuzz/coverage.txt"
 
 # LLVM's libraries are not instrumented, so memory that its inline code poisons is never unpoisoned.
