@@ -4,7 +4,7 @@ import ctypes
 import functools
 import json
 import os
-import shutil
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -18,8 +18,17 @@ CHIPS = ["gfx90a", "gfx942", "gfx950"]
 SCRATCH = tempfile.TemporaryDirectory(prefix="tilewright-emulator-")
 
 
+@functools.cache
+def llvm_program(name):
+    """From the LLVM that the build used. One that lacks clang borrows the build's."""
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    settings = dict(re.findall(r"^(\w+):\w+=(.*)$", cache, re.MULTILINE))
+    program = Path(settings["MLIR_DIR"]).parents[2] / "bin" / name
+    return settings["CMAKE_C_COMPILER"] if name == "clang" and not program.exists() else program
+
+
 def tool(name, *arguments, stdin=None):
-    program = shutil.which(f"{name}-22") or f"/usr/lib/llvm-22/bin/{name}"
+    program = llvm_program(name)
     if isinstance(stdin, str):
         stdin = stdin.encode()
     plain = {**os.environ, "LD_PRELOAD": ""}  # a sanitizer would only slow LLVM's tools

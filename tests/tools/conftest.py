@@ -1,4 +1,4 @@
-"""Hand-written modules, which test the tools without the compiler."""
+"""Modules that no compiler made, which test the tools alone."""
 
 import os
 import subprocess
