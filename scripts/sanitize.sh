@@ -20,9 +20,12 @@ configure() {
   [ -f "$runtime" ] || runtime=$("$compiler" -print-file-name="libclang_rt.$1.so")
   local link="-shared-libsan -Wl,-rpath,$(dirname "$runtime")"
   export TILEWRIGHT_BUILD=$ordinary/$1
-  scripts/configure.sh -DCMAKE_BUILD_TYPE=Sanitize \
-    -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only -DNDEBUG -fno-omit-frame-pointer $2" \
-    -DCMAKE_{EXE,SHARED}_LINKER_FLAGS="$link"
+  local flags=(-DCMAKE_BUILD_TYPE=Sanitize
+    -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only -DNDEBUG -fno-omit-frame-pointer $2"
+    -DCMAKE_{EXE,SHARED}_LINKER_FLAGS="$link")
+  scripts/configure.sh "${flags[@]}"
+  # The folder may be older than these flags.
+  cmake "$TILEWRIGHT_BUILD" "${flags[@]}" >/dev/null
 }
 
 build() { cmake --build "$TILEWRIGHT_BUILD" --parallel "$JOBS" --target "$@"; }
