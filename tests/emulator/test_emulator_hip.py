@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from built_tools import unsanitized
 from emulator_harness import (
     CHIPS,
     HERE,
@@ -126,6 +127,7 @@ def test_waiting_for_a_thread_that_is_held_up_is_no_runaway_loop():
         on.call("hipDeviceSynchronize")
 
 
+@unsanitized("it holds freed memory back")
 def test_memory_does_not_grow_with_the_grid():
     def peak_kibibytes(groups):
         Path("/proc/self/clear_refs").write_text("5")

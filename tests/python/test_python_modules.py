@@ -173,7 +173,7 @@ def test_a_wrong_parameter_is_named(given, message):
         ("func.func @f() {\n  return %x : f32\n}", {}, tw.CompileError, r"<stdin>:2:10: error"),
         (b"\xff\xfe\x00", {}, tw.CompileError, "<stdin>"),
         ("no such op", {}, tw.CompileError, "<stdin>:1:1"),
-        ("an absent.mlir", {}, tw.Error, "absent.mlir: error: cannot read it"),
+        ("an absent.mlir", {}, tw.Error, "absent.mlir: error: cannot read the file"),
         ("absent.mlir", {"cache": False}, tw.Error, "absent.mlir"),
         (7, {}, tw.UsageError, "not int"),
         (SCALE, {"target": "gfx94"}, tw.Error, "gfx94"),

@@ -182,6 +182,7 @@ def test_devices_are_listed(tilewright_runtime, mock_cuda):
     assert "cuda://0\tMock (sm_90)\n" in listed
 
 
+@unsanitized("it adds a warning of its own when a signal handler leaves a large stack")
 @pytest.mark.parametrize("module", ["crash", "overflowStack", "emptySlot"])
 def test_a_bug_is_exit_70_with_a_reproducer(tilewright_runtime, modules, tmp_path, module):
     path, inputs = modules / f"{module}.twm", [] if module == "emptySlot" else INPUTS
