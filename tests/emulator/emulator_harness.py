@@ -174,8 +174,9 @@ class Device:
         self.call("hipModuleLaunchKernel", function, *grid, *block, shared, stream, pointers, None)
 
     def run(self, image, name, grid, block, *arguments, shared=0):
-        """Arrays are copied in and back; an int is 32 bits."""
-        module = self.handle("hipModuleLoadData", image)
+        """`image` is bytes or a file. Arrays are copied in and back; an int is 32 bits."""
+        loader = "hipModuleLoad" if isinstance(image, Path) else "hipModuleLoadData"
+        module = self.handle(loader, bytes(image))
         values = [
             self.upload(a)
             if isinstance(a, np.ndarray)

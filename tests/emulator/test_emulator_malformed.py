@@ -8,9 +8,12 @@ import struct
 
 import numpy as np
 import pytest
+from built_tools import unsanitized
 from emulator_harness import CHIPS, HipError, build_assembly, build_hip, device, scratch_file, tool
 
 ROUNDS = int(os.environ.get("TILEWRIGHT_TEST_MUTATIONS", 400))
+
+PROBES = unsanitized("hipModuleLoadData has no length, so it reads as far as the headers point")
 
 
 def patched(image, at, replacement):
@@ -47,13 +50,15 @@ def test_each_refusal_names_its_cause(capfd):
         assert cause in refusal(damaged, capfd)
 
 
+@PROBES
 def test_headers_that_point_to_unmapped_memory():
     image = patched(build_hip("math.hip", "gfx942"), 40, struct.pack("<Q", (1 << 32) - 4096))
     with pytest.raises(HipError, match="hipErrorInvalidImage"):
         device().handle("hipModuleLoadData", image)
 
 
-def test_random_damage():
+@pytest.mark.parametrize("given_as", [scratch_file, pytest.param(bytes, marks=PROBES)])
+def test_random_damage(given_as):
     image, rng, refused = build_hip("math.hip", "gfx942"), random.Random(0), 0
     for _ in range(ROUNDS):
         damaged = bytearray(image)
@@ -61,7 +66,7 @@ def test_random_damage():
             damaged[rng.randrange(len(image))] = rng.choice([0, 0x80, 0xFF, rng.randrange(256)])
         buffers = [np.ones(2048, np.float32) for _ in range(3)]
         try:
-            device(limit=10000).run(bytes(damaged), "math", 1, 128, *buffers)
+            device(limit=10000).run(given_as(damaged), "math", 1, 128, *buffers)
         except HipError:
             refused += 1
     assert 0 < refused < ROUNDS
