@@ -110,6 +110,9 @@ TEST(Cpu, OneProgramServesSeveralThreads) {
 }
 
 TEST(Cpu, ARepeatedCallFaultsInNoPages) {
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+  GTEST_SKIP() << "under a sanitizer: it faults in pages of its own";
+#endif
   ModuleBuilder builder = builderFor("cpu");
   builder.binaryFunction("main", "add");
   Program program(builder.module, {.threads = 1});
