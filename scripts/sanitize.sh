@@ -60,7 +60,8 @@ thread)
   python=$(scripts/python.sh -c 'import sys; print(sys.executable)')
   threaded='stored_module_runs or many_threads or wait_for_each or deadlock or printf'
   threaded+=' or captured_graph or fault_stays or (right_values and gfx942)'
-  LD_PRELOAD=$runtime "$python" -m pytest -q tests/format/test_stored.py tests/emulator -k "$threaded"
+  # A finding ends Python, and would be lost with the output that pytest captures.
+  LD_PRELOAD=$runtime "$python" -m pytest -qs tests/format/test_stored.py tests/emulator -k "$threaded"
   modules=$TILEWRIGHT_BUILD/modules
   for target in cpu gfx942; do
     TILEWRIGHT_BUILD=$ordinary "$python" -m tests.generator --seeds 40 --target=$target \

@@ -4,6 +4,9 @@
 #include "emulator/exec/Bind.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
 
 namespace tw::emulator {
 namespace {
@@ -58,6 +61,28 @@ void copyLanes(unsigned bytes, bool loads, Row *rows, u64 lanes, Place place) {
   default:
     return copyLanes<16>(loads, rows, lanes, place);
   }
+}
+
+template <typename T>
+void copyAtomically(bool loads, u8 *memory, u8 *registers) {
+  std::atomic_ref<T> cell(*reinterpret_cast<T *>(memory));
+  loads ? storeAs(registers, cell.load()) : cell.store(loadAs<T>(registers));
+}
+
+/// A kernel's atomic loads and stores are ordinary ones that bypass the cache. Workgroups on other
+/// threads may be using the same bytes, so the host's accesses are atomic, in aligned pieces.
+void copyCoherently(unsigned bytes, bool loads, Row *rows, unsigned lane, u8 *memory) {
+  u32 data[4] = {};
+  unsigned dwords = divideUp(bytes, 4);
+  for (unsigned dword = 0; !loads && dword < dwords; ++dword)
+    data[dword] = rows[dword][lane];
+  constexpr std::array byLog2{copyAtomically<u8>, copyAtomically<u16>, copyAtomically<u32>,
+                              copyAtomically<u64>};
+  unsigned log2 = std::countr_zero(reinterpret_cast<u64>(memory) | bytes | 8);
+  for (unsigned at = 0; at < bytes; at += 1 << log2)
+    byLog2[log2](loads, memory + at, reinterpret_cast<u8 *>(data) + at);
+  for (unsigned dword = 0; loads && dword < dwords; ++dword)
+    rows[dword][lane] = data[dword];
 }
 
 LdsShadow::Request describeRequest(const u32 *addresses, u64 lanes, unsigned bytes) {
@@ -215,17 +240,20 @@ void Transfer::global(const u64 *addresses, u64 lanes, unsigned first, unsigned 
     countGlobal(addresses, lanes, offset, bytes);
 
   auto place = [=](unsigned lane) { return reinterpret_cast<u8 *>(addresses[lane] + offset); };
-  if (!inst.is(Atomic)) {
-    copyLanes(bytes, loads, rows + first, lanes, place);
-  } else {
+  // Code that polls must bypass the cache, with an atomic or with glc, sc0 or sc1.
+  unsigned coherent = inst.encoding == Encoding::Buffer ? field(inst.words[0], 15, 14)
+                                                        : inst.words[0] & (1 << 16 | 1 << 25);
+  if (inst.is(Atomic)) {
     for (unsigned lane : SetBits{lanes}) {
       requireAligned(wave, addresses[lane], bytes, lane);
       setReturned(lane, shape.atomic.update(place(lane), operand(0, lane), operand(1, lane)), 0);
     }
+  } else if (coherent) {
+    for (unsigned lane : SetBits{lanes})
+      copyCoherently(bytes, loads, rows + first, lane, place(lane));
+  } else {
+    copyLanes(bytes, loads, rows + first, lanes, place);
   }
-  // Code that polls must bypass the cache, with an atomic or with glc, sc0 or sc1.
-  unsigned coherent = inst.encoding == Encoding::Buffer ? field(inst.words[0], 15, 14)
-                                                        : inst.words[0] & (1 << 16 | 1 << 25);
   if (inst.dst && coherent)
     wave.poll(addresses[leader], rows[first][leader]);
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from emulator_harness import build_assembly, device
+from emulator_harness import build_assembly, device, run_assembly
 
 L = np.arange(64)
 ROW, PLACE = L & 48, L & 15
@@ -203,3 +203,28 @@ def test_instructions(chip, extra):
         result = np.zeros(64, np.uint32)
         device(chip).run(image, name, 1, 64, np.arange(1024, dtype=np.uint32), result)
         np.testing.assert_array_equal(result, np.asarray(wanted).astype(np.int64) % 2**32, text)
+
+
+@pytest.mark.parametrize("offset", [0, 1, 2, 4])
+@pytest.mark.parametrize(
+    ("load", "store", "registers", "size"),
+    [
+        ("ubyte", "byte", "v4", 1),
+        ("ushort", "short", "v4", 2),
+        ("dword", "dword", "v4", 4),
+        ("dwordx2", "dwordx2", "v[4:5]", 8),
+        ("dwordx3", "dwordx3", "v[4:6]", 12),
+        ("dwordx4", "dwordx4", "v[4:7]", 16),
+    ],
+)
+def test_accesses_that_bypass_the_cache(load, store, registers, size, offset):
+    source = np.random.default_rng(size).integers(1, 256, (64, 32), np.uint8)
+    body = f"""
+      v_lshlrev_b32 v1, 5, v0
+      global_load_{load} {registers}, v1, s[4:5] offset:{offset} sc0 sc1
+      s_waitcnt vmcnt(0)
+      global_store_{store} v1, {registers}, s[6:7] offset:{offset} sc0 sc1"""
+    expected = np.zeros_like(source)
+    expected[:, offset : offset + size] = source[:, offset : offset + size]
+    got = run_assembly(body, inputs=source, outputs=source.size // 4)
+    np.testing.assert_array_equal(got.view(np.uint8).reshape(source.shape), expected)
