@@ -25,6 +25,11 @@ ArrayRef<WorkaroundInfo> workarounds() {
        {"sm_80", "sm_90"},
        "joins a product's high half with an addition, and may then take two with different addends "
        "for one"},
+      {Workaround::PtxasPackedAdd,
+       "ptxas-packed-add",
+       "CUDA 12.9 and 13.0",
+       {"sm_90"},
+       "drops the constant from an addition of i16 pairs if only one half of the sum is used"},
       {Workaround::X86HalfMinnum,
        "x86-half-minnum",
        "LLVM 22.1",

@@ -13,6 +13,7 @@ enum class Workaround : uint8_t {
   AmdgpuTanh,
   AmdgpuF64Sine,
   PtxasHighProduct,
+  PtxasPackedAdd,
   X86HalfMinnum,
   X86NarrowingStore
 };

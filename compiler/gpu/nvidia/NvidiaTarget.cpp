@@ -3,6 +3,7 @@
 #include "compiler/gpu/nvidia/Hopper.h"
 #include "compiler/gpu/nvidia/Nvidia.h"
 #include "compiler/gpu/nvidia/Ptx.h"
+#include "compiler/gpu/nvidia/PtxasFaults.h"
 #include "compiler/ir/Workarounds.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -34,6 +35,8 @@ public:
       keepLoadsBehindWait(ptx);
     if (worksAround(Workaround::PtxasHighProduct, container))
       widenHighProducts(ptx);
+    if (worksAround(Workaround::PtxasPackedAdd, container))
+      splitPackedAdditions(ptx);
     KernelInfo info = KernelInfo::of(container);
     return {ptx, ptx, {{"threads", info.workgroupSize}, {"shared_bytes", info.sharedBytes}}};
   }

@@ -95,20 +95,4 @@ void keepLoadsBehindWait(std::string &text) {
   }
 }
 
-void widenHighProducts(std::string &text) {
-  std::string widened;
-  for (StringRef line : llvm::split(text, '\n')) {
-    auto [opcode, operands] = llvm::getToken(line);
-    if (opcode == "mul.hi.u32" || opcode == "mul.hi.s32") {
-      auto [result, factors] = operands.trim().split(',');
-      widened += ("\t{ .reg .b64 both; .reg .b32 low; mul.wide" + opcode.take_back(4) + " both," +
-                  factors + " mov.b64 {low, " + result + "}, both; }\n")
-                     .str();
-    } else {
-      widened += line.str() + '\n';
-    }
-  }
-  text = std::move(widened);
-}
-
 } // namespace tw::gpu::nvidia

@@ -32,7 +32,4 @@ bool awaitsPreviousKernel(mlir::Operation *function);
 /// LLVM and ptxas feel free to move a load of read-only data anywhere, even ahead of that wait.
 void keepLoadsBehindWait(std::string &text);
 
-/// Turns each `mul.hi` of 32 bits into a `mul.wide` whose low half goes unused.
-void widenHighProducts(std::string &text);
-
 } // namespace tw::gpu::nvidia
