@@ -27,7 +27,7 @@ ArrayRef<WorkaroundInfo> workarounds() {
        "for one"},
       {Workaround::PtxasPackedAdd,
        "ptxas-packed-add",
-       "CUDA 12.9 and 13.0",
+       "CUDA 13.0",
        {"sm_90"},
        "drops the constant from an addition of i16 pairs if only one half of the sum is used"},
       {Workaround::X86HalfMinnum,
