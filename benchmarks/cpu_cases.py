@@ -90,13 +90,7 @@ def convolution(c: int, h: int, k: int, r: int, stride: int) -> Case:
     side = (h + 2 * pad - r) // stride + 1
     x, w = f.argument([1, h, h, c], "f32"), f.argument([r, r, c, k], "f32")
     if pad:
-        padded: Value = ("", [1, h + 2 * pad, h + 2 * pad, c], "f32")
-        zero, pads = f.op("arith.constant 0.0 : f32"), f"[0, {pad}, {pad}, 0]"
-        name = f.op(
-            f"tensor.pad {x[0]} low{pads} high{pads} {{ ^bb0(%i: index, %j: index, %k: index, "
-            f"%l: index): tensor.yield {zero} : f32 }} : {f.type(x)} to {f.type(padded)}"
-        )
-        x = (name, *padded[1:])
+        x = f.padded(x, [0, pad, pad, 0])
     out = f.like(("", [1, side, side, k], "f32"), "f32")
     name = f.op(
         f"linalg.conv_2d_nhwc_hwcf {{strides = dense<{stride}> : vector<2xi64>, dilations = "
@@ -151,16 +145,11 @@ def int4(n: int, groups: int, width: int) -> Case:
 def softmax(rows: int, columns: int) -> Case:
     f = Function()
     x = f.argument([rows, columns], "f32")
-    type_ = f.type(x)
-    empty = f.op(f"tensor.empty() : {type_}")
-    y = f.op(
-        f"linalg.softmax dimension(1) ins({x[0]} : {type_}) outs({empty} : {type_}) -> {type_}"
-    )
     return Case(
         "fused",
         f"softmax-{rows}x{columns}",
         f,
-        (y, *x[1:]),
+        f.softmax(x),
         0,
         lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True),
         eager=lambda nn, x: nn.softmax(x, 1),

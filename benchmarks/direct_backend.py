@@ -31,13 +31,9 @@ def programs() -> dict[str, str]:
         f, product = matmul(m, n, k, "f16", transposed=True)
         found[f"gemm {m}x{n}x{k}"] = f.text(f.narrow(product, "f16"))
     # The first fits the registers, and the second needs loops.
-    for shape in ("4096x4096", "1024x131072"):
-        rows = f"tensor<{shape}xf32>"
-        found[f"softmax {shape}"] = (
-            f"func.func @main(%x: {rows}) -> {rows} {{\n  %e = tensor.empty() : {rows}\n"
-            f"  %y = linalg.softmax dimension(1) ins(%x : {rows}) outs(%e : {rows}) -> {rows}\n"
-            f"  return %y : {rows}\n}}\n"
-        )
+    for rows, columns in (4096, 4096), (1024, 131072):
+        f = Function()
+        found[f"softmax {rows}x{columns}"] = f.text(f.softmax(f.argument([rows, columns], "f32")))
     f = Function()
     x, bias = f.argument([2048, 1280], "f32"), f.argument([1280], "f32")
     body = "%s = arith.addf %x0, %x1 : f32; %t = math.tanh %s : f32; %y = arith.mulf %s, %t : f32"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from workloads import SDXL_GEMMS, Function, Value, matmul, tensor
+from workloads import SDXL_GEMMS, Function, Value, matmul
 
 LARGE_GEMMS = [(4096, 4096, 4096), (8192, 8192, 8192), *SDXL_GEMMS]
 # Input channels, side and output channels of the commonest 3x3 convolutions in SDXL's unet.
@@ -57,18 +57,6 @@ def quantized_layer(m: int, n: int, k: int) -> Case:
     return Case("int8_layer", f"{m}x{n}x{k}", f, result, peer, 2 * m * n * k)
 
 
-def padded(f: Function, x: Value, edges: list[int]) -> Value:
-    shape, zero = (
-        [n + 2 * e for n, e in zip(x[1], edges, strict=True)],
-        f.op("arith.constant 0.0 : f16"),
-    )
-    name = f.op(
-        f"tensor.pad {x[0]} low{edges} high{edges} {{ ^bb0(%i: index, %j: index, %k: index, "
-        f"%l: index): tensor.yield {zero} : f16 }} : {f.type(x)} to {tensor(shape, 'f16')}"
-    )
-    return name, shape, "f16"
-
-
 def convolution(group: str, size: tuple[int, int, int], batch: int = 2) -> Case:
     """3x3 and padded. The group's name holds `data`, `weights` or `nchw` for those kinds."""
     (c, side, k), first = size, "nchw" in group
@@ -88,7 +76,7 @@ def convolution(group: str, size: tuple[int, int, int], batch: int = 2) -> Case:
     lhs, rhs = f.argument(shapes[a], "f16"), f.argument(shapes[b], "f16")
     maps = "{};{}->{}".format(*(",".join(arranged(*m)) for m in (window[a], plain[b], plain[out])))
     like = [(("", shapes[out], "f16"), i) for i in range(4)]
-    result = f.product(maps, padded(f, lhs, arranged(0, 1, 1, 0)), rhs, like)
+    result = f.product(maps, f.padded(lhs, arranged(0, 1, 1, 0)), rhs, like)
 
     def peer(torch: Any, *tensors: Any) -> Any:
         given = {a: tensors[0], b: tensors[1], out: tensors[0].new_empty(shapes[out])}
@@ -178,12 +166,7 @@ def memory_bound() -> Iterator[Case]:
         yield Case("memory", f"transpose_{element}", f, result, lambda _, a: a.T)
         f = Function()
         a = f.argument([32768, 4096], element)
-        out, type_ = f.like(a, element), f.type(a)
-        name = f.op(
-            f"linalg.softmax dimension(1) ins({a[0]} : {type_}) outs({out[0]} : {type_}) -> {type_}"
-        )
-        result = (name, a[1], element)
-        yield Case("memory", f"softmax_{element}", f, result, lambda _, a: a.softmax(1))
+        yield Case("memory", f"softmax_{element}", f, f.softmax(a), lambda _, a: a.softmax(1))
     f = Function()
     a, b = f.argument([16384, 8192], "f16"), f.argument([8192], "f16")
     result = f.narrow(f.product("i,k;k->i", a, b, [(a, 0)]), "f16")

@@ -101,6 +101,23 @@ class Function:
         body = f"%y = arith.truncf %x0 : {value[2]} to {element}"
         return self.generic(f"{same}->{same}", [value], self.like(value, element), body)
 
+    def padded(self, value: Value, edges: list[int]) -> Value:
+        """With that many zeros at both ends of each dimension."""
+        name, shape, element = value
+        shape = [n + 2 * edge for n, edge in zip(shape, edges, strict=True)]
+        zero = self.op(f"arith.constant 0.0 : {element}")
+        block = ", ".join(f"%i{i}: index" for i in range(len(shape)))
+        name = self.op(
+            f"tensor.pad {name} low{edges} high{edges} {{ ^bb0({block}): tensor.yield {zero} : "
+            f"{element} }} : {self.type(value)} to {tensor(shape, element, self.dynamic)}"
+        )
+        return name, shape, element
+
+    def softmax(self, rows: Value) -> Value:
+        out, type_ = self.like(rows, rows[2]), self.type(rows)
+        operands = f"ins({rows[0]} : {type_}) outs({out[0]} : {type_})"
+        return self.op(f"linalg.softmax dimension(1) {operands} -> {type_}"), rows[1], rows[2]
+
     def text(self, result: Value) -> str:
         signature = ", ".join(f"{a[0]}: {self.type(a)}" for a in self.arguments)
         body = "\n".join([*self.lines, f"  return {result[0]} : {self.type(result)}"])
