@@ -45,6 +45,17 @@ const Buffer *Parameters::findLent(const format::ConstantT &constant) const {
 Tensor Parameters::get(const format::ConstantT &constant) const {
   if (beforeRead)
     beforeRead();
+  const StoredParameter *entry = entryFor(constant);
+  if (!entry)
+    return randomParameter(*constant.type, randomSeed.value_or(0), constant.key);
+  if (!entry->pattern.empty())
+    return repeated(*constant.type, entry->pattern);
+  Tensor tensor(*constant.type);
+  copyFromFile(entry->data, tensor.mutableBytes());
+  return tensor;
+}
+
+const StoredParameter *Parameters::entryFor(const format::ConstantT &constant) const {
   const Type &type = *constant.type;
   std::string name = "the parameter \"" + constant.scope + "\"::\"" + constant.key + "\"";
   auto found = entries.find({constant.scope, constant.key});
@@ -52,7 +63,7 @@ Tensor Parameters::get(const format::ConstantT &constant) const {
     found = entries.find({"", constant.key});
   if (found == entries.end()) {
     if (randomSeed)
-      return randomParameter(type, *randomSeed, constant.key);
+      return nullptr;
     for (const auto &[other, entry] : entries)
       if (other.second == constant.key)
         throw Error(entry.file,
@@ -80,7 +91,7 @@ Tensor Parameters::get(const format::ConstantT &constant) const {
     throw Error(entry.file, name + " is a " +
                                 format::typeText(format::tensorType(type.element, entry.dims)) +
                                 ", but the program wants a " + format::typeText(type));
-  return entry.pattern.empty() ? Tensor(type, entry.data) : repeated(type, entry.pattern);
+  return &entry;
 }
 
 } // namespace tw::runtime

@@ -13,7 +13,7 @@ namespace tw::runtime {
 struct StoredParameter {
   std::string file;
   uint64_t bytes = 0;
-  /// The bytes, in the mapped file; null for a splat.
+  /// The bytes, in the mapped file, for copyFromFile; null for a splat.
   std::shared_ptr<const void> data;
   /// For a splat, the bytes that repeat.
   std::string pattern;
@@ -25,7 +25,7 @@ struct StoredParameter {
 
 class Parameters {
 public:
-  /// Maps an `.irpa` or `.safetensors` file. A later file's entries replace an earlier one's.
+  /// Opens an `.irpa` or `.safetensors` file. A later file's entries replace an earlier one's.
   void addFile(const std::string &scope, const std::string &path);
   /// Makes up, from the seed and its name, every parameter that no file holds.
   void drawMissing(uint64_t seed) { randomSeed = seed; }
@@ -37,6 +37,8 @@ public:
   const Buffer *findLent(const format::ConstantT &constant) const;
 
   /// Throws tw::Error, naming the parameter, if it is missing or has another size.
+  void check(const format::ConstantT &constant) const { (void)entryFor(constant); }
+  /// Checks it, and makes a copy that no change to its file reaches.
   Tensor get(const format::ConstantT &constant) const;
 
   /// Called by each `get`, for those who show progress.
@@ -45,6 +47,9 @@ public:
   std::string advice;
 
 private:
+  /// Null if it is to be made up.
+  const StoredParameter *entryFor(const format::ConstantT &constant) const;
+
   /// By scope and key. A file given without a scope serves every scope.
   std::map<std::pair<std::string, std::string>, StoredParameter> entries;
   std::map<std::pair<std::string, std::string>, Buffer> lent;

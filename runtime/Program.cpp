@@ -17,14 +17,6 @@ ModuleT validated(ModuleT module) {
   return module;
 }
 
-Tensor takeData(ConstantT &constant) {
-  auto bytes = std::make_shared<std::vector<uint8_t>>(std::move(constant.data));
-  // Room for a kernel to read to the end of the padding, should the CPU use these bytes in place.
-  if (reinterpret_cast<uintptr_t>(bytes->data()) % bufferAlignment == 0)
-    bytes->resize(alignTo(bytes->size() + 1, bufferAlignment));
-  return {*constant.type, std::shared_ptr<const void>(bytes, bytes->data())};
-}
-
 } // namespace
 
 Program::Program(ModuleT module, std::shared_ptr<Device> device, const Parameters &parameters)
@@ -40,30 +32,15 @@ Program::Program(ModuleT module, const DeviceOptions &options, const Parameters 
 
 void Program::start(const Parameters &parameters) {
   executable = where->load(definition);
-  // For each lent buffer, its copy, which is made if the initializer leaves it in use.
-  std::map<std::pair<uint64_t, uint64_t>, Buffer> copies;
-  for (const auto &constant : definition.constants) {
-    const Buffer *lent = parameters.findLent(*constant);
-    if (lent && !lent->writable)
-      copies[{lent->address, lent->bytes}] = {};
-    constants.push_back(lent ? *lent
-                             : where->upload(constant->key.empty() ? takeData(*constant)
-                                                                   : parameters.get(*constant)));
-  }
+  constants.startLoading(definition, *where, parameters);
   globals.resize(definition.global_count);
   if (definition.initializer)
     initialize();
-
-  auto stopBorrowing = [&](Buffer &buffer) {
-    auto found = copies.find({buffer.address, buffer.bytes});
-    if (found == copies.end())
-      return;
-    if (!found->second.owner)
-      found->second = where->clone(buffer);
-    buffer = found->second;
-  };
-  std::ranges::for_each(constants, stopBorrowing);
-  std::ranges::for_each(globals, stopBorrowing, &Value::buffer);
+  std::vector<Buffer *> buffers;
+  buffers.reserve(globals.size());
+  for (Value &global : globals)
+    buffers.push_back(&global.buffer);
+  constants.finishLoading(definition, *where, buffers);
   where->synchronize();
 }
 
@@ -73,14 +50,6 @@ void Program::initialize() {
   where->synchronize();
   if (!frame.failedChecks.empty())
     throw Error("", "the initializer failed: " + frame.failedChecks.front());
-
-  // Weights that the initializer has laid out anew are not needed in their first form.
-  std::vector<Buffer> needed(constants.size());
-  for (const auto &function : definition.functions)
-    for (const auto &instruction : function->code)
-      if (const LoadConstantT *load = instruction->action.AsLoadConstant())
-        needed[load->constant_index] = constants[load->constant_index];
-  constants = std::move(needed);
 }
 
 const FunctionT &Program::function(std::string_view name) const {
@@ -145,7 +114,7 @@ Tensor Program::download(const Buffer &buffer, const Type &type) {
   return where->download(buffer, type);
 }
 
-ModuleT readModule(const std::string &path) { return decode(mapFile(path).bytes, path); }
+ModuleT readModule(const std::string &path) { return decode(readFile(path), path); }
 
 const FunctionT &findFunction(const ModuleT &module, std::string_view name) {
   if (module.functions.empty())

@@ -5,8 +5,7 @@
 //   std::vector<Tensor> results = program.call(main, randomInputs(main)).results;
 #pragma once
 
-#include "runtime/Device.h"
-#include "runtime/Parameters.h"
+#include "runtime/Constants.h"
 
 namespace tw::runtime {
 
@@ -60,7 +59,8 @@ struct Frame {
 /// Calls may run on several threads at once. Every member throws tw::Error.
 class Program {
 public:
-  /// Loads the kernels, constants and parameters, and runs the initializer.
+  /// Loads the kernels, constants and parameters, and runs the initializer. The program does not
+  /// read `parameters`, their files or their memory afterwards.
   Program(format::ModuleT module, std::shared_ptr<Device> device,
           const Parameters &parameters = {});
   /// The same, on a device of its own.
@@ -96,7 +96,7 @@ private:
   format::ModuleT definition;
   std::shared_ptr<Device> where;
   std::unique_ptr<Executable> executable;
-  std::vector<Buffer> constants;
+  Constants constants;
   std::mutex globalsMutex;
   std::vector<Value> globals;
 };

@@ -3,12 +3,12 @@
 #include "support/Error.h"
 #include "support/Machine.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <fcntl.h>
 #include <filesystem>
-#include <optional>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -64,8 +64,7 @@ public:
         descriptor(path == "-" ? STDIN_FILENO : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
     if (descriptor < 0)
       fail();
-    if (struct stat status{}; ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode))
-      size = status.st_size;
+    ::fstat(descriptor, &opened);
   }
   Input(const Input &) = delete;
   ~Input() {
@@ -73,9 +72,12 @@ public:
       ::close(descriptor);
   }
 
+  /// Zero for a pipe or a device.
+  size_t size() const { return S_ISREG(opened.st_mode) ? opened.st_size : 0; }
+
   std::string read() const {
     std::string bytes;
-    reserve(bytes, size);
+    reserve(bytes, size());
     char block[1 << 16];
     while (ssize_t count = ::read(descriptor, block, sizeof block)) {
       if (count < 0 && errno != EINTR)
@@ -86,22 +88,56 @@ public:
         reserve(bytes, 2 * (bytes.size() + count));
       bytes.append(block, count);
     }
+    if (size() != 0)
+      checkUnchanged();
     return bytes;
   }
 
-  std::optional<MappedFile> map() const {
-    if (size == 0 || path == "-")
-      return std::nullopt;
-    void *start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (start == MAP_FAILED)
-      return std::nullopt;
-    std::shared_ptr<void> owner(start, [size = size](void *mapping) { ::munmap(mapping, size); });
-    return MappedFile{owner, {static_cast<const char *>(start), size}};
+  void read(size_t offset, std::span<std::byte> to) const {
+    while (!to.empty()) {
+      ssize_t count = ::pread(descriptor, to.data(), to.size(), offset);
+      if (count == 0)
+        failAsChanged();
+      if (count < 0 && errno != EINTR)
+        fail();
+      if (count < 0)
+        continue;
+      offset += count;
+      to = to.subspan(count);
+    }
+    checkUnchanged();
+  }
+
+  /// Null if the file cannot be mapped.
+  void *map() const {
+    void *start = ::mmap(nullptr, size(), PROT_READ, MAP_PRIVATE, descriptor, 0);
+    return start == MAP_FAILED ? nullptr : start;
+  }
+
+  /// Puts a copy in the place of the first mapped pages. The kernel would take private pages of
+  /// the mapping itself away with the file's end.
+  void copyOver(void *start, size_t bytes) const {
+    if (::mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+               0) == MAP_FAILED)
+      fail();
+    read(0, {static_cast<std::byte *>(start), bytes});
   }
 
 private:
   [[noreturn]] void fail() const {
     throw Error(path, std::string("cannot read the file: ") + std::strerror(errno));
+  }
+  [[noreturn]] void failAsChanged() const {
+    throw Error(path, "the file was changed while it was being read");
+  }
+
+  void checkUnchanged() const {
+    struct stat now{};
+    if (::fstat(descriptor, &now) != 0)
+      fail();
+    if (now.st_size != opened.st_size || now.st_mtim.tv_sec != opened.st_mtim.tv_sec ||
+        now.st_mtim.tv_nsec != opened.st_mtim.tv_nsec)
+      failAsChanged();
   }
 
   /// An endless stream must end in an error, not in the kernel's out-of-memory killer.
@@ -112,9 +148,17 @@ private:
     bytes.reserve(count);
   }
 
-  const std::string &path;
+  std::string path;
   int descriptor;
-  size_t size = 0;
+  struct stat opened{};
+};
+
+/// The deleter of a MappedFile's owner, through which copyFromFile finds the file.
+struct Mapping {
+  void operator()(void *) const { ::munmap(start, input->size()); }
+
+  std::shared_ptr<Input> input;
+  void *start;
 };
 
 void checkWritten(const std::string &path, int fault) {
@@ -149,11 +193,24 @@ void makeFolder(const std::string &path) {
 }
 
 MappedFile mapFile(const std::string &path) {
-  Input input(path);
-  if (std::optional<MappedFile> file = input.map())
-    return *file;
-  auto bytes = std::make_shared<std::string>(input.read());
-  return {bytes, *bytes};
+  constexpr size_t copiedBytes = 4 << 20;
+  auto input = std::make_shared<Input>(path);
+  void *start = path != "-" && input->size() > copiedBytes ? input->map() : nullptr;
+  if (!start) {
+    auto bytes = std::make_shared<std::string>(input->read());
+    return {bytes, *bytes};
+  }
+  std::shared_ptr<void> owner(start, Mapping{input, start});
+  input->copyOver(start, copiedBytes);
+  return {owner, {static_cast<const char *>(start), input->size()}};
+}
+
+void copyFromFile(const std::shared_ptr<const void> &start, std::span<std::byte> to) {
+  const auto *from = static_cast<const std::byte *>(start.get());
+  if (const Mapping *mapping = std::get_deleter<Mapping>(start))
+    mapping->input->read(from - static_cast<const std::byte *>(mapping->start), to);
+  else
+    std::copy_n(from, to.size(), to.begin());
 }
 
 } // namespace tw

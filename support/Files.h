@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -25,7 +26,13 @@ struct MappedFile {
   std::string_view bytes;
 };
 
-/// Maps `path` read-only. What cannot be mapped, such as a pipe or `-`, is read instead.
+/// Reads a small file, a pipe or `-`. Of a large file it reads the start, where formats keep their
+/// headers, and maps the rest. That part follows the file, and faults if the file is cut short:
+/// take it with copyFromFile unless it is used at once.
 MappedFile mapFile(const std::string &path);
+
+/// Fills `to` from `start`, which points into a MappedFile's bytes and shares its owner. Touches no
+/// mapped page, and throws if the file has been written since mapFile.
+void copyFromFile(const std::shared_ptr<const void> &start, std::span<std::byte> to);
 
 } // namespace tw
