@@ -53,6 +53,7 @@ def compile(
     tuning: StrPath | None = ...,
     dump_dir: StrPath | None = ...,
     cache: bool = ...,
+    pack_weights: bool = ...,
 ) -> Callable[..., Any]: ...
 def compile(
     source: object,
@@ -67,12 +68,14 @@ def compile(
     tuning: StrPath | None = None,
     dump_dir: StrPath | None = None,
     cache: bool = True,
+    pack_weights: bool = False,
 ) -> Any:
     """Compiles MLIR text, bytecode or a file of either, or a `torch.export` program.
 
     The options are those of the `tilewright` command, and the default target is `cpu`.
     `parameters` is files, `{"scope": files}` or `{"scope": {"name": tensor}}`; tensors are not read
     after this returns. Without parameters no device is opened until the first call.
+    An exported program reads its weights on every call, unless `pack_weights` takes a snapshot now.
     """
     _check_placement(device, threads)
     for what, path in [("tuning", tuning), ("dump_dir", dump_dir)]:
@@ -89,8 +92,11 @@ def compile(
     }
     if _is_exported_program(source):
         options |= {"device": device, "parameters": parameters, "cache": cache}
+        options["pack_weights"] = pack_weights
         given = {name: value for name, value in options.items() if value is not None}
         return importlib.import_module("tilewright._torch").compile_exported(source, **given)
+    if pack_weights:
+        raise UsageError("pack_weights is for PyTorch's programs; `parameters` are always packed")
 
     options["target"] = "cpu" if target is None else target
     job = Job(_content_or_path(source), **options)

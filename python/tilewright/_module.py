@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from tilewright import _files, _native
 from tilewright._errors import UsageError, warn
-from tilewright._operands import Parameters, ParameterSources, lend
+from tilewright._operands import Parameters, ParameterSources, lend_argument
 from tilewright._tensor import Tensor
 
 # Modules share a device, and so its threads, its stream and its spare memory.
@@ -79,7 +79,8 @@ class Function:
         where NumPy cannot hold it, in memory of its own.
         """
         program, _, stream = self._instance.get()
-        results = program.call(self._position, [lend(x, stream) for x in arguments], Tensor)
+        operands = [lend_argument(x, stream) for x in arguments]
+        results = program.call(self._position, operands, Tensor)
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def __repr__(self) -> str:

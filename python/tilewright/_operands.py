@@ -1,6 +1,7 @@
 """Brings arguments and parameters into the forms that the extension reads."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,26 @@ Parameters = StrPath | Sequence[StrPath] | Mapping[str, Scope]
 _PLAIN = frozenset(map(numpy.dtype, "?bBhHiIlLqQefd"))
 # DLPack's numbers for CUDA, ROCm and managed memory.
 _GPU_MEMORY = (2, 10, 13)
+
+
+def lend_argument(value: Any, stream: int | None) -> object:
+    if hasattr(value, "is_neg"):
+        _refuse_gradient(value)
+    return lend(value, stream)
+
+
+def _refuse_gradient(tensor: Any) -> None:
+    """A result is no PyTorch tensor, so it could not even carry an error for `backward`."""
+    torch = sys.modules["torch"]
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise UsageError("a module cannot be called inside a torch.func transform")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise UsageError(
+            "an argument requires grad, and a module has no backward pass; "
+            "detach it, or call under torch.no_grad()"
+        )
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise UsageError("an argument is a dual tensor, and a module would drop its tangent")
 
 
 def lend(value: Any, stream: int | None) -> object:

@@ -1,71 +1,109 @@
 """The backend of `torch.compile`.
 
-AOTAutograd turns Dynamo's graph into functional ATen ops, and writes changed inputs back.
+AOTAutograd turns Dynamo's graph into functional ATen ops, and writes changed inputs back. It is
+shown no input that requires grad, so it traces no backward pass but those of the `torch.func`
+transforms inside the graph.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import exceptions_allowed_to_be_fallback
+from torch._dynamo.utils import to_fake_tensor
 from torch._functorch.aot_autograd import make_boxed_func
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 
-from tilewright._errors import CompileError, Error
+from tilewright._errors import CompileError
+from tilewright._torch import scope
 from tilewright._torch.decompositions import decompositions, tracing
+from tilewright._torch.derivatives import DERIVATIVES
+from tilewright._torch.gradients import (
+    Histories,
+    detached,
+    in_pytorch,
+    is_transformed,
+    requires_grad,
+)
 from tilewright._torch.graph import CompiledGraph
 
 
-class _NoBackward(torch.autograd.Function):  # type: ignore[misc]
-    """Gives a tensor a history that cannot be differentiated."""
-
-    @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, _anchor: torch.Tensor) -> torch.Tensor:
-        ctx.mark_dirty(tensor)
-        return tensor
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> Any:
-        raise Error("Tilewright compiles for inference: its results have no backward pass")
+def _grad_modes(module: GraphModule) -> list[bool]:
+    """The mode in which the graph starts, and each that it sets."""
+    changes = module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+    return [torch.is_grad_enabled(), *(bool(node.args[0]) for node in changes)]
 
 
-def _drop_grad_modes(module: GraphModule) -> bool:
-    """Removes the changes of grad mode. Returns the mode that the graph leaves."""
-    enabled = torch.is_grad_enabled()
-    for node in module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled):
-        enabled = node.args[0]
-        module.graph.erase_node(node)
+def _example_outputs(module: GraphModule) -> list[torch.Tensor]:
+    examples = (x.meta.get("example_value") for x in module.graph.output_node().all_input_nodes)
+    return [example for example in examples if isinstance(example, torch.Tensor)]
+
+
+def _calls_autograd(module: GraphModule) -> bool:
+    """Whether the graph has calls that fail on a tensor that does not require grad."""
+    return any(
+        node.target is torch.autograd.grad
+        or getattr(node.target, "__name__", node.target) in ("register_hook", "retain_grad")
+        for node in module.graph.nodes
+    )
+
+
+def _make_leaves(module: GraphModule, positions: Collection[int]) -> None:
+    """Has those inputs require grad inside the graph, where AOTAutograd takes no offence at it."""
+    graph = module.graph
+    inputs = graph.find_nodes(op="placeholder")
+    for position in positions:
+        users = list(inputs[position].users)
+        with graph.inserting_before(inputs[-1].next):
+            alias = graph.call_method("detach", (inputs[position],))
+            leaf = graph.call_method("requires_grad_", (alias,))
+        for user in users:
+            user.replace_input_with(inputs[position], leaf)
     module.recompile()
-    return bool(enabled)
 
 
-def _requires_grad(output: Any) -> bool:
-    example = output.meta.get("example_value") if isinstance(output, Node) else None
-    return isinstance(example, torch.Tensor) and example.requires_grad
+def _lower(module: GraphModule, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    def compile_graph(graph: GraphModule, _: Sequence[Any]) -> Any:
+        facts = torch._guards.TracingContext.get().fw_metadata
+        assert facts is not None
+        weights = set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
+        return make_boxed_func(CompiledGraph(graph, weights, options, is_shared=True).__call__)
+
+    table = decompositions() | DERIVATIVES
+    return aot_autograd(fw_compiler=compile_graph, decompositions=table)(module, inputs)
 
 
-def _without_autograd(
-    run: Callable[..., Any], tracked: Sequence[bool], leaves_grad_enabled: bool
+def _lower_in_grad_mode(
+    module: GraphModule, example_inputs: Sequence[Any], options: dict[str, Any]
 ) -> Callable[..., Any]:
-    anchor = torch.empty(0, requires_grad=True)
+    mode = torch._guards.detect_fake_mode(example_inputs)
+    assert mode is not None
+    assert mode.shape_env is not None
+    fakes = [to_fake_tensor(x, mode) if isinstance(x, torch.Tensor) else x for x in example_inputs]
+    with mode:
+        # Tensors of their own, since a run changes the fakes' histories and perhaps their shapes.
+        plain = detached(fakes)
+    with mode, enable_python_dispatcher(), mode.shape_env.ignore_fresh_unbacked_symbols():
+        histories = Histories(PropagateUnbackedSymInts(module).run, fakes)
+    mode.epoch += 1
+    leaves_grad_enabled = _grad_modes(module)[-1]
+    if _calls_autograd(module):
+        tracked = {i for i, x in enumerate(example_inputs) if requires_grad(x)}
+        _make_leaves(module, tracked - set(histories.written))
+    run = _lower(module, plain, options)
 
     def call(*inputs: Any) -> Any:
-        histories = [(x, x._version) for x in inputs if getattr(x, "grad_fn", None)]
         with torch.no_grad():
             outputs = run(*inputs)
-        with torch.enable_grad():
-            for tensor, version in histories:
-                if tensor._version != version:
-                    _NoBackward.apply(tensor, anchor)
-            outputs = [
-                _NoBackward.apply(output.data, anchor) if is_tracked else output
-                for output, is_tracked in zip(outputs, tracked, strict=True)
-            ]
         torch.set_grad_enabled(leaves_grad_enabled)
-        return outputs
+        return histories.record(inputs, outputs)
 
     return call
 
@@ -79,31 +117,27 @@ def backend(
     name: str | None = None,
 ) -> Callable[..., Any]:
     """`options` are those of `tilewright.compile`. Every `mode` means the same here."""
-
-    def compile_graph(graph: GraphModule, _: Sequence[Any]) -> Any:
-        facts = torch._guards.TracingContext.get().fw_metadata
-        assert facts is not None
-        weights = set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
-        return make_boxed_func(CompiledGraph(graph, weights, options or {}).__call__)
-
-    outputs = torch.utils._pytree.tree_leaves(module.graph.output_node().args)
-    tracked = [_requires_grad(output) for output in outputs]
-    leaves_grad_enabled = _drop_grad_modes(module)
-    lower = aot_autograd(fw_compiler=compile_graph, decompositions=decompositions())
+    outputs = _example_outputs(module)
+    if is_transformed() or any(map(torch._C._functorch.is_functorch_wrapped_tensor, outputs)):
+        return partial(in_pytorch, module.forward)
+    has_gradients = any(_grad_modes(module)) and any(
+        map(requires_grad, [*example_inputs, *outputs])
+    )
+    original = (
+        GraphModule(module, copy.deepcopy(module.graph)) if _calls_autograd(module) else module
+    )
     try:
-        with torch.no_grad(), tracing():
-            run: Callable[..., Any] = lower(module, example_inputs)
+        with tracing():
+            lower = _lower_in_grad_mode if has_gradients else _lower
+            run = lower(module, example_inputs, options or {})
     except exceptions_allowed_to_be_fallback as error:
         # Dynamo would take this for leave to run the graph in PyTorch.
         raise CompileError(f"Tilewright cannot trace this graph: {error!r}") from error
-    if torch.is_grad_enabled() or leaves_grad_enabled or any(tracked):
-        return _without_autograd(run, tracked, leaves_grad_enabled)
-    return run
+
+    def call(*inputs: Any) -> Any:
+        return in_pytorch(original.forward, *inputs) if is_transformed() else run(*inputs)
+
+    return call
 
 
-def _trace_recurrent_layers() -> None:
-    """Otherwise Dynamo leaves LSTM, GRU and RNN layers to PyTorch, and does not say so."""
-    torch._dynamo.config.allow_rnn = True
-
-
-backend._dynamo_backend_init = _trace_recurrent_layers  # type: ignore[attr-defined]
+backend._dynamo_backend_init = scope.attach  # type: ignore[attr-defined]

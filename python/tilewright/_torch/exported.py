@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.convert_frame import compile_lock
+from torch._subclasses import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export._tree_utils import reorder_kwargs
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from tilewright._errors import UsageError
 from tilewright._torch.decompositions import export_decompositions, tracing
+from tilewright._torch.derivatives import DERIVATIVES
+from tilewright._torch.gradients import (
+    Histories,
+    autograd_state,
+    in_pytorch,
+    is_transformed,
+    requires_grad,
+)
 from tilewright._torch.graph import CompiledGraph
 from tilewright._torch.layouts import meta
 
@@ -33,20 +45,23 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     ranges = mode.shape_env.var_to_range if mode and mode.shape_env else {}
     for size in [size for size in ranges if not size.is_Symbol]:
         del ranges[size]
-    with tracing():
-        return program.run_decompositions(export_decompositions())
+    # Two threads that traced at once would not restore each other's settings.
+    with compile_lock, tracing():
+        return program.run_decompositions(export_decompositions() | DERIVATIVES)
 
 
-class _Exported:
-    def __init__(self, program: ExportedProgram, options: dict[str, Any]) -> None:
-        functional = _decomposed(program)
-        signature = functional.graph_signature
-        inputs, outputs = signature.input_specs, signature.output_specs
-        state = functional.constants | program.constants | program.state_dict
-        self._state = [state[spec.target] for spec in inputs if spec.target is not None]
-        self._program = program
-        self._checked: set[tuple[Any, ...]] = set()
+class _Graph:
+    """A program's graph as a function of the user's inputs, which writes those that it changes."""
 
+    def __init__(self, program: ExportedProgram, state_of: ExportedProgram) -> None:
+        inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
+        self.module = program.graph_module
+        tables = state_of.state_dict, state_of.constants, program.constants
+        self._state = [
+            (next(table for table in tables if spec.target in table), spec.target)
+            for spec in inputs
+            if spec.target is not None
+        ]
         # The state comes first among the inputs, and the changed ones first among the outputs.
         positions = {
             (spec.kind != InputKind.USER_INPUT, spec.target or spec.arg.name): i
@@ -57,32 +72,90 @@ class _Exported:
             for spec in outputs
             if spec.target is not None
         ]
-        weights = set(range(len(self._state))) - set(self._changed)
-        self._graph = CompiledGraph(functional.graph_module, weights, options)
-        self._graph.load(self._state)
-        placeholders = functional.graph.find_nodes(op="placeholder")
-        self._examples = {node.name: meta(node) for node in placeholders[len(self._state) :]}
+        self.weights = set(range(len(self._state))) - set(self._changed)
+        self.names = [name for _, name in self._state]
+
+    def state(self) -> list[Any]:
+        return [table[name] for table, name in self._state]
+
+    def run(self, *inputs: Any, using: Callable[..., Any] | None = None) -> Sequence[Any]:
+        outputs: Sequence[Any] = (using or self.module)(*inputs)
+        for position, value in zip(self._changed, outputs, strict=False):
+            # Such a leaf was written under no_grad, which a functional graph forgets.
+            tensor = inputs[position]
+            (tensor.detach() if tensor.is_leaf and tensor.requires_grad else tensor).copy_(value)
+        return outputs[len(self._changed) :]
+
+
+def _enables_grad(program: ExportedProgram) -> bool:
+    switches = torch.ops.higher_order.wrap_with_set_grad_enabled, torch._C._set_grad_enabled
+    modules = [x for x in program.graph_module.modules() if isinstance(x, torch.fx.GraphModule)]
+    return any(node.target in switches and node.args[0] for x in modules for node in x.graph.nodes)
+
+
+def _histories(graph: _Graph, inputs: Sequence[Any]) -> Histories:
+    sizes = ShapeEnv()
+    mode = FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True, static_shapes=True)
+    fakes = [mode.from_tensor(x) if isinstance(x, torch.Tensor) else x for x in inputs]
+    with mode, enable_python_dispatcher(), sizes.ignore_fresh_unbacked_symbols():
+        # Autograd would refuse to save a tensor from inference mode.
+        fakes = [
+            x.clone() if isinstance(x, torch.Tensor) and x.is_inference() else x for x in fakes
+        ]
+        return Histories(graph.run, fakes)
+
+
+class _Exported:
+    def __init__(self, program: ExportedProgram, options: dict[str, Any]) -> None:
+        functional = _decomposed(program)
+        self._program = program
+        # Decomposing forgets `no_grad` and `detach`, so gradients are a matter of the original.
+        self._original, self._functional = _Graph(program, program), _Graph(functional, program)
+        self._enables_grad = _enables_grad(program)
+        self._checked: set[tuple[Any, ...]] = set()
+        self._histories: dict[tuple[Any, ...], Histories] = {}
+        self._compiled = CompiledGraph(functional.graph_module, self._functional.weights, options)
+        self._state = self._functional.state()
+        self._packs = options.get("pack_weights", False)
+        self._compiled.load(self._state)
+        nodes = functional.graph.find_nodes(op="placeholder")
+        names = [*self._functional.names, *(node.name for node in nodes[len(self._state) :])]
+        self._examples = list(zip(names, map(meta, nodes), strict=True))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        inputs = [*self._state, *self._flatten(args, kwargs)]
-        with torch.no_grad():
-            outputs = self._graph(*inputs)
-            for position, value in zip(self._changed, outputs, strict=False):
-                inputs[position].copy_(value)
-        return pytree.tree_unflatten(
-            outputs[len(self._changed) :], self._program.call_spec.out_spec
-        )
+        # A snapshot lasts only as long as the tensors that it was taken of.
+        state = self._state if self._packs else self._functional.state()
+        leaves = self._flatten(state, args, kwargs)
+        tracks = torch.is_grad_enabled() or self._enables_grad
+        if is_transformed():
+            outputs = in_pytorch(self._original.run, *self._original.state(), *leaves)
+        elif tracks and any(map(requires_grad, [*state, *leaves])):
+            outputs = self._run_in_grad_mode(state, leaves)
+        else:
+            outputs = self._functional.run(*state, *leaves, using=self._compiled)
+        return pytree.tree_unflatten(outputs, self._program.call_spec.out_spec)
 
-    def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        """The leaves, once they are found to be what the program was exported for."""
+    def _run_in_grad_mode(self, state: list[Any], leaves: list[Any]) -> list[Any]:
+        inputs = [*self._original.state(), *leaves]
+        key = torch.is_grad_enabled(), autograd_state(inputs)
+        if key not in self._histories:
+            self._histories[key] = _histories(self._original, inputs)
+        with torch.no_grad():
+            outputs = self._functional.run(*state, *leaves, using=self._compiled)
+        return self._histories[key].record(inputs, outputs)
+
+    def _flatten(
+        self, state: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[Any]:
+        """The leaves, once they and the state are found to be what the program was exported for."""
         wanted = self._program.call_spec.in_spec
         try:
             arguments = (args, reorder_kwargs(kwargs, wanted))
             leaves: list[Any] = wanted.flatten_up_to(arguments)
-            kinds = tuple(map(_kind_of, leaves))
+            kinds = tuple(map(_kind_of, [*state, *leaves]))
             if kinds not in self._checked:
                 self._program._get_flat_args_with_check(args, kwargs)
-                self._check_types(leaves)
+                self._check_types(state, leaves)
         except (ValueError, RuntimeError) as error:
             raise UsageError(f"the arguments do not fit the exported program: {error}") from None
         if len(self._checked) >= _CHECKED_LIMIT:
@@ -90,10 +163,15 @@ class _Exported:
         self._checked.add(kinds)
         return leaves
 
-    def _check_types(self, leaves: list[Any]) -> None:
-        for (name, example), leaf in zip(self._examples.items(), leaves, strict=True):
-            if isinstance(example, torch.Tensor) and example.dtype != leaf.dtype:
-                raise ValueError(f"{name} must be of {example.dtype}, not {leaf.dtype}")
+    def _check_types(self, state: list[Any], leaves: list[Any]) -> None:
+        for i, value in enumerate([*state, *leaves]):
+            name, example = self._examples[i]
+            if not isinstance(example, torch.Tensor):
+                continue
+            if example.dtype != value.dtype:
+                raise ValueError(f"{name} must be of {example.dtype}, not {value.dtype}")
+            if i < len(state) and example.shape != value.shape:
+                raise ValueError(f"{name} must be {list(example.shape)}, not {list(value.shape)}")
 
 
 def compile_exported(program: ExportedProgram, **options: Any) -> Callable[..., Any]:

@@ -1,26 +1,26 @@
-"""Runs an FX graph of functional ATen ops, with its weights packed once."""
+"""Runs an FX graph of functional ATen ops."""
 
 from __future__ import annotations
 
 import inspect
-import threading
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
+from torch.utils.dlpack import to_dlpack
 
 from tilewright._api import compile
 from tilewright._errors import Error, UsageError
+from tilewright._torch import scope
 from tilewright._torch.dialect import PARAMETER_SCOPE
 from tilewright._torch.layouts import meta, transposition
 from tilewright._torch.outputs import Outputs
-from tilewright._torch.weights import Snapshot, mark
+from tilewright._torch.weights import Snapshots
 from tilewright._torch.writer import Source
 
-_OPTIONS = [*inspect.signature(compile).parameters, "pack_weights"]
-_OPTIONS = [name for name in _OPTIONS if name not in ("source", "parameters")]
+_OPTIONS = [x for x in inspect.signature(compile).parameters if x not in ("source", "parameters")]
 
 
 def _device_of(module: GraphModule) -> torch.device:
@@ -41,92 +41,91 @@ def _defaults_for(device: torch.device) -> dict[str, Any]:
     gpu = torch.cuda.get_device_properties(device)
     if torch.version.hip:
         return {"target": gpu.gcnArchName.partition(":")[0], "device": f"hip://{device.index}"}
-    # Later chips run sm_80's PTX, but not sm_90's.
-    return {"target": "sm_90" if gpu.major == 9 else "sm_80", "device": f"cuda://{device.index}"}
-
-
-@dataclass
-class _Loaded:
-    """The module with one set of weights. It goes when one of them does."""
-
-    source: Source
-    call: Callable[..., Any]
-    snapshot: Snapshot
+    # Every card since the A100 runs the code of sm_80 and of sm_86, which plans for 100 KB of
+    # shared memory. Only Hopper runs sm_90's.
+    has_100_kb = gpu.major == 12 or (gpu.major, gpu.minor) in {(8, 6), (8, 8), (8, 9)}
+    target = "sm_90" if gpu.major == 9 else "sm_86" if has_100_kb else "sm_80"
+    return {"target": target, "device": f"cuda://{device.index}"}
 
 
 class CompiledGraph:
-    """`weights` are the positions of inputs that are likely to be the same from call to call.
+    """`weights` are the positions of the parameters and buffers that the graph does not write.
 
-    One graph can serve several sets of weights, such as the layers of a model that are compiled one
-    by one. `options` are those of `tilewright.compile`, and `pack_weights`.
+    They are arguments like any other, unless `options`, which are those of `tilewright.compile`,
+    have `pack_weights`. If the graph `is_shared` by every `torch.compile` of its function, each of
+    those takes its own snapshot.
     """
 
     def __init__(
-        self, module: GraphModule, weights: Collection[int], options: dict[str, Any]
+        self,
+        module: GraphModule,
+        weights: Collection[int],
+        options: dict[str, Any],
+        is_shared: bool = False,
     ) -> None:
-        self._module = module
         self._device = _device_of(module)
         for name in options.keys() - _OPTIONS:
             raise UsageError(f"there is no option {name!r}; there are {', '.join(_OPTIONS)}")
         self._options = _defaults_for(self._device)
-        if options.get("target", self._options["target"]) != self._options["target"]:
+        # A GPU may have several names, and its tensors can be read nowhere else.
+        if self._device.type == "cpu" and options.get("target", "cpu") != "cpu":
             self._options = {}
         self._options |= {name: value for name, value in options.items() if value != "auto"}
         self._outputs = Outputs(module.graph)
         self._orders = [transposition(meta(n)) for n in module.graph.find_nodes(op="placeholder")]
-        packed = weights if self._options.pop("pack_weights", True) else ()
-        self._source = Source(module, self._outputs.computed, packed)
-        self._loaded: dict[tuple[int, ...], _Loaded] = {}
-        self._latest: Snapshot | None = None
-        self._lock = threading.Lock()
+        packs = self._options.pop("pack_weights", False)
+        if packs not in (False, True):
+            raise UsageError(f"pack_weights must be True or False, not {packs!r}")
+        self._source = Source(module, self._outputs.computed, weights if packs else ())
+        self._snapshots = Snapshots()
+        self._is_shared = is_shared
 
     def __call__(self, *inputs: Any) -> list[Any]:
         if self._source.is_empty:
             return self._outputs.assemble(inputs, ())
-        with self._lock:
-            loaded = self._module_for(inputs)
+        call = self.load(inputs)
         try:
-            results = loaded.call(*[self._dense(inputs, i) for i in loaded.source.arguments])
+            results = call(*self._arguments(inputs))
         except Error as error:
-            raise loaded.source.explain(error) from None
+            raise self._source.explain(error) from None
         count = len(self._outputs.computed)
         return self._outputs.assemble(inputs, (results,) if count == 1 else results)
 
-    def load(self, first_inputs: Sequence[Any]) -> None:
-        """Compiles and loads now, given inputs as far as the last weight."""
-        with self._lock:
-            self._module_for(first_inputs)
+    def load(self, inputs: Sequence[Any]) -> Callable[..., Any]:
+        """Compiles and loads, unless that has been done. Needs inputs as far as the last weight."""
+        packed = [inputs[i] for i in self._source.parameters]
+        owner = scope.current() if packed and self._is_shared else None
+        return self._snapshots.get(owner or self, packed, partial(self._compile, inputs))
+
+    def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
+        """Tensors go as bare capsules, which cost a tenth of DLPack's whole protocol.
+
+        On a GPU one goes whole, and so has the call wait for the stream that writes them all.
+        """
+        values = [self._dense(inputs, i) for i in self._source.arguments]
+        tensors = [i for i, value in enumerate(values) if isinstance(value, torch.Tensor)]
+        if tensors and self._device.type != "cpu":
+            whole = tensors.pop()
+            values[whole] = values[whole].detach()
+        for i in tensors:
+            values[i] = to_dlpack(values[i])
+        return values
 
     def _dense(self, inputs: Sequence[Any], position: int) -> Any:
+        """The input in its memory order. It is copied only if it has gaps or lies elsewhere."""
         value, order = inputs[position], self._orders[position]
         if not isinstance(value, torch.Tensor):
             return value
-        value = value.detach().resolve_neg().to(self._device)
         if value.is_complex():
             value = torch.view_as_real(value.resolve_conj())
+        if value.device != self._device:
+            value = value.to(self._device)
+        # These two stand for other values than their memory holds.
+        if value.is_neg() or value._is_zerotensor():
+            value = value.clone()
         return (value.permute(order) if order else value).contiguous()
 
-    def _module_for(self, inputs: Sequence[Any]) -> _Loaded:
-        given = [inputs[i] for i in self._source.parameters]
-        table, key = self._loaded, tuple(map(id, given))
-        loaded = table.get(key)
-        if loaded and loaded.snapshot.is_current(given):
-            return loaded
-        before = table.pop(key).snapshot if loaded else self._latest
-        del loaded
-        self._latest = snapshot = Snapshot(given, before, lambda: table.pop(key, None))
-        if any(snapshot.is_restless):
-            flags = zip(self._source.parameters, snapshot.is_restless, strict=True)
-            packed = [position for position, is_restless in flags if not is_restless]
-            self._source = Source(self._module, self._outputs.computed, packed)
-            self._loaded, self._latest = {}, None
-            return self._module_for(inputs)
-        table[key] = loaded = _Loaded(self._source, self._load(inputs), snapshot)
-        for weight in given:
-            mark(weight)
-        return loaded
-
-    def _load(self, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def _compile(self, inputs: Sequence[Any]) -> Callable[..., Any]:
         source = self._source
         tensors = {str(i): self._dense(inputs, i) for i in source.parameters}
         tensors |= {

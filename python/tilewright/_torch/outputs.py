@@ -30,7 +30,14 @@ aten = torch.ops.aten
 
 def _as_output(result: Any, order: list[int] | None, device: torch.device) -> torch.Tensor:
     tensor = torch.from_dlpack(result).to(device)
-    return tensor.permute(order) if order else tensor
+    # Autograd restricts writes to a view, and in PyTorch this is none.
+    return tensor.permute(order).detach() if order else tensor
+
+
+def _in_grad_mode(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Autograd refuses to follow a write through a view that was taken under `no_grad`."""
+    with torch.enable_grad():
+        return op(*args, **kwargs)
 
 
 class Outputs:
@@ -72,6 +79,8 @@ class Outputs:
             # An exported program may be given other strides than it was traced with.
             if view.target is aten.view.default:
                 view.target = aten.reshape.default
+            if base_of(node) not in self._positions and view.target is not operator.getitem:
+                view.target, view.args = _in_grad_mode, (view.target, *view.args)
             return view
         if not isinstance(meta(node), torch.Tensor) and constant(meta(node)) is not None:
             return constant(meta(node))
@@ -88,5 +97,6 @@ class Outputs:
             _as_output, (result, order and inverse(order), value.device)
         )
         if value.is_complex():
-            return self._graph.call_function(torch.view_as_complex, (tensor,))
+            pairs = self._graph.call_function(torch.view_as_complex, (tensor,))
+            return self._graph.call_method("detach", (pairs,))
         return tensor

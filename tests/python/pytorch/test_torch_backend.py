@@ -1,5 +1,6 @@
 """What `torch.compile` promises beyond values: strides, aliases, mutation, sizes and errors."""
 
+import copy
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -245,3 +246,21 @@ def test_the_target_is_an_option():
         check(small_network(), torch.randn(4, 16), options={"target": "gfx942"})
     with pytest.raises(Exception, match="no option 'taget'"):
         check(small_network(), torch.randn(4, 16), options={"taget": "gfx942"})
+
+
+def test_other_backends_and_settings_are_left_alone():
+    layer, x = nn.GRU(4, 4), torch.randn(3, 1, 4)
+
+    def settings():
+        flags = torch.backends.mkldnn.enabled, torch.backends.cudnn.enabled
+        return torch._dynamo.config.allow_rnn, flags
+
+    before, run = settings(), compiled(layer)
+    assert settings() == before
+    # PyTorch's settings belong to a thread, and this is not the one that compiled.
+    with ThreadPoolExecutor(1) as pool:
+        assert_same(pool.submit(run, x).result(), layer(x))
+    assert_same(copy.deepcopy(run)(x), layer(x))
+    assert settings() == before
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="RNN"):
+        torch.compile(lambda x: layer(x), backend="eager", fullgraph=True)(x)

@@ -1,6 +1,13 @@
 import pytest
+from gpus import has_gpu_for
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed; `make test` installs it")
+
+needs_gpu = pytest.mark.skipif(
+    not (torch.version.cuda and has_gpu_for("sm_80")) and not torch.cuda.is_available(),
+    reason="no GPU, or a PyTorch without CUDA",
+)
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 def compiled(function, **flags):
