@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 #include <dlfcn.h>
+#include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <utility>
@@ -25,6 +26,19 @@ std::string uniquePathOf(int descriptor) {
   return path + std::to_string(descriptor);
 }
 
+bool isInProcess(const char *symbol) { return ::dlsym(RTLD_DEFAULT, symbol) != nullptr; }
+
+/// LLVM's own symbols are versioned, but the copies of its templates in MLIR and in programs are
+/// not, so a second LLVM takes them for its own, and crashes. RTLD_DEEPBIND prevents that. It also
+/// hides a replaced malloc and the program's `environ`, so it is used only where there is an LLVM
+/// to hide, and sanitizers end a process that asks for it.
+bool needsDeepBinding() {
+  bool hasLlvm = isInProcess("LLVMContextCreate") ||
+                 isInProcess("_ZN4llvm23EnableABIBreakingChecksE") ||
+                 isInProcess("_ZN4llvm24DisableABIBreakingChecksE");
+  return hasLlvm && !isInProcess("__asan_init") && !isInProcess("__tsan_init");
+}
+
 } // namespace
 
 SharedLibrary SharedLibrary::openDriver(const std::string &path) {
@@ -32,6 +46,35 @@ SharedLibrary SharedLibrary::openDriver(const std::string &path) {
   if (!handle)
     throw Error("", ::dlerror());
   return {handle, path, false};
+}
+
+std::optional<SharedLibrary> SharedLibrary::openDriverWithOwnLlvm(const std::string &path) {
+  int binding = needsDeepBinding() ? RTLD_DEEPBIND : 0;
+  if (void *handle = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | binding))
+    return SharedLibrary(handle, path, false);
+  // The message starts with the name of the file at fault, which may be a dependency.
+  std::string_view cause = ::dlerror();
+  if (cause.starts_with(path + ": ")) {
+    if (cause.ends_with(std::strerror(ENOENT)) || cause.ends_with(std::strerror(ENOTDIR)))
+      return std::nullopt;
+    cause.remove_prefix(path.size() + 2);
+  }
+  // The process has one libstdc++, so a newer one beside the driver comes too late.
+  bool needsNewerRuntime = cause.find("libstdc++.so.6: version") != std::string_view::npos;
+  throw Error(
+      "",
+      "cannot load " + path + ": " + std::string(cause) +
+          (needsNewerRuntime ? "; put the folder of a newer libstdc++ on LD_LIBRARY_PATH" : ""));
+}
+
+std::vector<std::string> SharedLibrary::loadedPaths() {
+  std::vector<std::string> paths;
+  auto collect = [](dl_phdr_info *library, size_t, void *all) {
+    static_cast<std::vector<std::string> *>(all)->emplace_back(library->dlpi_name);
+    return 0;
+  };
+  ::dl_iterate_phdr(collect, &paths);
+  return paths;
 }
 
 SharedLibrary SharedLibrary::fromImage(std::string_view image) {

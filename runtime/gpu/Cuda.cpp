@@ -82,7 +82,17 @@ public:
     return needed != 0 && (needed < 90 ? capability >= needed : capability == needed);
   }
 
-  void enter() const override { setContext(context); }
+  /// The thread's own context, or its lack of one, stays below ours on the driver's stack.
+  std::optional<int> enter() const override {
+    void *current = nullptr;
+    if ((getContext(&current) == 0 && current == context) || pushContext(context) != 0)
+      return std::nullopt;
+    return 0;
+  }
+  void leave(int) const override {
+    void *ours = nullptr;
+    popContext(&ours);
+  }
 
   std::string errorText(int status) const override {
     const char *symbol = nullptr, *text = nullptr;
@@ -129,7 +139,6 @@ public:
     for (size_t i = 0; i < layout.size(); ++i)
       valid[i] = std::max<uint64_t>(layout[i], i < rank ? 1 : 16);
     EncodedTensorMap encoded{};
-    enter();
     check(call("cuTensorMapEncodeTiled", &encoded, type, static_cast<unsigned>(rank), address,
                valid.data(), valid.data() + rank, map.box.data(), map.steps.data(), 0, swizzle,
                promoteTo128Bytes, 0),
@@ -155,7 +164,9 @@ private:
   }
 
   void bindFunctions() {
-    library.require("cuCtxSetCurrent", setContext);
+    library.require("cuCtxGetCurrent", getContext);
+    library.require("cuCtxPushCurrent_v2", pushContext);
+    library.require("cuCtxPopCurrent_v2", popContext);
     library.require("cuDevicePrimaryCtxRelease_v2", releaseContext);
     library.require("cuMemAlloc_v2", functions.allocate);
     library.require("cuMemFree_v2", functions.free);
@@ -182,7 +193,9 @@ private:
   }
 
   SharedLibrary library;
-  int (*setContext)(void *context) = nullptr;
+  int (*getContext)(void **context) = nullptr;
+  int (*pushContext)(void *context) = nullptr;
+  int (*popContext)(void **context) = nullptr;
   int (*releaseContext)(int device) = nullptr;
   int (*launchKernel)(const LaunchConfig *, void *function, void **arguments,
                       void **extra) = nullptr;

@@ -12,6 +12,8 @@ std::shared_ptr<Device> openHip(const std::string &target, const DeviceOptions &
 
 /// A description of each GPU, by ordinal; none if the driver is missing.
 std::vector<std::string> listCudaDevices();
-std::vector<std::string> listHipDevices();
+/// `report` hears why a HIP that is installed lists none.
+std::vector<std::string>
+listHipDevices(const std::function<void(const std::string &)> &report = {});
 
 } // namespace tw::runtime

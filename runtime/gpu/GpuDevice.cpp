@@ -19,17 +19,16 @@ using Handle = std::shared_ptr<void>;
 
 Handle own(const Driver &driver, void *handle, int (*destroy)(void *)) {
   return {handle, [driver, destroy](void *owned) {
-            driver->enter();
+            CurrentGpu gpu(*driver);
             destroy(owned);
           }};
 }
 
 Handle createStream(const Driver &driver) {
   void *created = nullptr;
-  driver->enter();
-  driver->check(driver->functions.createStream(&created, nonBlockingStream),
-                "cannot create a stream");
-  return own(driver, created, driver->functions.destroyStream);
+  CurrentGpu gpu(*driver);
+  driver->check(gpu->createStream(&created, nonBlockingStream), "cannot create a stream");
+  return own(driver, created, gpu->destroyStream);
 }
 
 /// While a thread records a graph, its work goes to another stream and takes other memory.
@@ -45,11 +44,8 @@ struct Queue {
 
   /// For launches and clones.
   void *current() const { return (capturing ? capturing->stream : stream).get(); }
-  const GpuFunctions &enter() const {
-    driver->enter();
-    return driver->functions;
-  }
-  void wait() const { driver->check(enter().synchronizeStream(stream.get()), "a kernel failed"); }
+  [[nodiscard]] CurrentGpu enter() const { return CurrentGpu(*driver); }
+  void wait() const { driver->check(enter()->synchronizeStream(stream.get()), "a kernel failed"); }
 
   Driver driver;
   Handle stream;
@@ -60,9 +56,9 @@ public:
   GpuExecutable(const format::ModuleT &module, Queue owner)
       : queue(std::move(owner)), mayStartEarly(module.target->name == "sm_90") {
     const GpuDriver &driver = *queue.driver;
-    const GpuFunctions &gpu = queue.enter();
+    CurrentGpu gpu = queue.enter();
     for (const auto &binary : module.binaries)
-      modules.push_back(own(queue.driver, driver.loadModule(binary->data), gpu.unloadModule));
+      modules.push_back(own(queue.driver, driver.loadModule(binary->data), gpu->unloadModule));
     for (const auto &kernel : module.kernels) {
       Kernel &entry = kernels.emplace_back(Kernel{kernel->name, kernel->shared_bytes});
       std::ranges::copy(kernel->workgroup_size, entry.size.begin());
@@ -73,14 +69,14 @@ public:
         entry.layoutArguments += 2 * map->box.size() - 1;
       }
       entry.largestGrid = driver.largestGrid(entry.size);
-      driver.check(gpu.getFunction(&entry.function, modules[kernel->binary_index].get(),
-                                   kernel->name.c_str()),
+      driver.check(gpu->getFunction(&entry.function, modules[kernel->binary_index].get(),
+                                    kernel->name.c_str()),
                    "cannot find the kernel " + kernel->name);
       driver.prepareFunction(entry.function, *kernel);
     }
   }
   GpuExecutable(const GpuExecutable &) = delete;
-  ~GpuExecutable() override { queue.enter().synchronizeStream(queue.stream.get()); }
+  ~GpuExecutable() override { queue.enter()->synchronizeStream(queue.stream.get()); }
 
   void launch(uint32_t kernelIndex, const Grid &grid,
               std::span<const uint64_t> arguments) override {
@@ -90,6 +86,7 @@ public:
         throw Error("", "the kernel " + kernel.name + " needs " + std::to_string(grid[axis]) +
                             " workgroups along " + "xyz"[axis] + ", and the GPU allows " +
                             std::to_string(kernel.largestGrid[axis]));
+    CurrentGpu gpu = queue.enter();
     thread_local std::vector<void *> pointers;
     pointers.clear();
     std::span<const uint64_t> layouts = arguments.last(kernel.layoutArguments);
@@ -103,7 +100,6 @@ public:
       pointers.push_back(&maps.back());
       layouts = layouts.subspan(count);
     }
-    queue.enter();
     if (int status =
             queue.driver->launch({kernel.function,
                                   {unsigned(grid[0]), unsigned(grid[1]), unsigned(grid[2])},
@@ -137,13 +133,13 @@ public:
   explicit GpuTimeline(Queue queue) : queue(std::move(queue)) {}
 
   void mark() override {
-    const GpuFunctions &gpu = queue.enter();
+    CurrentGpu gpu = queue.enter();
     if (used == events.size()) {
       void *event = nullptr;
-      queue.driver->check(gpu.createEvent(&event, 0), "cannot create an event");
-      events.push_back(own(queue.driver, event, gpu.destroyEvent));
+      queue.driver->check(gpu->createEvent(&event, 0), "cannot create an event");
+      events.push_back(own(queue.driver, event, gpu->destroyEvent));
     }
-    queue.driver->check(gpu.recordEvent(events[used++].get(), queue.stream.get()),
+    queue.driver->check(gpu->recordEvent(events[used++].get(), queue.stream.get()),
                         "cannot record an event");
   }
 
@@ -153,7 +149,7 @@ public:
     for (size_t index = 1; index < used; ++index) {
       float milliseconds = 0;
       queue.driver->check(
-          queue.enter().elapsedTime(&milliseconds, events[index - 1].get(), events[index].get()),
+          queue.enter()->elapsedTime(&milliseconds, events[index - 1].get(), events[index].get()),
           "cannot read an event");
       intervals.push_back(milliseconds);
     }
@@ -170,7 +166,7 @@ private:
 MemorySource memoryOf(const Queue &queue) {
   auto obtain = [queue](uint64_t bytes) {
     uint64_t address = 0;
-    int status = queue.enter().allocate(&address, bytes);
+    int status = queue.enter()->allocate(&address, bytes);
     if (status == outOfMemory)
       throw Error("", "out of memory: cannot allocate " + bytesText(bytes) + " on " +
                           queue.driver->description());
@@ -178,8 +174,9 @@ MemorySource memoryOf(const Queue &queue) {
     return address;
   };
   auto giveBack = [queue](uint64_t address, uint64_t) {
-    queue.enter().synchronizeStream(queue.stream.get());
-    queue.enter().free(address);
+    CurrentGpu gpu = queue.enter();
+    gpu->synchronizeStream(queue.stream.get());
+    gpu->free(address);
   };
   return {obtain, giveBack, /*exactSizes=*/true};
 }
@@ -208,9 +205,9 @@ public:
   Buffer upload(const Tensor &tensor) override {
     Buffer buffer = allocate(tensor.bytes().size());
     if (buffer.bytes != 0)
-      driver->check(
-          queue.enter().copyToDevice(buffer.address, tensor.bytes().data(), buffer.bytes, stream()),
-          "cannot copy to the GPU");
+      driver->check(queue.enter()->copyToDevice(buffer.address, tensor.bytes().data(), buffer.bytes,
+                                                stream()),
+                    "cannot copy to the GPU");
     queue.wait();
     return buffer;
   }
@@ -220,7 +217,7 @@ public:
     // Waiting first tells a kernel's fault from the copy's.
     queue.wait();
     if (std::span<std::byte> bytes = tensor.mutableBytes(); !bytes.empty())
-      driver->check(queue.enter().copyToHost(bytes.data(), buffer.address, bytes.size(), stream()),
+      driver->check(queue.enter()->copyToHost(bytes.data(), buffer.address, bytes.size(), stream()),
                     "cannot copy from the GPU");
     queue.wait();
     return tensor;
@@ -228,13 +225,13 @@ public:
 
   void copy(const Buffer &to, const Buffer &from) override {
     if (from.bytes != 0)
-      driver->check(queue.enter().copyOnDevice(to.address, from.address, from.bytes, stream()),
+      driver->check(queue.enter()->copyOnDevice(to.address, from.address, from.bytes, stream()),
                     "cannot copy on the GPU");
   }
 
   void synchronize() override { queue.wait(); }
   void synchronizeAll() override {
-    driver->check(queue.enter().synchronizeDevice(), "a kernel failed");
+    driver->check(queue.enter()->synchronizeDevice(), "a kernel failed");
   }
 
   std::optional<GpuQueue> gpuQueue() const override {
@@ -246,8 +243,8 @@ public:
   std::unique_ptr<Timeline> timeline() override { return std::make_unique<GpuTimeline>(queue); }
 
   std::function<void()> record(const std::function<void()> &work) override {
-    const GpuFunctions &gpu = queue.enter();
-    if (!gpu.beginCapture)
+    CurrentGpu gpu = queue.enter();
+    if (!gpu->beginCapture)
       return {};
     // The graph holds bare addresses, so it gets memory that nothing else is given.
     Capture apart{createStream(driver), std::make_shared<Allocator>(memoryOf(queue))};
@@ -255,9 +252,9 @@ public:
     Handle pin(nullptr, [allocator = apart.allocator](void *) { allocator->unpin(); });
     Handle graph = capture(work, apart);
     void *created = nullptr;
-    driver->check(gpu.instantiateGraph(&created, graph.get(), 0), "cannot instantiate a graph");
-    return [queue = queue, pin, executable = own(driver, created, gpu.destroyGraphExecutable)] {
-      queue.driver->check(queue.enter().launchGraph(executable.get(), queue.stream.get()),
+    driver->check(gpu->instantiateGraph(&created, graph.get(), 0), "cannot instantiate a graph");
+    return [queue = queue, pin, executable = own(driver, created, gpu->destroyGraphExecutable)] {
+      queue.driver->check(queue.enter()->launchGraph(executable.get(), queue.stream.get()),
                           "a graph failed");
     };
   }
@@ -268,18 +265,18 @@ private:
   Handle capture(const std::function<void()> &work, const Capture &apart) {
     Handle restore(nullptr, [](void *) { capturing = nullptr; });
     capturing = &apart;
-    const GpuFunctions &gpu = queue.enter();
-    driver->check(gpu.beginCapture(stream(), relaxedCapture), "cannot record a graph");
+    CurrentGpu gpu = queue.enter();
+    driver->check(gpu->beginCapture(stream(), relaxedCapture), "cannot record a graph");
     void *graph = nullptr;
     try {
       work();
     } catch (...) {
-      if (gpu.endCapture(stream(), &graph) == 0)
-        gpu.destroyGraph(graph);
+      if (gpu->endCapture(stream(), &graph) == 0)
+        gpu->destroyGraph(graph);
       throw;
     }
-    driver->check(gpu.endCapture(stream(), &graph), "cannot record a graph");
-    return own(driver, graph, gpu.destroyGraph);
+    driver->check(gpu->endCapture(stream(), &graph), "cannot record a graph");
+    return own(driver, graph, gpu->destroyGraph);
   }
 
   Driver driver;

@@ -66,8 +66,10 @@ public:
   virtual std::string description() const = 0;
   /// Whether this GPU runs code for `target`.
   virtual bool runs(const std::string &target) const = 0;
-  /// Makes this GPU the calling thread's current one. Failures show in the next call.
-  virtual void enter() const = 0;
+  /// For `CurrentGpu`. Makes this GPU the calling thread's current one, and returns what `leave`
+  /// needs to undo that; nothing if it changed nothing. Failures show in the next call.
+  virtual std::optional<int> enter() const = 0;
+  virtual void leave(int previous) const = 0;
   virtual std::string errorText(int status) const = 0;
   virtual void *loadModule(const std::vector<uint8_t> &binary) const = 0;
   virtual void prepareFunction(void *function, const format::KernelT &kernel) const {}
@@ -84,6 +86,25 @@ public:
   void check(int status, std::string_view failure) const;
 
   GpuFunctions functions{};
+};
+
+/// Makes a GPU the calling thread's current one for as long as it lives, and then gives the thread
+/// back the one that it had. The driver's functions are called through it:
+/// `CurrentGpu(d)->free(a)`.
+class CurrentGpu {
+public:
+  explicit CurrentGpu(const GpuDriver &driver) : driver(driver), previous(driver.enter()) {}
+  CurrentGpu(const CurrentGpu &) = delete;
+  ~CurrentGpu() {
+    if (previous)
+      driver.leave(*previous);
+  }
+
+  const GpuFunctions *operator->() const { return &driver.functions; }
+
+private:
+  const GpuDriver &driver;
+  std::optional<int> previous;
 };
 
 /// Selects the GPU of that ordinal, or else the first that runs `target`. Throws tw::Error, saying

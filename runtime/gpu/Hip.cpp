@@ -1,58 +1,16 @@
 // AMD GPUs through HIP. The emulator is one more HIP library, and takes the same path.
-#include "runtime/SharedLibrary.h"
 #include "runtime/gpu/Drivers.h"
 #include "runtime/gpu/GpuDevice.h"
+#include "runtime/gpu/HipLibrary.h"
 #include "support/Error.h"
-#include "support/Files.h"
 
 #include <cstdlib>
 #include <filesystem>
-#include <map>
 
 namespace tw::runtime {
 namespace {
 
 constexpr const char *countsFunction = "tilewrightEmulatorCounts";
-
-using Library = std::shared_ptr<const SharedLibrary>;
-
-/// A loaded emulator is one chip for good, so each chip gets a copy of the library.
-class Emulators {
-public:
-  Library open(const std::string &path, const std::string &chip) {
-    std::lock_guard lock(mutex);
-    if (!byChip.contains(chip))
-      byChip.emplace(chip, std::make_shared<SharedLibrary>(
-                               byChip.empty() ? SharedLibrary::openDriver(path)
-                                              : SharedLibrary::fromImage(mapFile(path).bytes)));
-    return byChip[chip];
-  }
-
-  bool anyIsOpen() {
-    std::lock_guard lock(mutex);
-    return !byChip.empty();
-  }
-
-private:
-  std::mutex mutex;
-  std::map<std::string, Library> byChip;
-} emulators;
-
-Library openInstalledHip() {
-  const char *root = std::getenv("ROCM_PATH");
-  for (const std::string &folder :
-       {std::string(), std::string(root ? root : "/opt/rocm") + "/lib/"})
-    for (const char *version : {"", ".7", ".6"})
-      try {
-        // Once we have opened the emulator, it answers to the bare name.
-        if (!folder.empty() || *version || !emulators.anyIsOpen())
-          return std::make_shared<SharedLibrary>(
-              SharedLibrary::openDriver(folder + "libamdhip64.so" + version));
-      } catch (const Error &) {
-        continue;
-      }
-  throw Error("", "libamdhip64.so is not installed");
-}
 
 /// The emulator reads these once, when HIP starts. What the user has set stays unless a flag
 /// differs.
@@ -68,13 +26,13 @@ void configureEmulator(const std::string &target, const DeviceOptions &options) 
 
 class HipDriver : public GpuDriver {
 public:
-  explicit HipDriver(Library opened) : library(std::move(opened)) {
+  explicit HipDriver(HipLibrary opened) : library(std::move(opened)) {
     bindFunctions();
     if (library->find(countsFunction))
       library->require(countsFunction, getCounts);
   }
 
-  void start() const { check(init(0), "cannot start HIP"); }
+  void start() const { check(init(0), "cannot start " + library->name()); }
 
   int deviceCount() const override {
     int count = 0;
@@ -101,7 +59,16 @@ public:
     return (isEmulated() ? "the emulator" : name) + " (" + chip + ")";
   }
   bool runs(const std::string &target) const override { return target == chip; }
-  void enter() const override { setDevice(device); }
+
+  std::optional<int> enter() const override {
+    int previous = device;
+    getDevice(&previous);
+    if (previous == device)
+      return std::nullopt;
+    setDevice(device);
+    return previous;
+  }
+  void leave(int previous) const override { setDevice(previous); }
 
   std::string errorText(int status) const override {
     const char *text = getErrorString(status);
@@ -134,6 +101,7 @@ private:
     library->require(library->find("hipGetDevicePropertiesR0600") ? "hipGetDevicePropertiesR0600"
                                                                   : "hipGetDeviceProperties",
                      getProperties);
+    library->require("hipGetDevice", getDevice);
     library->require("hipSetDevice", setDevice);
     library->require("hipGetErrorString", getErrorString);
     library->require("hipModuleLoadData", loadData);
@@ -155,10 +123,11 @@ private:
     library->require("hipEventElapsedTime", functions.elapsedTime);
   }
 
-  Library library;
+  HipLibrary library;
   int (*init)(unsigned flags) = nullptr;
   int (*getDeviceCount)(int *count) = nullptr;
   int (*getProperties)(void *properties, int device) = nullptr;
+  int (*getDevice)(int *device) = nullptr;
   int (*setDevice)(int device) = nullptr;
   const char *(*getErrorString)(int status) = nullptr;
   int (*loadData)(void **module, const void *image) = nullptr;
@@ -167,9 +136,8 @@ private:
   std::string name, chip;
 };
 
-std::shared_ptr<Device> open(Library library, const std::string &target,
+std::shared_ptr<Device> open(const std::shared_ptr<HipDriver> &driver, const std::string &target,
                              const DeviceOptions &options) {
-  auto driver = std::make_shared<HipDriver>(std::move(library));
   // An emulator must start with the environment that was set for it, not for another chip's.
   static std::mutex starting;
   std::lock_guard lock(starting);
@@ -184,41 +152,58 @@ std::shared_ptr<Device> openEmulator(const std::string &target, const DeviceOpti
   std::string path = options.emulatorPath.empty() ? defaultEmulatorPath() : options.emulatorPath;
   if (std::error_code ignored; !std::filesystem::exists(path, ignored))
     throw Error("", "it is not installed at " + path);
-  return open(emulators.open(path, target), target, options);
+  return open(std::make_shared<HipDriver>(openEmulatorLibrary(path, target)), target, options);
 }
 
 } // namespace
 
 std::shared_ptr<Device> openHip(const std::string &target, const DeviceOptions &options) {
-  std::string noGpu;
+  std::string whyNoGpu, noGpu = "no AMD GPU can run code for " + target + ": ";
+  bool isInstalled = true;
+  std::shared_ptr<HipDriver> installed;
   std::shared_ptr<Device> device;
   try {
-    if (options.name != "emulator")
-      device = open(openInstalledHip(), target, options);
+    if (options.name != "emulator") {
+      HipLibrary library = openInstalledHip();
+      isInstalled = library != nullptr;
+      if (!isInstalled)
+        throw Error("", missingHipText());
+      installed = std::make_shared<HipDriver>(std::move(library));
+      device = open(installed, target, options);
+    }
   } catch (const Error &error) {
-    noGpu = "no AMD GPU can run code for " + target + ": " + error.cause();
-    if (options.name == "hip")
-      throw Error("", noGpu + "; --device=emulator needs none");
+    whyNoGpu = error.cause();
+    // A HIP that cannot be loaded may hide a GPU, so the caller must hear of it.
+    bool isBroken = isInstalled && !installed;
+    if (options.name == "hip" || (isBroken && !options.report))
+      throw Error("", noGpu + whyNoGpu + "; --device=emulator needs none");
   }
   try {
     if (!device)
       device = openEmulator(target, options);
   } catch (const Error &error) {
-    throw Error("", (noGpu.empty() ? "the emulator cannot run code for " + target
-                                   : noGpu + "; nor can the emulator") +
+    throw Error("", (whyNoGpu.empty() ? "the emulator cannot run code for " + target
+                                      : noGpu + whyNoGpu + "; nor can the emulator") +
                         ": " + error.cause());
   }
   if (device->isEmulated() && options.name != "emulator" && options.report)
-    options.report("note: there is no " + target + " GPU here, so this runs on the emulator");
+    options.report("note: there is no " + target + " GPU here" +
+                   (isInstalled && !whyNoGpu.empty() ? " (" + whyNoGpu + ")" : "") +
+                   ", so this runs on the emulator");
   return device;
 }
 
-std::vector<std::string> listHipDevices() {
+std::vector<std::string> listHipDevices(const std::function<void(const std::string &)> &report) {
   try {
-    HipDriver driver(openInstalledHip());
+    HipLibrary library = openInstalledHip();
+    if (!library)
+      return {};
+    HipDriver driver(std::move(library));
     driver.start();
     return describeGpus(driver);
-  } catch (const Error &) {
+  } catch (const Error &error) {
+    if (report)
+      report("note: no AMD GPU is listed: " + error.cause());
     return {};
   }
 }

@@ -11,7 +11,11 @@ namespace {
 class Cuda : public testing::Test {
 protected:
   void SetUp() override { mockCuda() = {}; }
-  void TearDown() override { EXPECT_EQ(mockCuda().liveObjects, 0); }
+  void TearDown() override {
+    EXPECT_EQ(mockCuda().liveObjects, 0);
+    EXPECT_EQ(mockCuda().callsOutOfContext, 0);
+    EXPECT_TRUE(mockCudaContexts().empty());
+  }
 
   ModuleBuilder builder = builderFor("sm_90");
   std::vector<Tensor> inputs = std::vector(2, literal("2xf32", "1 2"));
@@ -59,6 +63,46 @@ TEST_F(Cuda, RunsFromAnyThread) {
   builder.binaryFunction("main", "add");
   Program program(builder.module);
   std::thread([&] { EXPECT_EQ(callText(program, inputs), "2xf32=2 4"); }).join();
+}
+
+TEST_F(Cuda, TheCallersContextStaysCurrent) {
+  builder.binaryFunction("main", "add");
+  builder.binaryFunction("faulty", "crash");
+  auto useTheGpuUnder = [&](const std::vector<void *> &callers) {
+    mockCudaContexts() = callers;
+    auto expectUnchanged = [&](const char *after) {
+      EXPECT_EQ(mockCudaContexts(), callers) << "after " << after;
+    };
+    {
+      Program program(builder.module);
+      expectUnchanged("loading");
+      Replayer replayer(program, program.function("main"));
+      for (const char *step : {"a call", "recording a graph", "replaying it"}) {
+        EXPECT_EQ(tensorText(replayer.call(inputs).results.at(0)), "2xf32=2 4");
+        expectUnchanged(step);
+      }
+      EXPECT_TRUE(failsWith([&] { program.device().allocate(1ULL << 40); }, "out of memory"));
+      expectUnchanged("running out of memory, which frees the cached buffers");
+      EXPECT_TRUE(failsWith([&] { program.call(program.function("faulty"), inputs); }, "ILLEGAL"));
+      expectUnchanged("a fault");
+    }
+    expectUnchanged("destruction");
+  };
+  int otherGpu = 0;
+  void *sameGpu = &mockCuda();
+  for (const auto &callers :
+       std::vector<std::vector<void *>>{{}, {&otherGpu}, {sameGpu}, {sameGpu, &otherGpu}})
+    std::thread(useTheGpuUnder, callers).join();
+}
+
+TEST_F(Cuda, AThreadThatDropsTheLastBufferKeepsItsContext) {
+  Buffer buffer = openDevice("sm_90")->allocate(16);
+  std::thread([&] {
+    int otherGpu = 0;
+    mockCudaContexts() = {&otherGpu};
+    buffer = {};
+    EXPECT_EQ(mockCudaContexts(), std::vector<void *>{&otherGpu});
+  }).join();
 }
 
 TEST_F(Cuda, BenchmarksReplayAGraphAndUseDeviceTime) {

@@ -48,9 +48,14 @@ int contextCount = 0;
 Status stickyFault = Success;
 /// Each kernel takes a quarter of a millisecond.
 float clockMs = 0;
-thread_local void *currentContext = nullptr;
+thread_local std::vector<void *> contexts;
 
-Status status() { return currentContext ? stickyFault : InvalidContext; }
+Status status() {
+  if (!contexts.empty() && contexts.back() == &state)
+    return stickyFault;
+  ++state.callsOutOfContext;
+  return InvalidContext;
+}
 
 Status enqueue(std::function<void()> work) {
   if (status() == Success)
@@ -69,6 +74,8 @@ Status create(void **handle, Object object) {
 
 template <typename Object>
 Status destroy(void *handle) {
+  if (status() == InvalidContext)
+    return InvalidContext;
   delete static_cast<Object *>(handle);
   --state.liveObjects;
   return Success;
@@ -77,6 +84,7 @@ Status destroy(void *handle) {
 } // namespace
 
 MockCudaState &mockCuda() { return state; }
+std::vector<void *> &mockCudaContexts() { return contexts; }
 
 extern "C" {
 
@@ -106,7 +114,16 @@ int cuDevicePrimaryCtxRelease_v2(int) {
     stickyFault = Success;
   return Success;
 }
-int cuCtxSetCurrent(void *context) { return currentContext = context, Success; }
+int cuCtxGetCurrent(void **context) {
+  return *context = contexts.empty() ? nullptr : contexts.back(), Success;
+}
+int cuCtxPushCurrent_v2(void *context) { return contexts.push_back(context), Success; }
+int cuCtxPopCurrent_v2(void **context) {
+  if (contexts.empty())
+    return InvalidContext;
+  *context = contexts.back();
+  return contexts.pop_back(), Success;
+}
 
 int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
   if (status() != Success || bytes == 0 || bytes > state.freeBytes)
@@ -120,6 +137,8 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
 int cuMemFree_v2(uint64_t address) {
   if (!queued.empty())
     std::abort();
+  if (status() == InvalidContext)
+    return InvalidContext;
   state.freeBytes += buffers.extract(address).mapped();
   --state.liveObjects;
   std::free(reinterpret_cast<void *>(address));

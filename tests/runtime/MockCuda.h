@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 struct MockCudaState {
   int capability = 90;
@@ -10,6 +11,10 @@ struct MockCudaState {
   int allocations = 0, launches = 0, graphLaunches = 0;
   /// Buffers, streams, events, modules, graphs and contexts that have not been given back.
   int liveObjects = 0;
+  /// Calls that need the GPU's context, and were made while another, or none, was current.
+  int callsOutOfContext = 0;
 };
 
 MockCudaState &mockCuda();
+/// The calling thread's stack of contexts. The last is the current one.
+std::vector<void *> &mockCudaContexts();
