@@ -4,9 +4,22 @@ program can be built again from edited decisions: that is how a failure shrinks.
 import random
 from dataclasses import dataclass, field
 
-# Sizes, from plain to awkward: around the widths of vectors, tiles and waves.
-SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 77, 96, 127, 128)
-LARGE_SIZES = (129, 160, 200, 255, 256, 257, 300, 384, 513, 1000, 1025, 4096, 5003, 20011)
+
+def around(*widths):
+    return [width + offset for width in widths for offset in (-1, 0, 1)]
+
+
+# On both sides of the widths of vectors, tiles, waves, cache blocks, pages and grids.
+SIZES = sorted(
+    {*range(1, 10), 12, 24, 77, 160, 200, 300, 320, 384, 768, 1000, 5003, 20011, 200_000}
+    | {*around(48, 96, 192, *(2**power for power in range(4, 21)))}
+)
+# How far a pad, a slice or a window reaches past an edge or stays away from it.
+MARGINS = sorted({0, 1, 2, 3, 4, 12, 24, 40, 100, *around(8, 16, 32, 64, 128), 256})
+STRIDES = (1, 2, 3, 4, 5, *around(8, 16, 32, 64))
+
+# The most elements in a tensor: of most steps, and of the few that outgrow caches and fill a GPU.
+ROOM, LARGE_ROOM = 100_000, 2_200_000
 
 
 @dataclass
@@ -23,6 +36,7 @@ class Choices:
 
     def __init__(self, step, source: random.Random | None):
         self.recorded, self.source, self.position = step.choices, source, 0
+        self.room = ROOM
 
     def _next(self, count, draw):
         if self.position == len(self.recorded):
@@ -50,15 +64,39 @@ class Choices:
     def subset(self, items, probability=0.5):
         return [item for item in items if self.chance(probability)]
 
+    def mostly(self, usual, rare, probability=0.1):
+        """One of `usual`, or now and then one of `rare`."""
+        return self.pick(rare if self.chance(probability) else usual)
+
     def size(self, limit, empty=0.02):
         if self.chance(empty):
             return 0
-        return self.pick(n for n in SIZES + LARGE_SIZES if n <= max(limit, 1))
+        limit = max(int(limit), 1)
+        if self.chance(0.15):
+            return self.between(1, limit)
+        return self.pick(n for n in SIZES if n <= limit)
+
+    def margin(self, limit=MARGINS[-1]):
+        return self.pick(n for n in MARGINS if n <= limit)
+
+    def stride(self, probability=0.15):
+        return self.mostly((1, 1, 1, 2, 2, 3), STRIDES, probability)
 
     def shape(self, rank, elements=None):
+        if not elements and rank and self.room > ROOM:
+            return self.full_shape(rank, self.pick((self.room // 8, self.room // 2)))
         elements = elements or self.pick((60, 600, 600, 6000, 6000, 60000))
         sizes = []
         for left in range(rank, 0, -1):
             sizes.append(self.size(min(elements, elements ** (1.5 / left))))
             elements //= max(sizes[-1], 1)
+        return tuple(self.shuffled(sizes))
+
+    def full_shape(self, rank, elements):
+        """A shape of at least a quarter of `elements`."""
+        sizes = []
+        for _ in range(rank - 1):
+            sizes.append(self.size(elements**0.5, empty=0))
+            elements //= sizes[-1]
+        sizes.append(self.pick(n for n in SIZES if elements / 4 <= n <= elements))
         return tuple(self.shuffled(sizes))

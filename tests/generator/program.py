@@ -1,5 +1,6 @@
 """The function being built: its arguments, its statements, and the tensors that steps may use."""
 
+import math
 import re
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +11,6 @@ import numpy as np
 from .elements import ALL, I1, INDEX
 from .values import known, require
 
-MOST_ELEMENTS = 400_000
 NAME = re.compile(r"[%@]\w+")
 
 
@@ -48,7 +48,7 @@ class Program:
 
     def emit_many(self, text, values):
         values = [self.named(value) for value in values]
-        require(all(value.data.size <= MOST_ELEMENTS for value in values))
+        require(all(value.data.size <= self.choose.room for value in values))
         self.lines.append(f"{names(values)} = {text}")
         return values
 
@@ -73,43 +73,76 @@ class Program:
         value = known(element, number)
         return self.emit(f"arith.constant {element.literal(value.data)}{suffix}", value)
 
-    def scalar(self, element, number=None):
+    def number(self, element):
+        if self.choose.chance(0.4):
+            return self.choose.pick(element.special())
+        return self.draw((), element)
+
+    def scalar(self, element, number=None, hidden=0.3):
         """A constant, or an argument, whose value the compiler cannot know."""
-        number = self.draw((), element) if number is None else number
-        if self.choose.chance(0.3):
+        number = self.number(element) if number is None else number
+        if self.choose.chance(hidden):
             return self.argument(known(element, number))
         return self.constant(element, number)
 
     def index(self, number):
-        return self.scalar(INDEX, number)
+        return self.scalar(INDEX, number, hidden=0.5)
+
+    def sizes(self, shape, dynamic):
+        """What `empty` takes to make this type."""
+        return [self.index(n) if open_ else int(n) for n, open_ in zip(shape, dynamic, strict=True)]
 
     def dim(self, tensor, axis):
         text = f"tensor.dim {tensor}, {self.constant(INDEX, axis)} : {tensor.type}"
         return self.emit(text, known(INDEX, tensor.shape[axis]))
 
-    def draw(self, shape, element):
-        require(np.prod(shape, dtype=float) <= MOST_ELEMENTS)
+    def fits(self, shape):
+        require(math.prod(map(int, shape)) <= self.choose.room)
+
+    def draw(self, shape, element, coarse=False):
+        """Random numbers. Coarse floats are multiples of 1/8 up to 1, as most others are."""
+        self.fits(shape)
         if element.is_float:
-            return self.random.randint(-8, 9, shape) / 8
+            kind = "eighths" if coarse else self.choose.mostly(["eighths"], ("fine", "whole"), 0.12)
+            if kind == "fine":
+                return element.nearest(self.random.uniform(-1, 1, shape))
+            return self.random.randint(-8, 9, shape, "i1") / np.float64(1 if kind == "whole" else 8)
         bits = self.choose.pick((4, 8, element.bits))
-        return element.nearest(
-            self.random.randint(-(2 ** (bits - 1)), 2 ** (bits - 1), shape, "i8")
-        )
+        data = self.random.randint(-(2 ** (bits - 1)), 2 ** (bits - 1), shape, "i8")
+        if self.choose.chance(0.15):
+            data = self.sprinkled(data, element.special())
+        return element.nearest(data)
+
+    def sprinkled(self, data, numbers, share=0.5):
+        chosen = self.random.random_sample(np.shape(data)) < share
+        return np.where(chosen, self.random.choice(numbers, np.shape(data)), data)
 
     def open_sizes(self, rank):
         return tuple(self.choose.chance(self.openness) for _ in range(rank))
 
+    def uniform(self, shape, element, dynamic, number):
+        """A tensor of one number, in any of its spellings."""
+        self.fits(shape)
+        value = known(element, np.full(shape, number), 0, dynamic)
+        spelling = self.choose.pick(("fill", "splat", "dense"))
+        if spelling == "dense" and not any(dynamic):
+            literal = element.literal(known(element, number).data)
+            return self.emit(f"arith.constant dense<{literal}> : {value.type}", value)
+        scalar, sizes = self.scalar(element, number), self.sizes(shape, dynamic)
+        if spelling == "fill":
+            return self.filled(scalar, sizes)
+        operands = [size for size in sizes if not isinstance(size, int)]
+        listed = f"[{names(operands)}]" if operands else ""
+        return self.emit(f"tensor.splat {scalar}{listed} : {value.type}", value)
+
     def fresh(self, shape, element, dynamic=None, data=None):
-        """A new argument, or now and then a constant."""
+        """A new argument, or now and then a fill or a constant."""
         dynamic = self.open_sizes(len(shape)) if dynamic is None else tuple(dynamic)
+        if data is None and self.choose.chance(0.07):
+            return self.uniform(shape, element, dynamic, self.number(element))
         value = known(element, self.draw(shape, element) if data is None else data, 0, dynamic)
-        if any(dynamic) or not 0 < value.data.size <= 600 or not self.choose.chance(0.12):
+        if any(dynamic) or not 0 < value.data.size <= 5000 or not self.choose.chance(0.08):
             return self.argument(value)
-        if data is None and self.choose.chance(0.4):
-            value = value.moved(lambda array: np.full(shape, array.flat[0]))
-            return self.emit(
-                f"arith.constant dense<{element.literal(value.data.flat[0])}> : {value.type}", value
-            )
 
         def nested(array):
             return f"[{', '.join(map(nested, array))}]" if array.ndim else element.literal(array)
@@ -119,10 +152,11 @@ class Program:
     def existing(self, accept, probability):
         """An earlier step's tensor, most often the latest that will do, or None."""
         found = [value for value in reversed(self.pool) if accept(value)]
+        found = [value for value in found if value.data.size <= self.choose.room]
         wanted, latest, other = (self.choose.chance(probability), *map(self.choose.below, (3, 8)))
         return found[other % len(found) if latest == 2 else 0] if wanted and found else None
 
-    def tensor(self, elements=ALL, ranks=(1, 2, 2, 2, 3, 3, 4, 0, 5), exact=False):
+    def tensor(self, elements=ALL, ranks=(1, 2, 2, 2, 3, 3, 4, 0, 5, 2, 3, 6), exact=False):
         """An operand of any shape."""
         return self.existing(
             lambda v: v.element in elements and v.rank in ranks and (v.exact or not exact), 0.9
@@ -145,8 +179,8 @@ class Program:
             dynamic.append(not isinstance(size, int))
             shape.append(int(size.data) if dynamic[-1] else size)
             operands += [size] * dynamic[-1]
-        require(np.prod(shape, dtype=float) <= MOST_ELEMENTS)
-        value = known(element, np.zeros(shape), 0, tuple(dynamic))
+        self.fits(shape)
+        value = known(element, 0).moved(lambda a: np.broadcast_to(a, shape), dynamic=tuple(dynamic))
         return self.emit(f"tensor.empty({names(operands)}) : {value.type}", value)
 
     def filled(self, scalar, sizes):

@@ -5,13 +5,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .choices import Choices, Step
-from .families import FAMILIES
+from .choices import LARGE_ROOM, Choices, Step
+from .families import FAMILIES, SELECTIONS
 from .program import NAME, Program
 from .values import Rejected, known, require
 
 # How often each family is drawn when none is asked for.
-MIX = {"elementwise": 5, "layout": 4, "contractions": 4, "reductions": 3}
+MIX = {
+    "elementwise": 8,
+    "layout": 10,
+    "contractions": 6,
+    "reductions": 6,
+    "positions": 6,
+    "special": 4,
+    "control": 3,
+    "convolutions": 3,
+    "indexing": 2,
+    "chains": 2,
+    "attention": 1,
+    "long_sums": 1,
+}
 
 
 @dataclass
@@ -38,17 +51,21 @@ def run_step(p, recipe, step, position, source):
     p.random = np.random.RandomState([recipe.seed, position])
     first_line = len(p.lines)
     try:
-        results = p.choose.pick(FAMILIES[p.choose.pick(recipe.families)])(p)
+        make = p.choose.pick(SELECTIONS[p.choose.pick(recipe.families)])
+        if p.choose.chance(0.01):
+            p.choose.room = LARGE_ROOM
+        results = make(p)
         results = results if isinstance(results, list) else [results]
         require(len(p.lines) > first_line)
     except Rejected:
         del p.lines[first_line:]
         return [], False
+    usable = [v for v in results if v.dynamic is not None and not v.final]
     if step.frozen:
-        results = [
-            p.argument(known(v.element, v.element.nearest(v.data), 0, v.dynamic)) for v in results
+        usable = [
+            p.argument(known(v.element, v.element.nearest(v.data), 0, v.dynamic)) for v in usable
         ]
-    p.pool += [v for v in results if v.dynamic is not None and np.isfinite(v.data).all()]
+    p.pool += [v for v in usable if not v.element.is_float or np.all(np.abs(v.data) < 2**24)]
     return results, p.choose.chance(0.15)
 
 
@@ -77,9 +94,14 @@ def build(recipe, source=None):
 
 def generate(seed, families=None):
     source = random.Random(seed)
-    families = families or [name for name in FAMILIES for _ in range(MIX.get(name, 1))]
+    families = families or [name for name in FAMILIES for _ in range(MIX[name])]
     while True:
-        steps = [Step() for _ in range(1 + int(source.random() ** 1.5 * 8))]
+        # The time goes with the number of kernels, so most programs are short.
+        if source.random() < 0.02:
+            count = 9 + int(source.random() * 24)
+        else:
+            count = 1 + int(source.random() ** 2.5 * 8)
+        steps = [Step() for _ in range(count)]
         openness = (0, 0, 0.3, 1)[int(source.random() * 4)]
         if case := build(Recipe(seed, families, openness, steps), source):
             return case

@@ -1,7 +1,10 @@
 """Runs a case through the tools. Each check returns what went wrong, or None."""
 
+import os
 import re
+import resource
 import shlex
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,7 +13,8 @@ import numpy as np
 
 from .elements import I1
 
-TIMEOUT = 120
+# Of CPU time, which other work on the machine does not change.
+SECONDS = 120
 
 
 def write_case(case, folder):
@@ -26,29 +30,44 @@ def write_case(case, folder):
     return flags
 
 
-def execute(command, folder):
-    try:
-        done = subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=TIMEOUT
-        )
-    except subprocess.TimeoutExpired:
-        return f"no end after {TIMEOUT} s"
-    if done.returncode == 0:
+def execute(command, folder, seconds):
+    # A crash leaves its reproducer in $TMPDIR.
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        env=os.environ | {"TMPDIR": str(folder)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as process:
+        resource.prlimit(process.pid, resource.RLIMIT_CPU, (seconds, seconds + 1))
+        resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
+        try:
+            output = process.communicate(timeout=max(10 * seconds, 300))[0]
+        except subprocess.TimeoutExpired:
+            process.kill()
+            return "no end, and little use of the CPU"
+    if process.returncode == 0:
         return None
-    lines = [line for line in (done.stderr + done.stdout).splitlines() if line.strip()]
+    if process.returncode == -signal.SIGXCPU:
+        return f"no end after {seconds} s of CPU time"
+    lines = [line for line in output.splitlines() if line.strip()]
     cause = next((line for line in lines if "error" in line), lines[-1] if lines else "")
-    return f"exit {done.returncode}: {cause[:300]}"
+    return f"exit {process.returncode}: {cause[:300]}"
 
 
 def difference(array, want):
-    stored = want.element.to_file(want.data).dtype
+    stored = want.element.to_file(np.zeros(1)).dtype
     if array.shape != want.shape or array.dtype.itemsize != stored.itemsize:
         return f"is {array.shape} of {array.dtype}, not {want.shape} of {want.element}"
     got = want.element.from_file(array)
     right = got == want.data
-    if want.element.is_float:
+    if want.element.is_float and not right.all():
         with np.errstate(invalid="ignore"):
             right |= (np.abs(got - want.data) <= want.error) | (np.isnan(got) & np.isnan(want.data))
+    if want.signed_zeros:
+        right &= (want.data != 0) | (np.signbit(got) == np.signbit(want.data))
     if right.all():
         return None
     at = tuple(map(int, np.unravel_index(np.argmin(right), want.shape)))
@@ -66,11 +85,11 @@ def command_for(case, folder, mode, tool, flags, module=None):
     return [tool, mode, module or "main.mlir", *inputs, *outputs, *flags]
 
 
-def check(case, mode, tool, flags, module=None):
+def check(case, mode, tool, flags, module=None, seconds=SECONDS):
     """`mode` is run, verify or compile."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        fault = execute(command_for(case, folder, mode, tool, flags, module), folder)
+        fault = execute(command_for(case, folder, mode, tool, flags, module), folder, seconds)
         if fault or mode != "run":
             return fault
         for i, want in enumerate(case.expected):

@@ -1,6 +1,7 @@
 """The arith and math ops. Each takes scalars, a linalg body's scalars, or whole tensors."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,11 +12,22 @@ from .values import Rejected, known, require, rounded
 # A little above the worst of docs/numerics.md, whose own test holds each function to its bound.
 FUNCTION_ULPS = 5
 
+
+def one_by_one(function, dtype):
+    """A function of Python numbers as one of arrays. It is called once for each distinct one."""
+
+    def apply(array):
+        distinct, where = np.unique(array, return_inverse=True)
+        return np.array([*map(function, distinct.tolist())], dtype)[where].reshape(np.shape(array))
+
+    return apply
+
+
 # Name: the function, and a range in which it is smooth.
 SMOOTH = {
     "exp": (np.exp, -30, 6),
     "tanh": (np.tanh, -1e4, 1e4),
-    "erf": (np.vectorize(math.erf, otypes=[float]), -1e4, 1e4),
+    "erf": (one_by_one(math.erf, float), -1e4, 1e4),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 1e-6, 1e9),
     "sqrt": (np.sqrt, 1e-6, 1e9),
     "log": (np.log, 1e-6, 1e9),
@@ -32,6 +44,11 @@ SMOOTH = {
     "cosh": (np.cosh, -6, 6),
     "asinh": (np.arcsinh, -1e4, 1e4),
     "cbrt": (np.cbrt, 1e-6, 1e9),
+    "asin": (np.arcsin, -1, 1),
+    "acos": (np.arccos, -1, 1),
+    "atanh": (np.arctanh, -1 + 1e-3, 1 - 1e-3),
+    "acosh": (np.arccosh, 1, 1e4),
+    "erfc": (one_by_one(math.erfc, float), -1e4, 8),
 }
 ROUNDINGS = {
     "floor": np.floor,
@@ -59,18 +76,16 @@ WRAPPING = {
     "maxsi": np.maximum,
     "minsi": np.minimum,
 }
-# These take a positive right operand, which for a shift is below the width.
 DIVIDING = {
     "divsi": lambda a, b: (a - np.fmod(a, b)) // b,
     "remsi": np.fmod,
     "floordivsi": np.floor_divide,
     "ceildivsi": lambda a, b: a // b + (a % b != 0),
-    "shli": np.left_shift,
-    "shrsi": np.right_shift,
     "divui": np.floor_divide,
     "remui": np.remainder,
-    "shrui": np.right_shift,
+    "ceildivui": lambda a, b: a // b + (a % b != 0).astype(np.uint64),
 }
+SHIFTS = {"shli": np.left_shift, "shrsi": np.right_shift, "shrui": np.right_shift}
 UNSIGNED = {"maxui": np.maximum, "minui": np.minimum}
 
 
@@ -97,9 +112,13 @@ def binary(p, name, a, b):
     elif name in EXTREMES:
         data, error = EXTREMES[name](x, y), np.maximum(a.error, b.error)
     else:
+        if name in DIVIDING:
+            require(np.all((y != 0) & ((y != -1) | (x != -(2 ** (a.element.bits - 1))))))
+        if name in SHIFTS:
+            require(np.all((y >= 0) & (y < a.element.bits)))
         if name.endswith("ui"):
             x, y = a.element.unsigned(x), a.element.unsigned(y)
-        data, error = (WRAPPING | DIVIDING | UNSIGNED)[name](x, y), 0.0
+        data, error = (WRAPPING | DIVIDING | SHIFTS | UNSIGNED)[name](x, y), 0.0
     return emit(p, f"arith.{name}", [a, b], data, error, ulps)
 
 
@@ -144,10 +163,13 @@ def cast(p, a, element, unsigned=False):
         return a
     if INDEX in (source, element):
         require(not source.is_float and not element.is_float)
-        op, unsigned = "index_cast", False
+        op = "index_castui" if unsigned else "index_cast"
     elif source.is_float and element.is_float:
         require(source.bits != element.bits)
-        op = "extf" if element.bits > source.bits else "truncf"
+        if element.bits > source.bits:
+            value = replace(a, element=element)
+            return p.emit(f"arith.extf {a.typed} to {value.type}", value)
+        op = "truncf"
     elif source.is_float:
         op, data = "fptosi", np.trunc(data)
         require(a.exact and np.all(np.abs(data) < 2 ** (element.bits - 1)))
@@ -177,7 +199,7 @@ def float_op(p, a, b):
         return binary(p, p.choose.pick(("addf", "mulf", "subf") * 2 + tuple(EXTREMES)), a, b)
     if kind == "smooth":
         name = p.choose.pick(list(SMOOTH)[:6] + list(SMOOTH))
-        return smooth(p, name, positive(p, a) if SMOOTH[name][1] > -1 else a)
+        return smooth(p, name, positive(p, a) if SMOOTH[name][1] > -0.95 else a)
     if kind == "sign":
         op, function = p.choose.pick((("arith.negf", np.negative), ("math.absf", np.abs)))
         return emit(p, op, [a], function(a.data), a.error)
@@ -196,22 +218,27 @@ def float_op(p, a, b):
 
 def integer_op(p, a, b):
     element = a.element
-    kind = p.choose.pick(("wrapping",) * 4 + ("dividing", "dividing", "count"))
+    kind = p.choose.pick(("wrapping",) * 4 + ("dividing", "dividing", "shift", "count"))
     if kind == "wrapping" or element is I1:
         return binary(p, p.choose.pick(WRAPPING | UNSIGNED), a, b)
+    if kind == "shift":
+        count = binary(p, "andi", b, p.constant(element, element.bits - 1))
+        return binary(p, p.choose.pick(SHIFTS), a, count)
     if kind == "dividing":
-        small = binary(p, "andi", b, p.constant(element, min(element.bits - 1, 31)))
-        return binary(
-            p, p.choose.pick(DIVIDING), a, binary(p, "ori", small, p.constant(element, 1))
-        )
+        if p.choose.chance(0.4):
+            b = binary(p, "andi", b, p.constant(element, min(element.bits - 1, 31)))
+        if not b.data.all():
+            b = binary(p, "ori", b, p.constant(element, 1))
+        return binary(p, p.choose.pick(DIVIDING), a, b)
     counts = {
         "ctpop": int.bit_count,
+        "absi": lambda n: min(n, 2**element.bits - n),
         "ctlz": lambda n: element.bits - n.bit_length(),
         "cttz": lambda n: (n & -n).bit_length() - 1 if n else element.bits,
     }
     require(element is not INDEX)
     name = p.choose.pick(counts)
-    count = np.vectorize(lambda n: counts[name](int(n)), otypes=[np.int64])
+    count = one_by_one(counts[name], np.uint64)
     return emit(p, f"math.{name}", [a], count(element.unsigned(a.data)))
 
 

@@ -4,13 +4,17 @@ it should be drawn."""
 
 from . import (
     attention,
+    chains,
     contractions,
     control,
     convolutions,
     elementwise,
     indexing,
     layout,
+    long_sums,
+    positions,
     reductions,
+    special,
 )
 
 FAMILIES = {
@@ -24,5 +28,13 @@ FAMILIES = {
         indexing,
         control,
         attention,
+        chains,
+        positions,
+        special,
+        long_sums,
     )
+}
+# A single step, as `layout.pad`, may be asked for in place of a family.
+SELECTIONS = FAMILIES | {
+    f"{family}.{step.__name__}": [step] for family, steps in FAMILIES.items() for step in steps
 }

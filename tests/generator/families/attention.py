@@ -6,8 +6,8 @@ from .. import scalars
 from ..elements import BF16, F16, F32, F64, I1
 from ..linalg import generic, pointwise
 from ..program import names, types
-from ..values import require, rounded, sum_of_products
-from .contractions import epilogue, multiply_add
+from ..values import matmul_ulps, require, rounded, sum_of_products
+from .contractions import einsum_of, epilogue, multiply_add
 from .reductions import against, fold, softmax_along
 
 ELEMENTS = (F32, F16, F16, BF16, F32, F16, F64)
@@ -15,16 +15,20 @@ ELEMENTS = (F32, F16, F16, BF16, F32, F16, F64)
 
 def lengths(p):
     """Queries, keys, and the head sizes of the keys and of the values."""
-    queries, keys = (p.choose.pick((8, 0, 0, 0)) + p.choose.size(160) for _ in range(2))
-    depth = p.choose.size(p.choose.pick((33, 96, 300)))
+    limits = p.choose.mostly([(160, 160)], ((17, 4097), (1025, 65), (300, 300)))
+    queries, keys = (p.choose.pick((8, 0, 0, 0)) + p.choose.size(limit) for limit in limits)
+    depth = p.choose.size(p.choose.mostly((33, 96, 129), (300, 513)))
     return queries, keys, depth, p.choose.size(160) if p.choose.chance(0.3) else depth
 
 
 def whole(p):
     element = p.choose.pick(ELEMENTS)
     queries, keys, depth, width = lengths(p)
-    heads = tuple(p.choose.pick((1, 2, 3, 4)) for _ in range(p.choose.pick((1, 2, 0))))
+    heads = tuple(
+        p.choose.mostly((1, 2, 3, 4), (6, 8, 17)) for _ in range(p.choose.pick((1, 2, 0)))
+    )
     shared = tuple(p.choose.pick(d for d in (n, 2, 1) if n % d == 0) for n in heads)
+    require(np.prod(heads) * queries * keys <= 4 * p.choose.room)
     # Heads are shared only by static sizes.
     dynamic = None if shared == heads else (False,) * len(heads) + p.open_sizes(2)
     q = p.shaped((*heads, queries, depth), element, dynamic)
@@ -58,7 +62,9 @@ def whole(p):
     wide = F64 if element is F64 else F32
     slack = (depth + 8) * wide.ulp(magnitude.max(initial=0) * abs(factor) + 1)
     require(slack < 0.25)
-    relative = np.expm1(2 * slack) + element.ulp(1) + (2 * keys + 20) * wide.ulp(1)
+    relative = (
+        np.expm1(2 * slack) + element.ulp(1) + (2 * matmul_ulps(keys, wide) + 20) * wide.ulp(1)
+    )
     sizes = for_each_head(np.abs(v.data) + v.error)
     error = (weights * relative + element.ulp(0) * (weights < 2**-14)) @ sizes
     error += weights @ for_each_head(v.error)
@@ -81,7 +87,7 @@ def product(p, ins, loops, element):
     [summed] = set(left) - set(loops)
     spec = f"{''.join(left)},{''.join(right)}->{''.join(loops)}"
     result = sum_of_products(
-        out, *cast, lambda x, y: np.einsum(spec, x, y), a.shape[left.index(summed)]
+        out, *cast, lambda x, y: einsum_of(spec, x, y), a.shape[left.index(summed)]
     )
     return generic(p, [*loops, summed], ins, [(out, loops)], arguments, lines, [total], [result])[0]
 

@@ -1,5 +1,7 @@
 """Sums of products: the named matmuls, linalg.contract, mmt4d and any einsum."""
 
+from functools import partial
+
 import numpy as np
 
 from .. import scalars
@@ -37,7 +39,12 @@ NAMED = [
     ("mmt4d", "mkil,nkjl,mnij"),
     ("batch_mmt4d", "bmkil,bnkjl,bmnij"),
 ]
-MOST_PRODUCTS = 30_000_000
+# The most multiplications in a step, for each element that it has room for.
+PRODUCTS_PER_ELEMENT = 150
+
+
+def einsum_of(spec, a, b):
+    return np.einsum(spec, a, b, optimize=a.dtype == float and a.size * b.size > 0)
 
 
 def multiply_add(p, ins, out, unsigned=False):
@@ -62,38 +69,53 @@ def factors(p, parts):
     size = dict(zip(parts[reused], earlier.shape, strict=True)) if earlier else {}
     loops = sorted(set("".join(parts)))
     limit = p.choose.pick((17, 65, 65, 160, 513)) if len(loops) <= 4 else 17
-    for loop in loops:
-        long = len(loops) < 3 and loop == "k"
-        drawn = p.choose.size(5 if loop == "b" else 5003 if long else limit, empty=0.01)
-        size.setdefault(loop, drawn)
-    require(np.prod(list(size.values()), dtype=float) <= MOST_PRODUCTS)
+    # One loop may outgrow a cache block, and the others then take what room is left.
+    long = p.choose.pick(loops) if loops and p.choose.chance(0.25) else None
+    for loop in sorted(loops, key=lambda loop: loop != long):
+        most = 20011 if loop == long else 5 if loop == "b" else limit
+        for part in (part for part in parts if loop in part):
+            most = min(most, p.choose.room // max(1, np.prod([size.get(x, 1) for x in part])))
+        size.setdefault(loop, p.choose.size(most, empty=0.01))
+    require(np.prod(list(size.values()), dtype=float) <= PRODUCTS_PER_ELEMENT * p.choose.room)
     ins = [
         earlier if earlier and side == reused else p.shaped([size[x] for x in parts[side]], element)
         for side, element in enumerate(elements[:2])
     ]
-    sides = [0 if loop in parts[0] else 1 for loop in parts[2]]
-    sizes = [(ins[side], parts[side].index(x)) for side, x in zip(sides, parts[2], strict=True)]
     count = np.prod([n for loop, n in size.items() if loop not in parts[2]])
-    return ins, p.accumulator(elements[2], sizes), count
+    return ins, p.accumulator(elements[2], result_sizes(ins, parts)), count
+
+
+def contracted(p, parts, ins, out, expect, spell=None, unsigned=False):
+    """`expect` gives the result from the factors, as the body casts them, and their contraction.
+
+    `spell` is a named op up to its operands. Without it the op is a linalg.generic.
+    """
+    arguments, lines, total, cast = multiply_add(p, ins, out, unsigned)
+    result = expect(*cast, partial(einsum_of, "{},{}->{}".format(*parts)))
+    if spell:
+        return p.emit(f"{spell} {operands(ins, [out])} -> {out.type}", result)
+    loops = p.choose.shuffled(sorted(set("".join(parts))))
+    ins = list(zip(ins, parts[:2], strict=True))
+    return generic(p, loops, ins, [(out, parts[2])], arguments, lines, [total], [result])[0]
+
+
+def result_sizes(ins, parts):
+    sides = [0 if loop in parts[0] else 1 for loop in parts[2]]
+    return [(ins[side], parts[side].index(x)) for side, x in zip(sides, parts[2], strict=True)]
+
+
+def some_form(p):
+    """The subscripts of a small named op or of a matmul in any layout, and how it is spelt."""
+    if p.choose.chance(0.5):
+        return [p.choose.pick(options) for options in (("mk", "km"), ("nk", "kn"), ["mn"])], None
+    name, spec = p.choose.pick(form for form in NAMED if "mmt4d" not in form[0])
+    return spec.split(","), f"linalg.{name}"
 
 
 def contraction(p, parts, spell=None, unsigned=False):
-    """`spell` is a named op up to its operands. Without it the op is a linalg.generic."""
     ins, out, count = factors(p, parts)
-    arguments, lines, total, cast = multiply_add(p, ins, out, unsigned)
-
-    def contract(a, b):
-        return np.einsum(
-            "{},{}->{}".format(*parts), a, b, optimize=a.dtype == float and a.size * b.size > 0
-        )
-
-    result = sum_of_products(out, *cast, contract, count)
-    if spell:
-        result = p.emit(f"{spell} {operands(ins, [out])} -> {out.type}", result)
-    else:
-        loops = p.choose.shuffled(sorted(set("".join(parts))))
-        ins = list(zip(ins, parts[:2], strict=True))
-        [result] = generic(p, loops, ins, [(out, parts[2])], arguments, lines, [total], [result])
+    expect = partial(sum_of_products, out, count=count)
+    result = contracted(p, parts, ins, out, expect, spell, unsigned)
     return epilogue(p, result, parts[2]) if p.choose.chance(0.4) else result
 
 

@@ -50,15 +50,20 @@ def recurrence(p):
     return [a, b], body
 
 
+def rounds(p, carried):
+    count = p.choose.mostly((2, 3, 5, 1, 0), (4, 8, 9, 16, 17, 33, 65), 0.25)
+    return min(count, max(3, 3 * p.choose.room // max(carried.data.size, 1)))
+
+
 def counted_loop(p):
     start, body = recurrence(p)
-    counters = range(p.choose.below(2), p.choose.pick((2, 3, 5, 1, 0)), p.choose.between(1, 2))
+    counters = range(p.choose.below(2), rounds(p, start[0]), p.choose.between(1, 3))
     return for_loop(p, start, counters, body)
 
 
 def while_loop(p):
     start, body = recurrence(p)
-    count = p.choose.pick((2, 3, 1, 0))
+    count = rounds(p, start[0])
     zero, one, limit = p.constant(INDEX, 0), p.constant(INDEX, 1), p.index(count)
 
     def counting(counter, carried):
@@ -102,8 +107,108 @@ def row_by_row(p):
         result = inserted(carried[0], total, int(counter.data))
         return [p.emit(f"{text} : {total.type} into {source.type}", result)]
 
-    counters = range(1, min(source.shape[0], 9))
+    counters = range(1, min(source.shape[0], 2 + rounds(p, source)))
     return for_loop(p, [source], counters, body)
+
+
+class Band:
+    """Slices of a tensor that are whole but along one axis, where each takes `size` elements."""
+
+    def __init__(self, p, tensor, axis, size, stride=1):
+        self.p, self.axis, self.size, self.stride = p, axis, size, stride
+        self.whole = [
+            p.dim(tensor, x) if tensor.dynamic[x] else n for x, n in enumerate(tensor.shape)
+        ]
+
+    def place(self, offset):
+        def listed(others, own):
+            return f"[{names(own if x == self.axis else n for x, n in enumerate(others))}]"
+
+        rank = len(self.whole)
+        lists = ([0] * rank, offset), (self.whole, self.size), ([1] * rank, self.stride)
+        return " ".join(listed(*pair) for pair in lists)
+
+    def where(self, offset):
+        first, size = int(offset.data), self.size if isinstance(self.size, int) else self.size.data
+        return (slice(None),) * self.axis + (slice(first, first + size * self.stride, self.stride),)
+
+    def read(self, tensor, offset):
+        dynamic = list(tensor.dynamic)
+        dynamic[self.axis] = not isinstance(self.size, int)
+        part = tensor.moved(lambda array: array[self.where(offset)], dynamic=tuple(dynamic))
+        text = f"tensor.extract_slice {tensor}{self.place(offset)} : {tensor.type} to {part.type}"
+        return self.p.emit(text, part)
+
+    def insertion(self, part, tensor, offset):
+        return f"{part} into {tensor}{self.place(offset)} : {part.type} into {tensor.type}"
+
+    def write(self, part, tensor, offset):
+        text = f"tensor.insert_slice {self.insertion(part, tensor, offset)}"
+        return self.p.emit(text, inserted(tensor, part, self.where(offset)))
+
+
+def sliding_update(p):
+    """Each round writes a slice from one that may overlap it, of this tensor or an older one."""
+    source = p.tensor(NUMBERS, (2, 1, 2, 3))
+    axis = p.choose.below(source.rank)
+    length = source.shape[axis]
+    require(source.data.size > 0)
+    stride = p.choose.mostly([1], (2, 3))
+    size = p.choose.size((length + stride) // (2 * stride), empty=0)
+    spare = length - (size - 1) * stride - 1
+    shifts = p.choose.shuffled([0, p.choose.margin(spare // 2)])
+    step = p.choose.pick((size, 1, size + 1, max(size // 2, 1)))
+    counters = range(spare - max(shifts) + 1)[::step][: 1 + rounds(p, source)]
+    band = Band(p, source, axis, p.index(size) if p.choose.chance(p.openness) else size, stride)
+    shifts = [p.index(shift) for shift in shifts]
+    verb = p.choose.pick((None, "add", "sub", "max"))
+    reads_first, keeps_last, backwards = (p.choose.chance(0.3) for _ in range(3))
+    last = p.index(counters[-1])
+
+    def body(counter, carried):
+        counter = scalars.binary(p, "subi", last, counter) if backwards else counter
+        from_, to = (scalars.binary(p, "addi", counter, shift) for shift in shifts)
+        part = band.read(source if reads_first else carried[-1], from_)
+        if verb:
+            pair = [part, band.read(carried[0], to)]
+            part = mapped(p, pair, lambda x: scalars.arithmetic(p, verb, *x))
+        return [band.write(part, carried[0], to), *carried[:1] * keeps_last]
+
+    return for_loop(p, [source] * (1 + keeps_last), counters, body)
+
+
+def tile_by_tile(p):
+    """An op tiled by hand, by scf.for or scf.forall. The last tile may be short."""
+    source = p.tensor(NUMBERS, (2, 1, 2, 3))
+    axis = p.choose.below(source.rank)
+    length = source.shape[axis]
+    require(source.data.size > 0)
+    tile = max(p.choose.size(length + 1, empty=0), -(-length // max(rounds(p, source), 2)))
+    target = p.shaped(source.shape, source.element, source.dynamic)
+    band, end = Band(p, source, axis, tile), p.dim(source, axis)
+    verb, counters = p.choose.pick(("add", "sub", "max")), range(0, length, tile)
+
+    def computed(counter, into):
+        if length % tile:
+            text = f"affine.min affine_map<(i)[n] -> ({tile}, n - i)>({counter})[{end}]"
+            band.size = p.emit(text, known(INDEX, min(tile, length - int(counter.data))))
+        pair = [band.read(source, counter), band.read(into, counter)]
+        return mapped(p, pair, lambda x: scalars.arithmetic(p, verb, *x))
+
+    def in_turn(counter, carried):
+        return [band.write(computed(counter, carried[0]), carried[0], counter)]
+
+    def at_once(counter, carried):
+        part = computed(counter, carried[0])
+        insertion = f"tensor.parallel_insert_slice {band.insertion(part, carried[0], counter)}"
+        p.lines.append(f"scf.forall.in_parallel {block([insertion])}")
+        return [inserted(carried[0], part, band.where(counter))]
+
+    if p.choose.chance(0.6):
+        return for_loop(p, [target], counters, in_turn)
+    (counter, shared), lines, _, results = iterate(p, [target], counters, at_once)
+    text = f"scf.forall ({counter}) = (0) to ({end}) step ({tile}) shared_outs({shared} = {target})"
+    return p.emit_many(f"{text} -> ({target.type}) {block(lines)}", results)
 
 
 def branch(p):
@@ -146,3 +251,4 @@ def call(p):
 
 
 STEPS = [counted_loop, counted_loop, while_loop, row_by_row, branch, branch, select, call]
+STEPS += [*[sliding_update] * 4, tile_by_tile, tile_by_tile]

@@ -1,9 +1,7 @@
 """Pointwise ops in all their spellings, with broadcast and transposed operands."""
 
-import numpy as np
-
 from .. import scalars
-from ..elements import ALL, F32, FLOATS, I32, NUMBERS
+from ..elements import ALL, I32, I64, NUMBERS
 from ..linalg import LETTERS, element_of, loop_index, mapped, operands, pointwise, spread, stored
 from ..program import block, parameters, sizes_of
 from ..values import known
@@ -13,7 +11,7 @@ def generic(p):
     first = p.tensor()
     loops = LETTERS[: first.rank]
     ins = [(first, loops)]
-    for _ in range(p.choose.below(3)):
+    for _ in range(p.choose.mostly(range(3), range(3, 12), 0.05)):
         part = list(loops)
         if p.choose.chance(0.5):
             part = [loop if p.choose.chance(0.8) else "0" for loop in p.choose.subset(loops, 0.7)]
@@ -26,8 +24,10 @@ def generic(p):
     def body(leaves):
         if first.rank and p.choose.chance(0.15):
             index = loop_index(p, p.choose.below(first.rank), first.shape)
-            leaves = [*leaves, scalars.cast(p, index, I32)]
-        return [scalars.expression(p, leaves) for _ in range(1 + p.choose.chance(0.15))]
+            leaves = [*leaves, scalars.cast(p, index, p.choose.pick((I32, I64)))]
+        return [
+            scalars.expression(p, leaves) for _ in range(p.choose.mostly([1], (2, 2, 3, 6), 0.15))
+        ]
 
     return pointwise(p, ins, body)
 
@@ -71,7 +71,8 @@ def broadcast(p):
     rank = source.rank + p.choose.between(1, 2)
     added = sorted(p.choose.shuffled(range(rank))[source.rank :])
     kept = iter(sizes_of(source))
-    sizes = [p.choose.size(33) if axis in added else next(kept) for axis in range(rank)]
+    most = max(33, (p.choose.room / max(source.data.size, 1) / 4) ** (1 / len(added)))
+    sizes = [p.choose.size(most) if axis in added else next(kept) for axis in range(rank)]
     sizes = [p.index(n) if isinstance(n, int) and p.choose.chance(p.openness) else n for n in sizes]
     out = p.empty(source.element, sizes)
     part = [LETTERS[axis] for axis in range(rank) if axis not in added]
@@ -87,26 +88,5 @@ def scalar_arithmetic(p):
     return [result, p.filled(result, p.choose.shape(p.choose.below(3)))]
 
 
-def not_finite(p):
-    """NaN and infinity propagate, through sums, maxima and products with zero."""
-    element = p.choose.pick(FLOATS)
-    rows, depth, columns = (p.choose.size(65, empty=0) for _ in range(3))
-    data = p.draw((rows, depth), element)
-    for special in (np.nan, np.inf, -np.inf):
-        data[p.random.randint(rows), p.random.randint(depth)] = special
-    a = p.argument(known(element, data, 0, p.open_sizes(2)))
-    if p.choose.chance(0.5):
-        name, start = p.choose.pick((("maximumf", -np.inf), ("minimumf", np.inf)))
-        out = p.filled(p.constant(element, start), [(a, 0)])
-        text = f"linalg.reduce {{ arith.{name} }} {operands([a], [out])} dimensions = [1]"
-        expected = scalars.EXTREMES[name].reduce(data, 1)
-    else:
-        b = p.fresh((depth, columns), element)
-        out = p.filled(p.constant(max(element, F32, key=lambda e: e.bits), 0), [(a, 0), (b, 1)])
-        text = f"linalg.matmul {operands([a, b], [out])} -> {out.type}"
-        expected = (data[:, :, None] * b.data).sum(1)
-    return p.emit(text, known(out.element, expected, 0, out.dynamic))
-
-
 STEPS = [*[generic] * 9, conversion, conversion, on_tensors, on_tensors, named, named, broadcast]
-STEPS += [scalar_arithmetic, not_finite]
+STEPS += [scalar_arithmetic]

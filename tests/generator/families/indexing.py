@@ -22,8 +22,8 @@ def lookup(p):
     """Rows of a table, as in an embedding."""
     table = p.tensor(ranks=(2, 1, 2, 3))
     require(table.data.size > 0)
-    axis, count = p.choose.below(table.rank), p.choose.size(77)
-    margin = 3 * p.choose.chance(0.2)
+    axis, count = p.choose.below(table.rank), p.choose.size(p.choose.mostly([77], [4097]))
+    margin = p.choose.margin() * p.choose.chance(0.2)
     rows = p.random.randint(-margin, table.shape[axis] + margin, count)
     ids = p.fresh([count], p.choose.pick((I32, I64, INDEX)), data=rows)
     space = p.empty(I32, [(ids, 0) if x == axis else (table, x) for x in range(table.rank)])
@@ -74,7 +74,8 @@ def write_one(p):
 
 def from_scalars(p):
     element = p.choose.pick(ALL)
-    shape = [p.choose.between(1, 3) for _ in range(p.choose.below(3))]
+    shape = [p.choose.mostly((1, 2, 3), (4, 8, 9, 17)) for _ in range(p.choose.below(3))]
+    require(np.prod(shape) < 70)
     items = [p.scalar(element) for _ in range(int(np.prod(shape)))]
     result = combined(items, lambda arrays: np.reshape(arrays, shape), [False] * len(shape))
     if p.choose.chance(0.3):
@@ -82,16 +83,25 @@ def from_scalars(p):
     return p.emit(f"tensor.from_elements {names(items)} : {result.type}", result)
 
 
-def generate(p):
-    shape = p.choose.shape(p.choose.between(1, 3))
-    dynamic = p.open_sizes(len(shape))
+def generated(p, shape, dynamic, body):
+    """A tensor.generate. `body` maps the list of indices to an element."""
+    p.fits(shape)
     sizes = [p.index(n) for n, open_ in zip(shape, dynamic, strict=True) if open_]
     indices = [p.named(known(INDEX, axis)) for axis in np.indices(shape, sparse=True)]
     with p.region() as lines:
-        value = scalars.expression(p, [scalars.cast(p, index, I32) for index in indices])
-    body = block([f"^bb0({parameters(indices)}):", *lines, f"tensor.yield {value.typed}"])
+        value = body(indices)
+    text = block([f"^bb0({parameters(indices)}):", *lines, f"tensor.yield {value.typed}"])
     result = value.moved(lambda array: np.broadcast_to(array, shape), dynamic=dynamic)
-    return p.emit(f"tensor.generate {names(sizes)} {body} : {result.type}", result)
+    return p.emit(f"tensor.generate {names(sizes)} {text} : {result.type}", result)
+
+
+def generate(p):
+    shape = p.choose.shape(p.choose.between(1, 3))
+
+    def body(indices):
+        return scalars.expression(p, [scalars.cast(p, index, I32) for index in indices])
+
+    return generated(p, shape, p.open_sizes(len(shape)), body)
 
 
 STEPS = [lookup, lookup, reverse, read_one, read_one, write_one, from_scalars, generate]

@@ -1,13 +1,16 @@
 """Ops that only move elements: transposes, reshapes, slices, pads, concatenation and packing."""
 
+import math
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
-from ..elements import I64, INDEX
+from .. import scalars
+from ..choices import STRIDES
+from ..elements import ALL, F32, F64, I32, I64, INDEX
 from ..linalg import operands
-from ..program import block, names, sizes_of, types
+from ..program import block, names, parameters, sizes_of, types
 from ..values import known, require
 
 RANKS = (2, 1, 2, 3, 3, 4)
@@ -47,7 +50,8 @@ def collapse(p):
 
 
 def divisor(p, n):
-    return p.choose.pick([d for d in range(1, min(n, 200) + 1) if n % d == 0] or [2])
+    small = [d for d in range(1, math.isqrt(n) + 1) if n % d == 0]
+    return p.choose.pick(sorted({*small, *(n // d for d in small)}) or [2])
 
 
 def expand(p):
@@ -92,12 +96,12 @@ def some_slice(p, tensor):
     for n in tensor.shape:
         require(n > 0)
         whole = not p.choose.chance(0.6)
-        offsets.append(0 if whole else p.choose.below(n))
-        strides.append(1 if whole else p.choose.pick((1, 1, 1, 2, 3)))
+        offset = p.choose.margin(n - 1) if p.choose.chance(0.5) else p.choose.below(n)
+        offsets.append(0 if whole else offset)
+        strides.append(1 if whole else p.choose.mostly((1, 1, 1, 2, 3), STRIDES, 0.15))
         most = (n - offsets[-1] - 1) // strides[-1] + 1
-        sizes.append(
-            most if whole else p.choose.pick((most, 1, p.choose.between(1, most), most, 0))
-        )
+        shorter = (most - p.choose.margin(most - 1), p.choose.size(most, empty=0))
+        sizes.append(most if whole else p.choose.pick((most, 1, *shorter, *shorter, most, 0)))
     dynamic = p.open_sizes(tensor.rank)
     text = mixed(p, offsets, p.open_sizes(tensor.rank)) + " " + mixed(p, sizes, dynamic)
     text += " " + mixed(p, strides, [p.choose.chance(p.openness / 4) for _ in strides])
@@ -131,31 +135,81 @@ def insert_slice(p):
     return p.emit(text, inserted(target, part, where))
 
 
-def padded(p, source, low, high, fill, open_low=None):
-    open_low = open_low or [False] * source.rank
-    dynamic = [a or b for a, b in zip(source.dynamic, open_low, strict=True)]
-    widths = list(zip(low, high, strict=True))
-    result = combined([source, fill], lambda x: np.pad(x[0], widths, constant_values=x[1]), dynamic)
-    indices = ", ".join(f"{p.named(fill)}: index" for _ in widths)
-    body = block([f"^bb0({indices}):", f"tensor.yield {fill.typed}"])
-    text = f"tensor.pad {source} low{mixed(p, low, open_low)} high{list(high)} {body}"
-    return p.emit(f"{text} : {source.type} to {result.type}", result)
+def padded(p, source, low, high, fill, open_margins=False):
+    """`fill` is a scalar, or a function from the list of indices to one."""
+    shape = [sum(sizes) for sizes in zip(low, source.shape, high, strict=True)]
+    p.fits(shape)
+    open_low, open_high = (
+        [open_margins and is_open for is_open in p.open_sizes(source.rank)] for _ in range(2)
+    )
+    dynamic = tuple(map(any, zip(source.dynamic, open_low, open_high, strict=True)))
+    indices = [p.named(known(INDEX, axis)) for axis in np.indices(shape, sparse=True)]
+    with p.region() as lines:
+        fill = fill(indices) if callable(fill) else fill
+    border = fill.moved(lambda array: np.broadcast_to(array, shape), dynamic=dynamic)
+    inside = tuple(slice(first, first + n) for first, n in zip(low, source.shape, strict=True))
+    result = inserted(border, source, inside)
+    body = block([f"^bb0({parameters(indices)}):", *lines, f"tensor.yield {fill.typed}"])
+    text = f"tensor.pad {source} low{mixed(p, low, open_low)} high{mixed(p, high, open_high)}"
+    return p.emit(f"{text} {body} : {source.type} to {result.type}", result)
+
+
+def margins(p, size, room):
+    """The two margins of an axis, which often bring it to a whole number of vectors."""
+    low, high = (p.choose.margin(room) * p.choose.chance(0.7) for _ in range(2))
+    if p.choose.chance(0.5):
+        missing = -(low + size + high) % p.choose.pick((8, 16, 16, 4, 32, 64))
+        return (low + missing, high) if p.choose.chance(0.5) else (low, high + missing)
+    return low, high
+
+
+def some_fill(p, element):
+    def by_position(indices):
+        return scalars.cast(p, scalars.cast(p, p.choose.pick(indices), I32), element)
+
+    number = p.choose.mostly([None], element.extremes()[:3])
+    return by_position if p.choose.chance(0.08) else p.scalar(element, number)
+
+
+def pad_to_vectors(p):
+    """Rows of a few whole vectors. Their loops unroll, so that each mask is a constant."""
+    element = p.choose.mostly((F32, I32, F32, F64, I64), ALL, 0.4)
+    lanes = p.choose.pick((256, 256, 512, 128)) // max(element.bits, 8)
+    width = lanes * p.choose.pick((2, 2, 2, 1, 3, 4))
+    columns = min(lanes, width - 1) if p.choose.chance(0.4) else p.choose.between(1, width - 1)
+    left = p.choose.pick((0, width - columns, p.choose.between(0, width - columns)))
+    outer = [p.choose.size(17) for _ in range(p.choose.pick((1, 1, 1, 0, 2)))]
+    source = p.fresh([*outer, columns], element, [*p.open_sizes(len(outer)), False])
+    low, high = ([p.choose.margin(9) for _ in outer] for _ in range(2))
+    return padded(p, source, [*low, left], [*high, width - columns - left], some_fill(p, element))
 
 
 def pad(p):
     source = p.tensor(ranks=RANKS)
-    low, high = ([p.choose.pick((0, 1, 0, 2, 7)) for _ in source.shape] for _ in range(2))
-    return padded(p, source, low, high, p.scalar(source.element), p.open_sizes(source.rank))
+    element, shape, widths = source.element, list(source.shape), []
+    for axis in reversed(range(source.rank)):
+        others = math.prod(shape[:axis] + shape[axis + 1 :])
+        room = min(p.choose.pick((9, 17, 256)), p.choose.room // max(4 * others, 1))
+        last = axis == source.rank - 1
+        if room and p.choose.chance(0.9 if last else 0.25):
+            widths.insert(0, margins(p, shape[axis], room))
+        else:
+            widths.insert(0, [p.choose.margin(min(room, 4)) for _ in range(2)])
+        shape[axis] += sum(widths[0])
+    fill = some_fill(p, element)
+    return padded(p, source, *zip(*widths, strict=True), fill, p.choose.chance(0.5))
 
 
 def concat(p):
     parts = [p.tensor(ranks=RANKS)]
     first = parts[0]
     axis = p.choose.below(first.rank)
-    for _ in range(p.choose.between(1, 3)):
+    count = p.choose.mostly((1, 2, 3), (4, 7, 8, 16, 30))
+    room = p.choose.room * first.shape[axis] // max(2 * count * first.data.size, 1)
+    for _ in range(count):
         shape = list(first.shape)
         if p.choose.chance(0.6):
-            shape[axis] = p.choose.size(33, empty=0.05)
+            shape[axis] = p.choose.size(min(p.choose.pick((33, 257)), room), empty=0.05)
         parts.append(p.shaped(shape, first.element))
     parts = p.choose.shuffled(parts)
     dynamic = [
@@ -173,13 +227,14 @@ class Tiling:
 
     def __init__(self, p, shape):
         rank = len(shape)
-        self.axes = p.choose.shuffled(range(rank))[: p.choose.between(1, min(rank, 2))]
-        self.tiles = [p.choose.pick((2, 1, 3, 4, 8, 16)) for _ in self.axes]
+        self.axes = p.choose.shuffled(range(rank))[: p.choose.between(1, min(rank, 3))]
+        self.tiles = [p.choose.mostly((2, 1, 3, 4, 8, 16), STRIDES, 0.25) for _ in self.axes]
         self.outer = p.choose.shuffled(range(rank)) if p.choose.chance(0.4) else list(range(rank))
         self.tile = [dict(zip(self.axes, self.tiles, strict=True)).get(x, 1) for x in range(rank)]
         self.counts = [-(-n // tile) for n, tile in zip(shape, self.tile, strict=True)]
         self.whole = [count * tile for count, tile in zip(self.counts, self.tile, strict=True)]
         self.shape = [self.counts[axis] for axis in self.outer] + self.tiles
+        p.fits(self.shape)
         # From (count, tile, count, tile, ...) to the packed order, with tiles of 1 last.
         untiled = [axis for axis in range(rank) if axis not in self.axes]
         self.order = [2 * x for x in self.outer] + [2 * x + 1 for x in self.axes + untiled]
@@ -238,4 +293,4 @@ def size(p):
 
 
 STEPS = [*[transpose, collapse, expand, extract_slice, insert_slice, pad, concat, pack] * 2]
-STEPS += [reshape, cast, unpack, size]
+STEPS += [pad, pad_to_vectors, pad_to_vectors, pad_to_vectors, reshape, cast, unpack, size]

@@ -3,20 +3,20 @@
 import numpy as np
 
 from .. import scalars
-from ..elements import F32, F64, FLOATS, I1, I32, I64, INTEGERS, NUMBERS
+from ..elements import F16, F32, F64, FLOATS, I1, I32, I64, INTEGERS, NUMBERS
 from ..linalg import LETTERS, element_of, generic, loop_index, operands, pointwise, spread
 from ..program import block, parameters, sizes_of
-from ..values import known, require, rounded, sum_over
+from ..values import known, pairwise_sum, require, rounded, sum_over, sum_ulps
 
 RANKS = (2, 1, 2, 3, 3, 4)
-FOLDS = scalars.EXTREMES | scalars.WRAPPING
+FOLDS = scalars.EXTREMES | scalars.WRAPPING | {"mulf": np.multiply}
 
 
 def identity(name, element):
     if name.startswith(("max", "min")):
         top = np.inf if element.is_float else 2 ** (element.bits - 1) - 1
         return top if name.startswith("min") else -top - (not element.is_float)
-    return {"muli": 1, "andi": -1}.get(name, 0)
+    return {"muli": 1, "mulf": 1, "andi": -1}.get(name, 0)
 
 
 def fold(p, source, axes, name, prologue=None, start=None):
@@ -58,12 +58,33 @@ def some_axes(p, rank):
     return tuple(p.choose.subset(range(rank), 0.4)) or (rank - 1,)
 
 
-def plain(p):
-    source = p.tensor((*NUMBERS, I1), RANKS)
+def some_fold(p, element):
     floats = ("addf", "addf", "addf", *scalars.EXTREMES)
     integers = ("addi", "addi", "maxsi", "minsi", "muli", "andi", "ori", "xori")
-    name = p.choose.pick(floats if source.element.is_float else integers)
+    return p.choose.pick(floats if element.is_float else integers)
+
+
+def plain(p):
+    source = p.tensor((*NUMBERS, I1), RANKS)
+    return fold(p, source, some_axes(p, source.rank), some_fold(p, source.element))
+
+
+def of_identity(p):
+    """Every term is the identity, as in a sum of zeros, so that the compiler may drop them all."""
+    element, shape = p.choose.pick((*NUMBERS, I1)), p.choose.shape(p.choose.pick(RANKS))
+    name = some_fold(p, element)
+    source = p.uniform(shape, element, p.open_sizes(len(shape)), identity(name, element))
     return fold(p, source, some_axes(p, source.rank), name)
+
+
+def product(p):
+    """Of signs and a few powers of two, so that no order of the factors rounds or overflows."""
+    element, shape = p.choose.pick(FLOATS), p.choose.shape(p.choose.pick(RANKS))
+    data = p.random.choice((1.0, -1.0), shape)
+    if data.size:
+        data.flat[p.random.randint(data.size, size=8)] *= p.random.choice((2, 0.5), 8)
+    source = p.fresh(shape, element, data=data)
+    return fold(p, source, some_axes(p, source.rank), "mulf", start=1)
 
 
 def sum_of_function(p):
@@ -117,9 +138,9 @@ def in_order(p):
             scaled = scalars.binary(p, "muli", so_far, p.constant(source.element, factor))
             yielded = scalars.binary(p, "addi", scaled, x)
     count = int(np.prod([source.shape[axis] for axis in axes]))
-    data = out.data
-    for term in source.data.transpose([*axes, *kept]).reshape(count, *out.shape):
-        data = data * factor + term
+    terms = source.data.transpose([*kept, *axes]).reshape(*out.shape, count)
+    powers = np.cumprod([1, *[factor] * count])
+    data = out.data * powers[-1] + terms @ powers[:-1][::-1]
     loops = LETTERS[: source.rank]
     outs, result = [(out, [loops[axis] for axis in kept])], known(out.element, data, 0, out.dynamic)
     return generic(p, loops, [(source, loops)], outs, [x, so_far], lines, [yielded], [result])
@@ -151,12 +172,13 @@ def softmax_along(p, source, axis):
         total = fold(p, powers, (axis,), "addf", start=0)
         return against(p, powers, (axis,), [total], lambda x, s: scalars.binary(p, "divf", x, s))
     shifted = source.data - source.data.max(axis, keepdims=True)
-    data = np.exp(shifted) / np.exp(shifted).sum(axis, keepdims=True)
+    data = np.exp(shifted) / np.expand_dims(pairwise_sum(np.exp(shifted), (axis,)), axis)
     # The exponents' errors count above and below the line, and so do the roundings after them.
     slack = (2 * source.error + element.ulp(np.abs(shifted))).max(axis, keepdims=True)
     require(np.all(slack < 0.25))
     count = source.shape[axis]
-    summing = (count + 20) * (F64 if element is F64 else F32).ulp(1) + count * element.ulp(0)
+    summing = (sum_ulps(count) + 20) * (F64 if element is F64 else F32).ulp(1)
+    summing += count * element.ulp(0)
     error = data * (np.expm1(2 * slack) + 3 * element.ulp(1) + summing) + element.ulp(0)
     out = p.empty(element, sizes_of(source))
     text = f"linalg.softmax dimension({axis}) {operands([source], [out])} -> {out.type}"
@@ -169,7 +191,7 @@ def norm(p):
     element = source.element
     axes = tuple(range(source.rank - 1 - p.choose.below(min(source.rank, 2)), source.rank))
     count = float(element.nearest(max(1, np.prod([source.shape[axis] for axis in axes]))))
-    require(count < 2**15)
+    require(count < 2**15 or element is not F16)
 
     def mean(total):
         return scalars.binary(p, "divf", total, p.constant(element, count))
@@ -216,6 +238,8 @@ def two_sums(p):
 
 STEPS = [
     *[plain] * 4,
+    of_identity,
+    product,
     sum_of_function,
     with_index,
     in_order,
