@@ -73,7 +73,7 @@ def of_tensors(p):
         if kind == "generic":
             return mapped(p, [a, b], lambda x: cheap_op(p, *x))
         axis = p.choose.below(a.rank)
-        require(a.shape[axis] > 0)
+        require(a.data.size > 0)
         if kind == "shifted":
             return cheap_op(p, a, shifted(p, b, axis))
         top = fold(p, b, (axis,), "maximumf" if a.element.is_float else "maxsi", start=0)
