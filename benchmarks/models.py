@@ -5,6 +5,8 @@ onnxruntime and onnxscript. The weights come from Hugging Face.
 
 Each side has a process of its own, and is timed as a call from Python. Rounds alternate between
 the sides, and each side's best median counts. Every result is compared with PyTorch eager's.
+Tilewright has two sides: with `pack_weights=True`, which is how the other compilers hold weights,
+and by default, which reads them in place on every call, as PyTorch eager does.
 With `--target`, nothing is timed: the models run on that target, or its emulator, and are compared.
 """
 
@@ -22,7 +24,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -80,12 +82,13 @@ def in_torch(name: str, options: argparse.Namespace, /, **flags: Any) -> Call:
     return lambda: run(*inputs).numpy()
 
 
-def tilewright(name: str, options: argparse.Namespace) -> Call:
-    return in_torch(name, options, backend="tilewright", options={"target": options.target})
+def tilewright(name: str, options: argparse.Namespace, *, packs: bool) -> Call:
+    chosen = {"target": options.target, "pack_weights": packs}
+    return in_torch(name, options, backend="tilewright", options=chosen)
 
 
 def inductor(name: str, options: argparse.Namespace) -> Call:
-    """With freezing, which packs the weights, as we do."""
+    """With freezing, which is its `pack_weights`."""
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(options.cache / "inductor")
     os.environ["TORCHINDUCTOR_FREEZING"] = "1"
     return in_torch(name, options, backend="inductor")
@@ -157,12 +160,14 @@ def iree_device(threads: int) -> tuple[Any, Any]:
 
 
 SIDES: dict[str, Callable[[str, argparse.Namespace], Call]] = {
-    "Tilewright": tilewright,
+    "Tilewright packed": partial(tilewright, packs=True),
+    "Tilewright in place": partial(tilewright, packs=False),
     "PyTorch eager": in_torch,
     "Inductor": inductor,
     "IREE": iree,
     "ONNX Runtime": onnx_runtime,
 }
+OURS, PEERS = [*SIDES][:2], [*SIDES][3:]
 # In a side's process: its call for each model.
 CALLS: dict[str, Call] = {}
 
@@ -175,13 +180,14 @@ def prepare(side: str, name: str, options: argparse.Namespace) -> Any:
     return np.array(CALLS[name]())
 
 
-def median_ms(name: str, seconds: float) -> float:
+def median_ms(name: str, options: argparse.Namespace) -> float:
+    clock = time.process_time if options.cpu_time else time.perf_counter
     CALLS[name]()
     times: list[float] = []
-    while sum(times) < seconds or len(times) < 3:
-        start = time.perf_counter()
+    while sum(times) < options.seconds or len(times) < 3:
+        start = clock()
         CALLS[name]()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     time.sleep(0.1)  # its threads spin for a while
     return statistics.median(times) * 1000
 
@@ -189,11 +195,12 @@ def median_ms(name: str, seconds: float) -> float:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=[*MODELS])
-    parser.add_argument("--peers", nargs="*", choices=[*SIDES][2:], default=[*SIDES][2:])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="for each median")
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread of a busy machine")
     parser.add_argument("--iree-flag", action="append", default=[])
     parser.add_argument("--cache", type=Path, default=Path(__file__).parents[1] / "build/models")
     return parser.parse_args()
@@ -203,7 +210,7 @@ def main() -> None:
     options = parse()
     options.cache.mkdir(parents=True, exist_ok=True)
     is_timed = options.target == "cpu"
-    sides = [*SIDES][:2] + (options.peers if is_timed else [])
+    sides = [*OURS, "PyTorch eager", *(options.peers if is_timed else [])]
     best: dict[tuple[str, str], float] = defaultdict(lambda: float("inf"))
     with ExitStack() as stack:
         workers = {side: stack.enter_context(worker()) for side in sides}
@@ -218,7 +225,7 @@ def main() -> None:
         for _ in range(options.rounds if is_timed else 0):
             for name in options.models:
                 for side in sides:
-                    taken = workers[side].submit(median_ms, name, options.seconds).result()
+                    taken = workers[side].submit(median_ms, name, options).result()
                     best[name, side] = min(best[name, side], taken)
     if not best:
         return
@@ -226,11 +233,12 @@ def main() -> None:
     print("|---" * (len(sides) + 1) + "|")
     for name in options.models:
         print(f"| {name} | {' | '.join(f'{best[name, side]:.1f}' for side in sides)} |")
-    ratios = (
-        geometric_mean([best[name, side] / best[name, sides[0]] for name in options.models])
-        for side in sides
-    )
-    print(f"| Times as long, geometric mean | {' | '.join(f'{r:.2f}' for r in ratios)} |")
+    for ours in OURS:
+        ratios = (
+            geometric_mean([best[name, side] / best[name, ours] for name in options.models])
+            for side in sides
+        )
+        print(f"| Times as long as {ours} | {' | '.join(f'{r:.2f}' for r in ratios)} |")
 
 
 if __name__ == "__main__":

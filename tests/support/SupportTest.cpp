@@ -20,6 +20,23 @@ TEST(Files, WritesAppendsAndMaps) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path), {}), 2);
 }
 
+TEST(Files, CopiesFromAFileThatMayChange) {
+  TemporaryFolder folder;
+  std::string path = folder.write("large", "head" + std::string(5 << 20, ' ') + "tail");
+  MappedFile file = mapFile(path);
+  std::shared_ptr<const void> end(file.owner, file.bytes.end() - 4);
+  std::string copy = "....";
+  auto take = [&] { copyFromFile(end, std::as_writable_bytes(std::span(copy))); };
+  take();
+  EXPECT_EQ(copy, "tail");
+
+  appendFile(path, "more");
+  EXPECT_TRUE(failsWith(take, path + ": error: the file was changed"));
+  std::filesystem::resize_file(path, 0);
+  EXPECT_TRUE(failsWith(take, path + ": error: the file was changed"));
+  EXPECT_TRUE(file.bytes.starts_with("head"));
+}
+
 TEST(Files, ErrorsNameTheFileAndTheCause) {
   TemporaryFolder folder;
   std::string missing = folder.path + "/no/file";

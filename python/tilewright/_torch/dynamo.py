@@ -21,7 +21,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 
-from tilewright._errors import CompileError
+from tilewright._errors import CompileError, Error
 from tilewright._torch import scope
 from tilewright._torch.decompositions import decompositions, tracing
 from tilewright._torch.derivatives import DERIVATIVES
@@ -39,6 +39,10 @@ def _grad_modes(module: GraphModule) -> list[bool]:
     """The mode in which the graph starts, and each that it sets."""
     changes = module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
     return [torch.is_grad_enabled(), *(bool(node.args[0]) for node in changes)]
+
+
+def _is_frozen(value: Any) -> bool:
+    return isinstance(value, torch.nn.Parameter) and not value.requires_grad
 
 
 def _example_outputs(module: GraphModule) -> list[torch.Tensor]:
@@ -120,9 +124,8 @@ def backend(
     outputs = _example_outputs(module)
     if is_transformed() or any(map(torch._C._functorch.is_functorch_wrapped_tensor, outputs)):
         return partial(in_pytorch, module.forward)
-    has_gradients = any(_grad_modes(module)) and any(
-        map(requires_grad, [*example_inputs, *outputs])
-    )
+    tracks = any(_grad_modes(module))
+    has_gradients = tracks and any(map(requires_grad, [*example_inputs, *outputs]))
     original = (
         GraphModule(module, copy.deepcopy(module.graph)) if _calls_autograd(module) else module
     )
@@ -134,7 +137,15 @@ def backend(
         # Dynamo would take this for leave to run the graph in PyTorch.
         raise CompileError(f"Tilewright cannot trace this graph: {error!r}") from error
 
+    # Older versions of Dynamo do not check a parameter's `requires_grad` again.
+    frozen = [i for i, x in enumerate(example_inputs) if tracks and _is_frozen(x)]
+
     def call(*inputs: Any) -> Any:
+        if any(inputs[i].requires_grad for i in frozen):
+            raise Error(
+                "a weight has come to require grad, and Tilewright has no backward pass; "
+                "call the model under torch.no_grad()"
+            )
         return in_pytorch(original.forward, *inputs) if is_transformed() else run(*inputs)
 
     return call

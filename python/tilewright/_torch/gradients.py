@@ -155,7 +155,7 @@ class Histories:
 
 def is_transformed() -> bool:
     """Whether the caller is inside a `torch.func` transform or a level of forward-mode AD."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
 
 
 def in_pytorch(graph: Callable[..., Any], *inputs: Any) -> Any:

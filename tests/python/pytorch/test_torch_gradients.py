@@ -351,6 +351,16 @@ def test_histories_through_higher_order_ops(function):
         torch.autograd.grad(got.sum() + x.sum(), x)
 
 
+@front_ends
+def test_weights_that_come_to_require_grad(make):
+    model, x = small_network().requires_grad_(False), torch.randn(4, 16)
+    run = make(model, x)
+    assert not any(run(x).requires_grad for _ in range(2))
+    model[3].bias.requires_grad_()
+    with no_backward():
+        (run(x).sum() + model[3].bias.sum()).backward()
+
+
 def test_a_frozen_model_feeds_one_that_trains():
     frozen = nn.Conv2d(2, 3, 1).requires_grad_(False).to(memory_format=torch.channels_last)
     x, shift = torch.randn(2, 2, 4, 4), torch.randn(4, requires_grad=True)

@@ -95,6 +95,8 @@ def test_tied_weights_in_any_layout(front_end, device):
             assert_same(run(ids), model(ids))
 
 
+# PyTorch 2.11 would otherwise not look at a parameter again.
+@torch._dynamo.config.patch(skip_tensor_guards_with_matching_dict_tags=False)
 def test_weights_that_change_their_size():
     layer, x = nn.Linear(8, 4, bias=False), torch.randn(3, 8)
     run, fixed = compiled(layer), exported(layer, x)
@@ -135,6 +137,8 @@ def test_packed_weights_are_a_snapshot(loads, front_end, device):
         is_export = front_end == "export"
         return exported(model, x, **PACKED) if is_export else compiled(model, options=PACKED)
 
+    if front_end == "compile" and not hasattr(torch._TorchCompileWrapper, "_dynamo_backend_init"):
+        pytest.skip("this PyTorch does not tell one torch.compile from another")
     first, before = snapshot(), model(x)
     assert_same(first(x), before)
     for tensor in model.state_dict().values():
