@@ -127,6 +127,23 @@ Type Call::element(unsigned result) const {
   return type;
 }
 
+// Floats come before integers and those before booleans; then tensors with dimensions before those
+// without and before numbers; then the wider.
+Type Call::promoted(unsigned first, unsigned second) {
+  auto describe = [&](unsigned i) {
+    Type type = isTensor(i)           ? elementOf(tensor(i))
+                : scalar(i).isFloat() ? Type(b.getF32Type())
+                                      : operand(i).getType();
+    int kind = isa<FloatType>(type) ? 2 : !type.isInteger(1);
+    int standing = isTensor(i) ? 1 + (rankOf(tensor(i)) > 0) : 0;
+    return std::pair(std::tuple(kind, standing, type.getIntOrFloatBitWidth()), type);
+  };
+  auto one = describe(first), other = describe(second);
+  if (one.first == other.first && one.second != other.second)
+    return isa<FloatType>(one.second) ? Type(b.getF32Type()) : b.getI64Type();
+  return one.first < other.first ? other.second : one.second;
+}
+
 bool Call::isUsed(unsigned result) const {
   return result < op->getNumResults() && !op->getResult(result).use_empty();
 }

@@ -24,12 +24,9 @@ struct Operands {
 };
 using X = const Operands &;
 
-/// `x` as a `common` would hold it, but in the compute type.
+/// `x` in the compute type of `common`. An integer wraps around, but a float is not rounded.
 Num wrappedTo(Type common, const Num &x) {
-  Num wide = x.to(computeType(common));
-  return common.isUnsignedInteger() && common.getIntOrFloatBitWidth() < 64
-             ? wide & int64_t(llvm::maxUIntN(common.getIntOrFloatBitWidth()))
-             : wide;
+  return isa<FloatType>(common) ? x.to(computeType(common)) : x.heldIn(common);
 }
 
 /// A number wraps around to fit an integer type, unless it is a bound.
@@ -46,11 +43,18 @@ Value elementwise(Call &c, Type common, function_ref<Num(X)> formula, unsigned f
   Values inputs;
   Operands operands{c, SmallVector<std::optional<Num>>(c.op->getNumOperands())};
   for (unsigned i = 0; i < operands.values.size(); ++i)
-    if (c.isTensor(i))
+    // No compute type holds every ui64.
+    if (c.isTensor(i) && i >= first && elementOf(c.tensor(i)).isUnsignedInteger(64))
+      inputs.push_back(c.convert(c.tensor(i), common));
+    else if (c.isTensor(i))
       inputs.push_back(c.tensor(i));
     else if (c.has(i) && c.operand(i).getType().isIntOrFloat())
       operands.values[i] = numberAs(common, c, i);
-  return c.map(inputs, c.element(), [&](const Nums &elements) {
+  // Without elements, not even a division by zero is an error.
+  Shape shape = c.broadcastShape(inputs);
+  if (llvm::any_of(shape, [](const Num &size) { return size.is(0); }))
+    return c.empty(shape, c.element());
+  return c.map(inputs, shape, c.element(), [&](const Nums &elements) {
     const Num *next = elements.begin();
     for (unsigned i = 0; i < operands.values.size(); ++i)
       if (c.isTensor(i))
@@ -65,32 +69,18 @@ Results each(Call &c) {
   return elementwise(c, c.element(), formula);
 }
 
-/// PyTorch's promotion of the first two operands: floats before integers before booleans, then
-/// tensors with dimensions before those without and before numbers, then the wider.
-Type promoted(Call &c) {
-  auto describe = [&](unsigned i) {
-    Type type = c.isTensor(i)           ? elementOf(c.tensor(i))
-                : c.scalar(i).isFloat() ? Type(c.b.getF32Type())
-                                        : c.operand(i).getType();
-    int kind = isa<FloatType>(type) ? 2 : !type.isInteger(1);
-    int standing = c.isTensor(i) ? 1 + (rankOf(c.tensor(i)) > 0) : 0;
-    return std::pair(std::tuple(kind, standing, type.getIntOrFloatBitWidth()), type);
-  };
-  auto a = describe(0), b = describe(1);
-  if (a.first == b.first && a.second != b.second)
-    return isa<FloatType>(a.second) ? Type(c.b.getF32Type()) : c.b.getI64Type();
-  return a.first < b.first ? b.second : a.second;
+/// For ops whose result jumps, or grows fast, with its operands. These are rounded to the result's
+/// type first, so that `x % 0.1` in bf16 divides by the 0.1 that bf16 has.
+template <Combine combine>
+Results onRounded(Call &c) {
+  Type type = c.element();
+  return elementwise(c, type, [&](X x) { return combine(x[0].heldIn(type), x[1].heldIn(type)); });
 }
 
 Results comparison(Call &c) {
-  Type common = promoted(c);
-  return elementwise(c, common, [&](X x) {
-    // A number is rounded to the tensor's type first, so that 0.1 in f16 equals 0.1.
-    auto rounded = [&](const Num &n) {
-      return isa<FloatType>(common) ? Num(c.b, n.as(common, c.b)).to(computeType(common)) : n;
-    };
-    return compare(c.stem(), rounded(x[0]), rounded(x[1]));
-  });
+  Type common = c.promoted(0, 1);
+  return elementwise(
+      c, common, [&](X x) { return compare(c.stem(), x[0].heldIn(common), x[1].heldIn(common)); });
 }
 
 /// For ops whose result is a truth, and whose operands keep their own types.
@@ -124,7 +114,8 @@ Num floorDivide(const Num &a, const Num &b) {
   Num rest = Num::apply("", "arith.remf", {a, b});
   Num towardZero = math("roundeven", (a - rest) / b);
   Num isNegative = differs(rest, 0) & ((rest < 0) ^ (b < 0));
-  return select(equal(b, 0), a / b, select(isNegative, towardZero - 1, towardZero));
+  Num floor = select(isNegative, towardZero - 1, towardZero);
+  return select(equal(b, 0), a / b, select(equal(floor, 0), math("copysign", {0, a / b}), floor));
 }
 
 /// A negative amount, or one past the width, shifts every bit out.
@@ -143,15 +134,23 @@ Num lerp(X x) {
 }
 
 Num divide(X x) {
-  StringRef mode = x.c.text(2);
-  if (mode == "floor")
-    return floorDivide(x[0], x[1]);
-  if (mode == "trunc")
-    return x[0].isFloat() ? math("trunc", x[0] / x[1])
-                          : Num::apply("arith.divsi", "", {x[0], x[1]});
-  if (!mode.empty())
+  StringRef mode = x.c.stem() == "floor_divide" ? "floor" : x.c.text(2);
+  if (mode.empty())
+    return x[0] / x[1];
+  if (mode != "floor" && mode != "trunc")
     reject("needs the rounding mode 'floor' or 'trunc'");
-  return x[0] / x[1];
+  // A narrow float is divided by a single number in f32, and by a tensor in its own type.
+  Type type = x.c.element();
+  bool isByNumber = !x.c.isTensor(1) || llvm::all_of(typeOf(x.c.tensor(1)).getShape(),
+                                                     [](int64_t size) { return size == 1; });
+  Num a = x[0].heldIn(type), b = isByNumber ? x[1] : x[1].heldIn(type);
+  if (mode == "floor")
+    return floorDivide(a, b);
+  return rounded("trunc", isByNumber ? quotient(a, b) : quotient(a, b).heldIn(type));
+}
+
+Num truncatedRemainder(const Num &a, const Num &b) {
+  return Num::apply("arith.remsi", "arith.remf", {a, b});
 }
 
 Num clampGiven(X x) {
@@ -241,30 +240,30 @@ constexpr Rule rules[] = {
     {"sub.Tensor sub.Scalar", each<+[](X x) { return x[0] - x[1] * x(2, 1); }>},
     {"rsub.Tensor rsub.Scalar", each<+[](X x) { return x[1] - x[0] * x(2, 1); }>},
     {"mul.Tensor mul.Scalar", each<+[](X x) { return x[0] * x[1]; }>},
-    {"div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor", each<divide>},
-    {"floor_divide floor_divide.Scalar", each<+[](X x) { return floorDivide(x[0], x[1]); }>},
-    {"remainder.Tensor remainder.Scalar", each<+[](X x) { return x[0] % x[1]; }>},
-    {"fmod.Tensor fmod.Scalar",
-     each<+[](X x) { return Num::apply("arith.remsi", "arith.remf", {x[0], x[1]}); }>},
-    {"pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", each<+[](X x) { return power(x[0], x[1]); }>},
+    {"div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor floor_divide "
+     "floor_divide.Scalar", each<divide>},
+    {"remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", onRounded<operator% >},
+    {"fmod.Tensor fmod.Scalar", onRounded<truncatedRemainder>},
+    {"pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", onRounded<power>},
     {"atan2", each<+[](X x) { return math("atan2", {x[0], x[1]}); }>},
     {"copysign.Tensor copysign.Scalar", each<+[](X x) { return math("copysign", {x[0], x[1]}); }>},
-    {"maximum max.other clamp_min", each<+[](X x) { return max(x[0], x[1]); }>},
-    {"minimum min.other clamp_max", each<+[](X x) { return min(x[0], x[1]); }>},
+    {"maximum max.other clamp_min clamp_min.Tensor", each<+[](X x) { return max(x[0], x[1]); }>},
+    {"minimum min.other clamp_max clamp_max.Tensor", each<+[](X x) { return min(x[0], x[1]); }>},
     {"clamp clamp.Tensor", each<clampGiven>},
     {"lerp.Scalar lerp.Tensor", each<lerp>},
     {"addcmul", each<+[](X x) { return x[0] + x(3, 1) * x[1] * x[2]; }>},
     {"addcdiv", each<+[](X x) { return x[0] + x(3, 1) * x[1] / x[2]; }>},
 
-    {"bitwise_and.Tensor bitwise_and.Scalar __and__.Tensor __and__.Scalar",
+    {"bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor __and__.Tensor __and__.Scalar",
      each<+[](X x) { return x[0] & x[1]; }>},
-    {"bitwise_or.Tensor bitwise_or.Scalar __or__.Tensor __or__.Scalar",
+    {"bitwise_or.Tensor bitwise_or.Scalar bitwise_or.Scalar_Tensor __or__.Tensor __or__.Scalar",
      each<+[](X x) { return x[0] | x[1]; }>},
-    {"bitwise_xor.Tensor bitwise_xor.Scalar", each<+[](X x) { return x[0] ^ x[1]; }>},
+    {"bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor.Scalar_Tensor",
+     each<+[](X x) { return x[0] ^ x[1]; }>},
     {"bitwise_not", each<+[](X x) { return x[0] ^ (x.c.element().isInteger(1) ? 1 : -1); }>},
-    {"bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Scalar", each<shift>},
-    {"bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar __rshift__.Scalar",
-     each<shift>},
+    {"bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar bitwise_left_shift.Scalar_Tensor "
+     "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar "
+     "bitwise_right_shift.Scalar_Tensor __lshift__.Scalar __rshift__.Scalar", each<shift>},
 
     {"eq.Tensor ne.Tensor lt.Tensor le.Tensor gt.Tensor ge.Tensor "
      "eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar ge.Scalar", comparison},

@@ -1,4 +1,5 @@
-// Ops whose indices are data. An index outside its tensor is clamped, as everywhere.
+// Ops whose indices are data. An index outside its tensor is clamped, as everywhere, but one into
+// a dimension without elements is an error.
 #include "compiler/input/torch/Order.h"
 #include "compiler/input/torch/Rules.h"
 
@@ -15,8 +16,8 @@ Num wrapped(Call &c, const Num &index, const Num &size) {
 /// Gathers along `axis`, whose place in the result the dimensions of `indices` take.
 Value take(Call &c, Value x, int64_t axis, Value indices) {
   int64_t after = rankOf(x) - axis - 1;
-  c.size(x, axis);
   Shape shape = c.shapeOf(x), own = c.shapeOf(indices);
+  c.requireReadable(x, axis, own);
   shape.insert(shape.erase(shape.begin() + axis), own.begin(), own.end());
   Value aligned = c.unsqueeze(indices, rankOf(indices), after);
   return c.map(aligned, shape, elementOf(x), [&](const Nums &index) {
@@ -30,7 +31,9 @@ Results gather(Call &c) {
   Value x = c.asVector(c.tensor(0)), indices = c.asVector(c.tensor(2));
   if (llvm::is_contained(typeOf(indices).getShape(), 0))
     return c.empty(c.shapeOf(indices), c.element());
-  Value picked = takeAlong(c, x, c.axis(1, rankOf(x)), indices);
+  int64_t axis = c.axis(1, rankOf(x));
+  c.requireReadable(x, axis, c.shapeOf(indices));
+  Value picked = takeAlong(c, x, axis, indices);
   return rankOf(c.tensor(2)) ? picked : c.squeeze(picked, 0);
 }
 
@@ -95,6 +98,8 @@ struct Selection {
     if (indexed.empty())
       reject("needs an index tensor");
     picks = c.broadcastShape(indices);
+    for (int64_t axis : indexed)
+      c.requireReadable(x, axis, picks);
     first = indexed.back() - indexed[0] < int64_t(indexed.size()) ? indexed[0] : 0;
     for (int64_t axis : others)
       shape.push_back(c.size(x, axis));
@@ -256,6 +261,7 @@ Value scatterAlong(Call &c, Value whole, Value values, const Num &number, const 
   if (rankOf(indices) != rankOf(x) || (values && rankOf(c.asVector(values)) != rankOf(x)))
     reject("needs indices and values of the tensor's rank");
   Shape picks = c.shapeOf(indices);
+  c.requireReadable(x, axis, picks);
   values = values ? c.asVector(values) : c.full(picks, elementOf(x), number);
   for (auto [along, size] : llvm::enumerate(picks))
     values = c.slice(values, int64_t(along), 0, size);

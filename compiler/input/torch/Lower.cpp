@@ -2,6 +2,7 @@
 #include "compiler/input/Attention.h"
 #include "compiler/input/Rewriting.h"
 #include "compiler/input/torch/Rules.h"
+#include "compiler/input/torch/Storage.h"
 #include "compiler/input/torch/Torch.h"
 
 #include "mlir/IR/Verifier.h"
@@ -24,8 +25,9 @@ bool isTorch(Operation *op) {
 const Rule *ruleFor(Operation *op) {
   static const llvm::StringMap<const Rule *> table = [] {
     llvm::StringMap<const Rule *> all;
-    for (ArrayRef<Rule> rules : {elementwiseRules(), indexingRules(), orderRules(), productRules(),
-                                 reductionRules(), scalarRules(), viewRules(), windowRules()})
+    for (ArrayRef<Rule> rules :
+         {convolutionRules(), elementwiseRules(), indexingRules(), orderRules(), productRules(),
+          reductionRules(), scalarRules(), viewRules(), windowRules()})
       for (const Rule &rule : rules)
         for (StringRef name : llvm::split(rule.names, ' '))
           all[name] = &rule;
@@ -201,6 +203,7 @@ LogicalResult run(ModuleOp module) {
   std::vector<Operation *> ops = torchOpsIn(module);
   eraseDead(ops);
   refuseUnsupported(ops);
+  checkStorageReads(ops);
 
   Symbols symbols;
   for (Operation *op : ops)

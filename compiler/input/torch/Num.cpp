@@ -136,6 +136,20 @@ Num Num::to(Type type) const {
   return isFloat() ? wholePart(*real()) : *this;
 }
 
+Num Num::heldIn(Type type) const {
+  Type wide = computeType(type);
+  if (builder)
+    return to(type).to(wide);
+  if (auto real = dyn_cast<FloatType>(type)) {
+    APFloat rounded(*this->real());
+    bool isInexact = false;
+    rounded.convert(real.getFloatSemantics(), APFloat::rmNearestTiesToEven, &isInexact);
+    return rounded.convertToDouble();
+  }
+  APInt bits = APInt(64, *to(type).integer()).zextOrTrunc(bitsOf(type));
+  return wide == type ? bits.getSExtValue() : int64_t(bits.getZExtValue());
+}
+
 ImplicitLocOpBuilder &Num::builderOf(ArrayRef<Num> operands) {
   for (const Num &operand : operands)
     if (operand.builder)
@@ -178,6 +192,12 @@ Num operator/(const Num &a, const Num &b) {
   if (a.integer() && b.integer())
     return b.is(-1) ? 0 - a : llvm::divideFloorSigned(*a.integer(), *b.integer());
   return arithmetic("arith.floordivsi", "arith.divf", a, b, std::divides());
+}
+
+Num quotient(const Num &a, const Num &b) {
+  if (!a.isFloat() && b.integer() == 0)
+    reject("divides an integer by zero");
+  return isNeutral(b, 1, a) ? a : Num::apply("arith.divsi", "arith.divf", {a, b});
 }
 
 Num operator%(const Num &a, const Num &b) {

@@ -36,6 +36,8 @@ public:
   mlir::Value as(mlir::Type type, mlir::ImplicitLocOpBuilder &b) const;
   /// The same, but a literal stays one.
   Num to(mlir::Type type) const;
+  /// Rounded or wrapped around as `type` would hold it, and then in that type's compute type.
+  Num heldIn(mlir::Type type) const;
 
   /// The op `integerOp` or `floatOp`, on the operands brought to one type.
   static Num apply(llvm::StringRef integerOp, llvm::StringRef floatOp,
@@ -80,6 +82,8 @@ inline Num isNan(const Num &x) { return differs(x, x); }
 
 inline Num clamp(const Num &x, const Num &low, const Num &high) { return min(max(x, low), high); }
 inline Num ceilDiv(const Num &a, const Num &b) { return (a + (b - 1)) / b; }
+/// `a / b`, but of two integers it rounds toward zero.
+Num quotient(const Num &a, const Num &b);
 inline Num abs(const Num &x) { return Num::apply("math.absi", "math.absf", x); }
 /// The function `name` of the math dialect, on floats.
 Num math(llvm::StringRef name, llvm::ArrayRef<Num> operands);

@@ -12,29 +12,63 @@ Num readAlong(Tensors &t, Value x, Nums at, int64_t axis, const Num &index) {
   return t.read(x, at).to(computeType(elementOf(x)));
 }
 
-} // namespace
-
-Value scan(Tensors &t, Value x, int64_t axis, const Num &identity, Combine combine) {
-  // A short axis is combined anew for each element, in one kernel.
-  constexpr int64_t shortAxis = 256;
+/// Each element is combined anew with all before it, in one kernel.
+Value scanDirectly(Tensors &t, Value x, int64_t axis, const Num &identity, Combine combine) {
   int64_t rank = rankOf(x);
-  Num size = t.size(x, axis);
-  if (size.integer().value_or(INT64_MAX) <= shortAxis) {
-    Subscripts all = t.loops(0, rank), earlier = all;
-    earlier[axis] = t.b.getAffineDimExpr(rank);
-    Access totals{t.full(t.shapeOf(x), elementOf(x), identity), all};
-    return t.generic(rank + 1, {{x, earlier}}, totals, [&](const Nums &v) {
-      Nums at = t.position(rank + 1);
-      return combine(v[1], select(at[rank] <= at[axis], v[0], identity));
-    });
-  }
-  return t.doubling(x, size, [&](Value totals, const Num &distance) {
+  Subscripts all = t.loops(0, rank), earlier = all;
+  earlier[axis] = t.b.getAffineDimExpr(rank);
+  Access totals{t.full(t.shapeOf(x), elementOf(x), identity), all};
+  return t.generic(rank + 1, {{x, earlier}}, totals, [&](const Nums &v) {
+    Nums at = t.position(rank + 1);
+    return combine(v[1], select(at[rank] <= at[axis], v[0], identity));
+  });
+}
+
+Value scanByDoubling(Tensors &t, Value x, int64_t axis, Combine combine) {
+  return t.doubling(x, t.size(x, axis), [&](Value totals, const Num &distance) {
     return t.map(totals, elementOf(x), [&](const Nums &v) {
-      Nums at = t.position(rank);
+      Nums at = t.position(rankOf(x));
       at[axis] = at[axis] - distance;
       return select(at[axis] >= 0, combine(t.read(totals, at), v[0]), v[0]);
     });
   });
+}
+
+/// The order of an unsigned integer is that of its bits with the highest one turned over.
+Value comparable(Tensors &t, Value x) {
+  if (!elementOf(x).isUnsignedInteger(64))
+    return x;
+  return t.map(x, t.b.getI64Type(), [](const Nums &v) { return v[0] ^ INT64_MIN; });
+}
+
+} // namespace
+
+// A long axis is cut into blocks. Each is scanned by itself, and then takes in the total of the
+// blocks before it.
+Value scan(Tensors &t, Value x, int64_t axis, const Num &identity, Combine combine) {
+  constexpr int64_t block = 16, shortAxis = 2 * block;
+  Num size = t.size(x, axis), blocks = ceilDiv(size, block);
+  if (size.integer().value_or(INT64_MAX) <= shortAxis)
+    return scanDirectly(t, x, axis, identity, combine);
+  auto padded = [&](Value y, const Num &before, const Num &after) {
+    Nums low(rankOf(y), 0), high = low;
+    low[axis] = before;
+    high[axis] = after;
+    return t.pad(y, low, high, identity);
+  };
+  Shape whole = t.shapeOf(x), split = whole;
+  whole[axis] = blocks * block;
+  split[axis] = blocks;
+  split.insert(split.begin() + axis + 1, block);
+  Value within = t.reshape(padded(x, 0, whole[axis] - size), split);
+  within = scanDirectly(t, within, axis + 1, identity, combine);
+  Value totals = t.squeeze(t.slice(within, axis + 1, block - 1, 1), axis + 1);
+  totals = size.isLiteral() ? scan(t, totals, axis, identity, combine)
+                            : scanByDoubling(t, totals, axis, combine);
+  Value before = t.unsqueeze(t.slice(padded(totals, 1, 0), axis, 0, blocks), axis + 1);
+  Value result =
+      t.map({before, within}, elementOf(x), [&](const Nums &v) { return combine(v[0], v[1]); });
+  return t.slice(t.reshape(result, whole), axis, 0, size);
 }
 
 // A bitonic network in which every exchange puts the lesser element first, so that the size need
@@ -43,6 +77,7 @@ Value scan(Tensors &t, Value x, int64_t axis, const Num &identity, Combine combi
 Value sortedOrder(Tensors &t, Value x, int64_t axis, bool descending) {
   Type i64 = t.b.getI64Type();
   Num size = t.size(x, axis);
+  x = comparable(t, x);
   auto exchange = [&](Value order, const Num &mask) {
     return t.map(order, i64, [&](const Nums &v) {
       Nums at = t.position(rankOf(x));
@@ -77,7 +112,7 @@ Value search(Tensors &t, Value sorted, Value values, bool orEqual) {
     Value next = t.map({found, values}, i64, [&](const Nums &v) {
       Nums at = last > 0 ? t.position(last + 1) : Nums{0};
       Num probe = readAlong(t, sorted, at, last, v[0] + step - 1);
-      Num isPassed = orEqual ? isLess(v[1], probe) ^ 1 : isLess(probe, v[1]);
+      Num isPassed = (orEqual ? probe <= v[1] : probe < v[1]) | isNan(v[1]);
       return select((v[0] + step <= size) & isPassed, v[0] + step, v[0]);
     });
     return t.cast(next, typeOf(found));

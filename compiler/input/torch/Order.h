@@ -1,5 +1,5 @@
-// Running totals, sorting and searching. Each is a loop on the host around one elementwise kernel,
-// so it is parallel on every target, takes dynamic sizes, and gives the same bits every time.
+// Running totals, sorting and searching. Each is a few plain kernels, or a loop on the host around
+// one, so it is parallel on every target, takes dynamic sizes, and gives the same bits every time.
 #pragma once
 
 #include "compiler/input/torch/Tensors.h"
@@ -13,7 +13,7 @@ mlir::Value scan(Tensors &t, mlir::Value x, int64_t axis, const Num &identity, C
 mlir::Value sortedOrder(Tensors &t, mlir::Value x, int64_t axis, bool descending);
 
 /// For each of `values`, how many elements of its row of `sorted` are less, or with `orEqual` not
-/// greater. `sorted` is one row, or has the values' leading dimensions.
+/// greater, and for a NaN all. `sorted` is one row, or has the values' leading dimensions.
 mlir::Value search(Tensors &t, mlir::Value sorted, mlir::Value values, bool orEqual);
 
 /// `x` at each position of `indices`, but along `axis` at the index that is found there.

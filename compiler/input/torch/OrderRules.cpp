@@ -17,9 +17,10 @@ struct Along {
   Value result(Value value, unsigned number = 0) const {
     return c.convert(rankOf(c.tensor(0)) ? value : c.squeeze(value, 0), c.element(number));
   }
+  /// The elements as those of the result, and then as `type`.
+  Value terms(Type type) const { return c.convert(c.convert(x, c.element()), type); }
   Value running(const Num &identity, Combine combine) const {
-    return scan(c, c.convert(c.convert(x, c.element()), computeType(c.element())), axis, identity,
-                combine);
+    return scan(c, terms(computeType(c.element())), axis, identity, combine);
   }
 
   Call &c;
@@ -27,9 +28,45 @@ struct Along {
   int64_t axis;
 };
 
+/// As in PyTorch, the running total of f32 is kept in f64.
+Type accumulator(Call &c) {
+  return c.element().isF32() ? c.b.getF64Type() : computeType(c.element());
+}
+
 Value running(Call &c, const Num &identity, Combine combine) {
   Along along(c, 1);
-  return along.result(along.running(identity, combine));
+  return along.result(scan(c, along.terms(accumulator(c)), along.axis, identity, combine));
+}
+
+/// x * 2^exponent, by two factors that are neither 0 nor infinite.
+Num scaled(const Num &x, const Num &exponent) {
+  int most = 2 * (x.type().isF64() ? 1023 : 127);
+  Num whole = clamp(exponent, -most, most), half = math("trunc", whole * 0.5);
+  return x * math("exp2", half) * math("exp2", whole - half);
+}
+
+// A scan multiplies runs that do not start at the first element, and one of those may overflow
+// although no result does: 0, 1e200, 1e200 would end in a NaN. So each factor is scaled by the
+// power of two that keeps the running product near 1.
+Results runningProduct(Call &c) {
+  Type type = accumulator(c);
+  if (!isa<FloatType>(type))
+    return running(c, 1, operator*);
+  Along along(c, 1);
+  Value x = along.terms(c.element());
+  Value logarithms = c.map(x, type, [](const Nums &v) {
+    Num logarithm = math("log2", abs(v[0]));
+    return select(abs(logarithm) < HUGE_VAL, logarithm, 0);
+  });
+  Value exponents = c.map(scan(c, logarithms, along.axis, 0, operator+), type,
+                          [](const Nums &v) { return math("roundeven", v[0]); });
+  Nums low(rankOf(x), 0), high = low;
+  low[along.axis] = 1;
+  Value earlier = c.slice(c.pad(exponents, low, high, 0), along.axis, 0, c.size(x, along.axis));
+  Value factors = c.map({x, earlier, exponents}, type,
+                        [&](const Nums &v) { return scaled(v[0].to(type), v[1] - v[2]); });
+  return along.result(c.map({scan(c, factors, along.axis, 1, operator*), exponents}, type,
+                            [](const Nums &v) { return scaled(v[0], v[1]); }));
 }
 
 Num logAddExp(const Num &a, const Num &b) {
@@ -58,26 +95,33 @@ Results sorted(const Along &along, bool descending, const std::optional<Num> &co
           c.isUsed(1) ? along.result(order, 1) : nullptr};
 }
 
+/// Operands 0 and 1 are the row and the values, in either order. The values may be one number.
+Value searched(Call &c, Value row, unsigned valuesAt, bool orEqual) {
+  Type common = c.promoted(0, 1);
+  Value values = c.isTensor(valuesAt) ? c.convert(c.tensor(valuesAt), common)
+                                      : c.full({}, common, c.scalar(valuesAt));
+  return c.convert(search(c, c.convert(row, common), values, orEqual), c.element());
+}
+
 Results searchSorted(Call &c) {
   Value row = c.tensor(0);
   if (c.has(5))
     row = takeAlong(c, row, rankOf(row) - 1, c.tensor(5));
-  bool orEqual = c.flag(3) || c.text(4) == "right";
-  return c.convert(search(c, row, c.tensor(1), orEqual), c.element());
+  return searched(c, row, 1, c.flag(3) || c.text(4) == "right");
 }
 
 // clang-format off
 constexpr Rule rules[] = {
     {"cumsum", [](Call &c) -> Results { return running(c, 0, operator+); }},
-    {"cumprod", [](Call &c) -> Results { return running(c, 1, operator*); }},
+    {"cumprod", runningProduct},
     {"logcumsumexp", [](Call &c) -> Results { return running(c, -HUGE_VAL, logAddExp); }},
     {"cummax cummin", runningExtremum},
     {"sort", [](Call &c) { return sorted({c, 1}, c.flag(2)); }},
     {"sort.stable", [](Call &c) { return sorted({c, 2}, c.flag(3)); }},
     {"topk", [](Call &c) { return sorted({c, 2}, c.flag(3, true), c.scalar(1)); }},
-    {"searchsorted.Tensor", searchSorted},
-    {"bucketize.Tensor", [](Call &c) -> Results {
-       return c.convert(search(c, c.tensor(1), c.tensor(0), c.flag(3)), c.element()); }},
+    {"searchsorted.Tensor searchsorted.Scalar", searchSorted},
+    {"bucketize.Tensor bucketize.Scalar",
+     [](Call &c) -> Results { return searched(c, c.tensor(1), 0, c.flag(3)); }},
 };
 // clang-format on
 

@@ -1,6 +1,5 @@
-// Matrix products, convolutions and attention. A sum of narrow floats stays in f32 until its bias
-// has been added.
-#include "compiler/input/torch/Rules.h"
+// Matrix products and attention.
+#include "compiler/input/torch/Contraction.h"
 #include "compiler/ir/Tw.h"
 
 #include <cmath>
@@ -9,14 +8,6 @@ using namespace mlir;
 
 namespace tw::input::torch {
 namespace {
-
-Value contract(Call &c, int64_t loopCount, const Access &lhs, const Access &rhs,
-               const Shape &shape) {
-  Type type = computeType(c.element());
-  Access sums{c.full(shape, type, 0), c.loops(0, int64_t(shape.size()))};
-  return c.generic(loopCount, {lhs, rhs}, sums,
-                   [&](const Nums &v) { return v[2] + v[0].to(type) * v[1].to(type); });
-}
 
 /// NumPy's matmul: a vector is a row on the left and a column on the right, and batches broadcast.
 Value matmul(Call &c, Value lhs, Value rhs) {
@@ -50,15 +41,32 @@ Value matmul(Call &c, Value lhs, Value rhs) {
   return contract(c, int64_t(shape.size()) + 1, access(lhs, rows), access(rhs, columns), shape);
 }
 
-Value withBias(Call &c, Value sums, Value bias, const Num &beta = 1, const Num &alpha = 1) {
+/// Whether `alpha = 0` hides the product's NaNs. PyTorch has no rule for that: its CPU kernels do
+/// so where they call BLAS, which is for f32 and f64, but not for a batch of tiny matrices.
+Num skipsProduct(Call &c, const Num &alpha) {
+  constexpr int64_t tinyProduct = 400;
+  if (c.element() != computeType(c.element()) || (alpha.isLiteral() && !alpha.is(0)))
+    return false;
+  if (c.stem() != "baddbmm")
+    return equal(alpha, 0);
+  Num terms = c.size(c.tensor(1), 1) * c.size(c.tensor(1), 2) * c.size(c.tensor(2), 2);
+  return equal(alpha, 0) & (terms >= tinyProduct);
+}
+
+/// beta * bias + alpha * product. With a beta of 0 the bias is ignored, even if it holds a NaN.
+Results addProduct(Call &c) {
+  Value sums = matmul(c, c.tensor(1), c.tensor(2));
   Type type = elementOf(sums);
-  // With a beta of 0 the bias is ignored, even if it holds a NaN.
+  Num beta = c.scalar(3, 1).to(type), alpha = c.scalar(4, 1).to(type);
+  Num isSkipped = skipsProduct(c, alpha), isIgnored = equal(beta, 0);
+  if (isSkipped.is(1))
+    sums = c.full(c.shapeOf(sums), type, 0);
   Values inputs{sums};
-  if (bias && !beta.is(0))
-    inputs.push_back(bias);
+  if (!isIgnored.is(1))
+    inputs.push_back(c.tensor(0));
   return c.map(inputs, c.shapeOf(sums), c.element(), [&](const Nums &v) {
-    Num scaled = v[0] * alpha.to(type);
-    return v.size() > 1 ? scaled + v[1].to(type) * beta.to(type) : scaled;
+    Num scaled = select(isSkipped, 0, v[0] * alpha);
+    return v.size() > 1 ? select(isIgnored, scaled, scaled + v[1].to(type) * beta) : scaled;
   });
 }
 
@@ -152,98 +160,6 @@ Results einsum(Call &c) {
   return sumOfProducts(c, factors, result).tensor;
 }
 
-struct Convolution {
-  Value input, filter;
-  SmallVector<int64_t> strides, dilations;
-  Nums low, high;
-  Num groups;
-
-  int64_t dimensions() const { return int64_t(strides.size()); }
-  /// How far the filter's last tap is from its first.
-  Num reach(Call &c, int64_t i) const { return (c.size(filter, 2 + i) - 1) * dilations[i]; }
-};
-
-/// A transposed convolution is a plain one, of its input with zeros between the elements, and with
-/// the filter mirrored and its two channel dimensions swapped.
-void transpose(Call &c, Convolution &v, ArrayRef<int64_t> extra) {
-  Shape spread = c.shapeOf(v.input), filter = c.shapeOf(v.filter);
-  Nums steps{1, 1};
-  for (int64_t i = 0; i < v.dimensions(); ++i) {
-    steps.push_back(std::exchange(v.strides[i], 1));
-    spread[2 + i] = (spread[2 + i] - 1) * steps.back() + 1;
-    v.low[i] = v.reach(c, i) - v.low[i];
-    v.high[i] = v.low[i] + extra[i];
-  }
-  if (!llvm::all_of(steps, [](const Num &step) { return step.is(1); }))
-    v.input =
-        c.insert(v.input, c.full(spread, elementOf(v.input), 0), Nums(steps.size(), 0), steps);
-  Shape shape = filter;
-  shape[0] = filter[1] * v.groups;
-  shape[1] = filter[0] / v.groups;
-  v.filter = c.generate(shape, elementOf(v.filter), [&](const Nums &at) {
-    Nums from{at[0] / filter[1] * shape[1] + at[1], at[0] % filter[1]};
-    for (size_t i = 2; i < at.size(); ++i)
-      from.push_back(filter[i] - 1 - at[i]);
-    return c.read(v.filter, from);
-  });
-}
-
-/// The loops are: batch, group, output channel, positions; then input channel, taps.
-Value convolve(Call &c, const Convolution &v) {
-  int64_t count = v.dimensions();
-  Value padded = c.pad(v.input, v.low, v.high, 0);
-  auto inGroups = [&](Value x, int64_t axis) {
-    Shape shape = c.shapeOf(x);
-    shape[axis] = shape[axis] / v.groups;
-    shape.insert(shape.begin() + axis, v.groups);
-    return c.reshape(x, shape);
-  };
-  Subscripts d = c.loops(0, 4 + 2 * count);
-  Access input{inGroups(padded, 1), {d[0], d[1], d[3 + count]}};
-  Access filter{inGroups(v.filter, 0), {d[1], d[2], d[3 + count]}};
-  Shape shape{c.size(padded, 0), v.groups, c.size(filter.tensor, 1)};
-  for (int64_t i = 0; i < count; ++i) {
-    Num room = c.size(padded, 2 + i) - v.reach(c, i) - 1;
-    c.require(room >= 0, "a filter no larger than the padded input");
-    shape.push_back(room / v.strides[i] + 1);
-    input.at.push_back(d[3 + i] * v.strides[i] + d[4 + count + i] * v.dilations[i]);
-    filter.at.push_back(d[4 + count + i]);
-  }
-  Value sums = contract(c, int64_t(d.size()), input, filter, shape);
-  shape.erase(shape.begin() + 1);
-  shape[1] = c.size(v.filter, 0);
-  return c.reshape(sums, shape);
-}
-
-/// The operands are the input, the filter, the bias, the strides and the padding, and then these.
-Value convolution(Call &c, unsigned dilationAt, unsigned groupsAt, bool transposed,
-                  unsigned extraAt = 0) {
-  Value x = c.tensor(0), filter = c.tensor(1), bias = c.tensorIfAny(2);
-  int64_t count = rankOf(filter) - 2;
-  bool batched = rankOf(x) == count + 2;
-  if (count < 1 || (!batched && rankOf(x) != count + 1))
-    reject("needs a filter of rank 3 or more, and an input of that rank or one less");
-  Convolution v{.input = batched ? x : c.unsqueeze(x, 0),
-                .filter = filter,
-                .strides = c.integers(3, count, 1),
-                .dilations = c.integers(dilationAt, count, 1),
-                .groups = c.scalar(groupsAt, 1)};
-  if (c.isList(4) || !c.has(4)) {
-    llvm::append_range(v.low, c.integers(4, count, 0));
-    v.high = v.low;
-  } else {
-    for (int64_t i = 0; i < count; ++i) {
-      Num total = c.text(4) == "same" ? v.reach(c, i) : 0;
-      v.low.push_back(total / 2);
-      v.high.push_back(total - total / 2);
-    }
-  }
-  if (transposed)
-    transpose(c, v, c.integers(extraAt, count, 0));
-  Value result = withBias(c, convolve(c, v), bias ? c.unsqueeze(bias, 1, count) : nullptr);
-  return batched ? result : c.squeeze(result, 0);
-}
-
 /// A null `mask`, and operands past the end, stand for none.
 Value attention(Call &c, Value mask, unsigned dropoutAt, unsigned causalAt, unsigned scaleAt) {
   if (!c.scalar(dropoutAt, 0).is(0))
@@ -272,21 +188,12 @@ Value attention(Call &c, Value mask, unsigned dropoutAt, unsigned causalAt, unsi
 constexpr Rule rules[] = {
     {"mm bmm matmul mv dot _int_mm",
      [](Call &c) -> Results { return withBias(c, matmul(c, c.tensor(0), c.tensor(1)), nullptr); }},
-    {"addmm baddbmm addmv", [](Call &c) -> Results {
-       Value sums = matmul(c, c.tensor(1), c.tensor(2));
-       return withBias(c, sums, c.tensor(0), c.scalar(3, 1), c.scalar(4, 1)); }},
+    {"addmm baddbmm addmv", addProduct},
     {"linear", linear},
     {"einsum", einsum},
     {"outer", [](Call &c) -> Results {
        return c.map({c.unsqueeze(c.tensor(0), 1), c.tensor(1)}, c.element(),
                     [](const Nums &v) { return v[0] * v[1]; }); }},
-
-    {"convolution _convolution",
-     [](Call &c) -> Results { return convolution(c, 5, 8, c.flag(6), 7); }},
-    {"conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding",
-     [](Call &c) -> Results { return convolution(c, 5, 6, false); }},
-    {"conv_transpose1d conv_transpose2d.input conv_transpose3d.input",
-     [](Call &c) -> Results { return convolution(c, 7, 6, true, 5); }},
 
     {"scaled_dot_product_attention",
      [](Call &c) -> Results { return attention(c, c.tensorIfAny(3), 4, 5, 6); }},

@@ -34,6 +34,11 @@ struct Reduction {
     return greatest ? c.reduce(x, axes, type, lowest(type), max, first)
                     : c.reduce(x, axes, type, highest(type), min, first);
   }
+  /// Like `extremum`, for the ops that have no result for an empty row.
+  Value element(bool greatest) const {
+    c.require(count() > 0, "at least one element to reduce");
+    return extremum(greatest);
+  }
   /// The first place, counted through `axes`, that holds `value` or a NaN.
   Value placeOf(Value value) const {
     Shape shape = c.shapeOf(x);
@@ -85,9 +90,8 @@ int64_t runLength(const Reduction &r) {
   return 1;
 }
 
-Moments momentsOf(const Reduction &r) {
+Moments momentsOf(const Reduction &r, Type type) {
   Call &c = r.c;
-  Type type = floatType(c);
   int64_t run = runLength(r), rank = rankOf(r.x);
   if (run == 1) {
     Value mean = r.mean(type);
@@ -96,7 +100,7 @@ Moments momentsOf(const Reduction &r) {
   Shape shape = c.shapeOf(r.x);
   shape.back() = shape.back() / run;
   shape.push_back(run);
-  Moments runs = momentsOf({c, c.reshape(r.x, shape), {rank}});
+  Moments runs = momentsOf({c, c.reshape(r.x, shape), {rank}}, type);
   Reduction rest(c, c.squeeze(runs.mean, rank), r.axes);
   Value mean = rest.mean(type);
   return {mean, rest.sum({rest.x, mean, c.squeeze(runs.squares, rank)}, type,
@@ -118,13 +122,13 @@ Value product(const Reduction &r) {
 bool wantsGreatest(Call &c) { return c.stem().ends_with("max"); }
 
 Results extremum(const Reduction &r) {
-  Value value = r.extremum(wantsGreatest(r.c));
+  Value value = r.element(wantsGreatest(r.c));
   return {r.result(value), r.c.isUsed(1) ? r.result(r.placeOf(value), 1) : nullptr};
 }
 
 Results placeOfExtremum(Call &c) {
   Reduction r(c, 1, 2);
-  return r.result(r.placeOf(r.extremum(wantsGreatest(c))));
+  return r.result(r.placeOf(r.element(wantsGreatest(c))));
 }
 
 Results anyOrAll(Call &c) {
@@ -140,9 +144,12 @@ Results anyOrAll(Call &c) {
 /// `correction` is a number, or the flag `unbiased`, which means the same.
 Results spread(const Reduction &r, const Num &correction) {
   Call &c = r.c;
-  auto [mean, squares] = momentsOf(r);
+  // A deviation may be within the range of f32 when its square is not.
+  bool isRoot = c.stem().starts_with("std");
+  Type type = floatType(c);
+  auto [mean, squares] = momentsOf(r, isRoot && !c.element().isF16() ? c.b.getF64Type() : type);
   Value value = r.divided(squares, correction.is(0) ? r.count() : max(r.count() - correction, 0));
-  if (c.stem() == "std")
+  if (isRoot)
     value = c.map(value, elementOf(value), [](const Nums &v) { return math("sqrt", v[0]); });
   return {r.result(value), c.isUsed(1) ? r.result(mean, 1) : nullptr};
 }
@@ -159,29 +166,37 @@ Results vectorNorm(Call &c) {
                                : c.reduce(r.x, r.axes, type, highest(type), min, size));
   if (*order == 0)
     return r.result(r.sum(r.x, type, [](const Nums &v) { return differs(v[0], 0); }));
+  // The power of a single element could overflow for nothing.
+  if (r.count().is(1))
+    return r.result(c.map(r.x, type, size));
   Value total = r.sum(r.x, type, [&](const Nums &v) { return power(size(v), *order); });
   return r.result(c.map(total, type, [&](const Nums &v) { return power(v[0], 1 / *order); }));
 }
 
-/// log(sum(exp(x))) in two parts: a finite shift, and the logarithm of what is left.
-std::pair<Value, Value> logSumExp(const Reduction &r) {
+/// log(sum(exp(x - shift)))
+Value logSumExp(const Reduction &r, Value shift) {
   Type type = floatType(r.c);
-  Value shift = r.c.map(r.extremum(true), type,
-                        [](const Nums &v) { return select(abs(v[0]) < HUGE_VAL, v[0], 0); });
   Value total = r.sum({r.x, shift}, type, [](const Nums &v) { return exp(v[0] - v[1]); });
-  return {shift, r.c.map(total, type, [](const Nums &v) { return math("log", v[0]); })};
+  return r.c.map(total, type, [](const Nums &v) { return math("log", v[0]); });
 }
 
 Results logOfSum(Call &c) {
   Reduction r(c, 1, 2);
-  auto [shift, rest] = logSumExp(r);
-  return r.result(c.map({shift, rest}, elementOf(rest), [](const Nums &v) { return v[0] + v[1]; }));
+  Type type = floatType(c);
+  Value shift = c.map(r.extremum(true), type,
+                      [](const Nums &v) { return select(abs(v[0]) < HUGE_VAL, v[0], 0); });
+  return r.result(
+      c.map({shift, logSumExp(r, shift)}, type, [](const Nums &v) { return v[0] + v[1]; }));
 }
 
+/// A row whose maximum is infinite becomes NaN, as in softmax.
 Results logSoftmax(Call &c) {
-  Reduction r(c, 1, -1);
-  auto [shift, rest] = logSumExp(r);
-  return c.map({r.x, shift, rest}, c.element(), [](const Nums &v) { return v[0] - v[1] - v[2]; });
+  Type type = floatType(c);
+  Value x = c.convert(c.tensor(0), c.element());
+  Reduction r(c, x, c.axes(1, rankOf(x)));
+  Value shift = c.convert(r.extremum(true), type);
+  return c.map({x, shift, logSumExp(r, shift)}, c.element(),
+               [](const Nums &v) { return v[0] - v[1] - v[2]; });
 }
 
 Results softmax(Call &c) {
@@ -220,7 +235,7 @@ struct Normalized {
 };
 
 Normalized normalize(const Reduction &r, const Num &epsilon) {
-  auto [mean, squares] = momentsOf(r);
+  auto [mean, squares] = momentsOf(r, floatType(r.c));
   Value scale = inverseRoot(r.c, r.divided(squares, r.count()), epsilon);
   return {r.c.map({r.x, mean, scale}, elementOf(mean),
                   [](const Nums &v) { return (v[0] - v[1]) * v[2]; }),
@@ -294,7 +309,8 @@ constexpr Rule rules[] = {
     {"max min amax amin max.dim min.dim", [](Call &c) { return extremum({c, 1, 2}); }},
     {"argmax argmin", placeOfExtremum},
     {"any all any.dim all.dim any.dims all.dims", anyOrAll},
-    {"var.correction std.correction var_mean.correction var.dim std.dim var_mean.dim",
+    {"var.correction std.correction var_mean.correction std_mean.correction var.dim std.dim "
+     "var_mean.dim",
      [](Call &c) { return spread({c, 1, 3}, c.scalar(2, 1)); }},
     {"var std", [](Call &c) { return spread({c, -1, -1}, c.scalar(1, 1)); }},
     {"linalg_vector_norm", vectorNorm},

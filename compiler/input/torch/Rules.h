@@ -48,6 +48,8 @@ public:
 
   /// The stated element type of a result.
   mlir::Type element(unsigned result = 0) const;
+  /// The type in which PyTorch compares two operands.
+  mlir::Type promoted(unsigned first, unsigned second);
   bool isUsed(unsigned result) const;
   /// A number or a list as the first result.
   mlir::Value result(const Num &number);
@@ -75,6 +77,7 @@ struct Rule {
   Results (*lower)(Call &);
 };
 
+llvm::ArrayRef<Rule> convolutionRules();
 llvm::ArrayRef<Rule> elementwiseRules();
 llvm::ArrayRef<Rule> indexingRules();
 llvm::ArrayRef<Rule> orderRules();

@@ -53,6 +53,13 @@ void Tensors::require(const Num &condition, const Twine &what) {
     cf::AssertOp::create(b, condition.as(b.getI1Type(), b), ("{op} needs " + what).str());
 }
 
+void Tensors::requireReadable(Value x, int64_t axis, const Shape &shape) {
+  Num hasElements = size(x, axis) > 0;
+  if (!hasElements.is(1))
+    require(hasElements | equal(productOf(shape), 0),
+            "elements in dimension " + Twine(axis) + ", whose size is 0");
+}
+
 SmallVector<OpFoldResult> Tensors::folded(ArrayRef<Num> sizes) {
   return llvm::map_to_vector(sizes, [&](const Num &size) -> OpFoldResult {
     if (size.integer().value_or(ShapedType::kDynamic) != ShapedType::kDynamic)
@@ -212,6 +219,22 @@ Values Tensors::repeat(const Values &state, function_ref<Num(const Values &)> te
   return Values(loop.getResults());
 }
 
+Value Tensors::branch(const Num &condition, function_ref<Value()> whenTrue,
+                      function_ref<Value()> whenFalse) {
+  RankedTensorType type;
+  auto region = [&](function_ref<Value()> make) {
+    return [&, make](OpBuilder &inside, Location) {
+      OpBuilder::InsertionGuard outside(b);
+      b.setInsertionPointToStart(inside.getBlock());
+      Value made = make();
+      type = type ? type : typeOf(made);
+      scf::YieldOp::create(b, cast(made, type));
+    };
+  };
+  Value taken = condition.as(b.getI1Type(), b);
+  return scf::IfOp::create(b, taken, region(whenTrue), region(whenFalse)).getResult(0);
+}
+
 Value Tensors::doubling(Value x, const Num &limit, function_ref<Value(Value, const Num &)> step) {
   Type i64 = b.getI64Type();
   auto test = [&](const Values &state) { return Num(b, state[1]) < limit; };
@@ -234,8 +257,17 @@ Value Tensors::convert(Value x, Type element) {
   if (elementOf(x) == element)
     return x;
   Subscripts all = loops(0, rankOf(x));
-  return generic(rankOf(x), {{x, all}}, {empty(shapeOf(x), element), all},
-                 [](const Nums &v) { return v[0]; });
+  return generic(rankOf(x), {{x, all}}, {empty(shapeOf(x), element), all}, [&](const Nums &v) {
+    if (!v[0].isFloat() || !element.isInteger() || element.isInteger(1))
+      return v[0];
+    // A NaN, or a float out of range, gives the least integer, as it does in PyTorch on x86.
+    Type whole =
+        element.isInteger(64) || element.isUnsignedInteger() ? b.getI64Type() : b.getI32Type();
+    Num real = v[0].to(computeType(v[0].type())), limit = -*lowest(whole).real();
+    if (element.isUnsignedInteger(64))
+      return select(real >= limit, (real - limit).to(whole) + INT64_MIN, real.to(whole));
+    return select(abs(real) < limit, real, -limit).to(whole);
+  });
 }
 
 Value Tensors::expand(Value x, const Shape &shape) {

@@ -37,6 +37,9 @@ public:
   /// Checked now if both are known, and otherwise at run time.
   void require(const Num &condition, const llvm::Twine &what);
 
+  /// Requires that `x` has elements along `axis`, unless a result of `shape` has none to read.
+  void requireReadable(mlir::Value x, int64_t axis, const Shape &shape);
+
   /// The loops first, first + 1, ..., end - 1.
   Subscripts loops(int64_t first, int64_t end);
   /// `x` read along the last of `at`, and at 0 where its size is 1.
@@ -65,6 +68,9 @@ public:
   /// Applies `step` to the state, of tensors and numbers, for as long as `test` holds.
   Values repeat(const Values &state, llvm::function_ref<Num(const Values &)> test,
                 llvm::function_ref<Values(const Values &)> step);
+  /// One of two tensors of the same shape. Only that one is computed.
+  mlir::Value branch(const Num &condition, llvm::function_ref<mlir::Value()> whenTrue,
+                     llvm::function_ref<mlir::Value()> whenFalse);
   /// Applies `step` to `x` with the distances 1, 2, 4 and so on, below `limit`.
   mlir::Value doubling(mlir::Value x, const Num &limit,
                        llvm::function_ref<mlir::Value(mlir::Value, const Num &)> step);

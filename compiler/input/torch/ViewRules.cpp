@@ -335,6 +335,8 @@ Results diagonal(Call &c) {
 }
 
 Results windows(Call &c) {
+  if (rankOf(c.tensor(0)) == 0)
+    return c.slice(c.asVector(c.tensor(0)), 0, 0, c.scalar(2));
   Value x = c.tensor(0);
   int64_t axis = c.axis(1, rankOf(x));
   Num width = c.scalar(2), step = c.scalar(3), count = (c.size(x, axis) - width) / step + 1;
@@ -348,14 +350,19 @@ Results windows(Call &c) {
   });
 }
 
-/// A tensor is its own storage, in row-major order.
+/// The tensor is its own storage, in row-major order: see Storage.h.
 Results strided(Call &c) {
   Value storage = c.flatten(c.tensor(0));
   Nums sizes = c.scalars(1), strides = c.scalars(2);
   if (sizes.size() != strides.size())
     reject("needs a stride for each size");
+  Num first = c.scalar(3, 0), last = first;
+  for (auto [size, stride] : llvm::zip_equal(sizes, strides))
+    last = last + (size - 1) * stride;
+  c.require(equal(productOf(sizes), 0) | ((first >= 0) & (last < c.size(storage, 0))),
+            "a view within its tensor: reading the rest of a storage is not supported");
   return c.generate(sizes, elementOf(storage), [&](const Nums &at) {
-    Num offset = c.scalar(3, 0);
+    Num offset = first;
     for (auto [index, stride] : llvm::zip_equal(at, strides))
       offset = offset + index * stride;
     return c.read(storage, offset);
@@ -419,7 +426,8 @@ Value identity(Call &c, const Num &rows, const Num &columns) {
 }
 
 Value counting(Call &c, const Num &start, const Num &step, const Num &count) {
-  Type type = isa<FloatType>(c.element()) ? computeType(c.element()) : c.b.getI64Type();
+  bool isWhole = !isa<FloatType>(c.element()) || (!start.isFloat() && !step.isFloat());
+  Type type = isWhole ? Type(c.b.getI64Type()) : c.b.getF64Type();
   return c.generate({count}, c.element(), [&](const Nums &at) {
     Num scaled = at[0].to(type) * step.to(type);
     return start.is(0) ? scaled : start.to(type) + scaled;

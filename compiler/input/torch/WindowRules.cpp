@@ -81,7 +81,9 @@ Results maxPool(Call &c) {
   if (!c.isUsed(1))
     return c.convert(greatest, c.element());
   Shape shape = c.shapeOf(w.x);
-  auto placeIfGreatest = [&](const Nums &v) {
+  // The index is that of the first greatest element, but of the last NaN, which gets a negative
+  // key.
+  auto keyIfGreatest = [&](const Nums &v) {
     Nums at = c.position(rankOf(w.x) + w.count);
     Num place = 0, found = equal(v[0], v[1]) | isNan(v[0]);
     for (int64_t i = 0; i < w.count; ++i) {
@@ -90,10 +92,11 @@ Results maxPool(Call &c) {
       found = found & (index >= 0) & (index < shape[w.lead + i]);
       place = place * shape[w.lead + i] + index;
     }
-    return select(found, place, INT64_MAX);
+    return select(found, select(isNan(v[0]), -1 - place, place), INT64_MAX);
   };
+  Value keys = w.reduce(least, c.b.getI64Type(), INT64_MAX, min, keyIfGreatest, greatest);
   return {c.convert(greatest, c.element()),
-          w.reduce(least, c.b.getI64Type(), INT64_MAX, min, placeIfGreatest, greatest)};
+          c.map(keys, elementOf(keys), [](const Nums &v) { return max(v[0], -1 - v[0]); })};
 }
 
 Results averagePool(Call &c) {
@@ -110,7 +113,7 @@ Results averagePool(Call &c) {
                                 : min(start + w.taps[i], shape[w.lead + i] + margin) -
                                       max(start, -margin));
     }
-    return v[0] / c.scalar(6, productOf(covered)).to(v[0].type());
+    return quotient(v[0], c.scalar(6, productOf(covered)).to(v[0].type()));
   });
 }
 
@@ -143,6 +146,10 @@ Results adaptiveAveragePool(Call &c) {
   if (int64_t(parts.size()) != count)
     reject("needs " + Twine(count) + " sizes");
   Shape split(ArrayRef<Num>(c.shapeOf(x)).take_front(lead));
+  if (llvm::any_of(parts, [](const Num &size) { return size.is(0); })) {
+    split.append(parts);
+    return c.empty(split, c.element());
+  }
   Axes inner;
   Num area = 1;
   for (int64_t i = 0; i < count; ++i) {
@@ -158,7 +165,7 @@ Results adaptiveAveragePool(Call &c) {
       c.reshape(x, split), inner, type, 0, [](const Num &a, const Num &b) { return a + b; },
       [](const Nums &v) { return v[0]; });
   return c.map(c.squeeze(total, inner), c.element(),
-               [&](const Nums &v) { return v[0] / area.to(type); });
+               [&](const Nums &v) { return quotient(v[0], area.to(type)); });
 }
 
 /// How one axis is resized.
@@ -190,24 +197,37 @@ SmallVector<Stretch> stretchesOf(Call &c, unsigned factorsAt, Shape &shape) {
       size = from * whole;
     else
       size = (from.to(c.b.getF64Type()) * factor).to(c.b.getI64Type());
-    Type real = c.b.getF32Type();
+    c.requireReadable(c.tensor(0), int64_t(shape.size() - count + i), {size});
+    Type real = c.b.getF64Type();
     stretches.push_back(
         {from, size, factor.real() > 0 ? 1.0 / factor : from.to(real) / size.to(real)});
   }
   return stretches;
 }
 
+/// PyTorch has two kernels for this, which differ in what they round. Its kernel for small images
+/// also disregards a factor that keeps or doubles the size.
 Results nearest(Call &c) {
+  constexpr int64_t smallImage = 128;
   Shape shape;
   SmallVector<Stretch> stretches = stretchesOf(c, 2, shape);
+  Type f32 = c.b.getF32Type(), i64 = c.b.getI64Type();
+  Num isSmall = stretches.size() == 2 ? stretches[0].to + stretches[1].to <= smallImage : 0;
   return c.generate(shape, c.element(), [&](Nums at) {
     for (auto [index, s] : llvm::zip(llvm::reverse(at), llvm::reverse(stretches))) {
       // Dividing by a power of two is exact, and as integer arithmetic it is an index expression.
       double factor = 1 / s.step.real().value_or(0);
-      if (factor >= 1 && factor < INT32_MAX && factor == std::exp2(std::ilogb(factor)))
+      if (factor >= 1 && factor < INT32_MAX && factor == std::exp2(std::ilogb(factor))) {
         index = index / int64_t(factor);
-      else
-        index = (index.to(c.b.getF32Type()) * s.step).to(c.b.getI64Type());
+        continue;
+      }
+      auto scaledIn = [&, i = index, step = s.step](Type type) {
+        return (i.to(type) * step.to(type)).to(f32).to(i64);
+      };
+      Num inSmall = select(equal(s.to, s.from), index,
+                           select(equal(s.to, s.from * 2), index / 2, scaledIn(f32)));
+      index = select(isSmall, inSmall, scaledIn(c.element().isF64() ? c.element() : f32));
+      index = min(index, s.from - 1);
     }
     return c.read(c.tensor(0), at);
   });
@@ -228,12 +248,12 @@ Results interpolate(Call &c) {
     const Stretch &s = stretches[axis - lead];
     Num position = at[axis].to(type);
     Num place = alignsCorners ? position * ((s.from - 1).to(type) / max(s.to - 1, 1).to(type))
-                              : max((position + 0.5) * s.step - 0.5, 0);
+                              : max((position + 0.5) * s.step.to(type) - 0.5, 0);
     // An axis that keeps its size is copied, whatever its factor.
     place = select(equal(s.from, s.to), position, place);
     at[axis] = min(place.to(c.b.getI64Type()), s.from - 1);
     Num share = min(place - at[axis], 1), near = self(self, at, axis + 1);
-    at[axis] = min(at[axis] + 1, s.from - 1);
+    at[axis] = min(at[axis] + differs(s.from, s.to).to(c.b.getI64Type()), s.from - 1);
     return near * (1 - share) + self(self, at, axis + 1) * share;
   };
   return c.generate(shape, c.element(), [&](const Nums &at) { return blend(blend, at, lead); });

@@ -26,6 +26,7 @@ _ON_NUMBERS: dict[Any, str] = {
     torch.sym_int: "Int.Scalar",
     math.trunc: "Int.Scalar",
 }
+_FUNCTIONS = "sqrt log2 sin cos tan asin acos atan sinh cosh tanh"
 # The rest, as the op on tensors of rank 0 that means the same.
 _ON_TENSORS: dict[Any, str] = {
     operator.floordiv: "floor_divide",
@@ -39,10 +40,7 @@ _ON_TENSORS: dict[Any, str] = {
     math.ceil: "ceil",
     round: "round",
     torch.sym_ite: "where.self",
-    **{
-        getattr(torch, f"_sym_{name}"): name
-        for name in ("sqrt", "log2", "sin", "cos", "tan", "sinh", "cosh", "tanh")
-    },
+    **{getattr(torch, f"_sym_{name}"): name for name in _FUNCTIONS.split()},
 }
 
 
@@ -52,7 +50,10 @@ def arithmetic(b: Builder, target: Any, arguments: Sequence[Any], type_: str) ->
         for term in rest:
             total = b.op("add", [total, term], type_)
         return b.operand(total)
-    operands = [b.operand(given) for given in arguments]
+    # `round(x)` comes as `round(x, None)`.
+    operands = [b.operand(given) for given in arguments if given is not None]
+    if target is operator.pos:
+        return operands[0]
     if target in (torch.sym_max, torch.sym_min):
         return b.op(f"prim.{target.__name__[4:]}.int", operands, type_)
     if target is operator.floordiv and type_ == INT:
@@ -61,7 +62,7 @@ def arithmetic(b: Builder, target: Any, arguments: Sequence[Any], type_: str) ->
         return b.op(_ON_NUMBERS[target], operands, type_)
     if target not in _ON_TENSORS or (target is round and len(operands) > 1):
         raise Unsupported
-    common = FLOAT if FLOAT in (type_, operands[-1].type) else type_
+    common = FLOAT if FLOAT in (type_, *(number.type for number in operands)) else type_
     scalar = tensor_type([], NUMBER_DTYPES[common])
     tensors = [b.op("scalar_tensor", [number], scalar) for number in operands]
     return b.op("item", [b.op(_ON_TENSORS[target], tensors, scalar)], type_)

@@ -77,6 +77,34 @@ def _length(b: Builder, z: Complex, type_: str) -> Value:
     return where_equal(x, math.inf, where_equal(y, math.inf, where_equal(long, 0, length)))
 
 
+def _quotient(b: Builder, z: Complex, w: Complex, type_: str) -> Complex:
+    """Smith's method, which squares neither part of the divisor."""
+
+    def op(name: str, *given: Any) -> Value:
+        return b.op(name, given, type_)
+
+    def test(name: str, *given: Any) -> Value:
+        return b.op(name, given, re.sub(r"\],\w+>", "],i1>", type_))
+
+    like = op("add.Tensor", z.real, w.real)
+    re_z, im_z, re_w, im_w = (
+        op("mul.Tensor", op("ones_like", like), x) for x in (z.real, z.imag, w.real, w.imag)
+    )
+    # Where the imaginary part is the greater, both numbers are turned by a quarter.
+    is_real = test("ge.Tensor", op("abs", re_w), op("abs", im_w))
+    p, q = op("where.self", is_real, re_z, im_z), op("where.self", is_real, im_z, op("neg", re_z))
+    r, s = op("where.self", is_real, re_w, im_w), op("where.self", is_real, im_w, op("neg", re_w))
+    ratio = op("div.Tensor", s, r)
+    divisor, is_zero = op("addcmul", r, s, ratio, 1), test("eq.Scalar", r, 0)
+    parts = (re_z, op("addcmul", p, q, ratio, 1)), (im_z, op("addcmul", q, p, ratio, -1))
+    return Complex(
+        *(
+            op("where.self", is_zero, op("div.Tensor", x, 0.0), op("div.Tensor", y, divisor))
+            for x, y in parts
+        )
+    )
+
+
 def write(b: Builder, node: Node, rule: str | None, operands: Sequence[Any]) -> Value | Complex:
     """The node's op, of which an operand or the result is complex."""
     assert isinstance(node.target, torch._ops.OpOverload)
@@ -101,7 +129,11 @@ def write(b: Builder, node: Node, rule: str | None, operands: Sequence[Any]) -> 
         y = op("expand_as", y, both)
         return Complex(times(x, op("cos", y)), times(x, op("sin", y)))
 
-    if name in ("add", "sub", "mul"):
+    if name == "reciprocal":
+        return _quotient(b, Complex(1, 0), _parts(b, operands[0]), type_)
+    if name == "div" and len(operands) == 2:
+        return _quotient(b, _parts(b, operands[0]), _parts(b, operands[1]), type_)
+    if name in ("add", "sub", "rsub", "mul"):
         z, w = _parts(b, operands[0]), _parts(b, operands[1])
         if name != "mul":
             alpha = operands[2:]

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from tilewright._torch.formulas import FORMULAS, grouped_product
+from tilewright._torch.formulas import FORMULAS
+from tilewright._torch.formulas.products import grouped_product
+from tilewright._torch.formulas.resizing import RESIZING
 from tilewright._torch.rules import rule_for
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -31,6 +33,7 @@ _TRAINING = {aten._native_batch_norm_legit_functional, aten._batch_norm_with_upd
 _UNTRACEABLE = {aten.complex, aten.polar, aten.lift_fresh}
 # Composites that only torch.export can keep whole.
 _WHOLE = {aten.linear, aten.matmul, aten.scaled_dot_product_attention, aten.rms_norm}
+_MARGIN_LOSSES = aten.multi_margin_loss.default, aten.multilabel_margin_loss_forward.default
 
 
 def _is_wanted(op: Any) -> bool:
@@ -66,14 +69,43 @@ def export_decompositions() -> Table:
     return {op: decompose for op, decompose in table.items() if op.overloadpacket not in _WHOLE}
 
 
+def _resize(ours: Any, theirs: Any, x: torch.Tensor, *rest: Any) -> Any:
+    """We have no rule for the gradient of a resizing, but have for that of its decomposition."""
+    return (theirs if x.requires_grad else ours)(x, *rest)
+
+
+@contextmanager
+def _own_kernels() -> Iterator[None]:
+    """While it traces, PyTorch decomposes some ops before it consults any table, and not always
+    into what eager computes. `torch.export` sets such kernels aside in the same way."""
+    keys = torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd
+    resizing = [op for ops in RESIZING for op in (ops.default, ops.vec)]
+    saved = {op: dict(op.py_kernels) for op in (*resizing, *_MARGIN_LOSSES)}
+    try:
+        for op, kernels in saved.items():
+            for key in kernels.keys() & keys:
+                del op.py_kernels[key]
+                if op in _MARGIN_LOSSES:
+                    op.py_kernels[key] = FORMULAS[op]
+                elif op._overloadname == "vec":
+                    op.py_kernels[key] = functools.partial(_resize, FORMULAS[op], kernels[key])
+            op._dispatch_cache.clear()
+        yield
+    finally:
+        for op, kernels in saved.items():
+            op.py_kernels.update(kernels)
+            op._dispatch_cache.clear()
+
+
 @contextmanager
 def tracing() -> Iterator[None]:
-    """Keeps PyTorch from choosing oneDNN's and cuDNN's own ops."""
+    """Keeps PyTorch from choosing oneDNN's and cuDNN's own ops, and from the above."""
     onednn, cudnn = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
     torch._C._set_mkldnn_enabled(False)
     torch._C._set_cudnn_enabled(False)
     try:
-        yield
+        with _own_kernels():
+            yield
     finally:
         torch._C._set_mkldnn_enabled(onednn)
         torch._C._set_cudnn_enabled(cudnn)

@@ -32,6 +32,8 @@ higher_order = torch.ops.higher_order
 
 # Constants of up to this many elements are written into the text, where they can be folded.
 _LITERAL_LIMIT = 64
+# PyTorch's number for torch.contiguous_format.
+_ROW_MAJOR = 0
 
 _ASSERTIONS = {
     aten._assert_async.default,
@@ -239,6 +241,7 @@ class Source:
         if meta(base).dtype != meta(tensor).dtype:
             raise Unsupported("the storage that it reads has another type")
         storage = self._b.permute(self._b.values[base], transposition(meta(base)))
+        storage = self._b.op("clone", [storage, _ROW_MAJOR], storage.type)
         return [storage, sizes, strides, self._b.op("sub", [offset, start], INT)]
 
     def _inline(self, function: Node, operands: Sequence[Any], types: Sequence[str]) -> list[Value]:

@@ -94,6 +94,27 @@ def test_bad_ops_are_named(tilewright, op, cause):
     assert cause in line
 
 
+def test_as_strided_needs_the_storage_in_order(tilewright):
+    def text(operand):
+        return function(
+            "%0 = torch.constant.int 0",
+            "%2 = torch.constant.int 2",
+            "%l = torch.prim.ListConstruct %2 : (!torch.int) -> !torch.list<int>",
+            "%t = torch.aten.t %x : $M -> !torch.vtensor<[3,2],f32>",
+            "%r = torch.aten.relu %t : (!torch.vtensor<[3,2],f32>) -> !torch.vtensor<[3,2],f32>",
+            "%c = torch.aten.clone %r, %0 : (!torch.vtensor<[3,2],f32>, !torch.int)"
+            " -> !torch.vtensor<[3,2],f32>",
+            f"%s = torch.aten.as_strided {operand}, %l, %l : (!torch.vtensor<[3,2],f32>,"
+            " !torch.list<int>, !torch.list<int>) -> !torch.vtensor<[2],f32>",
+            "%y = torch.aten.sum %s : (!torch.vtensor<[2],f32>) -> !torch.vtensor<[],f32>",
+            result="!torch.vtensor<[],f32>",
+        )
+
+    assert "f32=3" in tilewright("run", "-", "--input=2x3xf32=1 2 3 4 5 6", input=text("%c")).stdout
+    for view in ("%t", "%r"):
+        assert "in row-major order" in tilewright.error("explain", "-", input=text(view))
+
+
 def test_mutated_calls_never_crash(tilewright_opt, recorded):
     """Each case again with another op's name, or with an odd operand."""
     generator, texts = random.Random(0), []

@@ -1,0 +1,205 @@
+// Convolutions, plain and transposed.
+#include "compiler/input/torch/Contraction.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace tw::input::torch {
+namespace {
+
+struct Convolution {
+  Value input, filter;
+  SmallVector<int64_t> strides, dilations;
+  Nums low, high;
+  Num groups;
+
+  int64_t dimensions() const { return int64_t(strides.size()); }
+  /// How far the filter's last tap is from its first.
+  Num reach(Call &c, int64_t i) const { return (c.size(filter, 2 + i) - 1) * dilations[i]; }
+  Value inGroups(Call &c, Value x, int64_t axis) const {
+    Shape shape = c.shapeOf(x);
+    shape[axis] = shape[axis] / groups;
+    shape.insert(shape.begin() + axis, groups);
+    return c.reshape(x, shape);
+  }
+};
+
+/// The loops are: batch, group, output channel, positions; then input channel, taps.
+Value convolve(Call &c, const Convolution &v) {
+  int64_t count = v.dimensions();
+  Value padded = c.pad(v.input, v.low, v.high, 0);
+  Subscripts d = c.loops(0, 4 + 2 * count);
+  Access input{v.inGroups(c, padded, 1), {d[0], d[1], d[3 + count]}};
+  Access filter{v.inGroups(c, v.filter, 0), {d[1], d[2], d[3 + count]}};
+  Shape shape{c.size(padded, 0), v.groups, c.size(filter.tensor, 1)};
+  for (int64_t i = 0; i < count; ++i) {
+    Num room = c.size(padded, 2 + i) - v.reach(c, i) - 1;
+    c.require(room >= 0, "a filter no larger than the padded input");
+    shape.push_back(room / v.strides[i] + 1);
+    input.at.push_back(d[3 + i] * v.strides[i] + d[4 + count + i] * v.dilations[i]);
+    filter.at.push_back(d[4 + count + i]);
+  }
+  Value sums = contract(c, int64_t(d.size()), input, filter, shape);
+  shape.erase(shape.begin() + 1);
+  shape[1] = c.size(v.filter, 0);
+  return c.reshape(sums, shape);
+}
+
+/// The filter of a transposed convolution as that of a plain one: mirrored, and with its two
+/// channel dimensions swapped.
+Value mirrored(Call &c, const Convolution &v) {
+  Shape filter = c.shapeOf(v.filter), shape = filter;
+  shape[0] = filter[1] * v.groups;
+  shape[1] = filter[0] / v.groups;
+  return c.generate(shape, elementOf(v.filter), [&](const Nums &at) {
+    Nums from{at[0] / filter[1] * shape[1] + at[1], at[0] % filter[1]};
+    for (size_t i = 2; i < at.size(); ++i)
+      from.push_back(filter[i] - 1 - at[i]);
+    return c.read(v.filter, from);
+  });
+}
+
+/// `x` with `gaps[i] - 1` zeros between its elements along dimension `first + i`.
+Value spread(Call &c, Value x, int64_t first, ArrayRef<int64_t> gaps) {
+  if (llvm::all_of(gaps, [](int64_t gap) { return gap == 1; }))
+    return x;
+  Shape shape = c.shapeOf(x);
+  Nums steps(shape.size(), 1);
+  for (auto [i, gap] : llvm::enumerate(gaps)) {
+    steps[first + i] = gap;
+    shape[first + i] = (shape[first + i] - 1) * gap + 1;
+  }
+  return c.insert(x, c.full(shape, elementOf(x), 0), Nums(shape.size(), 0), steps);
+}
+
+/// A transposed convolution as a plain one, of its input with zeros around and between the
+/// elements.
+Value convolveSpread(Call &c, Convolution v, ArrayRef<int64_t> extra) {
+  v.input = spread(c, v.input, 2, v.strides);
+  v.filter = mirrored(c, v);
+  for (int64_t i = 0; i < v.dimensions(); ++i) {
+    v.strides[i] = 1;
+    v.low[i] = v.reach(c, i) - v.low[i];
+    v.high[i] = v.low[i] + extra[i];
+  }
+  return convolve(c, v);
+}
+
+/// Each position of the input times each tap, as a matmul. The result's dimensions are: batch,
+/// output channel, taps, positions.
+Value columnsOf(Call &c, const Convolution &v) {
+  int64_t count = v.dimensions();
+  Subscripts d = c.loops(0, 4 + 2 * count);
+  Access input{v.inGroups(c, v.input, 1), {d[0], d[1], d.back()}};
+  Access filter{v.inGroups(c, v.filter, 0), {d[1], d.back(), d[2]}};
+  filter.at.append(c.loops(3, 3 + count));
+  input.at.append(c.loops(3 + count, 3 + 2 * count));
+  Shape shape{c.size(v.input, 0), v.groups, c.size(v.filter, 1)};
+  for (Value x : {v.filter, v.input})
+    llvm::append_range(shape, ArrayRef<Num>(c.shapeOf(x)).drop_front(2));
+  Value columns = contract(c, int64_t(d.size()), input, filter, shape);
+  shape[2] = shape[2] * v.groups;
+  shape.erase(shape.begin() + 1);
+  return c.reshape(columns, shape);
+}
+
+/// A transposed convolution as a matmul and col2im. With a stride of s, the output at s * q + r is
+/// the sum over j of tap s * j + r at position q - j.
+Value convolveByColumns(Call &c, const Convolution &v, ArrayRef<int64_t> extra) {
+  int64_t count = v.dimensions();
+  Value columns = spread(c, columnsOf(c, v), 2, v.dilations);
+  Shape given = c.shapeOf(columns), phased{given[0], given[1]}, joined = phased, overlaps;
+  for (int64_t i = 0; i < count; ++i) {
+    overlaps.push_back(ceilDiv(given[2 + i], v.strides[i]));
+    phased.append({given[2 + count + i] + overlaps[i] - 1, v.strides[i]});
+    joined.push_back(phased[2 + 2 * i] * v.strides[i]);
+  }
+  int64_t rank = 2 + 2 * count;
+  Type type = elementOf(columns);
+  // The empty tensor only gives the loops over j their extents.
+  Access extents{c.empty(overlaps, type), c.loops(rank, rank + count)};
+  Value sums = c.generic(rank + count, extents, {c.full(phased, type, 0), c.loops(0, rank)},
+                         [&](const Nums &x) {
+                           Nums at = c.position(rank + count), from(at.begin(), at.begin() + rank);
+                           Num isInside = true;
+                           for (int64_t i = 0; i < count; ++i) {
+                             Num tap = at[rank + i] * v.strides[i] + at[3 + 2 * i],
+                                 place = at[2 + 2 * i] - at[rank + i];
+                             isInside = isInside & (tap < given[2 + i]) & (place >= 0) &
+                                        (place < given[2 + count + i]);
+                             from[2 + i] = tap;
+                             from[2 + count + i] = place;
+                           }
+                           return x[1] + select(isInside, c.read(columns, from), 0);
+                         });
+  sums = c.pad(c.reshape(sums, joined), Nums(count, 0), Nums(extra.begin(), extra.end()), 0);
+  for (int64_t i = 0; i < count; ++i) {
+    Num full = (given[2 + count + i] - 1) * v.strides[i] + given[2 + i] + extra[i];
+    sums = c.slice(sums, 2 + i, v.low[i], full - 2 * v.low[i]);
+  }
+  return sums;
+}
+
+/// Inserted zeros would turn an infinite weight into NaNs in outputs that do not use it, so they
+/// serve only for a finite filter, and only where the columns would be much larger than the result.
+Value convolveTransposed(Call &c, const Convolution &v, ArrayRef<int64_t> extra) {
+  bool hasFewColumns = llvm::all_of(llvm::seq(v.dimensions()), [&](int64_t i) {
+    return (v.reach(c, i) < 2 * v.strides[i]).is(1) || c.size(v.input, 2 + i).is(1);
+  });
+  if (hasFewColumns)
+    return convolveByColumns(c, v, extra);
+  if (!isa<FloatType>(c.element()))
+    return convolveSpread(c, v, extra);
+  Value isFinite = c.reduce(c.flatten(v.filter), 0, c.b.getI32Type(), 1, min,
+                            [](const Nums &x) { return abs(x[0]) < HUGE_VAL; });
+  return c.branch(
+      c.read(isFinite, Num(0)), [&] { return convolveSpread(c, v, extra); },
+      [&] { return convolveByColumns(c, v, extra); });
+}
+
+/// The operands are the input, the filter, the bias, the strides and the padding, and then these.
+Value convolution(Call &c, unsigned dilationAt, unsigned groupsAt, bool transposed,
+                  unsigned extraAt = 0) {
+  Value x = c.tensor(0), filter = c.tensor(1), bias = c.tensorIfAny(2);
+  int64_t count = rankOf(filter) - 2;
+  bool batched = rankOf(x) == count + 2;
+  if (count < 1 || (!batched && rankOf(x) != count + 1))
+    reject("needs a filter of rank 3 or more, and an input of that rank or one less");
+  Convolution v{.input = batched ? x : c.unsqueeze(x, 0),
+                .filter = filter,
+                .strides = c.integers(3, count, 1),
+                .dilations = c.integers(dilationAt, count, 1),
+                .groups = c.scalar(groupsAt, 1)};
+  if (c.isList(4) || !c.has(4)) {
+    llvm::append_range(v.low, c.integers(4, count, 0));
+    v.high = v.low;
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      Num total = c.text(4) == "same" ? v.reach(c, i) : 0;
+      v.low.push_back(total / 2);
+      v.high.push_back(total - total / 2);
+    }
+  }
+  Value sums =
+      transposed ? convolveTransposed(c, v, c.integers(extraAt, count, 0)) : convolve(c, v);
+  Value result = withBias(c, sums, bias ? c.unsqueeze(bias, 1, count) : nullptr);
+  return batched ? result : c.squeeze(result, 0);
+}
+
+// clang-format off
+constexpr Rule rules[] = {
+    {"convolution _convolution",
+     [](Call &c) -> Results { return convolution(c, 5, 8, c.flag(6), 7); }},
+    {"conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding",
+     [](Call &c) -> Results { return convolution(c, 5, 6, false); }},
+    {"conv_transpose1d conv_transpose2d.input conv_transpose3d.input",
+     [](Call &c) -> Results { return convolution(c, 7, 6, true, 5); }},
+};
+// clang-format on
+
+} // namespace
+
+ArrayRef<Rule> convolutionRules() { return rules; }
+
+} // namespace tw::input::torch

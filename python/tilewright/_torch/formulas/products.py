@@ -1,0 +1,54 @@
+"""Matmuls and distances."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from tilewright._torch.formulas.table import aten, formula, widened
+
+
+@formula(aten.addbmm.default)
+def _addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+@formula(aten._weight_int8pack_mm.default)
+def _scaled_product(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
+    return (torch.mm(widened(x), widened(weight.to(x.dtype)).t()) * scales).to(x.dtype)
+
+
+@formula(aten._grouped_mm.default)
+def grouped_product(x: Tensor, weights: Tensor, ends: Tensor | None = None, *rest: Any) -> Any:
+    """Each run of rows times its own matrix, as in a mixture of experts."""
+    if ends is None or (x.dim(), weights.dim()) != (2, 3) or any(r is not None for r in rest):
+        return NotImplemented
+    rows = torch.arange(x.shape[0], device=x.device, dtype=ends.dtype)
+    groups = torch.searchsorted(ends, rows, right=True)
+    own = weights[groups.clamp(max=weights.shape[0] - 1)]
+    return torch.where(groups[:, None] < weights.shape[0], (x[:, None] @ own).squeeze(1), 0)
+
+
+def _lengths(differences: Tensor, p: float) -> Any:
+    if p == 0:
+        return differences.abs().ceil().clamp(max=1).sum(-1)
+    if p != math.inf or guard_or_false(differences.shape[-1] == 0):
+        return torch.linalg.vector_norm(differences, 1 if p == math.inf else p, dim=-1)
+    return differences.abs().amax(-1)
+
+
+@formula(aten._cdist_forward.default)
+def _distances(a: Tensor, b: Tensor, p: float, _mode: int | None) -> Any:
+    differences = a.unsqueeze(-2) - b.unsqueeze(-3)
+    # PyTorch's greatest difference passes over NaNs.
+    return _lengths(differences.where(~differences.isnan(), 0) if p == math.inf else differences, p)
+
+
+@formula(aten._pdist_forward.default)
+def _pairwise_distances(x: Tensor, p: float = 2) -> Any:
+    rows, columns = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
+    return _lengths(x[rows] - x[columns], p)

@@ -1,0 +1,153 @@
+"""The calls that `opinfo.py` makes: PyTorch's samples, and variants of them."""
+
+import importlib.util
+import math
+import random
+import sys
+import types
+import unittest
+from dataclasses import dataclass
+
+import torch
+from torch.utils import _pytree as pytree
+
+# PyTorch's test library imports this package for a base class alone.
+if not importlib.util.find_spec("expecttest"):
+    sys.modules["expecttest"] = types.SimpleNamespace(TestCase=unittest.TestCase)
+
+from torch.testing._internal import common_methods_invocations as database
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, ReductionOpInfo, UnaryUfuncInfo
+
+# Dynamo cannot trace the seeding around ops that may be random. Those that are get refused.
+database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+
+OPS = {op.full_name: op for op in database.op_db if not op.name.startswith("jiterator")}
+
+NAN, INF = math.nan, math.inf
+FLOATS = [NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 100.0, -1000.0, 1e-4]
+INTEGERS = [1, -1, 2, -3, 63, 64, 2**24 + 1, -(2**31) - 1, 2**53 + 1, 2**63 - 1]
+# What a NaN or an infinity becomes as an integer is undefined.
+TO_INTEGERS = {"byte", "char", "short", "int", "long"}
+# For an empty batch, eager returns memory that it has not written.
+NOT_EMPTY = {"nn.functional.multi_margin_loss"}
+# The position among the tensors of one that has to stay sorted.
+SORTED = {"searchsorted": 0, "bucketize": 1}
+
+
+def is_elementwise(op):
+    return isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo)
+
+
+def copy_of(tensor):
+    """With its strides, and with all of its storage, which `as_strided` may read."""
+    if tensor.layout != torch.strided:
+        return tensor
+    storage = tensor.untyped_storage().clone()
+    empty = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    return empty.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+@dataclass
+class Case:
+    op: object
+    label: str
+    arguments: tuple
+
+    def __post_init__(self):
+        self.leaves, self.spec = pytree.tree_flatten(self.arguments)
+        self.tensors = [leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor)]
+        self.function = self.op.get_op()
+
+    def __str__(self):
+        def brief(x):
+            return f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)}"
+
+        args, kwargs = pytree.tree_map_only(torch.Tensor, brief, self.arguments)
+        return ", ".join([*map(str, args), *(f"{key}={value}" for key, value in kwargs.items())])
+
+    def __call__(self, tensors):
+        given = iter(tensors)
+        leaves = [next(given) if isinstance(x, torch.Tensor) else x for x in self.leaves]
+        args, kwargs = self.spec.unflatten(leaves)
+        return pytree.tree_leaves(self.function(*args, **kwargs))
+
+    def eager(self, tensors, convert=lambda leaf: leaf):
+        """The results, with each argument converted, or None if PyTorch does not take the call."""
+        given = map(copy_of, tensors)
+        leaves = [convert(next(given) if isinstance(x, torch.Tensor) else x) for x in self.leaves]
+        args, kwargs = self.spec.unflatten(leaves)
+        try:
+            return pytree.tree_leaves(self.function(*args, **kwargs))
+        except Exception:
+            return None
+
+    def special_inputs(self):
+        """Other values for the tensors, which the same compiled module can take."""
+        chance = random.Random(f"{self.op.full_name} {self.label}")
+        usable = [i for i, x in enumerate(self.tensors) if x.layout == torch.strided and x.numel()]
+        floats = [i for i in usable if self.tensors[i].is_floating_point()]
+        floats = [i for i in floats if i != SORTED.get(self.op.name)]
+        dtypes = [x for x in self.leaves if isinstance(x, torch.dtype)]
+        if self.op.name in TO_INTEGERS or not all(x.is_floating_point for x in dtypes):
+            floats = []
+
+        def changed(positions, values, share):
+            tensors = list(self.tensors)
+            for i in positions:
+                tensors[i] = x = copy_of(tensors[i])
+                for _ in range(min(max(int(share * x.numel()), 1), 200)):
+                    x[tuple(map(chance.randrange, x.shape))] = chance.choice(values)
+            return tensors
+
+        for i in floats[:3]:
+            for value in (NAN, INF, -INF):
+                yield f"one {value} in tensor {i}", changed([i], [value], 0)
+        if floats:
+            yield "many NaNs", changed(floats[:1], [NAN], 0.5)
+            yield "many zeros", changed(floats, [0.0, -0.0], 0.7)
+        if floats and is_elementwise(self.op):
+            for _ in range(3):
+                yield "special values", changed(floats, FLOATS, 2)
+        integers = [i for i in usable if self.tensors[i].dtype == torch.int64]
+        if integers and (is_elementwise(self.op) or isinstance(self.op, ReductionOpInfo)):
+            yield "large integers", changed(integers, INTEGERS, 0.5)
+
+
+def _with_numbers(op, dtype, device):
+    """A Python number or a tensor of rank 0 on either side of a binary op."""
+    x = torch.testing.make_tensor(37, dtype=dtype, device=device, low=-9, high=9, exclude_zero=True)
+    others = {"int": 7, "float": -0.3, "inf": INF}
+    others["rank 0"] = torch.tensor(2.1, dtype=torch.float64, device=device)
+    for name, other in others.items():
+        yield Case(op, f"{name} on the left", ((other, x), {}))
+        yield Case(op, f"{name} on the right", ((x, other), {}))
+
+
+def _emptied(case):
+    """The case without elements along the first dimension, and along the last."""
+    for axis in (0, -1):
+        size = case.tensors[0].shape[axis]
+
+        def cut(x, axis=axis, size=size):
+            return x.narrow(axis, 0, 0) if x.dim() and x.shape[axis] == size else x
+
+        arguments = pytree.tree_map_only(torch.Tensor, cut, case.arguments)
+        yield Case(case.op, f"empty along {axis}", arguments)
+
+
+def cases_of(op, dtype, device):
+    """PyTorch's samples, and then ours, which eager may reject."""
+    torch.manual_seed(0)
+    samples = [
+        Case(op, f"sample {i}", ((sample.input, *sample.args), sample.kwargs))
+        for i, sample in enumerate(op.sample_inputs(device, dtype))
+    ]
+    added = []
+    dense = [c for c in samples if c.tensors and all(x.layout == torch.strided for x in c.tensors)]
+    largest = max(dense, key=lambda case: case.tensors[0].numel(), default=None)
+    if largest and largest.tensors[0].numel() > 1 and op.name not in NOT_EMPTY:
+        added += _emptied(largest)
+    if isinstance(op, BinaryUfuncInfo) and samples:
+        for case in _with_numbers(op, dtype, device):
+            added.append(Case(op, case.label, (case.arguments[0], samples[0].arguments[1])))
+    return samples, added

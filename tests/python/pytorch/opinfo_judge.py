@@ -1,0 +1,115 @@
+"""Decides whether results are right.
+
+An element is right if it is within `torch.testing`'s default tolerance of eager's. Failing that, it
+is held to eager's result in f64, from which it may be `FACTOR` times as far as eager's own worst
+element is. A NaN or an infinity must be where one of the two has it.
+"""
+
+import re
+
+import torch
+from opinfo_cases import is_elementwise
+from torch.testing._comparison import default_tolerances
+
+FACTOR = 4
+
+UNINITIALISED = re.compile(r"(new_)?empty|resize_")
+# Which of several equal elements these give the index of is not specified.
+ANY_INDEX = {"topk", "kthvalue", "median", "nanmedian"}
+# Nor is the sign of a zero that these choose.
+ANY_ZERO = re.compile("max|min|clamp|relu|hardtanh|softshrink")
+# Eager's way to these results subtracts an infinity from itself where the definition gives that
+# infinity: in a running mean, and in a weight that is folded into an offset.
+NAN_FOR_INFINITY = {("var_mean", 1), ("std_mean", 1), ("native_layer_norm", 1)}
+NAN_FOR_INFINITY |= {
+    ("native_group_norm", 0),
+    ("native_group_norm", 1),
+    ("nn.functional.group_norm", 0),
+}
+
+
+def _in_f64(leaf):
+    if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
+        return leaf.double()
+    return torch.float64 if isinstance(leaf, torch.dtype) and leaf.is_floating_point else leaf
+
+
+def _on_cpu(leaf):
+    if isinstance(leaf, torch.Tensor):
+        return leaf.cpu()
+    return "cpu" if isinstance(leaf, str | torch.device) and str(leaf).startswith("cuda") else leaf
+
+
+def _real(x):
+    x = torch.as_tensor(x).cpu()
+    return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+
+
+def _agrees(got, want, slack=0.0, signed_zeros=False):
+    if not got.is_floating_point():
+        return got == want
+    rtol, atol = default_tolerances(got.dtype)
+    got, want = got.double(), want.double()
+    close = torch.isclose(got, want, rtol, atol + slack, equal_nan=True)
+    if signed_zeros:
+        close &= (got != 0) | (want != 0) | (got.signbit() == want.signbit())
+    return close
+
+
+def _holds_values(case, tensors, indices, values):
+    """Whether the indices lead to the values, along some axis."""
+    x = tensors[0]
+    if x.dim() == 0:
+        return False
+    for axis in range(x.dim()):
+        places = indices if indices.dim() == x.dim() else indices.unsqueeze(axis)
+        fits = all(places.shape[i] == x.shape[i] for i in range(x.dim()) if i != axis)
+        if fits and bool(((places >= 0) & (places < x.shape[axis])).all()):
+            found = x.gather(axis, places).view_as(values)
+            is_distinct = bool(places.sort(axis).values.diff(dim=axis).all())
+            if is_distinct and bool(((found == values) | (found.isnan() & values.isnan())).all()):
+                return True
+    return False
+
+
+def fault_in(case, tensors, results, wanted):
+    """What is wrong with the results, or None. Also says whether the f64 run was needed."""
+    if len(results) != len(wanted):
+        return f"{len(results)} results for {len(wanted)}", False
+    name, needed_f64 = case.op.name, False
+    signed_zeros = is_elementwise(case.op) and not ANY_ZERO.search(name)
+    for i, (got, want) in enumerate(zip(results, wanted, strict=True)):
+        if not isinstance(want, torch.Tensor) or not isinstance(got, torch.Tensor):
+            if isinstance(got, torch.Tensor) or (got != want and (got == got or want == want)):
+                return f"result {i} is {got!r}, not {want!r}", False
+            continue
+        if (got.dtype, got.shape, got.device) != (want.dtype, want.shape, want.device):
+            kinds = [f"{x.dtype}{list(x.shape)} on {x.device}" for x in (got, want)]
+            return f"result {i} is {kinds[0]}, not {kinds[1]}", False
+        if UNINITIALISED.match(name):
+            continue
+        got, want = _real(got.to_dense()), _real(want.to_dense())
+        right = _agrees(got, want, signed_zeros=signed_zeros)
+        if (name, i) in NAN_FOR_INFINITY:
+            right |= want.isnan() & got.isinf()
+        if right.all():
+            continue
+        if name in ANY_INDEX and i == 1 and _holds_values(case, tensors, results[1], results[0]):
+            continue
+        # Where eager's kernels for the CPU and for a GPU differ, we follow the CPU's.
+        on_cpu = not wanted[i].is_cpu and case.eager(tensors, _on_cpu)
+        if on_cpu and on_cpu[i].shape == wanted[i].shape:
+            right |= _agrees(got, _real(on_cpu[i]), signed_zeros=signed_zeros)
+        exact = case.eager(tensors, _in_f64)
+        if exact and exact[i].shape == wanted[i].shape:
+            exact, needed_f64 = _real(exact[i]), True
+            errors = (want.double() - exact).abs().nan_to_num(0, 0)
+            if got.is_floating_point():
+                right |= _agrees(got, exact.to(got.dtype), signed_zeros=signed_zeros)
+            if not is_elementwise(case.op):
+                right |= _agrees(got, exact, FACTOR * float(errors.max()))
+        if not right.all():
+            at = tuple((~right).nonzero()[0].tolist())
+            count = f"{int((~right).sum())} of {right.numel()}"
+            return f"result {i} at {at} is {got[at].item()}, not {want[at].item()} ({count})", False
+    return None, needed_f64
