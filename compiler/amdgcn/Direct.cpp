@@ -1,4 +1,5 @@
 // The order of the stages, once for the passes and for `compile`.
+#include "compiler/amdgcn/Assembler.h"
 #include "compiler/amdgcn/Dialect.h"
 #include "compiler/amdgcn/Stages.h"
 #include "compiler/link/Link.h"
@@ -91,9 +92,11 @@ CodeObject emit(Operation *container, ArrayRef<std::unique_ptr<Program>> program
   if (programs.empty())
     throw Refusal(container->getLoc(), "the module has no kernel");
   CodeObject object;
-  object.assembly = printAssembly(llvm::map_to_vector(
-      programs, [](const auto &program) -> const Program * { return program.get(); }));
+  auto flat = llvm::map_to_vector(
+      programs, [](const auto &program) -> const Program * { return program.get(); });
+  object.assembly = printAssembly(flat);
   std::string relocatable = assemble(object.assembly, programs.front()->chip);
+  checkEncoding(flat, relocatable);
   object.bytes = linkShared({relocatable});
   return object;
 }
@@ -138,7 +141,7 @@ LogicalResult runEmit(ModuleOp module) {
       programs.push_back(readAt(op, Stage::Flat, Stage::Flat));
     OpBuilder b(container);
     StringAttr bytes = b.getStringAttr(emit(container, programs).bytes);
-    Attribute target = ROCDL::ROCDLTargetAttr::get(b.getContext(), 3, "amdgcn-amd-amdhsa",
+    Attribute target = ROCDL::ROCDLTargetAttr::get(b.getContext(), 3, targetTriple,
                                                    nameOf(programs.front()->chip), "", "500");
     Attribute object = gpu::ObjectAttr::get(target, gpu::CompilationTarget::Binary, bytes);
     gpu::BinaryOp::create(b, container.getLoc(), container.getName(), Attribute(),

@@ -1,22 +1,7 @@
-// Flat programs as assembly, with their descriptors and metadata, and LLVM's assembler.
+// Flat programs as assembly, with their descriptors and metadata.
+#include "compiler/amdgcn/Assembler.h"
 #include "compiler/amdgcn/Stages.h"
-#include "support/Error.h"
 
-#include "llvm/MC/MCAsmBackend.h"
-#include "llvm/MC/MCAsmInfo.h"
-#include "llvm/MC/MCCodeEmitter.h"
-#include "llvm/MC/MCContext.h"
-#include "llvm/MC/MCInstrInfo.h"
-#include "llvm/MC/MCObjectFileInfo.h"
-#include "llvm/MC/MCObjectWriter.h"
-#include "llvm/MC/MCParser/MCAsmParser.h"
-#include "llvm/MC/MCParser/MCTargetAsmParser.h"
-#include "llvm/MC/MCRegisterInfo.h"
-#include "llvm/MC/MCStreamer.h"
-#include "llvm/MC/MCSubtargetInfo.h"
-#include "llvm/MC/TargetRegistry.h"
-#include "llvm/Support/SourceMgr.h"
-#include "llvm/Support/TargetSelect.h"
 #include "llvm/Support/YAMLParser.h"
 
 namespace tw::amdgcn {
@@ -24,7 +9,6 @@ namespace {
 
 using Op = Opcode;
 
-constexpr llvm::StringLiteral triple = "amdgcn-amd-amdhsa";
 /// A branch reaches 128 KiB. No instruction is longer than 16 bytes, and a long branch takes 28.
 constexpr size_t kBranchReach = 128 << 10;
 
@@ -35,8 +19,8 @@ public:
         prefix(".L" + std::to_string(number) + "_"), symbol("\"" + program.name + "\"") {}
 
   void printCode() {
-    out << "\t.text\n\t.globl " << symbol << "\n\t.protected " << symbol
-        << "\n\t.p2align 8\n\t.type " << symbol << ",@function\n"
+    out << "\t.text\n\t.globl " << symbol << "\n\t.protected " << symbol << "\n\t.balign "
+        << kKernelAlignment << "\n\t.type " << symbol << ",@function\n"
         << symbol << ":\n";
     std::vector<size_t> offsets{0};
     llvm::DenseMap<int32_t, size_t> labels;
@@ -140,33 +124,9 @@ private:
         << here << "_past:\n";
   }
 
-  /// The results and the operands, in the assembler's order.
-  static SmallVector<Operand, 6> written(const Instr &instr) {
-    SmallVector<Operand, 6> all(ArrayRef(instr.results));
-    ArrayRef<Operand> in = instr.operands;
-    in = in.drop_back(instr.has(ToLds | ReadsVcc) || (instr.has(Tied) && !instr.results.empty()));
-    if (instr.op == Op::v_swap_b32)
-      return all;
-    if (!instr.isVmem()) {
-      all.append(in.begin(), in.end());
-    } else if (instr.format() == Format::Buffer) {
-      all.append(in.begin() + 3, in.end());
-      all.append(in.begin(), in.begin() + 3);
-    } else {
-      all.push_back(in[0]);
-      all.append(in.begin() + 2, in.end());
-      if (instr.format() != Format::Flat)
-        all.push_back(in[1]);
-    }
-    return all;
-  }
-
   void print(const Instr &instr) {
-    std::string name = instr.info().name.str();
     bool isBuffer = instr.format() == Format::Buffer;
-    if (isBuffer && instr.has(ToLds))
-      name.erase(name.find("_lds"), strlen("_lds"));
-    out << '\t' << name;
+    out << '\t' << mnemonicOf(instr);
     if (instr.op == Op::s_waitcnt) {
       uint64_t vm = instr.operands[0].bits, lgkm = instr.operands[1].bits;
       if (vm < kMaxVmCount || lgkm >= kMaxLgkmCount)
@@ -176,15 +136,11 @@ private:
       out << '\n';
       return;
     }
-    for (auto [i, operand] : llvm::enumerate(written(instr))) {
-      StringRef bar = operand.abs ? "|" : "";
-      out << (i ? ", " : " ") << (operand.neg ? "-" : "") << bar << spell(operand) << bar;
-    }
+    for (auto [i, operand] : llvm::enumerate(writtenOperands(instr)))
+      out << (i ? ", " : " ") << spellWithModifiers(operand);
     if (isBuffer && instr.operands[0].isReg())
       out << " offen";
-    if (instr.format() == Format::Smem)
-      out << ", " << instr.imm;
-    else if (instr.imm)
+    if (instr.imm && instr.format() != Format::Smem)
       out << " offset:" << instr.imm;
     if (!instr.modifiers.empty())
       out << ' ' << instr.modifiers;
@@ -197,24 +153,13 @@ private:
   std::string prefix, symbol;
 };
 
-const llvm::Target &amdTarget() {
-  static const llvm::Target *target = [] {
-    LLVMInitializeAMDGPUTargetInfo();
-    LLVMInitializeAMDGPUTargetMC();
-    LLVMInitializeAMDGPUAsmParser();
-    std::string error;
-    return llvm::TargetRegistry::lookupTarget(llvm::Triple(triple), error);
-  }();
-  return *target;
-}
-
 } // namespace
 
 std::string printAssembly(ArrayRef<const Program *> programs) {
   std::string text;
   llvm::raw_string_ostream out(text);
   // Version 5 is the newest that every ROCm 6 loads.
-  out << "\t.amdgcn_target \"" << triple << "--" << nameOf(programs.front()->chip)
+  out << "\t.amdgcn_target \"" << targetTriple << "--" << nameOf(programs.front()->chip)
       << "\"\n\t.amdhsa_code_object_version 5\n";
   for (auto [i, program] : llvm::enumerate(programs)) {
     Printer printer(*program, i, out);
@@ -225,56 +170,12 @@ std::string printAssembly(ArrayRef<const Program *> programs) {
   }
   // The instruction prefetcher reads 16 lines past the end, and finds s_nop there.
   out << "\t.text\n\t.p2alignl 6, 0xbf800000\n\t.fill 256, 4, 0xbf800000\n";
-  out << "\t.amdgpu_metadata\n---\namdhsa.version: [1, 2]\namdhsa.target: " << triple << "--"
+  out << "\t.amdgpu_metadata\n---\namdhsa.version: [1, 2]\namdhsa.target: " << targetTriple << "--"
       << nameOf(programs.front()->chip) << "\namdhsa.kernels:\n";
   for (auto [i, program] : llvm::enumerate(programs))
     Printer(*program, i, out).printMetadata();
   out << "...\n\t.end_amdgpu_metadata\n";
   return text;
-}
-
-std::string assemble(StringRef assembly, Chip chip) {
-  const llvm::Target &target = amdTarget();
-  llvm::Triple system(triple);
-  llvm::MCTargetOptions options;
-  std::unique_ptr<llvm::MCRegisterInfo> registers(target.createMCRegInfo(system));
-  std::unique_ptr<llvm::MCAsmInfo> syntax(target.createMCAsmInfo(*registers, system, options));
-  std::unique_ptr<llvm::MCSubtargetInfo> subtarget(
-      target.createMCSubtargetInfo(system, nameOf(chip), ""));
-  std::unique_ptr<llvm::MCInstrInfo> instructions(target.createMCInstrInfo());
-
-  std::string complaint;
-  llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(assembly), {});
-  auto record = [](const llvm::SMDiagnostic &diagnostic, void *first) {
-    if (auto &text = *static_cast<std::string *>(first); text.empty())
-      text = (diagnostic.getMessage() + " in '" + diagnostic.getLineContents().trim() + "'").str();
-  };
-  sources.setDiagHandler(record, &complaint);
-  llvm::MCContext context(system, syntax.get(), registers.get(), subtarget.get(), &sources,
-                          &options);
-  context.setDiagnosticHandler(
-      [&](const llvm::SMDiagnostic &diagnostic, auto &&...) { record(diagnostic, &complaint); });
-  std::unique_ptr<llvm::MCObjectFileInfo> files(target.createMCObjectFileInfo(context, true));
-  context.setObjectFileInfo(files.get());
-
-  llvm::SmallString<0> bytes;
-  llvm::raw_svector_ostream stream(bytes);
-  std::unique_ptr<llvm::MCAsmBackend> backend(
-      target.createMCAsmBackend(*subtarget, *registers, options));
-  std::unique_ptr<llvm::MCObjectWriter> writer = backend->createObjectWriter(stream);
-  std::unique_ptr<llvm::MCStreamer> streamer(target.createMCObjectStreamer(
-      system, context, std::move(backend), std::move(writer),
-      std::unique_ptr<llvm::MCCodeEmitter>(target.createMCCodeEmitter(*instructions, context)),
-      *subtarget));
-  std::unique_ptr<llvm::MCAsmParser> parser(
-      llvm::createMCAsmParser(sources, context, *streamer, *syntax));
-  std::unique_ptr<llvm::MCTargetAsmParser> amdParser(
-      target.createMCAsmParser(*subtarget, *parser, *instructions, options));
-  parser->setTargetParser(*amdParser);
-  if (parser->Run(false) || !complaint.empty())
-    throw InternalError("the assembler refused a kernel: " + complaint);
-  return std::string(bytes);
 }
 
 } // namespace tw::amdgcn

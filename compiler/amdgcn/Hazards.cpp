@@ -3,6 +3,8 @@
 // every path that reaches it. Later insertions only lengthen those paths, so one pass is enough.
 #include "compiler/amdgcn/Stages.h"
 
+#include "llvm/ADT/BitVector.h"
+
 namespace tw::amdgcn {
 namespace {
 
@@ -106,9 +108,13 @@ class HazardFixer {
 public:
   explicit HazardFixer(Program &program)
       : program(program), code(program.top.body), padding(code.size()) {
-    for (auto [i, instr] : llvm::enumerate(code))
+    for (auto [i, instr] : llvm::enumerate(code)) {
       if (instr->isBranch())
         branches[instr->imm].push_back(i);
+      for (const Operand &operand : llvm::concat<Operand>(instr->results, instr->operands))
+        if (operand.isReg() && operand.bank == Bank::Vgpr)
+          usedVgprs.set(operand.bits, operand.bits + operand.size);
+    }
   }
 
   void run() {
@@ -121,22 +127,26 @@ public:
       for (int left = padding[i]; left > 0; left -= kLongestNop)
         done.push_back(program.add(Op::s_nop, {}, dword(std::min(left, kLongestNop) - 1)));
       done.push_back(instr);
-      // gfx90a misreads a 64-bit shift's amount from the last allocated register of a block of
-      // eight.
-      if (program.chip == Chip::Gfx90a && instr->has(Shifts64) &&
-          instr->operands[0].bank == Bank::Vgpr && instr->operands[0].bits % 8 == 7)
+      if (misreadsAmount(*instr))
         protectShift(done);
     }
     code = std::move(done);
   }
 
 private:
+  /// gfx90a misreads a 64-bit shift's amount from the last VGPR of a block of eight, unless the
+  /// next one is the kernel's too. As in LLVM, only a VGPR that the code names counts: no AGPR
+  /// does.
+  bool misreadsAmount(const Instr &instr) const {
+    if (program.chip != Chip::Gfx90a || !instr.has(Shifts64))
+      return false;
+    const Operand &amount = instr.operands[0];
+    return amount.bank == Bank::Vgpr && amount.bits % 8 == 7 && !usedVgprs[amount.bits + 1];
+  }
+
   void protectShift(std::vector<Instr *> &done) {
-    KernelFacts &facts = program.facts;
     Instr *shift = done.back();
     Operand amount = shift->operands[0];
-    if (amount.bits + 1 < facts.vectorRegisters())
-      return;
     // Borrows a low register that the shift does not touch.
     Operand other = Operand::reg(Bank::Vgpr, 0);
     while (overlap(other, shift->operands) || overlap(other, shift->results))
@@ -220,6 +230,8 @@ private:
   Program &program;
   std::vector<Instr *> &code;
   std::vector<int> padding;
+  /// With one more, which is never used.
+  llvm::BitVector usedVgprs = llvm::BitVector(kVgprs + 1);
   llvm::DenseMap<int32_t, SmallVector<size_t, 1>> branches;
   llvm::SmallDenseMap<size_t, int> visited;
 };

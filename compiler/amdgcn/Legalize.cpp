@@ -14,6 +14,14 @@ static void copyTo(Builder &b, Bank bank, Operand &operand) {
   operand = copy;
 }
 
+/// What an inline constant means depends on the operand's type: `2.0` is 0x4000 to an f16 source,
+/// and 0x40000000 in the low half to a pair of f32. Only zero is the same to all.
+static bool isInlineAs(char constraint, const Operand &constant) {
+  if (constraint == 'h' || (constraint == 'p' && constant.size == 2))
+    return constant.bits == 0;
+  return !constant.isLiteral();
+}
+
 Operand Legalizer::toScalar(Operand operand) {
   if (program.bankOf(operand) != Bank::Vgpr)
     return operand;
@@ -42,10 +50,9 @@ void Legalizer::limitScalarSources(Instr &instr) {
   for (bool constants : {false, true})
     for (auto [i, operand] : llvm::enumerate(in)) {
       char letter = instr.constraintOf(i);
-      bool isCostly =
-          constants ? operand.isLiteral() || (letter == 'h' && operand.isConst() && operand.bits)
-                    : program.bankOf(operand) == Bank::Sgpr;
-      if (!StringRef("xfh").contains(letter) || !isCostly || (constants && takesLiteral))
+      bool isCostly = constants ? operand.isConst() && !isInlineAs(letter, operand)
+                                : program.bankOf(operand) == Bank::Sgpr;
+      if (!StringRef("xfhp").contains(letter) || !isCostly || (constants && takesLiteral))
         continue;
       Operand source = operand.plain();
       if (bus && *bus != source)

@@ -37,7 +37,7 @@ void fixHazards(Program &program);
 
 /// The assembly of one code object.
 std::string printAssembly(ArrayRef<const Program *> programs);
-/// A relocatable ELF object.
-std::string assemble(StringRef assembly, Chip chip);
+/// Confirms that the assembled object holds the programs' instructions.
+void checkEncoding(ArrayRef<const Program *> programs, StringRef object);
 
 } // namespace tw::amdgcn

@@ -394,6 +394,7 @@ void Translator::run() {
     translateBlock(bodyOf(kernel));
   });
   removeDeadCode(program);
+  listOptionalHiddenArguments();
 }
 
 void translate(Program &program, Operation *kernel, bool unroll) {

@@ -111,25 +111,32 @@ constexpr UpdateRow updates[] = {
     {Update::fminimum, "", "", "llvm.intr.minimum"},
 };
 
+Operand stepAndWrap(Translator &b, Update kind, Operand old, Operand limit) {
+  Operand one = Operand::constant(1, old.size);
+  if (kind == Update::uinc_wrap)
+    return b.select(b.compare(Predicate::Ult, old, limit), b.add(old, one),
+                    Operand::constant(0, old.size));
+  return b.binary(Op::umin, b.sub(old, one), limit);
+}
+
 /// `value` and the result are tuples of dwords.
 Operand update(Translator &b, Operation *op, const Place &place, Update kind, Operand value,
-               Type type, Scope scope, bool trustsFloats) {
+               Type type, Scope scope, bool trustsHardware) {
   const UpdateRow *row = llvm::find_if(updates, [&](const UpdateRow &r) { return r.kind == kind; });
   unsigned width = 8 * sizeOf(type);
   if (row == std::end(updates) || width > 64)
     refuse(op, "with this operation");
-  // gfx90a's float atomics flush denormals and do not reach memory that the host shares.
   bool isNative = !row->memory.empty() && width >= 32 && !isa<VectorType>(type) &&
                   place.format != Format::Scratch &&
-                  (kind != Update::fadd || trustsFloats || place.format == Format::Lds);
+                  (trustsHardware || place.format == Format::Lds);
   if (isNative)
     return atomic(b, place, row->memory, row->lds, value, !op->use_empty(), scope);
-  if (row->op.empty() && kind != Update::xchg)
-    refuse(op, "with this operation on this type");
   Type element = getElementTypeOrSelf(type);
   return updateInLoop(b, place, width, scope, [&](Operand old) {
     if (kind == Update::xchg)
       return value;
+    if (kind == Update::uinc_wrap || kind == Update::udec_wrap)
+      return stepAndWrap(b, kind, b.extend(old, width, false), b.extend(value, width, false));
     Values leaves = b.fromDwords(old, type), given = b.fromDwords(value, type);
     for (auto [leaf, other] : llvm::zip_equal(leaves, given))
       leaf = handlers().lanewise.at(row->op)({b, op, element, element, {leaf, other}});
@@ -138,13 +145,42 @@ Operand update(Translator &b, Operation *op, const Place &place, Update kind, Op
   });
 }
 
+/// Whether the instruction is right on whatever memory the pointer may name. PCIe carries only
+/// additions and exchanges of integers to the host's memory or a peer's. From gfx942 that matters
+/// only at system scope. gfx90a's float atomics also flush denormals.
+bool trustsInstruction(Chip chip, LLVM::AtomicRMWOp rmw) {
+  Update kind = rmw.getBinOp();
+  bool isCoarse = rmw->hasAttr("rocdl.no_fine_grained_memory");
+  if (kind == Update::add || kind == Update::xchg)
+    return true;
+  if (chip == Chip::Gfx90a)
+    return isCoarse && kind != Update::fadd;
+  return isCoarse || rmw->hasAttr("rocdl.no_remote_memory") ||
+         scopeNamed(rmw.getSyncscope()) != Scope::System;
+}
+
+/// A flat atomic of 64 bits does not reach scratch memory, so such lanes go their own way.
+Operand whereverItLies(Translator &b, const Place &place, unsigned width,
+                       function_ref<Operand(const Place &)> access) {
+  if (place.format != Format::Flat || width != 64 || b.program.facts.scratchBytes == 0)
+    return access(place);
+  Operand address = place.address[0], aperture = b.make(Op::aperture, 2, dword(PrivateBase));
+  Place scratch{Format::Scratch, {b.part(address, 0), Operand::undef()}};
+  return b.branch(
+      b.compare(Predicate::Eq, b.part(address, 1), b.part(aperture, 1)),
+      [&] { return Values{access(scratch)}; }, [&] { return Values{access(place)}; })[0];
+}
+
 Values translateUpdate(Translator &b, Operation *op) {
   auto rmw = cast<LLVM::AtomicRMWOp>(op);
   Type type = rmw.getType();
   b.fence(rmw.getOrdering(), rmw.getSyncscope(), true, false);
-  Operand old = update(b, op, b.placeOf(rmw.getPtr(), op), rmw.getBinOp(),
-                       b.pack(b.toDwords(b[rmw.getVal()], type)), type,
-                       scopeNamed(rmw.getSyncscope()), b.chip != Chip::Gfx90a);
+  Operand value = b.pack(b.toDwords(b[rmw.getVal()], type));
+  Operand old =
+      whereverItLies(b, b.placeOf(rmw.getPtr(), op), 8 * sizeOf(type), [&](const Place &place) {
+        return update(b, op, place, rmw.getBinOp(), value, type, scopeNamed(rmw.getSyncscope()),
+                      trustsInstruction(b.chip, rmw));
+      });
   b.fence(rmw.getOrdering(), rmw.getSyncscope(), false, true);
   return b.fromDwords(old, type);
 }
@@ -162,10 +198,14 @@ Values translateExchange(Translator &b, Operation *op) {
     return b.compare(Predicate::Eq, b.extend(old, width, false), expected);
   };
   b.fence(exchange.getSuccessOrdering(), exchange.getSyncscope(), true, false);
-  Operand old = width >= 32 ? exchangeIfEqual(b, place, expected, desired, scope)
-                            : updateInLoop(b, place, width, scope, [&](Operand seen) {
-                                return b.select(matches(seen), desired, seen);
-                              });
+  Operand old = width >= 32
+                    ? whereverItLies(b, place, width,
+                                     [&](const Place &own) {
+                                       return exchangeIfEqual(b, own, expected, desired, scope);
+                                     })
+                    : updateInLoop(b, place, width, scope, [&](Operand seen) {
+                        return b.select(matches(seen), desired, seen);
+                      });
   bool failureAcquires = exchange.getFailureOrdering() >= Ordering::acquire;
   b.fence(failureAcquires ? Ordering::acquire : exchange.getSuccessOrdering(),
           exchange.getSyncscope(), false, true);

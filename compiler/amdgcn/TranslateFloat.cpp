@@ -56,6 +56,14 @@ struct Reals {
     return x;
   }
 
+  /// The constant term comes first.
+  Operand polynomial(Operand x, ArrayRef<double> coefficients) const {
+    Operand sum = number(coefficients.back());
+    for (double coefficient : llvm::reverse(coefficients.drop_back()))
+      sum = fma(sum, x, number(coefficient));
+    return sum;
+  }
+
   Operand divide(Operand x, Operand y) const {
     auto scaled = [&](Operand which) {
       return b.emit(
@@ -266,17 +274,61 @@ Operand logarithm(const Reals &r, ArrayRef<Operand> in) {
              : r.mul(binary, r.number(std::numbers::ln2 / (base == 10 ? std::numbers::ln10 : 1)));
 }
 
-template <Op op>
-Operand periodic(const Reals &r, ArrayRef<Operand> in) {
-  Operand turns = r.mul(in[0], r.number(0.5 * std::numbers::inv_pi));
-  return r.b.make(op, 1, r.add(turns, r.b.make(Op::v_rndne_f32, 1, turns).negated()));
+/// v_sin_f32 takes turns, and x / 2pi in f32 has lost a large x's phase. So x is reduced in f64,
+/// with the bits of 2/pi that matter at its exponent, to a whole number of quarter turns and a
+/// rest.
+template <bool isCosine>
+Operand periodic(const Reals &single, ArrayRef<Operand> in) {
+  Translator &b = single.b;
+  Reals r{b, 2};
+  Operand x = b.make(Op::v_cvt_f64_f32, 2, in[0]);
+  auto twoOverPi = [&](unsigned part) { return b.make(Op::v_trig_preop_f64, 2, {x, dword(part)}); };
+  auto nearest = [&](Operand value) { return b.make(Op::v_rndne_f64, 2, value); };
+  Operand high = r.mul(x, twoOverPi(0)), low = r.fma(x, twoOverPi(0), high.negated());
+  high = r.fma(nearest(r.scale(high, dword(-2))), r.number(-4), high);
+  Operand quarters = nearest(r.fma(x, twoOverPi(1), r.add(high, low)));
+  Operand rest = r.add(r.add(high, quarters.negated()), low);
+  rest = r.fma(x, twoOverPi(2), r.fma(x, twoOverPi(1), rest));
+
+  Operand angle = r.mul(rest, r.number(std::numbers::pi / 2)), square = r.mul(angle, angle);
+  Operand sine = r.mul(
+      angle, r.polynomial(square, {1, -1. / 6, 1. / 120, -1. / 5040, 1. / 362880, -1. / 39916800}));
+  Operand cosine =
+      r.polynomial(square, {1, -1. / 2, 1. / 24, -1. / 720, 1. / 40320, -1. / 3628800});
+  Operand quadrant = b.add(b.make(Op::v_cvt_i32_f64, 1, quarters), dword(isCosine));
+  Operand isOdd = b.compare(Predicate::Ne, b.bitAnd(quadrant, dword(1)), dword(0));
+  Operand result = b.bitXor(b.make(Op::v_cvt_f32_f64, 1, b.select(isOdd, cosine, sine)),
+                            b.shl(b.bitAnd(quadrant, dword(2)), 30));
+  return isCosine ? result : b.select(single.isClass(in[0], kZeros), in[0], result);
+}
+
+/// For a positive, finite x. The exponent is computed in f64, because each unit of it multiplies
+/// the logarithm's error.
+Operand positivePower(Translator &b, Operand x, Operand y) {
+  Reals r{b, 2};
+  x = b.make(Op::v_cvt_f64_f32, 2, x);
+  // x = m 2^e with m between the square roots of 1/2 and 2, and ln m = 2 atanh((m - 1) / (m + 1)).
+  Operand e = b.make(Op::v_frexp_exp_i32_f64, 1, r.mul(x, r.number(std::numbers::sqrt2 / 2)));
+  Operand m = r.scale(x, b.sub(dword(0), e));
+  Operand s = r.divide(r.add(m, r.number(-1)), r.add(m, r.number(1)));
+  Operand atanh =
+      r.mul(s, r.polynomial(r.mul(s, s), {1, 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11, 1. / 13}));
+  Operand logarithm =
+      r.fma(atanh, r.number(2 * std::numbers::log2e), b.make(Op::v_cvt_f64_i32, 2, e));
+  Operand exponent = r.mul(logarithm, b.make(Op::v_cvt_f64_f32, 2, y));
+  Operand whole = b.make(Op::v_rndne_f64, 2, exponent);
+  Operand fraction = b.make(Op::v_cvt_f32_f64, 1, r.add(exponent, whole.negated()));
+  return Reals{b, 1}.scale(b.make(Op::v_exp_f32, 1, fraction), b.make(Op::v_cvt_i32_f64, 1, whole));
 }
 
 Operand power(const Reals &r, ArrayRef<Operand> in) {
   Translator &b = r.b;
   Operand x = in[0], y = in[1], size = b.bitAnd(x, dword(INT32_MAX)),
           half = r.mul(y, r.number(0.5));
-  Operand result = exponential<2>(r, r.mul(y, r.log2(size)));
+  // A rough exponent settles zeros, infinities, NaN, and what is far out of range.
+  Operand rough = r.mul(y, r.log2(size));
+  Operand result = b.select(r.test(Test::olt, Reals::magnitude(rough), r.number(200)),
+                            positivePower(b, size, y), b.make(Op::v_exp_f32, 1, rough));
   result = b.select(r.test(Test::oeq, size, r.number(1)), r.number(1), result);
   Operand isWhole = r.test(Test::oeq, r.trunc(y), y);
   Operand isOdd = b.logic(Op::mask_and, isWhole, r.test(Test::one, r.trunc(half), half));
@@ -447,8 +499,8 @@ void addFloatOps(Handlers &handlers) {
   ops["llvm.intr.log"] = promoted<logarithm<0>, true>;
   ops["llvm.intr.log2"] = promoted<logarithm<2>, true>;
   ops["llvm.intr.log10"] = promoted<logarithm<10>, true>;
-  ops["llvm.intr.sin"] = promoted<periodic<Op::v_sin_f32>, true>;
-  ops["llvm.intr.cos"] = promoted<periodic<Op::v_cos_f32>, true>;
+  ops["llvm.intr.sin"] = promoted<periodic<false>, true>;
+  ops["llvm.intr.cos"] = promoted<periodic<true>, true>;
   ops["llvm.intr.pow"] = promoted<power, true>;
   ops["llvm.intr.ldexp"] = [](const Lane &l) {
     if (!getElementTypeOrSelf(l.op->getOperand(1)).isInteger(32))

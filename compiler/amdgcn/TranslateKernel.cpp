@@ -9,7 +9,24 @@ namespace tw::amdgcn {
 namespace {
 
 /// Of code object version 5.
-constexpr unsigned kHiddenBytes = 256, kBlockCountOffset = 0, kGroupSizeOffset = 12;
+constexpr unsigned kHiddenBytes = 256, kBlockCountOffset = 0, kGroupSizeOffset = 12,
+                   kDynamicLdsSizeOffset = 120;
+struct OptionalArgument {
+  StringLiteral kind;
+  unsigned offset, size;
+};
+constexpr OptionalArgument optionalHiddenArguments[] = {
+    {"hidden_printf_buffer", 72, 8},
+    {"hidden_hostcall_buffer", 80, 8},
+    {"hidden_multigrid_sync_arg", 88, 8},
+    {"hidden_heap_v1", 96, 8},
+    {"hidden_default_queue", 104, 8},
+    {"hidden_completion_action", 112, 8},
+    {"hidden_dynamic_lds_size", kDynamicLdsSizeOffset, 4},
+    {"hidden_private_base", 192, 4},
+    {"hidden_shared_base", 196, 4},
+    {"hidden_queue_ptr", 200, 8}};
+
 constexpr unsigned kMaxScratchBytes = 128 << 10, kMaxKernargBytes = 4096;
 
 /// The last number of a function attribute such as "1,256", given as ROCDL or as LLVM names it.
@@ -118,6 +135,7 @@ void Translator::layOutMemory() {
                                                (variable.isLds ? "LDS" : "scratch memory") +
                                                ", but " + nameOf(chip) + " has " + Twine(limit));
     addresses[variable.op] = start;
+    hasDynamicLds |= variable.isLds && variable.bytes == 0;
     end = start + variable.bytes;
   }
 }
@@ -183,9 +201,40 @@ Operand Translator::hiddenArguments() {
       for (unsigned i = 0; i < 3; ++i)
         program.arguments.push_back({std::string(stem) + "xyz"[i], start + first + i * size, size});
     program.arguments.push_back({"hidden_grid_dims", start + 64, 2});
-    program.arguments.push_back({"hidden_dynamic_lds_size", start + 120, 4});
   }
   return add(entry[0], qword(start));
+}
+
+/// The runtime fills only what is listed. It also prepares buffers for some of these, and takes a
+/// kind that is newer than itself for an argument of the user's, so each is listed only if read.
+void Translator::listOptionalHiddenArguments() {
+  if (program.facts.kernargBytes == explicitBytes)
+    return;
+  auto offsetInSegment = [&](const Operand &address) -> std::optional<int64_t> {
+    const Instr *sum = program.definedBy(address, Opcode::add);
+    if (sum && sum->operands[0] == entry[0] && sum->operands[1].isConst())
+      return sum->operands[1].signedBits();
+    return address == entry[0] ? std::optional(0) : std::nullopt;
+  };
+  SmallVector<std::pair<int64_t, int64_t>> reads;
+  bool hasUnknownReads = false;
+  walk(program.top, [&](const Instr &instr) {
+    for (auto [i, operand] : llvm::enumerate(instr.operands)) {
+      std::optional<int64_t> offset = offsetInSegment(operand);
+      if (offset && i == 0 && instr.has(Reads) && !instr.results.empty())
+        reads.emplace_back(*offset + instr.imm, *offset + instr.imm + 4 * instr.results[0].size);
+      else if (offset && (instr.op != Opcode::add || !offsetInSegment(instr.results[0])))
+        hasUnknownReads = true;
+    }
+  });
+  for (const OptionalArgument &argument : optionalHiddenArguments) {
+    unsigned offset = llvm::alignTo(explicitBytes, 8) + argument.offset;
+    bool isRead = llvm::any_of(reads, [&](std::pair<int64_t, int64_t> bytes) {
+      return bytes.first < offset + argument.size && offset < bytes.second;
+    });
+    if (isRead || (argument.offset == kDynamicLdsSizeOffset && hasDynamicLds && hasUnknownReads))
+      program.arguments.push_back({argument.kind.str(), offset, argument.size});
+  }
 }
 
 Operand Translator::workitemId(unsigned dimension) {

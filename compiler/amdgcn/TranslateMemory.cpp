@@ -88,10 +88,10 @@ Place advanced(Translator &b, Place place, uint64_t bytes) {
 /// Cuts an access into instructions: calls `piece(offset, bytes)`.
 void split(Translator &b, const Place &place, uint64_t bytes, uint64_t alignment,
            function_ref<void(unsigned, unsigned)> piece) {
-  // Global memory takes any alignment.
-  if (place.format == Format::Global)
+  // Under ROCm, global memory takes any alignment, through a buffer too.
+  if (place.format == Format::Global || place.format == Format::Buffer)
     alignment = 16;
-  else if (place.format != Format::Buffer)
+  else
     alignment =
         std::max<uint64_t>(alignment, 1u << llvm::countr_zero(b.facts[place.address[0]].ones | 16));
   if (place.format != Format::Lds && alignment >= 4)

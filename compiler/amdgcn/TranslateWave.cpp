@@ -36,7 +36,7 @@ Operand plain(const Call &c) {
 
 template <Op op>
 Operand withImmediate(const Call &c) {
-  return c.b.effect(op, dword(c.immediate(0))), Operand();
+  return c.b.effect(op, dword(uint16_t(c.immediate(0)))), Operand();
 }
 
 template <Op op, unsigned dwords>
@@ -45,17 +45,22 @@ Operand transposingRead(const Call &c) {
   return c.b.access(op, {Format::Lds, {c.at(0)}}, {}, dwords);
 }
 
+Operand convertByte(const Call &c, Op op, unsigned byte) {
+  c.b.require(op, c.op);
+  if (byte > 3)
+    refuse(c.op, "of byte " + Twine(byte));
+  return c.b.make(op, 1, c.at(0), c.b.program.intern("src0_sel:BYTE_" + Twine(byte)));
+}
+
 template <Op op>
 Operand fromEightBits(const Call &c) {
-  c.b.require(op, c.op);
-  return c.b.make(op, 1, c.b.lshr(c.at(0), 8 * c.immediate(1)));
+  return convertByte(c, op, c.immediate(1));
 }
 
 template <Op op>
 Operand pairFromEightBits(const Call &c) {
-  c.b.require(op, c.op);
-  Operand pair = c.b.lshr(c.at(0), c.immediate(1) ? 16 : 0);
-  return c.b.pack({c.b.make(op, 1, pair), c.b.make(op, 1, c.b.lshr(pair, 8))});
+  unsigned first = c.immediate(1) ? 2 : 0;
+  return c.b.pack({convertByte(c, op, first), convertByte(c, op, first + 1)});
 }
 
 template <Op op>
@@ -262,10 +267,10 @@ void addWaveOps(Handlers &handlers) {
   calls["sbfe"] = plain<Op::v_bfe_i32>;
   calls["perm"] = plain<Op::v_perm_b32>;
   calls["cvt.pkrtz"] = plain<Op::v_cvt_pkrtz_f16_f32>;
-  calls["cvt.f32.fp8"] = fromEightBits<Op::v_cvt_f32_fp8>;
-  calls["cvt.f32.bf8"] = fromEightBits<Op::v_cvt_f32_bf8>;
-  calls["cvt.pk.f32.fp8"] = pairFromEightBits<Op::v_cvt_f32_fp8>;
-  calls["cvt.pk.f32.bf8"] = pairFromEightBits<Op::v_cvt_f32_bf8>;
+  calls["cvt.f32.fp8"] = fromEightBits<Op::v_cvt_f32_fp8_sdwa>;
+  calls["cvt.f32.bf8"] = fromEightBits<Op::v_cvt_f32_bf8_sdwa>;
+  calls["cvt.pk.f32.fp8"] = pairFromEightBits<Op::v_cvt_f32_fp8_sdwa>;
+  calls["cvt.pk.f32.bf8"] = pairFromEightBits<Op::v_cvt_f32_bf8_sdwa>;
   calls["cvt.pk.fp8.f32"] = toEightBits<Op::v_cvt_pk_fp8_f32>;
   calls["cvt.pk.bf8.f32"] = toEightBits<Op::v_cvt_pk_bf8_f32>;
 

@@ -150,6 +150,7 @@ private:
   void readLimits();
   void layOutMemory();
   void loadArguments();
+  void listOptionalHiddenArguments();
   /// Returns the leaves of the terminator's operands.
   Values translateBlock(mlir::Block &block);
   void translate(mlir::Operation *op);
@@ -177,6 +178,7 @@ private:
   Values entry;
   std::optional<std::array<unsigned, 3>> knownSize;
   unsigned explicitBytes = 0;
+  bool hasDynamicLds = false;
 
   friend mlir::Operation *symbolOf(Translator &translator, StringRef name);
 };

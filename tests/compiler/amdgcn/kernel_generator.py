@@ -120,7 +120,9 @@ class Kernel(KernelText):
         return self.keep(f"llvm.{op} {a}, {b} : {type}", type)
 
     def real(self, type):
-        a, b = self.value(type), self.value(type)
+        a, b = self.value(type), self.pick([self.value, self.any_constant])(type)
+        if self.random.random() < 0.3:
+            a, b = b, a
         op = self.pick(
             [
                 "fadd",
@@ -394,7 +396,9 @@ class Kernel(KernelText):
                     type,
                 )
             else:
-                (self.integer if element(type)[0] == "i" else self.real)(type)
+                result = (self.integer if element(type)[0] == "i" else self.real)(type)
+                if self.random.random() < 0.3:
+                    self.accumulate(result, type)
 
 
 def module(seeds):

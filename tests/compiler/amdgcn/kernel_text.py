@@ -1,11 +1,15 @@
 """The text of a random kernel as it grows: its values, where they come from and where they go."""
 
+import functools
+import math
 import random
+
+import numpy as np
 
 SLOTS = 16
 INTEGERS = ["i32", "i32", "i32", "i64", "i64", "i16", "i8", "i4", "i40"]
 FLOATS = ["f32", "f32", "f64", "f16"]
-VECTORS = ["vector<4xf32>", "vector<3xi32>", "vector<4xi8>", "vector<4xf16>", "vector<2xi64>"]
+VECTORS = [f"vector<{shape}>" for shape in ("4xf32", "2xf32", "3xi32", "4xi8", "4xf16", "2xi64")]
 TYPES = INTEGERS + FLOATS + VECTORS + ["i1"]
 ORDERS = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]
 FLOAT_ORDERS = [a + b for a in "ou" for b in ("eq", "gt", "ge", "lt", "le", "ne")] + ["ord", "uno"]
@@ -25,6 +29,42 @@ def width(type):
 
 def shaped(type, new):
     return f"vector<{lanes(type)}x{new}>" if lanes(type) > 1 else new
+
+
+# The floats that an instruction can name without a literal.
+INLINE_FLOATS = [0.5, -0.5, 1, -1, 2, -2, 4, -4, 1 / (2 * math.pi)]
+
+
+def bits_of(number, size):
+    return int(np.array(number, f"float{size}").view(f"uint{size}"))
+
+
+@functools.cache
+def special_numbers(type):
+    """The inline constants of every type, read as this type, and their neighbours."""
+    size = width(type)
+    patterns = [0, 1, 64, 65, -1, -16, -17, 1 << size - 1, (1 << size - 1) - 1]
+    patterns += [bits_of(x, own) for x in INLINE_FLOATS for own in (16, 32, 64) if own <= size]
+    if size in (32, 64):
+        half = size // 2
+        patterns += [bits_of(2, half) << half, (1 << half) + 1, (1 << half) - 16, 1 << half - 1]
+    patterns = [pattern % (1 << size) for pattern in patterns]
+    if type[0] == "i":
+        return patterns
+    floats = np.array(patterns, f"uint{size}").view(f"float{size}")
+    info = np.finfo(f"float{size}")
+    return [*floats, np.inf, -np.inf, info.max, info.tiny]
+
+
+def constant_op(value, type):
+    def spelled(number):
+        if element(type)[0] == "f":
+            return f"0x{bits_of(number, width(type)):X}"
+        half = 1 << (width(type) - 1)
+        return str((number + half) % (2 * half) - half)
+
+    text = f"[{', '.join(map(spelled, value))}]" if isinstance(value, list) else spelled(value)
+    return f"llvm.mlir.constant({f'dense<{text}>' if lanes(type) > 1 else text} : {type}) : {type}"
 
 
 class KernelText:
@@ -56,31 +96,24 @@ class KernelText:
         return self.pool[-1][0]
 
     def constant(self, value, type):
-        if element(type)[0] == "i":
-            half = 1 << (width(type) - 1)
-            value = (value + half) % (2 * half) - half
-        else:
-            value = f"{float(value):.8e}"
-        literal = f"dense<{value}>" if lanes(type) > 1 else value
-        return self.emit(f"llvm.mlir.constant({literal} : {type}) : {type}")
+        """`value` is a number, or a list with one for each lane."""
+        return self.emit(constant_op(value, type))
+
+    def any_number(self, type):
+        if self.random.random() < 0.5:
+            return self.pick(special_numbers(element(type)))
+        if element(type)[0] == "f":
+            return self.pick([0, 1, -2, 0.5, 3.25, -100, 0.1])
+        bits = self.random.randrange(width(type))
+        wide = [1 << bits, (1 << bits) - 1, self.random.getrandbits(bits + 1)]
+        return self.pick([0, 1, -1, 3, 7, 77, -5, *wide])
 
     def any_constant(self, type):
-        if element(type)[0] == "f":
-            return self.constant(self.pick([0, 1, -2, 0.5, 3.25, -100, 0.1]), type)
-        bits = self.random.randrange(width(type))
-        choices = [
-            0,
-            1,
-            -1,
-            3,
-            7,
-            77,
-            -5,
-            1 << bits,
-            (1 << bits) - 1,
-            self.random.getrandbits(bits + 1),
-        ]
-        return self.constant(self.pick(choices), type)
+        if lanes(type) == 1 or self.random.random() < 0.3:
+            return self.constant(self.any_number(type), type)
+        # Beside a zero, two lanes may look like one wider constant.
+        numbers = [self.pick([0, self.any_number(type)]) for _ in range(lanes(type))]
+        return self.constant(numbers, type)
 
     def binary(self, op, a, b, type):
         return self.emit(f"llvm.{op} {a}, {b} : {type}")

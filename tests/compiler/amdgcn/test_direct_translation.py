@@ -7,40 +7,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from direct_harness import CHIPS, INPUTS, code_object, device, direct, imported
+from direct_harness import (
+    CHIPS,
+    INPUTS,
+    applied,
+    code_object,
+    device,
+    direct,
+    elementwise,
+    imported,
+    kernel,
+)
 
 every_chip = pytest.mark.parametrize("chip", CHIPS)
 TABLE = (Path(__file__).parents[3] / "compiler/amdgcn/Opcodes.def").read_text()
-
-
-def kernel(name, body, arguments=""):
-    """%in and %out are global pointers, %id is the work-item's x, and %cN the i32 N."""
-    constants = "".join(
-        f"%c{n} = llvm.mlir.constant({n} : i32) : i32\n" for n in set(re.findall(r"%c(\d+)", body))
-    )
-    text = (
-        f"llvm.func @{name}(%in: !G, %out: !G{arguments}) attributes {{rocdl.kernel}} {{\n"
-        f"%id = rocdl.workitem.id.x : i32\n{constants}{body}\nllvm.return\n}}\n"
-    )
-    return text.replace("!G", "!llvm.ptr<1>").replace("!L", "!llvm.ptr<3>")
-
-
-def elementwise(name, type, body):
-    """The body makes %y from %x."""
-    return kernel(
-        name,
-        f"""%from = llvm.getelementptr %in[%id] : (!G, i32) -> !G, {type}
-        %to = llvm.getelementptr %out[%id] : (!G, i32) -> !G, {type}
-        %x = llvm.load %from : !G -> {type}
-        {body}
-        llvm.store %y, %to : {type}, !G""",
-    )
-
-
-def applied(image, name, x, chip="gfx942"):
-    y = np.zeros_like(x)
-    device(chip).run(image, name, 1, len(x), x, y)
-    return y
 
 
 @pytest.mark.parametrize("bits", [32, 64])
@@ -68,6 +48,8 @@ def test_signed_division_of_negative_values(bits):
 
 def test_math_intrinsics():
     wide, positive = np.linspace(-100, 85, 256), np.geomspace(1e-42, 1e38, 256)
+    # No f32 is nearer to a multiple of pi / 2 than the last.
+    angles = np.concatenate([wide[::4], -positive[::2], np.arange(63) * np.pi / 2, [7.729179e28]])
     cases = {
         "exp": (np.exp, wide),
         "exp2": (np.exp2, 1.4 * wide),
@@ -75,22 +57,49 @@ def test_math_intrinsics():
         "log": (np.log, positive),
         "log2": (np.log2, positive),
         "log10": (np.log10, positive),
-        "sin": (np.sin, wide / 30),
-        "cos": (np.cos, wide / 30),
+        "sin": (np.sin, angles),
+        "cos": (np.cos, angles),
     }
     body = "%y = llvm.intr.{}(%x) : (f32) -> f32"
-    text = "".join(elementwise(name, "f32", body.format(name)) for name in cases)
-    image = direct(
-        text + elementwise("pow", "f32", "%y = llvm.intr.pow(%x, %x) : (f32, f32) -> f32"), "gfx942"
-    )
+    image = direct("".join(elementwise(name, "f32", body.format(name)) for name in cases), "gfx942")
     for name, (function, x) in cases.items():
-        x, absolute = x.astype(np.float32), 5e-7 if name in ("sin", "cos") else 2e-45
+        x = x.astype(np.float32)
         np.testing.assert_allclose(
-            applied(image, name, x), function(x.astype(float)), 3e-7, absolute, err_msg=name
+            applied(image, name, x), function(x.astype(float)), 3e-7, 2e-45, err_msg=name
         )
-    x = np.array([-3, -2, -1, -0.5, 0, 0.5, 1, 2.5], np.float32)
-    with np.errstate(invalid="ignore"):
-        np.testing.assert_allclose(applied(image, "pow", x), x**x, 1e-6)
+    edges = np.array([-0.0, np.inf, np.nan], np.float32)
+    assert str(applied(image, "sin", edges).tolist()) == "[-0.0, nan, nan]"
+    assert str(applied(image, "cos", edges).tolist()) == "[1.0, nan, nan]"
+
+
+def test_powers_of_any_size():
+    type = "vector<2xf32>"
+    body = f"""%other = llvm.shufflevector %x, %x [1, 0] : {type}
+        %y = llvm.intr.pow(%x, %other) : ({type}, {type}) -> {type}"""
+    image = direct(elementwise("k", type, body), "gfx942")
+    values = [
+        0,
+        -0.0,
+        1,
+        -1,
+        -3,
+        0.5,
+        -0.5,
+        2.5,
+        79,
+        1.0000001,
+        7e8,
+        1e-40,
+        np.inf,
+        -np.inf,
+        np.nan,
+    ]
+    bases = np.geomspace(1e-3, 1e3, 256)
+    for listed in (list(itertools.product(values, values)), np.c_[bases, 125 / np.log2(bases)]):
+        pairs = np.array(listed, np.float32)
+        with np.errstate(all="ignore"):
+            expected = (pairs.astype(float) ** pairs[:, ::-1]).astype(np.float32)
+        np.testing.assert_allclose(applied(image, "k", pairs), expected, 3e-7, 2e-45)
 
 
 @pytest.mark.parametrize("bits", [16, 32, 64])
