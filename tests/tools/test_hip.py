@@ -1,6 +1,7 @@
 """The runtime's HIP device, on the emulator."""
 
 import json
+import re
 
 import pytest
 
@@ -12,7 +13,9 @@ def test_auto_falls_back_to_the_emulator_and_says_so(tilewright_runtime, modules
         pytest.skip("this machine has an AMD GPU")
     done = tilewright_runtime("run", modules / "add-amd.twm", *INPUTS)
     assert done.stdout.endswith("2xf32=11 12\n")
-    assert done.stderr == "note: there is no gfx90a GPU here, so this runs on the emulator\n"
+    # A HIP that is installed adds why it found none.
+    note = r"note: there is no gfx90a GPU here( \(.*\))?, so this runs on the emulator\n"
+    assert re.fullmatch(note, done.stderr)
     line = tilewright_runtime.error("run", modules / "add-amd.twm", *INPUTS, "--device=hip")
     assert "no AMD GPU can run code for gfx90a" in line
 
