@@ -107,12 +107,10 @@ void complete(hsa_signal_t handle, uint64_t start) {
 void copyAsHipWould(const void *kernelArguments) {
   struct Arguments {
     char *from, *to;
-    uint64_t chunks;
-    uint32_t remainder, chunkBytes;
-    char *end;
+    uint64_t bytes;
   };
   const auto &arguments = *static_cast<const Arguments *>(kernelArguments);
-  std::memmove(arguments.to, arguments.from, arguments.end - arguments.to + arguments.remainder);
+  std::memmove(arguments.to, arguments.from, arguments.bytes);
 }
 
 /// A fault ends the process, as it does on a GPU. The emulator has printed it.
