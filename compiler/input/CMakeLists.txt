@@ -1,3 +1,3 @@
 tw_mlir_library(tw_input tw_ir)
-file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
-target_sources(tw_input PRIVATE ${torch_sources})
+file(GLOB dialect_sources CONFIGURE_DEPENDS torch/*.cpp tosa/*.cpp)
+target_sources(tw_input PRIVATE ${dialect_sources})

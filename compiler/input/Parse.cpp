@@ -38,6 +38,9 @@ std::string tidy(StringRef message) {
       {"^.?[#!]\"?([a-zA-Z0-9_]*).* (type|attribute) created with unregistered dialect.*",
        "this \\2 of the dialect '\\1' is not supported"},
       {"^dialect '([^']*)' is unknown.*", "the dialect '\\1' is not supported"},
+      {"^'(arith[.a-z_]*)' op (operand|result) #[0-9] must be signless.*but got '([su]i[0-9]+)'$",
+       "'\\1' computes on signless integers, not on \\3; use tensor.bitcast, and an unsigned op or "
+       "cast_unsigned where the sign matters"},
       {"^custom op 'tensor.expand_older'(.*)", "custom op 'tensor.expand_shape'\\1"},
   };
   constexpr size_t longest = 400;
@@ -107,6 +110,11 @@ OwningOpRef<ModuleOp> read(MLIRContext &context, StringRef name, StringRef bytes
     return {};
   }
   repairOlderOps(*module);
+  // The body of a named op is made up by its parser, which gives it no place.
+  module->walk<WalkOrder::PreOrder>([](Operation *op) {
+    if (isa<UnknownLoc>(op->getLoc()) && op->getParentOp())
+      op->setLoc(op->getParentOp()->getLoc());
+  });
   bool valid = false;
   fault.crashed = !survives([&] { valid = succeeded(verify(*module)); });
   return valid ? std::move(module) : nullptr;

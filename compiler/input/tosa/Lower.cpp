@@ -1,6 +1,6 @@
-// tw-lower-tosa: upstream's TOSA patterns, applied to TOSA ops only. Upstream's own pipeline would
-// canonicalise the rest of the function as well.
-#include "compiler/input/Rewriting.h"
+// tw-lower-tosa: our own rules, and then upstream's patterns for the TOSA ops that are left.
+// Upstream's own pipeline would canonicalise the rest of the function as well.
+#include "compiler/input/tosa/Rules.h"
 #include "compiler/ir/Tw.h"
 
 #include "mlir/Conversion/TosaToArith/TosaToArith.h"
@@ -8,12 +8,17 @@
 #include "mlir/Conversion/TosaToSCF/TosaToSCF.h"
 #include "mlir/Conversion/TosaToTensor/TosaToTensor.h"
 #include "mlir/Dialect/Index/IR/IndexDialect.h"
+#include "mlir/Dialect/Quant/IR/Quant.h"
+#include "mlir/Dialect/Quant/IR/QuantTypes.h"
 #include "mlir/Dialect/Tosa/Transforms/Passes.h"
+#include "mlir/IR/Verifier.h"
 
 using namespace mlir;
 
 namespace tw::input {
 namespace {
+
+constexpr StringLiteral noLowering = "has no lowering to linalg with these types and attributes";
 
 bool isTosa(Operation *op) { return isa_and_present<tosa::TosaDialect>(op->getDialect()); }
 
@@ -21,6 +26,27 @@ std::vector<Operation *> tosaOpsIn(ModuleOp module) {
   std::vector<Operation *> ops = opsIn(module);
   std::erase_if(ops, std::not_fn(isTosa));
   return ops;
+}
+
+/// TOSA ops compute on what a quantised type stores. Scales and zero points are their operands.
+void removeQuantizedTypes(ModuleOp module) {
+  for (Operation *op : opsIn(module))
+    if (isa<quant::QuantizeCastOp, quant::DequantizeCastOp>(op))
+      refuse(op, "is not supported; write it as tosa.cast and arithmetic");
+  AttrTypeReplacer replacer;
+  replacer.addReplacement([](quant::QuantizedType type) -> Type {
+    return IntegerType::get(type.getContext(), type.getStorageTypeIntegralWidth(),
+                            type.isSigned() ? IntegerType::Signless : IntegerType::Unsigned);
+  });
+  replacer.recursivelyReplaceElementsIn(module, /*replaceAttrs=*/true, /*replaceLocs=*/false,
+                                        /*replaceTypes=*/true);
+  for (Operation *op : opsIn(module)) {
+    if (!isa<quant::StorageCastOp>(op))
+      continue;
+    auto builder = before(op);
+    replace(op, UnrealizedConversionCastOp::create(builder, op->getResultTypes(), op->getOperands())
+                    .getResults());
+  }
 }
 
 void lowerVariables(ModuleOp module) {
@@ -55,6 +81,23 @@ LogicalResult inferShapes(ModuleOp module) {
   return manager.run(module);
 }
 
+void applyOwnRules(ModuleOp module) {
+  for (Operation *op : tosaOpsIn(module)) {
+    for (Type type : llvm::concat<Type>(llvm::to_vector(op->getOperandTypes()),
+                                        llvm::to_vector(op->getResultTypes()))) {
+      if (isa<UnrankedTensorType>(type))
+        refuse(op, "is not supported on a tensor of unknown rank");
+      if (auto tensor = dyn_cast<TensorType>(type);
+          tensor && (!tensor.getElementType().isIntOrFloat() ||
+                     tensor.getElementTypeBitWidth() > 64 || tensor.getElementTypeBitWidth() == 0))
+        refuse(op, "is not supported on " + describe(type));
+    }
+    if (!tosa_rules::lowerElementwise(op) && !tosa_rules::lowerReduction(op) &&
+        !tosa_rules::lowerResize(op) && !tosa_rules::lowerTransposedConvolution(op))
+      tosa_rules::removeUnsigned(op);
+  }
+}
+
 void decompose(ModuleOp module) {
   RewritePatternSet patterns(module.getContext());
   tosa::populateTosaDecomposeTransposeConv(module.getContext(), patterns);
@@ -76,20 +119,30 @@ LogicalResult convert(ModuleOp module, RewritePatternSet patterns,
   target.markUnknownOpDynamicallyLegal([&](Operation *op) -> std::optional<bool> {
     return !isTosa(op) || isLeftForLater(op) ? std::optional(true) : std::nullopt;
   });
-  return applyPartialConversion(module, target, std::move(patterns));
+  // TOSA's folds are not exact: they take x * 0 for 0, and exp(log(x)) for x.
+  return applyPartialConversion(module, target, std::move(patterns),
+                                {.foldingMode = DialectConversionFoldingMode::AfterPatterns});
+}
+
+/// For types that they do not expect, some of upstream's patterns build invalid ops.
+void refuseInvalidOps(ModuleOp module) {
+  std::optional<Location> place;
+  ScopedDiagnosticHandler handler(module.getContext(), [&](Diagnostic &diagnostic) {
+    place = place.value_or(diagnostic.getLocation());
+  });
+  if (failed(verify(module)))
+    throw Refusal(place.value_or(module.getLoc()), "{op} " + noLowering);
 }
 
 LogicalResult run(ModuleOp module) {
   MLIRContext *context = module.getContext();
   if (!context->getLoadedDialect<tosa::TosaDialect>() || tosaOpsIn(module).empty())
     return success();
+  removeQuantizedTypes(module);
   lowerVariables(module);
   if (failed(inferShapes(module)))
     return failure();
-  for (Operation *op : tosaOpsIn(module))
-    if (llvm::any_of(op->getOperandTypes(), llvm::IsaPred<UnrankedTensorType>) ||
-        llvm::any_of(op->getResultTypes(), llvm::IsaPred<UnrankedTensorType>))
-      refuse(op, "is not supported on a tensor of unknown rank");
+  applyOwnRules(module);
   decompose(module);
 
   TypeConverter converter;
@@ -102,8 +155,8 @@ LogicalResult run(ModuleOp module) {
   tosa::populateTosaRescaleToArithConversionPatterns(&rest);
   // Patterns read constants and shapes from the ops that define them, so those are lowered last.
   auto isUnnamed = [](Operation *op) {
-    return !isa<tosa::Conv2DOp, tosa::Conv3DOp, tosa::DepthwiseConv2DOp, tosa::MaxPool2dOp,
-                tosa::AvgPool2dOp, tosa::MatMulOp, tosa::TransposeOp>(op);
+    return !isa<tosa::Conv2DOp, tosa::Conv3DOp, tosa::DepthwiseConv2DOp, tosa::MatMulOp,
+                tosa::TransposeOp>(op);
   };
   auto isRest = llvm::IsaPred<tosa::ApplyScaleOp, tosa::ConcatOp, tosa::ConstOp, tosa::ConstShapeOp,
                               tosa::PadOp, tosa::ReshapeOp, tosa::SliceOp>;
@@ -114,20 +167,23 @@ LogicalResult run(ModuleOp module) {
   std::vector<Operation *> left = tosaOpsIn(module);
   for (Operation *op : llvm::reverse(left)) {
     if (op->getNumRegions() > 0 || !isOpTriviallyDead(op))
-      refuse(op, "has no lowering to linalg with these types and attributes");
+      refuse(op, noLowering);
     op->erase();
   }
+  refuseInvalidOps(module);
   return success();
 }
 
 } // namespace
 
-void registerTosa(DialectRegistry &registry) { registry.insert<tosa::TosaDialect>(); }
+void registerTosa(DialectRegistry &registry) {
+  registry.insert<quant::QuantDialect, tosa::TosaDialect>();
+}
 
 const PassInfo tosaPass{
     "tw-lower-tosa", "Lower TOSA to linalg, tensor and scf",
-    uses<arith::ArithDialect, index::IndexDialect, linalg::LinalgDialect, math::MathDialect,
-         scf::SCFDialect, tensor::TensorDialect, ir::TwDialect>,
+    uses<affine::AffineDialect, arith::ArithDialect, index::IndexDialect, linalg::LinalgDialect,
+         math::MathDialect, scf::SCFDialect, tensor::TensorDialect, ir::TwDialect>,
     run};
 
 } // namespace tw::input
