@@ -1,10 +1,8 @@
 #include "conv/Data.h"
 
 #include "runtime/Random.h"
-#include "support/Error.h"
-#include "support/Files.h"
+#include "runtime/io/Raw.h"
 
-#include <cstring>
 #include <random>
 
 namespace tw::conv {
@@ -49,15 +47,7 @@ Tensor makeOperand(const Problem &problem, Operand operand, Data data, uint64_t 
 }
 
 Tensor readOperand(const Problem &problem, Operand operand, const std::string &path) {
-  runtime::Type type = typeOf(problem, operand);
-  MappedFile file = mapFile(path);
-  size_t needed = *format::byteCount(type);
-  if (file.bytes.size() < needed)
-    throw Error(path, "the file has " + std::to_string(file.bytes.size()) + " bytes, but " +
-                          format::shapeText(type) + " needs " + std::to_string(needed));
-  Tensor tensor(type);
-  std::memcpy(tensor.mutableBytes().data(), file.bytes.data(), needed);
-  return tensor;
+  return runtime::readRawFile(typeOf(problem, operand), path);
 }
 
 } // namespace tw::conv

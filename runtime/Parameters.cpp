@@ -21,9 +21,8 @@ Tensor repeated(const Type &type, std::string_view pattern) {
   return tensor;
 }
 
-std::vector<int64_t> withoutOnes(std::vector<int64_t> dims) {
-  std::erase(dims, 1);
-  return dims;
+std::string nameOf(const format::ConstantT &constant) {
+  return "the parameter \"" + constant.scope + "\"::\"" + constant.key + "\"";
 }
 
 } // namespace
@@ -48,16 +47,17 @@ Tensor Parameters::get(const format::ConstantT &constant) const {
   const StoredParameter *entry = entryFor(constant);
   if (!entry)
     return randomParameter(*constant.type, randomSeed.value_or(0), constant.key);
-  if (!entry->pattern.empty())
-    return repeated(*constant.type, entry->pattern);
-  Tensor tensor(*constant.type);
-  copyFromFile(entry->data, tensor.mutableBytes());
+  bool isSplat = !entry->pattern.empty();
+  Tensor tensor = isSplat ? repeated(*constant.type, entry->pattern) : Tensor(*constant.type);
+  if (!isSplat)
+    copyFromFile(entry->data, tensor.mutableBytes());
+  checkBooleans(tensor, entry->file, nameOf(constant));
   return tensor;
 }
 
 const StoredParameter *Parameters::entryFor(const format::ConstantT &constant) const {
   const Type &type = *constant.type;
-  std::string name = "the parameter \"" + constant.scope + "\"::\"" + constant.key + "\"";
+  std::string name = nameOf(constant);
   auto found = entries.find({constant.scope, constant.key});
   if (found == entries.end())
     found = entries.find({"", constant.key});
@@ -80,17 +80,7 @@ const StoredParameter *Parameters::entryFor(const format::ConstantT &constant) c
   if (entry.bytes != bytes)
     throw Error(entry.file, name + " has " + counted(entry.bytes, "byte") + ", but a " +
                                 format::typeText(type) + " needs " + std::to_string(bytes));
-  // Integers are often stored as other integers: i4 as bytes, say.
-  if (entry.element && *entry.element != type.element &&
-      (format::isFloat(*entry.element) || format::isFloat(type.element)))
-    throw Error(entry.file, name + " holds " + std::string(format::elementName(*entry.element)) +
-                                ", but the program wants a " + format::typeText(type));
-  // A transposed matrix has the right size. Under another rank, the bytes are taken as reshaped.
-  if (entry.element == type.element && entry.dims.size() == type.dims.size() &&
-      withoutOnes(entry.dims) != withoutOnes(type.dims))
-    throw Error(entry.file, name + " is a " +
-                                format::typeText(format::tensorType(type.element, entry.dims)) +
-                                ", but the program wants a " + format::typeText(type));
+  checkStatedType(entry.stated, constant, entry.file, name);
   return &entry;
 }
 

@@ -3,6 +3,7 @@
 
 #include "runtime/Allocator.h"
 #include "runtime/Tensor.h"
+#include "runtime/io/ParameterTypes.h"
 
 #include <functional>
 #include <map>
@@ -17,10 +18,7 @@ struct StoredParameter {
   std::shared_ptr<const void> data;
   /// For a splat, the bytes that repeat.
   std::string pattern;
-  /// The element type, where the file records one that we have.
-  std::optional<Element> element;
-  /// The shape, where the file records one.
-  std::vector<int64_t> dims;
+  StatedType stated;
 };
 
 class Parameters {
@@ -36,7 +34,7 @@ public:
   /// Null if it was not lent.
   const Buffer *findLent(const format::ConstantT &constant) const;
 
-  /// Throws tw::Error, naming the parameter, if it is missing or has another size.
+  /// Throws tw::Error, naming the parameter, if it is missing or has another size, type or shape.
   void check(const format::ConstantT &constant) const { (void)entryFor(constant); }
   /// Checks it, and makes a copy that no change to its file reaches.
   Tensor get(const format::ConstantT &constant) const;

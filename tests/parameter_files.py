@@ -4,8 +4,11 @@ import json
 import struct
 
 
-def irpa(entries, chained=False):
-    """Each entry is a name and bytes, (pattern, length) for a splat, or None if it is erased."""
+def irpa(entries, chained=False, described=None):
+    """Each entry is a name and bytes, (pattern, length) for a splat, or None if it is erased.
+
+    `described` gives some names the dtype and shape that PyTorch's exporters store.
+    """
     table = names = storage = b""
     for name, value in entries:
         if isinstance(value, bytes):
@@ -15,9 +18,13 @@ def irpa(entries, chained=False):
             kind, payload = 1, struct.pack("<Q16sB", value[1], value[0], len(value[0]))
         else:
             kind, payload = 0, b""
-        row = struct.pack("<QI6Q", 60 + len(payload), kind, 0, len(names), len(name), 0, 0, 0)
+        blob = b""
+        if described and name in described:
+            blob = b"PYTORCH:" + json.dumps(described[name]).encode()
+        spans = len(names), len(name), len(names) + len(name) if blob else 0, len(blob)
+        row = struct.pack("<QI6Q", 60 + len(payload), kind, 0, *spans, 0)
         table += row + payload + bytes(-len(row + payload) % 16)
-        names += name.encode()
+        names += name.encode() + blob
     ranges, size = [], 96
     for segment in (table, names, storage):
         ranges += [size, len(segment)]

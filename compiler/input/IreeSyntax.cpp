@@ -179,7 +179,7 @@ Attribute parseParameter(DialectAsmParser &parser) {
     parser.emitError(parser.getNameLoc(), "a parameter needs a name, and cannot have an offset");
     return {};
   }
-  return ir::ParameterAttr::get(parser.getContext(), scope, key);
+  return ir::ParameterAttr::get(parser.getContext(), scope, key, ArrayAttr());
 }
 
 constexpr StringLiteral dialectNames[] = {"util", "check", "flow", "stream"};

@@ -56,6 +56,29 @@ void legalizeSignature(func::FuncOp function) {
   function.setType(builder.getFunctionType(inputs, results));
 }
 
+/// Keeps what legalising would erase, and the runtime needs to check a parameter's file.
+void recordParameterTypes(ModuleOp module) {
+  SetVector<Type> bitcastTo;
+  module.walk([&](Operation *op) {
+    if (isa<arith::BitcastOp, UnrealizedConversionCastOp>(op))
+      for (Type type : op->getResultTypes())
+        if (isSmallFloat(getElementTypeOrSelf(type)))
+          bitcastTo.insert(getElementTypeOrSelf(type));
+  });
+  for (auto global : module.getOps<ir::GlobalOp>()) {
+    auto parameter = dyn_cast_if_present<ir::ParameterAttr>(global.getInitialAttr());
+    Type element = getElementTypeOrSelf(global.getType());
+    if (!parameter || parameter.getSourceTypes() || !isa<IntegerType>(storageOf(element)))
+      continue;
+    SmallVector<Type> types{element};
+    if (isa<IntegerType>(element))
+      llvm::append_range(types, bitcastTo);
+    global.setInitialAttr(ir::ParameterAttr::get(module.getContext(), parameter.getScope(),
+                                                 parameter.getKey(),
+                                                 Builder(module).getTypeArrayAttr(types)));
+  }
+}
+
 void retype(Operation *op) {
   for (Value result : op->getResults())
     result.setType(storageOf(result.getType()));
@@ -88,6 +111,7 @@ void settleCast(Operation *op) {
 LogicalResult run(ModuleOp module) {
   for (auto function : module.getOps<func::FuncOp>())
     legalizeSignature(function);
+  recordParameterTypes(module);
   for (Operation *op : opsIn(module))
     emulateSmallFloats(op);
   module.walk(retype);

@@ -41,6 +41,14 @@ GlobalOp findGlobal(mlir::Operation *user, mlir::FlatSymbolRefAttr name, mlir::T
 
 } // namespace
 
+std::vector<std::string> ParameterAttr::getSourceElements() const {
+  std::vector<std::string> names;
+  if (mlir::ArrayAttr types = getSourceTypes())
+    for (mlir::Attribute type : types)
+      llvm::raw_string_ostream(names.emplace_back()) << type;
+  return names;
+}
+
 mlir::LogicalResult GlobalOp::verify() {
   mlir::Attribute initial = getInitialAttr();
   if (!initial)

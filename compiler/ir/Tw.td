@@ -15,9 +15,19 @@ class Tw_Op<string mnemonic, list<Trait> traits = []> : Op<Tw_Dialect, mnemonic,
 
 def Tw_ParameterAttr : AttrDef<Tw_Dialect, "Parameter"> {
   let summary = "A tensor that stays in the user's parameter files";
+  let description = [{
+    Small floats and unsigned integers are stored as signless integers, so `source_types` keeps
+    what a file's entry is checked against: the element type that the source declares, and then
+    any small floats that it bitcasts such integers to.
+  }];
   let mnemonic = "parameter";
-  let parameters = (ins StringRefParameter<>:$scope, StringRefParameter<>:$key);
-  let assemblyFormat = "`<` $scope `,` $key `>`";
+  let parameters = (ins StringRefParameter<>:$scope, StringRefParameter<>:$key,
+                        OptionalParameter<"::mlir::ArrayAttr">:$source_types);
+  let assemblyFormat = "`<` $scope `,` $key (`,` $source_types^)? `>`";
+  let extraClassDeclaration = [{
+    /// `source_types`, as MLIR spells them.
+    std::vector<std::string> getSourceElements() const;
+  }];
 }
 
 def Tw_GlobalOp : Tw_Op<"global", [Symbol]> {

@@ -1,7 +1,9 @@
 // IREE's parameter archive: a chain of headers, each with a table of entries, a segment of names
 // and a segment of data. Fields are little-endian and unaligned; a range is an offset and a length.
 #include "runtime/io/ParameterFiles.h"
+#include "runtime/io/StatedJson.h"
 #include "support/Error.h"
+#include "support/JsonDepth.h"
 #include "support/Text.h"
 
 namespace tw::runtime {
@@ -13,7 +15,8 @@ constexpr size_t major = 4, minor = 6, next = 16, entryCount = 32, table = 40, n
 } // namespace header
 
 namespace entry {
-constexpr size_t size = 0, kind = 8, name = 20, payload = 60, pattern = 68, patternLength = 84;
+constexpr size_t size = 0, kind = 8, name = 20, metadata = 36, payload = 60, pattern = 68,
+                 patternLength = 84;
 constexpr size_t smallest = 60, alignment = 16;
 enum Kind : uint32_t { Erased, Splat, Data, External };
 } // namespace entry
@@ -44,8 +47,18 @@ struct Region {
   const std::string *path;
 };
 
-/// `room` is what earlier entries and their names have left of the file. Were they allowed to share
-/// bytes, a small file could hold billions.
+/// The format has no types, but PyTorch's exporters note them in an entry's metadata.
+StatedType statedIn(std::string_view metadata, const std::string &path) {
+  constexpr std::string_view prefix = "PYTORCH:";
+  if (!metadata.starts_with(prefix))
+    return {};
+  metadata.remove_prefix(prefix.size());
+  checkJsonDepth(metadata, path);
+  return statedTypeOf(nlohmann::json::parse(metadata, nullptr, /*allow_exceptions=*/false));
+}
+
+/// `room` is what earlier entries and their names and metadata have left of the file. Were they
+/// allowed to share bytes, a small file could hold billions.
 void readArchive(const Region &archive, const MappedFile &file, Region &room, ParameterList &list) {
   const std::string &path = *archive.path;
   if (!archive.bytes.starts_with("IRPA"))
@@ -68,6 +81,11 @@ void readArchive(const Region &archive, const MappedFile &file, Region &room, Pa
     std::string name(row.range(entry::name, names).bytes);
     room = room.from(name.size());
     StoredParameter stored{path};
+    if (row.number(entry::metadata + 8) != 0) {
+      std::string_view metadata = row.range(entry::metadata, names).bytes;
+      room = room.from(metadata.size());
+      stored.stated = statedIn(metadata, path);
+    }
     if (kind == entry::Data) {
       // An archive without data may give its storage any range, so it is checked only here.
       Region data = row.range(entry::payload, archive.range(header::storage, archive));

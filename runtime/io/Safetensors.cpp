@@ -1,39 +1,17 @@
 // A safetensors file is the length of a JSON header as a u64, the header, and the data. The header
 // maps each name to {"dtype", "shape", "data_offsets": [begin, end]}.
 #include "runtime/io/ParameterFiles.h"
+#include "runtime/io/StatedJson.h"
 #include "support/Error.h"
 #include "support/JsonDepth.h"
 #include "support/Text.h"
 
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
 #include <cstring>
 
 namespace tw::runtime {
-namespace {
-
 using Json = nlohmann::json;
-
-std::optional<Element> elementOf(std::string dtype) {
-  if (dtype == "BOOL")
-    return Element::I1;
-  for (char &letter : dtype)
-    letter = letter == 'U' ? 'i' : static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
-  return format::elementNamed(dtype);
-}
-
-/// Nothing unless it is a list of sizes.
-std::vector<int64_t> dimsOf(const Json &shape) {
-  auto isSize = [](const Json &size) {
-    return size.is_number_unsigned() && size.get<int64_t>() >= 0;
-  };
-  bool valid = shape.is_array() && shape.size() <= format::maxRank &&
-               std::all_of(shape.begin(), shape.end(), isSize);
-  return valid ? shape.get<std::vector<int64_t>>() : std::vector<int64_t>();
-}
-
-} // namespace
 
 ParameterList parseSafetensors(const MappedFile &file, const std::string &path) {
   auto corrupt = [&](const std::string &cause) {
@@ -71,8 +49,7 @@ ParameterList parseSafetensors(const MappedFile &file, const std::string &path) 
     list.emplace_back(name, StoredParameter{.file = path,
                                             .bytes = end - begin,
                                             .data = {file.owner, data.data() + begin},
-                                            .element = elementOf(entry["dtype"]),
-                                            .dims = dimsOf(entry["shape"])});
+                                            .stated = statedTypeOf(entry)});
   }
   return list;
 }

@@ -3,11 +3,10 @@
 #include "runtime/Program.h"
 #include "runtime/io/Literals.h"
 #include "runtime/io/Npy.h"
+#include "runtime/io/Raw.h"
 #include "support/Error.h"
 #include "support/Files.h"
 #include "support/Text.h"
-
-#include <cstring>
 
 namespace tw::runtime {
 namespace {
@@ -61,6 +60,11 @@ public:
         throw Error(place, error.cause());
       }
     }
+    for (const auto &[path, cursor] : cursors)
+      if (size_t size = cursor.file.bytes.size(); cursor.mustEnd && cursor.furthest < size)
+        throw Error(path, "the file is too long: it has " + counted(size, "byte") + ", and " +
+                              name + " takes " + std::to_string(cursor.furthest) +
+                              "; check the type, or write + for @ to read only its start");
     return std::move(items);
   }
 
@@ -68,6 +72,9 @@ private:
   struct Cursor {
     MappedFile file;
     std::string_view rest;
+    /// Raw elements have no type of their own, so bytes that are left over mean a wrong one.
+    bool mustEnd = false;
+    size_t furthest = 0;
   };
 
   /// The type that the next item is for. Surplus items are only counted.
@@ -141,10 +148,21 @@ private:
     }
   }
 
+  /// An array's dtype says what its numbers are, so a negative one is no unsigned value.
+  Tensor takeArray(std::string_view &rest, const std::string &path) const {
+    Tensor array = readNpy(rest, path);
+    if (wanted().is_unsigned && !format::isFloat(array.element()) && !array.type().is_unsigned)
+      for (int64_t index = 0; index < array.count(); ++index)
+        if (int64_t value = array.integer(index); value < 0)
+          throw Error(path, "the value " + std::to_string(value) + " is out of range for " +
+                                typeText(wanted()));
+    return array;
+  }
+
   void readEveryArray(const std::string &path) {
     std::string_view &rest = open('@', path);
     do
-      add(readNpy(rest, path));
+      add(takeArray(rest, path));
     while (!rest.empty());
   }
 
@@ -152,30 +170,22 @@ private:
     std::string_view &rest = open(sign, path);
     if (rest.empty() && !cursors[path].file.bytes.empty())
       throw Error(path, "the file has no more arrays");
-    add(readNpy(rest, path));
+    add(takeArray(rest, path));
   }
 
   Tensor readTyped(const Type &type, char sign, const std::string &path) {
     std::string_view &rest = open(sign, path);
-    // Taking a .npy header for elements would go unnoticed.
-    if (path.ends_with(".npy") && looksLikeNpy(rest)) {
-      Tensor array = narrowed(readNpy(rest, path), type.element);
+    if (looksLikeNpy(rest)) {
+      Tensor array = narrowed(takeArray(rest, path), type.element);
       if (!fits(array.type(), type))
         throw Error(path,
                     "the file holds a " + typeText(array.type()) + ", not a " + typeText(type));
       return array;
     }
-    if (std::optional<int64_t> size = format::byteCount(type); size && *size > rest.size())
-      throw Error(path, "the file is too short: a " + typeText(type) + " needs " +
-                            counted(*size, "byte") + ", and it has " + std::to_string(rest.size()) +
-                            (sign == '+' ? " more" : ""));
-    Tensor tensor(type);
-    std::span<std::byte> bytes = tensor.mutableBytes();
-    std::memcpy(bytes.data(), rest.data(), bytes.size());
-    rest.remove_prefix(bytes.size());
-    if (type.element == Element::I1)
-      for (std::byte &byte : bytes)
-        byte = static_cast<std::byte>(byte != std::byte{0});
+    Cursor &cursor = cursors[path];
+    Tensor tensor = readRaw(type, cursor.file.bytes, rest, path);
+    cursor.mustEnd |= sign == '@';
+    cursor.furthest = std::max(cursor.furthest, cursor.file.bytes.size() - rest.size());
     return tensor;
   }
 
