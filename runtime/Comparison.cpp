@@ -12,7 +12,7 @@ namespace {
 
 bool isClose(double actual, double expected, const Tolerance &tolerance) {
   if (std::isnan(expected))
-    return tolerance.nanMatchesNan && std::isnan(actual);
+    return std::isnan(actual);
   return actual == expected || (std::isfinite(expected) &&
                                 std::abs(actual - expected) <=
                                     tolerance.absolute + tolerance.relative * std::abs(expected));
@@ -33,18 +33,21 @@ std::optional<std::string> findMismatch(const Tensor &actual, const Tensor &expe
     return "got " + format::shapeText(actual.type()) + ", expected " +
            format::shapeText(expected.type());
   bool byBits = tolerance.exact || !format::isFloat(actual.element());
-  if (actual.count() == 0 ||
-      ((byBits || tolerance.nanMatchesNan) &&
-       std::memcmp(actual.bytes().data(), expected.bytes().data(), actual.bytes().size()) == 0))
-    return std::nullopt;
+  return describeMismatch(actual, expected, [&](int64_t index) {
+    return byBits ? actual.bits(index) == expected.bits(index)
+                  : isClose(actual.number(index), expected.number(index), tolerance);
+  });
+}
 
+std::optional<std::string> describeMismatch(const Tensor &actual, const Tensor &expected,
+                                            const std::function<bool(int64_t position)> &agrees) {
+  if (actual.count() == 0 ||
+      std::memcmp(actual.bytes().data(), expected.bytes().data(), actual.bytes().size()) == 0)
+    return std::nullopt;
   int64_t wrong = 0, first = 0;
-  for (int64_t index = 0; index < actual.count(); ++index) {
-    bool agree = byBits ? actual.bits(index) == expected.bits(index)
-                        : isClose(actual.number(index), expected.number(index), tolerance);
-    if (!agree && wrong++ == 0)
+  for (int64_t index = 0; index < actual.count(); ++index)
+    if (!agrees(index) && wrong++ == 0)
       first = index;
-  }
   if (wrong == 0)
     return std::nullopt;
   std::string values = "got " + elementText(actual, first) + ", expected " +

@@ -20,7 +20,7 @@ _tilewright() {
   elif [[ $word == -* ]]; then
     words=$("$program" "$command" --help 2>/dev/null | grep -E '^ +-' | grep -oE -e '--[a-z][a-z0-9_-]+')
   elif [[ $flag == --target ]]; then
-    words='cpu gfx90a gfx942 gfx950 sm_80 sm_90'
+    words='cpu gfx90a gfx942 gfx950 sm_80 sm_86 sm_89 sm_90 sm_100 sm_120'
   elif [[ $flag == --device ]]; then
     words='auto cpu cuda hip emulator'
   elif [[ $flag =~ ^--[a-z_-]+$ ]]; then

@@ -63,6 +63,15 @@ double perturb(double value, const Format &format, double amount, double atLeast
   return std::copysign(std::max(magnitude, 0.0), value);
 }
 
+/// The sum of any run of terms is the difference of two running totals. So if it overflows, one of
+/// those is past half the largest number.
+double overflowed(const Trial &trial, const Format &format, double value) {
+  Trial::Overflow spared = value > 0 ? Trial::Overflow::Downwards : Trial::Overflow::Upwards;
+  return std::abs(value) > format.largest / 2 && trial.overflow != spared
+             ? std::copysign(INFINITY, value)
+             : value;
+}
+
 FloatKind atLeastF32(FloatKind kind) {
   return kind == APFloat::S_IEEEhalf || kind == APFloat::S_BFloat ? APFloat::S_IEEEsingle : kind;
 }
@@ -92,6 +101,7 @@ Trial trialNumber(int number) {
     trial.rounding = number % 4 == 3   ? Rounding::Truncating
                      : number % 4 == 1 ? Rounding::Repeating
                                        : Rounding::Perturbed;
+    trial.overflow = static_cast<Trial::Overflow>(number % 5 % 4);
     trial.seed = mix(number);
     trial.lanes = lanes[(number - 2) % std::ssize(lanes)];
     trial.backwards = number % 3 == 0;
@@ -178,6 +188,8 @@ double accumulate(const Trial &trial, double sum, double term, FloatKind kind, b
   const Format *format = formatOf(kind);
   if (!format || trial.rounding == Rounding::AsWritten)
     return roundToNearest(total, kind);
+  if (trial.overflow != Trial::Overflow::Never)
+    total = overflowed(trial, *format, sum + overflowed(trial, *format, term));
   if (trial.rounding == Rounding::Wide || term == 0 || !std::isfinite(total))
     return total;
   // Even an exact step errs here: in another order the operands meet other partners.
@@ -191,13 +203,6 @@ double accumulate(const Trial &trial, double sum, double term, FloatKind kind, b
   if (narrowInputs && trial.rounding == Rounding::Truncating)
     error -= driftPerTerm * total;
   return total + error * format->roundoff;
-}
-
-bool flushesFactor(const Trial &trial, double factor, bool narrowInputs) {
-  // An earlier op may have widened the factor, and then only its value tells that it was an f16.
-  return trial.rounding >= Rounding::Truncating &&
-         std::abs(factor) < formatOf(APFloat::S_IEEEhalf)->smallestNormal &&
-         (narrowInputs || roundToNearest(factor, APFloat::S_IEEEhalf) == factor);
 }
 
 } // namespace tw::verify

@@ -32,7 +32,12 @@ struct Trial {
     Repeating,
   };
 
+  /// Which of a sum's parts overflow depends on how a kernel groups the terms. Trials that round
+  /// at random keep a sum that is too large, or let it overflow in either direction, or in both.
+  enum class Overflow { Never, Upwards, Downwards, BothWays };
+
   Rounding rounding = Rounding::AsWritten;
+  Overflow overflow = Overflow::Never;
   uint64_t seed = 0;
   /// A float sum takes every `lanes`th term first, as one lane of a vector would.
   int64_t lanes = 1;
@@ -61,7 +66,5 @@ double roundResult(const Trial &trial, double value, FloatKind kind, uint64_t si
 double roundApproximation(const Trial &trial, double value, FloatKind kind, uint64_t site);
 /// One step of a sum whose terms a kernel may add in any order.
 double accumulate(const Trial &trial, double sum, double term, FloatKind kind, bool narrowInputs);
-/// Whether this trial takes a product with this factor for zero, on a chip that flushes f16.
-bool flushesFactor(const Trial &trial, double factor, bool narrowInputs);
 
 } // namespace tw::verify

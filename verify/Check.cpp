@@ -1,6 +1,7 @@
 #include "verify/Check.h"
 
 #include "compiler/ir/Tw.h"
+#include "runtime/Agreement.h"
 #include "runtime/Program.h"
 #include "support/Error.h"
 #include "verify/Sample.h"
@@ -23,13 +24,16 @@ struct LaunchOrder : runtime::Observer {
   decltype(Execution::launches) launches;
 };
 
-/// The position at which two tensors differ most.
+/// The position at which two tensors differ most, for the scale of their elements there.
 std::optional<int64_t> farthestApart(const Tensor &a, const Tensor &b) {
   std::optional<int64_t> farthest;
   double largest = 0;
+  runtime::Expectation scales(b);
   for (int64_t position = 0; a.dims() == b.dims() && position < a.count(); ++position) {
     double x = a.number(position), y = b.number(position);
     double distance = std::isnan(x) != std::isnan(y) ? INFINITY : std::abs(x - y);
+    if (distance > 0 && scales.largest() > 0)
+      distance /= scales.scaleAt(position);
     if (distance > largest)
       std::tie(farthest, largest) = std::pair(position, distance);
   }
@@ -135,7 +139,7 @@ Outcome Checker::check(const Case &subject, const Execution &execution,
   if (execution.results.empty())
     return {.fault = execution.fault};
   Reference reference(buildModel(subject.program, subject.function, subject.arguments,
-                                 options.parameters, execution.calls, execution.flushesHalves()));
+                                 options.parameters, execution.calls));
   if (execution.calls == 1 && leastWork(reference) > stagingThreshold * options.budget)
     if (std::optional<Outcome> outcome = checkInStages(subject, execution))
       return *outcome;

@@ -23,9 +23,6 @@ struct Execution {
   std::string target, device;
   /// What the device reported in place of results. Only bisection and sweeps go on after one.
   std::string fault;
-
-  /// Whether the target's matrix instructions take denormal f16 factors for zero.
-  bool flushesHalves() const { return target == "gfx90a"; }
 };
 
 struct Outcome {

@@ -24,6 +24,7 @@ struct Spread {
   int64_t first, low, high;
   /// For floats, that a value was finite; for integers, that there were three distinct values.
   bool isInterval = false;
+  bool sawPlusInfinity = false, sawMinusInfinity = false;
 };
 
 class Judge {
@@ -37,6 +38,8 @@ public:
     if (isFirst) {
       verdict.compared = std::ssize(positions);
       spreads.resize(positions.size());
+      verdict.notFinite = llvm::count_if(
+          positions, [&](int64_t position) { return !std::isfinite(actual.number(position)); });
     }
     size_t kept = 0;
     for (size_t i = 0; i < positions.size(); ++i) {
@@ -128,8 +131,11 @@ private:
   bool admitsFloat(Spread &spread, int64_t value, double found) const {
     if (rounded(value) == found || (std::isnan(found) && std::isnan(real(value))))
       return true;
+    spread.sawPlusInfinity |= real(value) == INFINITY;
+    spread.sawMinusInfinity |= real(value) == -INFINITY;
+    // Parts of a sum that overflow in opposite directions meet in a NaN.
     if (!std::isfinite(real(value)))
-      return false;
+      return std::isnan(found) && spread.sawPlusInfinity && spread.sawMinusInfinity;
     if (!spread.isInterval || real(value) < real(spread.low))
       spread.low = value;
     if (!spread.isInterval || real(value) > real(spread.high))

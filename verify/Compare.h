@@ -10,6 +10,8 @@ struct Verdict {
   int64_t compared = 0;
   /// Of those, the ones that depend on something that the program leaves undefined.
   int64_t undefined = 0;
+  /// And the ones that are an infinity or a NaN, which hide most errors.
+  int64_t notFinite = 0;
   /// Among the elements that passed, from the reference rounded as written.
   double largestDifference = 0;
   /// What is wrong, as one clause; empty if nothing is.

@@ -174,11 +174,10 @@ void observe(Model &model) {
 } // namespace
 
 Model buildModel(ModuleOp program, StringRef function, std::span<const runtime::Tensor> arguments,
-                 const runtime::Parameters &parameters, int calls, bool flushesHalves) {
+                 const runtime::Parameters &parameters, int calls) {
   program.getContext()
       ->loadDialect<affine::AffineDialect, linalg::LinalgDialect, scf::SCFDialect, ir::TwDialect>();
   Model model;
-  model.flushesHalves = flushesHalves;
   Assembler assembler(model, program, parameters);
   for (auto candidate : program.getOps<func::FuncOp>())
     if (candidate->hasAttr(ir::initializerAttrName))

@@ -34,8 +34,6 @@ struct Model {
   /// The numbers under which the host is told a tensor's dynamic size, or, for dimension -1, the
   /// value of an offset or a stride.
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, size_t> observed;
-  /// Whether the target's matrix instructions take denormal f16 factors for zero.
-  bool flushesHalves = false;
 
   /// Whether the time to compile it matters more than the time to run it.
   bool isLong() const { return generics.size() > 64; }
@@ -47,7 +45,7 @@ inline constexpr llvm::StringLiteral entryName = "reference";
 /// The initializer of `program`, then `calls` calls of `function` on `arguments`.
 Model buildModel(mlir::ModuleOp program, llvm::StringRef function,
                  std::span<const runtime::Tensor> arguments, const runtime::Parameters &parameters,
-                 int calls, bool flushesHalves = false);
+                 int calls);
 
 size_t slotOf(mlir::Operation *loadOrStore);
 

@@ -212,13 +212,6 @@ llvm::orc::SymbolMap hostFunctions(llvm::orc::MangleAndInterner intern) {
   add("accumulate", [](double sum, double term, int64_t kind, int64_t narrowInputs) {
     return accumulate(host->trial, sum, term, static_cast<FloatKind>(kind), narrowInputs);
   });
-  add("accumulateProduct",
-      [](double sum, double term, int64_t kind, int64_t narrowInputs, double a, double b) {
-        const Trial &trial = host->trial;
-        if (flushesFactor(trial, a, narrowInputs) || flushesFactor(trial, b, narrowInputs))
-          return sum;
-        return accumulate(trial, sum, term, static_cast<FloatKind>(kind), narrowInputs);
-      });
   add("toBits",
       [](double value, int64_t kind) { return toBits(value, static_cast<FloatKind>(kind)); });
   add("fromBits",

@@ -1,6 +1,6 @@
 // A function too deep to recompute is checked in stages. It is compiled again to return the values
 // between its contractions too, and the reference computes each from the target's earlier ones.
-#include "runtime/Comparison.h"
+#include "runtime/Agreement.h"
 #include "verify/Check.h"
 
 using namespace mlir;
@@ -37,13 +37,8 @@ SmallVector<Value> findCuts(func::FuncOp function) {
 /// Returning more values can change what is fused, and so how floats round. Nothing bounds that
 /// through a whole program, so the two modules need only agree to half the digits.
 std::optional<std::string> findDisagreement(const Tensor &actual, const Tensor &staged) {
-  runtime::Tolerance tolerance;
-  if (format::isFloat(actual.element())) {
-    unsigned digits =
-        APFloat::semanticsPrecision(APFloat::EnumToSemantics(kindOf(actual.element())));
-    tolerance.absolute = std::exp2(-0.5 * digits) * runtime::largestMagnitude(staged);
-  }
-  return runtime::findMismatch(actual, staged, tolerance);
+  unsigned digits = APFloat::semanticsPrecision(APFloat::EnumToSemantics(kindOf(actual.element())));
+  return runtime::Expectation(staged).findMismatch(actual, std::exp2(-0.5 * digits));
 }
 
 } // namespace
@@ -74,8 +69,7 @@ std::optional<Outcome> Checker::checkInStages(const Case &subject,
     cut.replaceAllUsesWith(function.front().addArgument(cut.getType(), cut.getLoc()));
   function.removeArgAttrsAttr();
   setResults(function, results);
-  Reference reference(
-      buildModel(*variant, name, given, options.parameters, 1, staged.flushesHalves()));
+  Reference reference(buildModel(*variant, name, given, options.parameters, 1));
 
   double budget = options.budget * std::min(stagingThreshold, static_cast<double>(cuts.size()));
   Outcome outcome{compareWith(reference, opened, staged, nullptr, budget)};

@@ -50,15 +50,6 @@ SmallVector<OpOperand *> findSum(linalg::GenericOp generic, unsigned number) {
   return {};
 }
 
-Operation *productOf(OpOperand &step) {
-  if (isa<math::FmaOp>(step.getOwner()))
-    return step.getOwner();
-  Value term = step.getOwner()->getOperand(1 - step.getOperandNumber());
-  if (auto widening = term.getDefiningOp<arith::ExtFOp>())
-    term = widening.getIn();
-  return term.getDefiningOp<arith::MulFOp>();
-}
-
 class Widener {
 public:
   explicit Widener(Model &model) : model(model) {}
@@ -100,8 +91,6 @@ private:
     /// For a step of a sum, the operand that holds the sum so far.
     std::optional<unsigned> sumOperand;
     bool narrowInputs = false;
-    /// The op that multiplies this step's factors, if they may be flushed.
-    Operation *product = nullptr;
     /// The error of a product that only feeds a sum is part of that step's.
     bool isTerm = false;
   };
@@ -121,8 +110,6 @@ private:
       for (OpOperand *step : steps) {
         declared[step->getOwner()].sumOperand = step->getOperandNumber();
         declared[step->getOwner()].narrowInputs = narrowInputs;
-        if (model.flushesHalves)
-          declared[step->getOwner()].product = productOf(*step);
         for (Value term : step->getOwner()->getOperands())
           if (term.getDefiningOp<arith::MulFOp>() && term.hasOneUse() && !isNarrowFloat(element) &&
               term.getParentBlock() == generic.getBody())
@@ -159,12 +146,9 @@ private:
                      : op->getOperand(1 - *types.sumOperand);
     if (isa<arith::SubFOp>(op))
       term = arith::NegFOp::create(builder, term);
-    SmallVector<Value> operands{op->getOperand(*types.sumOperand), term,
-                                kindOf(builder, types.result),
-                                indexConstant(builder, types.narrowInputs)};
-    if (types.product)
-      llvm::append_range(operands, types.product->getOperands().take_front(2));
-    return callHost(builder, types.product ? "accumulateProduct" : "accumulate", operands,
+    return callHost(builder, "accumulate",
+                    {op->getOperand(*types.sumOperand), term, kindOf(builder, types.result),
+                     indexConstant(builder, types.narrowInputs)},
                     term.getType());
   }
 

@@ -106,10 +106,9 @@ TEST(Comparison, TreatsNanAndInfinityAsAsked) {
     return !findMismatch(literal("f32", actual), literal("f32", expected), tolerance);
   };
   EXPECT_TRUE(agree("nan", "-nan", {}));
-  EXPECT_FALSE(agree("nan", "nan", {.nanMatchesNan = false}));
   EXPECT_FALSE(agree("nan", "1", {100}));
   EXPECT_FALSE(agree("1", "inf", {1, 1}));
-  EXPECT_TRUE(agree("inf", "inf", {.nanMatchesNan = false}));
+  EXPECT_TRUE(agree("inf", "inf", {}));
   EXPECT_TRUE(agree("-0", "0", {}));
   EXPECT_FALSE(agree("-0", "0", {.exact = true}));
   EXPECT_EQ(

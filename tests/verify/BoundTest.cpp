@@ -91,6 +91,23 @@ TEST(Bound, SumsMayCancelAndRoundOneWay) {
   }
 }
 
+TEST(Bound, ASumMayOverflowAsSomeOrderOfItsTermsDoes) {
+  auto accepted = [](std::vector<double> terms) {
+    Subject subject(sumSource, {tabulate(Element::F32, {std::ssize(terms)},
+                                         [&](int64_t i) { return terms[i]; })});
+    std::string names;
+    for (double result : {INFINITY, -INFINITY, NAN, 1e37F})
+      if (subject.accepts(tabulate(Element::F32, {}, [&](int64_t) { return result; })))
+        names += std::isfinite(result) ? "finite " : std::to_string(result) + " ";
+    return names;
+  };
+  EXPECT_EQ(accepted({3e38, -3e38, 3e38, -3e38, 1e37}), "inf -inf nan finite ");
+  EXPECT_EQ(accepted({3e38, 3e38, 3e38, -1}), "inf ");
+  EXPECT_EQ(accepted({-3e38, -3e38, 5}), "-inf ");
+  EXPECT_EQ(accepted({INFINITY, 1, 2}), "inf ");
+  EXPECT_EQ(accepted({3e37, -2e37}), "finite ");
+}
+
 TEST(Bound, HalvesAreSummedInF32) {
   Subject subject(sumSource, {tabulate(Element::F16, {4096}, [](int64_t) { return 1; })});
   EXPECT_TRUE(subject.accepts(tabulate(Element::F16, {}, [](int64_t) { return 4096; })));

@@ -177,15 +177,28 @@ def test_a_tensor_is_made_of_float_constants():
     assert "compared all 2 elements; equal" in output
 
 
-def test_only_gfx90a_may_flush_f16_factors():
+def test_no_chip_may_flush_f16_factors():
     product = """func.func @f(%a: tensor<32x32xf16>, %c: tensor<32x32xf32>) -> tensor<32x32xf32> {
       %r = linalg.matmul ins(%a, %a : tensor<32x32xf16>, tensor<32x32xf16>)
           outs(%c : tensor<32x32xf32>) -> tensor<32x32xf32>
       return %r : tensor<32x32xf32>
     }"""
     denormals = ["--input=32x32xf16=3.0517578125e-5", "--input=32x32xf32"]
-    assert "at most 2.98e-08 apart" in verify(product, "--target=gfx90a", *denormals)
+    assert "; equal" in verify(product, "--target=gfx90a", *denormals)
     assert "; equal" in verify(product, "--target=gfx942", *denormals)
+
+
+def test_a_product_that_overflows_verifies_and_says_so():
+    source = """!m = tensor<40x40xf32>
+    func.func @f(%a: !m, %b: !m, %c: !m) -> !m {
+      %k = arith.constant dense<2.0e19> : !m
+      %x = arith.mulf %a, %k : !m
+      %y = arith.mulf %b, %k : !m
+      %r = linalg.matmul ins(%x, %y : !m, !m) outs(%c : !m) -> !m
+      return %r : !m
+    }"""
+    for target in ["cpu", "gfx942"]:
+        assert "of them infinite or NaN" in verify(source, f"--target={target}")
 
 
 @pytest.mark.parametrize("amount", [0, 3, 12])

@@ -1,6 +1,7 @@
 #include "support/Error.h"
 #include "support/Text.h"
 #include "tools/cli/Commands.h"
+#include "tools/cli/Compare.h"
 #include "tools/cli/Console.h"
 #include "tools/cli/Json.h"
 #include "tools/cli/Shares.h"
@@ -115,7 +116,7 @@ int benchCommand(Session &session) {
       for (const runtime::Tensor &input : inputs)
         subject.inputShapes.push_back(format::shapeText(input.type()));
       if (counterpart)
-        subject.error = compareCalls(settings, *program, *counterpart, *function, inputs);
+        subject.error = Baseline(settings, *counterpart, function->name, inputs).compare(*program);
       if (!settings.outputs.empty() || !settings.expectedOutputs.empty())
         passed &= callAndDeliver(settings, *program, *function, inputs);
 

@@ -219,7 +219,7 @@ private:
       return declareTarget("Refuse a module for any other target");
     group = "Compiling";
     driver::Options &options = settings.compile;
-    declareTarget("cpu (default), sm_80, sm_90, gfx90a, gfx942, gfx950, or a product: mi300x");
+    declareTarget("cpu (default), sm_80 to sm_121, gfx90a, gfx942, gfx950, or a product: mi300x");
     text("--cpu", "NAME", "An LLVM CPU name; default host", options.cpu);
     text("--cpu-features", "LIST", "Changes to its features, as +avx2,-fma", options.cpuFeatures);
     text("--triple", "TRIPLE", "An LLVM target triple; default the host's", options.triple);
@@ -240,8 +240,7 @@ private:
     flag("--mlir-print-ir-after-all", "Print the IR after each pass", options.printIrAfterAll);
     group = "For developers (not stable)";
     if (!is({Command::Tune}))
-      text("--plan", "CHOICES", "Force choices where they fit, as tile_m=64,stages=2",
-           options.plan);
+      text("--plan", "CHOICES", "Force the planners' choices, as tile_m=64,stages=2", options.plan);
     list("--no-workaround", "NAME", "Switch off the workaround for a toolchain's fault",
          options.disabledWorkarounds);
     number("--max-registers", "Cap the direct backend's vector registers, and its scalar ones",
@@ -293,7 +292,7 @@ private:
     group = "Results";
     text("--compare-with", "PATH", "A module that must agree, or a folder of modules named alike",
          settings.compareWith);
-    option("--tolerance", "X", "For --compare-with: a share of the result's largest value",
+    option("--tolerance", "X", "For --compare-with: a share of each element's scale",
            [&](const std::string &given) {
              settings.tolerance = parseNumber("--tolerance", given, 0.0, 1.0);
            });

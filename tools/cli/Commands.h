@@ -23,19 +23,6 @@ int tune(Session &session, const std::vector<driver::KernelPlans> &kernels,
 bool callAndDeliver(const Settings &settings, runtime::Program &program,
                     const format::FunctionT &function, std::span<const runtime::Tensor> inputs);
 
-/// The module that --compare-with names for `path`.
-std::unique_ptr<runtime::Program> loadCounterpart(Session &session, const std::string &path);
-
-/// Calls the function in both programs. Returns the largest error, as a share of its result's
-/// largest magnitude, or throws tw::Error if that is too large.
-double compareCalls(const Settings &settings, runtime::Program &program,
-                    runtime::Program &counterpart, const format::FunctionT &function,
-                    std::span<const runtime::Tensor> inputs);
-
-/// The same, for a call that has been made.
-double compareResults(const Settings &settings, const format::FunctionT &function,
-                      const runtime::CallResult &actual, std::span<const runtime::Tensor> expected);
-
 /// Prints `N passed, N failed`, and returns the exit code.
 int finishTally(int passed, int failed);
 

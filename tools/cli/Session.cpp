@@ -1,5 +1,6 @@
 #include "tools/cli/Session.h"
 
+#include "format/Targets.h"
 #include "runtime/io/ValueFlags.h"
 #include "support/Error.h"
 #include "tools/cli/Console.h"
@@ -66,9 +67,13 @@ format::ModuleT Session::read(const std::string &path, const driver::Options &op
   if (!isModule(path, file) && !file.bytes.empty())
     throw Error(name, "this is not a compiled module; make one with `tilewright compile`");
   format::ModuleT module = format::decode(file.bytes, name);
-  if (!anyTarget && isOwnName(options.target) && options.target != module.target->name)
+  if (!anyTarget && isOwnName(options.target) &&
+      format::targetServing(options.target) != module.target->name)
     throw Error(name, "the module is compiled for " + module.target->name +
                           ", not for --target=" + options.target);
+  if (!options.plan.empty())
+    report(name + ": warning: " + (options.tuningFile.empty() ? "--plan" : "--tuning") +
+           " has no effect on a compiled module");
   return module;
 }
 

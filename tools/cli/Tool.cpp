@@ -20,7 +20,7 @@ int listDevices() {
       print(driver + "://" + std::to_string(ordinal) + "\t" + gpus[ordinal]);
   };
   list("cuda", runtime::listCudaDevices());
-  list("hip", runtime::listHipDevices());
+  list("hip", runtime::listHipDevices(report));
   if (std::error_code ignored; std::filesystem::exists(runtime::defaultEmulatorPath(), ignored))
     print("emulator\tAMD GPUs, emulated on the CPU");
   return Success;

@@ -3,6 +3,7 @@
 #include "support/Error.h"
 #include "support/Text.h"
 #include "tools/cli/Commands.h"
+#include "tools/cli/Compare.h"
 #include "tools/cli/Console.h"
 #include "tools/cli/TuningFiles.h"
 
@@ -44,11 +45,6 @@ public:
   }
 
 private:
-  struct Call {
-    std::string function;
-    std::vector<runtime::Tensor> inputs, expected;
-  };
-
   /// The results that every candidate must match are the default plans', or --compare-with's.
   void prepare() {
     std::unique_ptr<runtime::Program> usual = session.load(moduleOf(0)), counterpart;
@@ -60,10 +56,9 @@ private:
     if (!settings.compareWith.empty())
       counterpart = loadCounterpart(session, settings.files.front());
     runtime::Program &standard = counterpart ? *counterpart : *usual;
-    for (const format::FunctionT *function : session.chosenFunctions(usual->module())) {
-      Call &call = calls.emplace_back(Call{function->name, session.completeInputs(*function)});
-      call.expected = standard.call(standard.function(call.function), call.inputs).results;
-    }
+    for (const format::FunctionT *function : session.chosenFunctions(usual->module()))
+      calls.emplace_back(settings, standard, function->name, session.completeInputs(*function))
+          .probe();
   }
 
   void attempt(size_t round) {
@@ -87,15 +82,13 @@ private:
 
   void measure(size_t round) {
     std::unique_ptr<runtime::Program> program = session.load(moduleOf(round));
-    for (const Call &call : calls) {
-      const format::FunctionT &function = program->function(call.function);
-      compareResults(settings, function, program->call(function, call.inputs), call.expected);
-    }
+    for (Baseline &call : calls)
+      call.compare(*program);
     std::vector<double> totals(kernels.size());
-    for (const Call &call : calls) {
-      const format::FunctionT &function = program->function(call.function);
+    for (const Baseline &call : calls) {
+      const format::FunctionT &function = program->function(call.function());
       runtime::Timing timing = runtime::benchmark(
-          *program, function, program->upload(function, call.inputs), settings.benchmark);
+          *program, function, program->upload(function, call.inputs()), settings.benchmark);
       for (size_t kernel = 0; kernel < kernels.size(); ++kernel)
         totals[kernel] += timeOf(kernels[kernel].key, timing, program->module());
     }
@@ -167,7 +160,7 @@ private:
   const Kernels &kernels;
   const ModuleOfRound &moduleOf;
   std::string target, device;
-  std::vector<Call> calls;
+  std::vector<Baseline> calls;
   /// For each kernel, by round: the milliseconds of each timing.
   std::vector<std::map<size_t, std::vector<double>>> times;
   std::set<size_t> wrong;
