@@ -34,6 +34,15 @@ Format formatOf(Element element) {
 
 std::string numberText(double value) { return formatted("%.10g", value); }
 
+/// Whether f32 sums of the terms give this infinity or NaN in some order, although the whole is
+/// finite. `magnitudes` is the sum of the terms' magnitudes.
+bool mayOverflowTo(double result, double sum, double magnitudes) {
+  double largest = std::numeric_limits<float>::max();
+  bool upwards = (magnitudes + sum) / 2 > largest, downwards = (magnitudes - sum) / 2 > largest;
+  return std::isnan(result) ? upwards && downwards
+                            : std::isinf(result) && (result > 0 ? upwards : downwards);
+}
+
 class Judge {
 public:
   Judge(const Tensor &result, Data data, int64_t sumLength, Tensor *expected)
@@ -61,6 +70,7 @@ public:
     if (std::isfinite(want))
       peak = std::max(peak, std::abs(want));
     bool overflows = std::isinf(got) && (got > 0 ? want : -want) + bound > format.largest;
+    overflows |= data == Data::Given && mayOverflowTo(got, sum, size);
     double error = got == want || overflows ? 0 : std::abs(got - want);
     if (std::isnan(error))
       error = std::numeric_limits<double>::infinity();

@@ -129,7 +129,7 @@ public:
   bool runOne(const Words &words) {
     Request request = parseRequest(words);
     startCsv();
-    return run(request, {1, oneLine(join(words, " ")), options.compile.target}, "");
+    return run(request, {1, oneLine(join(words, " ")), options.compile.target}, "", "");
   }
 
   bool runFile(const Words &words) {
@@ -137,15 +137,25 @@ public:
     checkFlagNames(extra);
     std::string name = options.commandFile == "-" ? "<stdin>" : options.commandFile;
     std::vector<CommandLine> commands = parseCommandFile(readFile(options.commandFile), words[0]);
-    auto isOther = [](const CommandLine &command) { return command.words.empty(); };
-    auto other = std::ranges::find_if(commands, isOther);
-    int firstOther = other == commands.end() ? 0 : other->line;
-    size_t others = std::erase_if(commands, isOther);
+    std::vector<std::string> notes;
+    auto skip = [&](auto isSkipped, std::string_view noun, const std::string &why) {
+      auto first = std::ranges::find_if(commands, isSkipped);
+      if (first == commands.end())
+        return;
+      std::string place = name + ":" + std::to_string(first->line);
+      notes.push_back(place + ": note: skipping " +
+                      counted(std::erase_if(commands, isSkipped), noun) + why +
+                      ", from this one on");
+    };
+    skip([](const CommandLine &command) { return command.words.empty(); }, "line",
+         " without a convolution");
+    bool hasComments = !commands.empty();
+    skip([](const CommandLine &command) { return command.isCommentedOut; }, "command",
+         " in comments");
     if (commands.empty())
-      throw Error(name, "the file holds no convolution command");
-    if (others > 0)
-      options.report(name + ":" + std::to_string(firstOther) + ": note: skipping " +
-                     counted(others, "line") + " without a convolution, from this one on");
+      throw Error(name, std::string("the file holds no convolution command") +
+                            (hasComments ? " outside comments" : ""));
+    std::ranges::for_each(notes, options.report);
     prepareOutputs();
 
     size_t done = 0, passed = 0;
@@ -154,6 +164,8 @@ public:
       command.words.insert(command.words.end(), extra.begin(), extra.end());
       Origin origin{command.line, oneLine(join(command.words, " ")), options.compile.target};
       std::string place = name + ":" + std::to_string(command.line);
+      std::string stem = std::to_string(command.line) +
+                         (command.ordinal > 1 ? "-" + std::to_string(command.ordinal) : "");
       options.report("[" + std::to_string(++done) + "/" + std::to_string(commands.size()) + "] " +
                      place);
       auto fail = [&](const std::exception &error) {
@@ -161,7 +173,7 @@ public:
         addToCsv(csvErrorRow(origin, error.what()));
       };
       try {
-        passed += run(parseRequest(command.words), origin, place);
+        passed += run(parseRequest(command.words), origin, place, stem);
       } catch (const UsageError &error) {
         fail(error);
       } catch (const Error &error) {
@@ -205,17 +217,20 @@ private:
     startCsv();
   }
 
-  std::string outputPath(const std::string &given, const Origin &origin,
-                         const std::string &extension) const {
-    return options.commandFile.empty() ? given
-                                       : given + "/" + std::to_string(origin.line) + extension;
+  std::string outputPath(const std::string &given, const std::string &fileName) const {
+    return options.commandFile.empty() ? given : given + "/" + fileName;
   }
 
-  bool run(const Request &request, Origin origin, const std::string &place) {
+  /// `stem` names what a command of a file emits.
+  bool run(const Request &request, Origin origin, const std::string &place,
+           const std::string &stem) {
+    for (const std::string &note : request.notes)
+      if (notesGiven.insert(note).second)
+        options.report("note: " + note);
     driver::Source source{"conv.mlir", "// " + origin.command + "\n" +
                                            sourceText(request.problem, request.directions)};
     if (!options.sourceFile.empty()) {
-      std::string path = outputPath(options.sourceFile, origin, ".mlir");
+      std::string path = outputPath(options.sourceFile, stem + ".mlir");
       writeFile(path, source.bytes);
       if (options.moduleFile.empty() && !options.compileOnly)
         return true;
@@ -230,7 +245,7 @@ private:
       outcomes.push_back(
           {direction, planOf(module, runtime::findFunction(module, functionName(direction)))});
     if (!options.moduleFile.empty())
-      writeFile(outputPath(options.moduleFile, origin, ".twm"), format::encode(module));
+      writeFile(outputPath(options.moduleFile, stem + ".twm"), format::encode(module));
     if (options.moduleFile.empty() && !options.compileOnly)
       return execute(request, origin, place, source, std::move(module), outcomes);
     for (const Outcome &outcome : outcomes)
@@ -336,6 +351,7 @@ private:
   /// Stays open from line to line, because starting a GPU's driver is slow.
   std::shared_ptr<runtime::Device> device;
   bool toldOfEmulation = false;
+  std::set<std::string> notesGiven;
 };
 
 } // namespace

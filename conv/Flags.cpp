@@ -57,9 +57,14 @@ constexpr Flag flagTable[] = {
     {'G', "gpualloc", "0", "1 needs -V 0; the data is still made on the host"},
     {'r', "pad_val", "0", "Changes nothing"},
     {'P', "printconv", "1", "Changes nothing"},
-    {'S', "solution", "-1", "0 or less; MIOpen's solvers are refused"},
-    {'s', "search", "0", "Only 0"},
-    {'C', "verification_cache", "", "Refused"},
+    {'M', "math_type", "-1", "0 allows tf32; f32 is computed in full either way"},
+    {'N', "init_output_nan", "0", "Changes nothing: no kernel reads what its result held"},
+    {'J', "use_hip_graph", "0", "Changes nothing; also -Q"},
+    {'~', "gpubuffer_check", "0", "Changes nothing; --device=emulator checks every access"},
+    {'S', "solution", "-1", "Changes nothing: MIOpen's solvers do not exist here"},
+    {'s', "search", "0", "Changes nothing; see `tilewright tune`"},
+    {'&', "tuning_policy", "0", "Changes nothing; see `tilewright tune`"},
+    {'C', "verification_cache", "", "Changes nothing: the reference is computed each time"},
     {'Z', "tensor_vect", "0", "Only 0"},
     {'L', "vector_length", "1", "Only 1"},
     {'U', "in_cast_type", "-1", "Only the command's own type"},
@@ -71,6 +76,9 @@ constexpr int64_t mostInt = std::numeric_limits<int32_t>::max();
 
 /// `names` are further ones to suggest.
 const Flag &flagNamed(const std::string &word, std::vector<std::string> names = {}) {
+  // MIOpenDriver has had both letters for one flag.
+  if (word == "-Q")
+    return flagNamed("-J");
   for (const Flag &flag : flagTable) {
     names.push_back("--" + std::string(flag.name));
     if (word == names.back() || word == std::string{'-', flag.letter})
@@ -165,13 +173,28 @@ Element elementOf(const std::string &base) {
   return elements.at(base);
 }
 
+std::vector<std::string> notesOnIgnoredFlags(const Flags &flags) {
+  std::vector<std::string> notes;
+  auto noteIf = [&](bool isGiven, char letter, const std::string &reason) {
+    if (isGiven)
+      notes.push_back(Flags::name(letter) + " does nothing: " + reason);
+  };
+  const std::string untuned = "`tilewright tune` finds plans, and --tuning takes them";
+  noteIf(flags.tryInteger('S').value_or(1) > 0, 'S',
+         "MIOpen's solvers do not exist here; --plan forces a plan");
+  noteIf(flags.isOn('s'), 's', untuned);
+  noteIf(flags.isOn('&'), '&', untuned);
+  noteIf(!flags.text('C').empty(), 'C', "the reference is computed each time");
+  noteIf(flags.integer('~', 0, 2) != 0, '~', "--device=emulator checks every access");
+  noteIf(flags.integer('w', 0, 2) != 0 && !flags.isOn('t'), 'w', "it needs -t 1");
+  // These allow something, or ask for what holds anyway.
+  flags.integer('M', -1, 1);
+  flags.integer('N', 0, 1);
+  flags.integer('J', 0, 1);
+  return notes;
+}
+
 void refuseWhatWeLack(const Flags &flags, Element element) {
-  if (flags.isOn('s'))
-    flags.refuse('s', "plans are chosen without tuning");
-  if (flags.tryInteger('S').value_or(1) > 0)
-    flags.refuse('S', "MIOpen's solvers do not exist here; --plan forces a plan");
-  if (!flags.text('C').empty())
-    flags.refuse('C', "the reference is computed each time");
   if (flags.isOn('Z'))
     flags.refuse('Z', "there are no channel-vectorised layouts");
   if (flags.integer('L', 0) != 1)
@@ -288,9 +311,8 @@ Request parseRequest(const std::vector<std::string> &words) {
   request.time = flags.isOn('t');
   request.verify = flags.isOn('V');
   request.dump = flags.isOn('o');
-  request.wall = static_cast<int>(flags.integer('w', 0, 2));
-  if (request.wall != 0 && !request.time)
-    flags.refuse('w', "it needs -t 1");
+  request.wall = request.time ? static_cast<int>(flags.integer('w', 0, 2)) : 0;
+  request.notes = notesOnIgnoredFlags(flags);
   if (!flags.text('a').empty() && !request.problem.bias)
     flags.refuse('a', "it needs -b 1");
   for (auto [letter, operand] : {std::pair{'d', Operand::Input},
@@ -304,6 +326,13 @@ Request parseRequest(const std::vector<std::string> &words) {
 
 void checkFlagNames(std::span<const std::string> flags, const std::vector<std::string> &others) {
   Flags parsed(flags, others);
+}
+
+bool takesPath(std::string_view flag) {
+  return std::ranges::any_of(flagTable, [&](const Flag &known) {
+    return known.fallback.empty() &&
+           (flag == std::string{'-', known.letter} || flag == "--" + std::string(known.name));
+  });
 }
 
 std::string flagsHelp() {

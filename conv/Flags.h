@@ -17,6 +17,8 @@ struct Request {
   /// 1 prints the wall time too, and 2 leaves the first run out of it.
   int wall = 0;
   std::map<Operand, std::string> files;
+  /// A sentence for each flag that asks for something of MIOpen's own, which changes no result.
+  std::vector<std::string> notes;
 };
 
 /// `conv`, `convfp16`, `convbfp16` or `convint8`, followed by flags and their values. Throws
@@ -27,6 +29,9 @@ Request parseRequest(const std::vector<std::string> &words);
 /// suggest one of `others`.
 void checkFlagNames(std::span<const std::string> flags,
                     const std::vector<std::string> &others = {});
+
+/// Whether the value of this flag, such as `-d`, is a path.
+bool takesPath(std::string_view flag);
 
 /// A line for each flag.
 std::string flagsHelp();

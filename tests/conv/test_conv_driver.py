@@ -1,6 +1,7 @@
 """The driver's flags, printed lines, command files and outputs."""
 
 import csv
+import json
 import os
 import re
 
@@ -76,14 +77,11 @@ def test_flags_shape_the_problem(tilewright):
         ("conv -O HWCN", "-O (--out_layout) must be one of"),
         ("conv -F 8", "-F (--forw) must be an integer from 0 to 7"),
         ("convint8 -F 2", "-F (--forw) 2 is not supported"),
-        ("conv -S ConvAsm1x1U", "-S (--solution) ConvAsm1x1U is not supported"),
-        ("conv -s 1", "--search"),
-        ("conv -C cache", "--verification_cache"),
+        ("conv -M 2", "-M (--math_type) must be an integer from -1 to 1"),
         ("conv -Z 1", "--tensor_vect"),
         ("conv -L 4", "--vector_length"),
         ("convfp16 -R fp8", "--wei_cast_type"),
         ("conv -G 1", "it needs -V 0"),
-        ("conv -w 1", "it needs -t 1"),
         ("conv --commands=list.txt --bogus 1", "unknown flag --bogus"),
     ],
 )
@@ -98,9 +96,35 @@ def test_help_has_both_kinds_of_flags(tilewright):
         assert "-#,--conv_stride_d" in text
 
 
-def test_a_short_data_file_is_refused(tilewright, write):
-    line = tilewright.error("conv", *SMALL, "-d", write("in.bin", bytes(8)))
-    assert "in.bin: error: the file has 8 bytes, but 2x4x7x5xf32 needs 1120" in line
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (bytes(8), "the file is too short: a tensor<2x4x7x5xf32> needs 1120 bytes, and it has 8"),
+        (bytes(2240), "the file is too long"),
+        (b"\x93NUMPY".ljust(1120), "this is a .npy file, not raw elements"),
+    ],
+    ids=["short", "long", "npy"],
+)
+def test_a_data_file_is_the_tensor_and_nothing_else(tilewright, write, content, cause):
+    line = tilewright.error("conv", *SMALL, "-d", write("in.bin", content))
+    assert f"in.bin: error: {cause}" in line
+
+
+def test_flags_of_miopens_own_change_nothing(tilewright):
+    plain = tilewright("conv", *SMALL, "--emit-mlir=-").stdout.splitlines()[1:]
+    silent = "-M 0 --math_type 1 -N 1 -J 1 -Q 1 --use_hip_graph 0 --gpubuffer_check 0 -S 0"
+    noted = "-S ConvAsm1x1U -s 1 -& 3 -C cache -~ 2 -w 1"
+    for flags, notes in [(silent, 0), (noted, 6)]:
+        done = tilewright("conv", *SMALL, *flags.split(), "--emit-mlir=-")
+        assert done.stdout.splitlines()[1:] == plain
+        assert done.stderr.count("does nothing") == len(done.stderr.splitlines()) == notes
+
+
+def test_partial_sums_may_overflow(tilewright, write):
+    flags = ["-n", 1, "-c", 4, "-k", 1, "-H", 1, "-W", 1, "-y", 1, "-x", 1, "-F", 1, "-O0"]
+    data = write("in.bin", np.float32([3e38, 3e38, -3e38, -3e38]).tobytes())
+    ones = write("ones.bin", np.ones(4, "f4").tobytes())
+    assert "Verifies OK" in tilewright("conv", *flags, "-d", data, "-e", ones).stdout
 
 
 def test_failed_verification_exits_with_1(tilewright, write):
@@ -169,6 +193,60 @@ def test_a_pasted_log_runs_and_fills_the_csv(tilewright, write, tmp_path):
     assert rows[4]["command"] == f"conv {small} -_ 3 -! 4 -# 2 -F 1 -n 1"
     assert "use conv, convfp16" in rows[3]["message"]
     assert float(rows[0]["time_ms"]) > 0
+
+
+COMMAND = "convfp16 -n 1 -c 2 --in_layout NHWC -S 84 -M 0"
+LOGGED = f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver {COMMAND}"
+PASTED = [
+    LOGGED,
+    f'"./bin/MIOpenDriver {COMMAND}"',
+    f"  '{COMMAND}',",
+    f"\u201cMIOpenDriver {COMMAND}\u201d",
+    f"- it's slow: `MIOpenDriver {COMMAND}` (twice)",
+    f"**{LOGGED}**",
+    f"| 3 | `MIOpenDriver {COMMAND}` | 0.25 |",
+    f'7,"MIOpenDriver {COMMAND}",0.25,"gfx942"',
+    f"7,{COMMAND},0.25",
+    f"    12\t{COMMAND}\t0.25",
+    json.dumps({"log": LOGGED + "\n", "stream": "stderr"}),
+    json.dumps(["MIOpenDriver", *COMMAND.split()]),
+    f"subprocess.run({['MIOpenDriver', *COMMAND.split()]}, check=True)",
+    f'srun -n 8 bash -c "MIOpenDriver {COMMAND}" > log 2>&1',
+    f"#12 0.53 [rank0]: {LOGGED}",
+    f"\x1b[32m{LOGGED}\x1b[0m",
+    rf"PS C:\rocm> .\MIOpenDriver.exe {COMMAND}",
+    f"Try MIOpenDriver {COMMAND}.".replace(" ", "\u00a0"),
+]
+
+
+def commands_in(tilewright, path, code=0):
+    """The lines and commands that a file yields, and what is said about it."""
+    folder = path.with_suffix("")
+    done = tilewright("conv", "--commands", path, "--emit-mlir", folder, code=code)
+    found = {each.stem: each.read_text().split("\n")[0][3:] for each in folder.iterdir()}
+    return found, done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_command_is_found_however_it_was_pasted(tilewright, write, encoding):
+    found, said = commands_in(tilewright, write("log.txt", "\n".join(PASTED).encode(encoding)))
+    assert found == {str(line + 1): COMMAND for line in range(len(PASTED))}
+    assert said.count("note:") == said.count("-S (--solution) does nothing") == 1
+
+
+def test_no_command_is_passed_over_in_silence(tilewright, write):
+    lines = [
+        LOGGED + LOGGED,
+        "conv -n 2 && conv -n 3 -\\& 1 # conv -n 4",
+        "# MIOpenDriver conv -n 5",
+        "MIOpenDriver conv \u2013n 6",
+        "conv -n 7, -c 8",
+        "conv -n 9 10",
+    ]
+    found, said = commands_in(tilewright, write("log.txt", "\n".join(lines)), code=1)
+    assert found == {"1": COMMAND, "1-2": COMMAND, "2": "conv -n 2", "2-2": "conv -n 3 -& 1"}
+    assert "log.txt:2: note: skipping 2 commands in comments" in said
+    assert re.findall(r"log.txt:(\d): error: expected a flag", said) == ["4", "5", "6"]
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
