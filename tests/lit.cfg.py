@@ -1,7 +1,7 @@
 """lit's settings for the IR tests: the .mlir files under tests/compiler, but for Inputs folders."""
 
 import os
-import subprocess
+import sys
 from pathlib import Path
 
 import lit.formats
@@ -31,6 +31,8 @@ config.environment["PATH"] = os.pathsep.join(
     [str(build / "bin"), str(build / "tests" / "bin"), str(llvm_tools()), os.environ["PATH"]]
 )
 
-probe = [build / "bin" / "tilewright", "run", "-", "--target=sm_90"]
-if not subprocess.run(probe, input=b"func.func @f() { return }", capture_output=True).returncode:
+sys.path.insert(0, str(tests))
+from gpus import has_gpu_for  # noqa: E402
+
+if has_gpu_for("sm_90"):
     config.available_features.add("hopper-gpu")

@@ -26,10 +26,11 @@ def run(tilewright, tmp_path):
 
 @pytest.fixture
 def explain(tilewright):
-    def kernels(text, *flags):
-        return json.loads(tilewright("explain", "-", "--json", *flags, input=text).stdout)[
-            "kernels"
-        ]
+    def kernels(text, *flags, may_be_empty=False):
+        report = json.loads(tilewright("explain", "-", "--json", *flags, input=text).stdout)
+        # What a test says of all the kernels must not hold for lack of any.
+        assert report["kernels"] or may_be_empty
+        return report["kernels"]
 
     return kernels
 

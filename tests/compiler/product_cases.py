@@ -58,6 +58,7 @@ class Products:
         return "\n".join([*lines, f"return {', '.join(names)} : {types}", "}"])
 
     def check(self, run, *flags):
+        assert self.expected
         results = run(self.text, self.inputs, *flags, results=len(self.expected))
         for line, got, want in zip(self.lines, results, self.expected, strict=True):
             np.testing.assert_array_equal(got, want, err_msg=line)

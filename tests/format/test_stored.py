@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gpus import require_gpu_for
 from parameter_files import safetensors
 
 STORED = Path(__file__).parent / "stored"
@@ -19,14 +20,13 @@ WEIGHT = np.float32(np.arange(12).reshape(4, 3) - 5) / 8
 
 
 @pytest.fixture(params=[(v, t) for v in VERSIONS for t in ("cpu", "gfx90a", "sm_90")], ids=str)
-def module(request, tilewright_runtime):
+def module(request):
     version, target = request.param
     path = STORED / f"{version}/{target}.twm"
     assert int.from_bytes(path.read_bytes()[8:12], "little") == version
     if target == "cpu" and platform.machine() != "x86_64":
         pytest.skip("the stored CPU modules are for x86-64")
-    if target == "sm_90" and "sm_90" not in tilewright_runtime("--list_devices").stdout:
-        pytest.skip("no sm_90 GPU")
+    require_gpu_for(target)
     return path
 
 
@@ -120,7 +120,9 @@ def test_each_stored_plan_is_followed(tilewright, target):
     done = tilewright("explain", "tuned.mlir", *flags, cwd=STORED / "1")
     assert done.stderr == ""
     kernels = json.loads(done.stdout)["kernels"]
-    for entry in json.loads((STORED / f"1/{target}.json").read_text())["kernels"]:
+    entries = json.loads((STORED / f"1/{target}.json").read_text())["kernels"]
+    assert any(entry["plan"] for entry in entries)
+    for entry in entries:
         assert entry["key"] == hashlib.sha256(PROBLEMS[entry["source"]].encode()).hexdigest()[:12]
         own = [kernel for kernel in kernels if f"key={entry['key']}" in kernel["plan"]]
         assert {kernel["source"] for kernel in own} == {entry["source"]}

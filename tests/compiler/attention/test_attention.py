@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from attention_cases import GROUPS, Case, Program, tensor
+from gpus import require_gpu_for
 
 AMD = ["gfx90a", "gfx942", "gfx950"]
 NVIDIA = ["sm_80", "sm_90"]
@@ -16,12 +17,10 @@ SETTINGS = [
 
 
 @pytest.fixture
-def check(tilewright, run):
+def check(run):
     def check_cases(cases, *flags):
-        if any("sm_" in flag for flag in flags):
-            empty = "func.func @main() { return }"
-            if tilewright("run", "-", *flags, input=empty, code=None).returncode:
-                pytest.skip("no GPU here runs NVIDIA code")
+        for flag in flags:
+            require_gpu_for(flag.removeprefix("--target="))
         program = Program(cases)
         program.check(run(program.text, program.inputs(), *flags, results=len(cases)))
 

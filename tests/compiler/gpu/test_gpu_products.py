@@ -14,7 +14,9 @@ I8_MFMA = {"gfx90a": "16x16x16i8", "gfx942": "16x16x32_i8", "gfx950": "16x16x64_
 
 def tiles_of(vendor):
     table = (SOURCE / vendor / "Chips.cpp").read_text().partition(".tiles")[2]
-    return re.findall(r"\{(\d+), (\d+), \d, (\d)\}", table)
+    tiles = re.findall(r"\{(\d+), (\d+), \d, (\d)\}", table)
+    assert len(tiles) == table.partition("}},")[0].count("{") - 1 > 8
+    return tiles
 
 
 @pytest.mark.parametrize("level", ["-O3", "-O0"])
