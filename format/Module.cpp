@@ -57,6 +57,7 @@ uint64_t packTables(flatbuffers::FlatBufferBuilder &builder, const ModuleT &modu
     entry.type = std::make_unique<ValueTypeT>(*constant->type);
     entry.scope = constant->scope;
     entry.key = constant->key;
+    entry.source_elements = constant->source_elements;
     entry.stored_offset = stored;
     entry.stored_bytes = constant->data.size();
     stored += alignTo(entry.stored_bytes, bufferAlignment);

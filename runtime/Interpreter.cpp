@@ -167,8 +167,7 @@ void Interpreter::check(const CheckT &check) {
     mismatch = findMismatch(actual, fetch(*check.expected), {.exact = true});
   } else if (check.kind == CheckKind::AlmostEqual) {
     name = "almost_eq";
-    mismatch = findMismatch(actual, fetch(*check.expected),
-                            {check.atol, check.rtol, /*nanMatchesNan=*/false});
+    mismatch = findMismatch(actual, fetch(*check.expected), {check.atol, check.rtol});
   } else {
     bool wanted = check.kind == CheckKind::True;
     name = wanted ? "true" : "false";

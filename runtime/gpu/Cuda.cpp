@@ -8,11 +8,13 @@
 
 #include <bit>
 #include <charconv>
+#include <utility>
 
 namespace tw::runtime {
 namespace {
 
 constexpr int computeCapabilityMajor = 75, computeCapabilityMinor = 76;
+constexpr int multiprocessorCount = 16, mostSharedBytesOfBlock = 97;
 constexpr int jitErrorLog = 5, jitErrorLogBytes = 6;
 constexpr int maxDynamicSharedBytes = 8;
 
@@ -21,6 +23,7 @@ struct LaunchAttribute {
   alignas(8) std::array<int, 16> value;
 };
 constexpr LaunchAttribute programmaticSerialization{6, {1}};
+constexpr int clusterDimension = 4;
 
 struct LaunchConfig {
   std::array<unsigned, 3> grid, size;
@@ -51,16 +54,11 @@ public:
   void select(int ordinal) override {
     check(call("cuDeviceGet", &device, ordinal), "cannot open the GPU");
     char text[256] = {};
-    int major = 0, minor = 0;
     check(call("cuDeviceGetName", +text, static_cast<int>(sizeof text - 1), device),
-          "cannot query the GPU");
-    check(call("cuDeviceGetAttribute", &major, computeCapabilityMajor, device),
-          "cannot query the GPU");
-    check(call("cuDeviceGetAttribute", &minor, computeCapabilityMinor, device),
           "cannot query the GPU");
     selected = ordinal;
     name = text;
-    capability = major * 10 + minor;
+    capability = attribute(computeCapabilityMajor) * 10 + attribute(computeCapabilityMinor);
   }
 
   /// The primary context is the one that other libraries in the process use too.
@@ -121,11 +119,34 @@ public:
 
   /// More than 48 KB has to be asked for, and static shared memory counts towards those.
   void prepareFunction(void *function, const format::KernelT &kernel) const override {
-    if (kernel.shared_bytes != 0)
-      check(call("cuFuncSetAttribute", function, maxDynamicSharedBytes,
-                 static_cast<int>(kernel.shared_bytes)),
-            description() + " cannot give the kernel " + kernel.name + " " +
-                bytesText(kernel.shared_bytes) + " of shared memory");
+    if (kernel.shared_bytes == 0)
+      return;
+    if (unsigned most = attribute(mostSharedBytesOfBlock); kernel.shared_bytes > most)
+      throw Error("", "the kernel " + kernel.name + " needs " + bytesText(kernel.shared_bytes) +
+                          " of shared memory, and " + description() + " allows " + bytesText(most) +
+                          "; compile with --target=sm_" + std::to_string(capability));
+    check(call("cuFuncSetAttribute", function, maxDynamicSharedBytes,
+               static_cast<int>(kernel.shared_bytes)),
+          description() + " cannot give the kernel " + kernel.name + " " +
+              bytesText(kernel.shared_bytes) + " of shared memory");
+  }
+
+  /// One workgroup fills an SM. A cluster must lie in one group of SMs, and the groups' sizes
+  /// differ from card to card, so only the driver knows how many clusters fit.
+  int64_t residentWorkgroups(void *function, const format::KernelT &kernel) const override {
+    unsigned size = kernel.persistent_cluster;
+    if (size == 1)
+      return attribute(multiprocessorCount);
+    LaunchAttribute cluster{clusterDimension, {static_cast<int>(size), 1, 1}};
+    LaunchConfig config{{size, 1, 1}, {1, 1, 1}, kernel.shared_bytes, nullptr, &cluster, 1};
+    std::ranges::copy(kernel.workgroup_size, config.size.begin());
+    int clusters = 0;
+    check(call("cuOccupancyMaxActiveClusters", &clusters, function, &std::as_const(config)),
+          "cannot count the clusters of the kernel " + kernel.name);
+    if (clusters <= 0)
+      throw Error("", description() + " has no room for a cluster of the kernel " + kernel.name +
+                          "; compile with --plan=cluster=1");
+    return int64_t{clusters} * size;
   }
 
   EncodedTensorMap encode(const format::TensorMapT &map, uint64_t address,
@@ -161,6 +182,12 @@ private:
     int (*function)(Arguments...) = nullptr;
     library.require(symbol, function);
     return function(arguments...);
+  }
+
+  int attribute(int which) const {
+    int value = 0;
+    check(call("cuDeviceGetAttribute", &value, which, device), "cannot query the GPU");
+    return value;
   }
 
   void bindFunctions() {

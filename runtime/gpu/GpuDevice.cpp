@@ -73,14 +73,17 @@ public:
                                     kernel->name.c_str()),
                    "cannot find the kernel " + kernel->name);
       driver.prepareFunction(entry.function, *kernel);
+      if (kernel->persistent_cluster != 0)
+        entry.mostWorkgroups = driver.residentWorkgroups(entry.function, *kernel);
     }
   }
   GpuExecutable(const GpuExecutable &) = delete;
   ~GpuExecutable() override { queue.enter()->synchronizeStream(queue.stream.get()); }
 
-  void launch(uint32_t kernelIndex, const Grid &grid,
+  void launch(uint32_t kernelIndex, const Grid &whole,
               std::span<const uint64_t> arguments) override {
     const Kernel &kernel = kernels[kernelIndex];
+    Grid grid{std::min(whole[0], kernel.mostWorkgroups), whole[1], whole[2]};
     for (size_t axis = 0; axis < grid.size(); ++axis)
       if (grid[axis] > kernel.largestGrid[axis])
         throw Error("", "the kernel " + kernel.name + " needs " + std::to_string(grid[axis]) +
@@ -117,6 +120,8 @@ private:
     unsigned sharedBytes;
     WorkgroupSize size{1, 1, 1};
     Grid largestGrid{};
+    /// Along x. A persistent kernel's workgroups do the work of the rest.
+    int64_t mostWorkgroups = INT64_MAX;
     void *function = nullptr;
     std::vector<format::TensorMapT> maps;
     size_t layoutArguments = 0;

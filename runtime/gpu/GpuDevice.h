@@ -73,6 +73,10 @@ public:
   virtual std::string errorText(int status) const = 0;
   virtual void *loadModule(const std::vector<uint8_t> &binary) const = 0;
   virtual void prepareFunction(void *function, const format::KernelT &kernel) const {}
+  /// The workgroups of a persistent kernel that this GPU runs at once, in whole clusters.
+  virtual int64_t residentWorkgroups(void *function, const format::KernelT &kernel) const {
+    return INT64_MAX;
+  }
   /// `layout` is the map's sizes and strides, as a launch lists them.
   virtual EncodedTensorMap encode(const format::TensorMapT &map, uint64_t address,
                                   std::span<const uint64_t> layout) const;

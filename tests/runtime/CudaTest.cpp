@@ -42,8 +42,27 @@ TEST_F(Cuda, AsksForLargeSharedMemory) {
   kernel.shared_bytes = 200 << 10;
   Program program(builder.module);
   EXPECT_EQ(callText(program, inputs), "2xf32=2 4");
-  kernel.shared_bytes = 300 << 10;
-  EXPECT_TRUE(failsWith([&] { Program other(builder.module); }, "300.0 KiB of shared memory"));
+  mockCuda().sharedBytesOfBlock = 99 << 10;
+  EXPECT_TRUE(failsWith([&] { Program other(builder.module); },
+                        "needs 200.0 KiB of shared memory, and Mock (sm_90) allows 99.0 KiB"));
+}
+
+TEST_F(Cuda, APersistentKernelGetsTheWorkgroupsThatTheCardHolds) {
+  KernelT &kernel = builder.binaryFunction("main", "add");
+  auto launched = [&](unsigned cluster, const char *type) {
+    kernel.persistent_cluster = cluster;
+    Program program(builder.module);
+    callText(program, std::vector(2, literal(type, "1")));
+    return mockCuda().lastGridX;
+  };
+  mockCuda().multiprocessors = 114;
+  mockCuda().strayMultiprocessors = 3;
+  EXPECT_EQ(launched(0, "1000xf32"), 1000);
+  EXPECT_EQ(launched(1, "1000xf32"), 114);
+  EXPECT_EQ(launched(2, "1000xf32"), 110);
+  EXPECT_EQ(launched(2, "6xf32"), 6);
+  mockCuda().multiprocessors = 4;
+  EXPECT_TRUE(failsWith([&] { launched(2, "6xf32"); }, "no room for a cluster"));
 }
 
 TEST_F(Cuda, AFaultIsAnError) {

@@ -95,8 +95,11 @@ int cuDeviceGetName(char *name, int size, int) {
   return std::snprintf(name, size, "Mock"), Success;
 }
 int cuDeviceGetAttribute(int *value, int attribute, int) {
-  *value = attribute == 75 ? state.capability / 10 : state.capability % 10;
-  return attribute == 75 || attribute == 76 ? Success : InvalidValue;
+  std::map<int, int> values = {{16, state.multiprocessors},
+                               {75, state.capability / 10},
+                               {76, state.capability % 10},
+                               {97, state.sharedBytesOfBlock}};
+  return values.contains(attribute) ? (*value = values[attribute], Success) : InvalidValue;
 }
 int cuGetErrorName(int code, const char **name) {
   return *name = code == IllegalAddress ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "CUDA_ERROR", Success;
@@ -179,9 +182,14 @@ int cuModuleGetFunction(void **function, void *, const char *name) {
   return functions.contains(name) ? (*function = &functions.at(name), Success) : NotFound;
 }
 int cuFuncSetAttribute(void *function, int attribute, int value) {
-  if (attribute != 8 || value > 227 << 10)
+  if (attribute != 8 || value > state.sharedBytesOfBlock)
     return InvalidValue;
   return static_cast<Function *>(function)->sharedLimit = value, Success;
+}
+/// Here the grid is one cluster.
+int cuOccupancyMaxActiveClusters(int *count, void *, const unsigned *config) {
+  *count = (state.multiprocessors - state.strayMultiprocessors) / static_cast<int>(config[0]);
+  return status();
 }
 /// `config` starts with the grid, the workgroup's size and its shared memory.
 int cuLaunchKernelEx(const unsigned *config, void *handle, void **arguments, void **) {
@@ -193,6 +201,7 @@ int cuLaunchKernelEx(const unsigned *config, void *handle, void **arguments, voi
   for (size_t index = 0; index < values.size(); ++index)
     values[index] = *static_cast<uint64_t *>(arguments[index]);
   ++state.launches;
+  state.lastGridX = gridX;
   return enqueue([=] {
     clockMs += 0.25F;
     if (function.body)

@@ -7,6 +7,10 @@
 
 struct MockCudaState {
   int capability = 90;
+  int multiprocessors = 132, sharedBytesOfBlock = 227 << 10;
+  /// Those that no cluster can use, being left over in their groups.
+  int strayMultiprocessors = 0;
+  unsigned lastGridX = 0;
   size_t freeBytes = 1 << 30;
   int allocations = 0, launches = 0, graphLaunches = 0;
   /// Buffers, streams, events, modules, graphs and contexts that have not been given back.
