@@ -8,6 +8,7 @@
 #include "compiler/driver/Pipeline.h"
 #include "compiler/driver/Plans.h"
 #include "compiler/driver/SetTarget.h"
+#include "compiler/gpu/Gpu.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/input/Input.h"
 #include "compiler/ir/Workarounds.h"
@@ -52,6 +53,7 @@ public:
         runPasses(pipeline());
         graph::writeHostProgram(*module, compileKernels(result, true), result);
       }
+      warnOfDeclinedChoices(*module, options);
     });
     return result;
   }
@@ -177,6 +179,8 @@ private:
       kernel->workgroup_size = {uint32_t(info.workgroupSize)};
     kernel->shared_bytes = info.sharedBytes;
     kernel->scratch_bytes = info.scratchBytes;
+    if (info.plan.has(gpu::persistentEntry))
+      kernel->persistent_cluster = info.plan.number(gpu::persistentEntry);
     for (const codegen::TensorMap &map : info.tensorMaps)
       kernel->tensor_maps.push_back(std::make_unique<format::TensorMapT>(format::TensorMapT{
           {}, map.argument, map.elementBytes, map.swizzleBytes, map.box, map.steps}));

@@ -30,6 +30,8 @@ struct Options {
   std::string plan;
   /// If the plans come from a tuning file: its name, its target, and its part of `plan`.
   std::string tuningFile, tunedTarget, tunedPlan;
+  /// Whether to warn of each choice in the rest of `plan` that the kernels do not take.
+  bool checksPlan = true;
   std::vector<std::string> disabledWorkarounds;
   /// Threads that compile kernels; 0 for all cores.
   int threads = 0;

@@ -1,5 +1,7 @@
 #include "compiler/driver/Plans.h"
 
+#include "compiler/codegen/Backend.h"
+#include "compiler/gpu/Gpu.h"
 #include "compiler/ir/Pass.h"
 #include "compiler/kernel/Candidates.h"
 #include "compiler/kernel/Key.h"
@@ -84,6 +86,33 @@ std::string textOf(const kernel::Plan &choices) {
   return text;
 }
 
+struct EmittedKernel {
+  Operation *container;
+  kernel::Plan plan;
+
+  std::string key() const { return plan.has("key") ? plan.word("key") : ""; }
+};
+
+/// Why `choice=wanted` is not what `kernels` do, or nothing if it is.
+std::string objectionTo(StringRef choice, int64_t wanted, ArrayRef<EmittedKernel> kernels) {
+  std::string objection;
+  size_t concerned = 0, declining = 0;
+  for (const auto &[container, plan] : kernels) {
+    std::optional<int64_t> taken = gpu::valueTaken(plan, choice);
+    concerned += taken.has_value();
+    if (taken.value_or(wanted) != wanted && declining++ == 0)
+      objection = llvm::formatv("{0} at {1} takes {2}={3}",
+                                SymbolTable::getSymbolName(container).getValue(),
+                                placeOf(container->getLoc()), choice, *taken);
+  }
+  if (declining > 1)
+    objection += ", and it does not fit " + counted(declining - 1, "other kernel") + " either";
+  // Without copies there is no kernel to show that choice.
+  if (concerned == 0 && !(choice == "relayout" && wanted == 0))
+    return "no kernel has that choice to make";
+  return objection;
+}
+
 } // namespace
 
 kernel::Plan parseChoices(const Options &options, ArrayRef<kernel::Choice> choices) {
@@ -140,7 +169,55 @@ void warnOfUnusedTuning(ModuleOp module, const Options &options) {
          " of its plans: " + excerpt(join(absent, ", ")));
 }
 
+void warnOfDeclinedChoices(ModuleOp module, const Options &options) {
+  StringRef text = options.plan;
+  text.consume_front(options.tunedPlan);
+  if (!options.report || !options.checksPlan || text.empty())
+    return;
+  std::vector<kernel::Choice> choices = kernel::targetOf(module)->choices();
+  Groups groups = parseGroups(text, choices);
+  std::vector<EmittedKernel> kernels;
+  for (Operation *container : codegen::containersOf(module))
+    if (codegen::KernelInfo::isAttachedTo(container))
+      if (kernel::Plan plan = codegen::KernelInfo::of(container).plan; !plan.empty())
+        kernels.push_back({container, plan});
+
+  auto check = [&](const std::string &prefix, StringRef choice, int64_t wanted,
+                   ArrayRef<EmittedKernel> among) {
+    if (std::string objection = objectionTo(choice, wanted, among); !objection.empty())
+      options.report(llvm::formatv("warning: --plan={0}{1}={2} is not followed: {3}", prefix,
+                                   choice, wanted, objection));
+  };
+  for (const kernel::Choice &choice : choices) {
+    if (!groups.forAll.has(choice.name))
+      continue;
+    int64_t wanted = groups.forAll.number(choice.name);
+    auto isOverridden = [&](const EmittedKernel &kernel) {
+      auto own = groups.byKey.find(kernel.key());
+      return own != groups.byKey.end() && own->second.has(choice.name) &&
+             own->second.number(choice.name) != wanted;
+    };
+    auto others = llvm::filter_to_vector<1>(kernels, std::not_fn(isOverridden));
+    if (kernels.empty() || !others.empty())
+      check("", choice.name, wanted, others);
+  }
+  for (const auto &[key, forced] : groups.byKey) {
+    auto own =
+        llvm::filter_to_vector<1>(kernels, [&](auto &kernel) { return kernel.key() == key; });
+    if (own.empty()) {
+      options.report("warning: --plan names the key " + excerpt(key) + ", which no kernel has");
+      continue;
+    }
+    for (const kernel::Choice &choice : choices)
+      if (forced.has(choice.name) &&
+          !(groups.forAll.has(choice.name) &&
+            groups.forAll.number(choice.name) == forced.number(choice.name)))
+        check(key + ":", choice.name, forced.number(choice.name), own);
+  }
+}
+
 Options withCandidates(Options options, const std::vector<KernelPlans> &kernels, size_t round) {
+  options.checksPlan = false;
   options.plan += (options.plan.empty() ? "" : ";") + planOfRound(kernels, round);
   return options;
 }

@@ -16,4 +16,8 @@ std::vector<KernelPlans> plansOf(mlir::ModuleOp module, const std::string &fileN
 /// At the same point, reports each plan of the tuning file that will not be followed.
 void warnOfUnusedTuning(mlir::ModuleOp module, const Options &options);
 
+/// For a module whose kernels have their code: reports each choice of `--plan` that some kernel
+/// makes otherwise, or that none has to make.
+void warnOfDeclinedChoices(mlir::ModuleOp module, const Options &options);
+
 } // namespace tw::driver

@@ -6,6 +6,7 @@
 #include "compiler/gpu/amd/Amd.h"
 #include "compiler/gpu/nvidia/Nvidia.h"
 #include "compiler/ir/Workarounds.h"
+#include "format/Targets.h"
 #include "support/Error.h"
 #include "support/Text.h"
 
@@ -39,7 +40,7 @@ std::string targetNames() {
   for (ArrayRef<gpu::Chip> chips : {gpu::amd::chips(), gpu::nvidia::chips()})
     for (const gpu::Chip &chip : chips)
       names += ", " + chip.name.str();
-  return names;
+  return names + " and NVIDIA's others up to sm_121";
 }
 
 } // namespace
@@ -49,17 +50,18 @@ void setTarget(ModuleOp module, const Options &options) {
   settings.set("O", options.optLevel);
   StringRef family = cpu::family.name;
   module->removeAttr(amdgcn::chipAttrName);
+  std::string chipName = format::plainChipName(options.target);
   if (options.target == "cpu") {
     settings.set("cpu", options.cpu).set("features", options.cpuFeatures);
     settings.set("triple", options.triple).set("ukernels", options.ukernels);
     if (options.portableUkernels)
       settings.set("portable", 1);
-  } else if (const gpu::Chip *chip = gpu::findChip(gpu::amd::chips(), options.target)) {
+  } else if (const gpu::Chip *chip = gpu::findChip(gpu::amd::chips(), chipName)) {
     family = gpu::amd::family.name;
     settings.set("chip", chip->name);
     if (options.backend == "direct")
       selectDirectBackend(module, chip->name, options);
-  } else if (const gpu::Chip *chip = gpu::findChip(gpu::nvidia::chips(), options.target)) {
+  } else if (const gpu::Chip *chip = gpu::findChip(gpu::nvidia::chips(), chipName)) {
     family = gpu::nvidia::family.name;
     settings.set("chip", chip->name);
   } else {
@@ -69,7 +71,8 @@ void setTarget(ModuleOp module, const Options &options) {
     throw UsageError("--backend=direct needs an AMD target, not '" + options.target + "'");
   if (options.maxRegisters && options.backend != "direct")
     throw UsageError("--max-registers needs --backend=direct");
-  std::string name = settings.has("chip") ? settings.word("chip") : options.target;
+  std::string name =
+      settings.has("chip") ? format::targetServing(settings.word("chip")) : options.target;
   if (!options.tuningFile.empty() && options.tunedTarget != name)
     throw Error(options.tuningFile,
                 "these plans are for " + excerpt(options.tunedTarget) + ", not for " + name);

@@ -12,6 +12,8 @@ std::vector<kernel::Kernel> planAttention(kernel::Kernel kernel, kernel::Pool &p
                                           const GpuTarget &target);
 void emitAttention(const kernel::Kernel &kernel, Emission &emission);
 
+class OnlineSoftmax;
+
 /// The queries and the columns of the result that a workgroup takes.
 struct AttentionTile {
   /// Launches a workgroup for each tile.
@@ -19,8 +21,10 @@ struct AttentionTile {
 
   /// The first key that `query` does not see.
   kernel::Index horizonOf(const kernel::Index &query) const;
-  /// Runs `body` on each block of keys that any of the queries sees.
-  codegen::Values forEachStep(mlir::ValueRange initial, codegen::Evaluator::LoopBody body) const;
+  /// Runs `body` on each block of keys that any of the queries sees. The loop carries the states of
+  /// `softmaxes`, one after another, and then `others`.
+  codegen::Values forEachStep(llvm::ArrayRef<OnlineSoftmax> softmaxes, int64_t fragments,
+                              mlir::ValueRange others, codegen::Evaluator::LoopBody body) const;
 
   const kernel::Kernel &kernel;
   Emission &emission;
@@ -41,13 +45,23 @@ public:
   /// first.
   using Place = llvm::function_ref<kernel::Index(int64_t fragment, const kernel::Index &column)>;
 
-  OnlineSoftmax(const AttentionTile &tile, kernel::Index firstQuery);
+  /// The powers of two by which things are too large, to keep them clear of the denormals.
+  struct Exponents {
+    int products, weights, values;
+  };
+
+  OnlineSoftmax(const AttentionTile &tile, kernel::Index firstQuery, Exponents exponents = {});
 
   /// The state is the sums of `fragments` fragments, and then what else this class carries.
   codegen::Values start(int64_t fragments) const;
   /// Gives the weights of one step's products, and scales the sums in `state` to match them.
   codegen::Values weigh(llvm::MutableArrayRef<mlir::Value> state, mlir::ValueRange products,
                         const kernel::Index &step, Place keyOf = inOrder) const;
+  /// Ends a block of a long sum (LongSums.h). `totals` is a state too.
+  void endBlock(llvm::MutableArrayRef<mlir::Value> totals,
+                llvm::MutableArrayRef<mlir::Value> state) const;
+  /// Takes the exponents out of the last state.
+  void scaleBack(llvm::MutableArrayRef<mlir::Value> state) const;
   /// Runs the kernel's stores.
   void finish(mlir::ValueRange state, Place columnOf = inOrder) const;
 
@@ -75,8 +89,7 @@ private:
   kernel::Index firstQuery;
   llvm::SmallVector<int64_t> itemRows;
   int64_t rows = 0;
-  /// Weights are 2^bias too large.
-  int bias = 0;
+  Exponents exponents;
 };
 
 } // namespace tw::gpu

@@ -8,6 +8,8 @@
 //
 // A head that is too large for that goes through the keys' stage in parts.
 #include "compiler/gpu/Attention.h"
+#include "compiler/gpu/Denormals.h"
+#include "compiler/gpu/LongSums.h"
 #include "compiler/gpu/Matrix.h"
 
 using namespace mlir;
@@ -17,30 +19,30 @@ using namespace tw::codegen;
 namespace tw::gpu {
 namespace {
 
+/// Where the instructions flush, weights are made this power of two larger. In f16 they then reach
+/// further down than that type's denormals; in bf16 their products do than f32's.
+constexpr int f16WeightExponent = 14, bf16WeightExponent = 24;
+
 class AttentionEmitter {
 public:
   AttentionEmitter(const Kernel &kernel, Emission &emission)
       : plan(kernel.plan), emission(emission), chip(emission.chip), e(emission.e), b(e.b),
-        pool(e.pool), tile(kernel, emission, waves * chip.waveSize), a(tile.a) {}
+        pool(e.pool), tile(kernel, emission, waves * chip.waveSize), a(tile.a),
+        guard(emission, a.element, /*watchesSums=*/false) {}
 
   void emit() {
-    for (int64_t row = 0; row < tile.queries / waves; row += matrixSide) {
-      firstQueries.push_back(tile.firstQuery + tile.wave * (tile.queries / waves) + row);
-      softmaxes.emplace_back(tile, firstQueries.back());
-    }
+    makeSoftmaxes();
     items = softmaxes[0].items;
     parts = a.depth.extent.ceilDiv(tileK);
     prepareKeys();
     prepareValues();
 
-    keys->deposit(fetch(*keys, 0), 0);
-    Values state;
-    for (const OnlineSoftmax &softmax : softmaxes)
-      llvm::append_range(state, softmax.start(columnFragments));
-    state = tile.forEachStep(
-        state, [&](const Index &step, ValueRange carried) { return takeStep(step, carried); });
-    if (keys->copies())
-      simt::WaitCopiesOp::create(b, 0);
+    Values state = runKeys();
+    state = guard.finish(state, state, keys->buffer, [&] {
+      emission.barrier();
+      makeSoftmaxes();
+      return runKeys();
+    });
     for (auto [i, softmax] : llvm::enumerate(softmaxes))
       softmax.finish(shareOf(state, i), [&](int64_t fragment, const Index &column) {
         // Without a matrix instruction a lane's columns are one chunk.
@@ -49,6 +51,48 @@ public:
   }
 
 private:
+  void placeQueries(const Index &wave) {
+    firstQueries.clear();
+    for (int64_t row = 0; row < tile.queries / waves; row += matrixSide)
+      firstQueries.push_back(tile.firstQuery + wave * (tile.queries / waves) + row);
+  }
+
+  void makeSoftmaxes() {
+    OnlineSoftmax::Exponents exponents{2 * guard.exponent(), 0, guard.exponent()};
+    if (guard.isOn())
+      exponents.weights = a.element.isF16() ? f16WeightExponent : bf16WeightExponent;
+    placeQueries(tile.wave);
+    softmaxes.clear();
+    for (const Index &first : firstQueries)
+      softmaxes.emplace_back(tile, first, exponents);
+  }
+
+  /// Gives the softmaxes' states after the last key.
+  Values runKeys() {
+    if (guard.isOn())
+      watchQueries();
+    deposit(*keys, fetch(*keys, 0));
+    Values state = guard.unpack(tile.forEachStep(
+        softmaxes, columnFragments, guard.pack({}), [&](const Index &step, ValueRange carried) {
+          return guard.pack(takeStep(step, guard.unpack(carried)));
+        }));
+    if (keys->copies())
+      simt::WaitCopiesOp::create(b, 0);
+    for (auto [i, softmax] : llvm::enumerate(softmaxes))
+      softmax.scaleBack(shareOf(state, i));
+    return state;
+  }
+
+  void watchQueries() {
+    guard.unpack(e.loop(parts, guard.pack({}), [&](const Index &part, ValueRange carried) {
+      guard.unpack(carried);
+      for (int64_t first = 0; first < usedDepth; first += instructionDepth)
+        for (size_t block = 0; block < softmaxes.size(); ++block)
+          guard.watch(queryOperand(block, part * tileK + first));
+      return guard.pack({});
+    }));
+  }
+
   /// What belongs to one of the wave's blocks of queries.
   MutableArrayRef<Value> shareOf(MutableArrayRef<Value> all, size_t block) const {
     size_t size = all.size() / softmaxes.size();
@@ -149,16 +193,27 @@ private:
     at.set(a.batch, tile.batch)
         .setGuarded(a.m, firstQueries[block] + row)
         .setGuarded(a.depth, depth);
-    return e.value(pool.select(pool.within(depth, a.depth.extent), at(a.operand(pool, a.q)),
-                               pool.zero(a.element)),
-                   chunk);
+    Expr value = pool.select(pool.within(depth, a.depth.extent), at(a.operand(pool, a.q)),
+                             pool.zero(a.element));
+    return e.value(guard.scaled(value), chunk);
+  }
+
+  /// This lane's part of a matrix op's left operand, from term `first` on.
+  Value queryOperand(size_t block, const Index &first) {
+    Index item = Evaluator::lanes(chunk);
+    // `mma.sync` lays its left operand out as it does its result.
+    auto [row, term] =
+        chip.loadsMatrices
+            ? instruction->result(tile.lane, item)
+            : std::pair(tile.lane.mod(matrixSide), tile.lane.floorDiv(matrixSide) * chunk + item);
+    return query(block, row, first + term);
   }
 
   /// Adds a matrix op's product to fragment `fragment` of `sums`.
   void multiply(MutableArrayRef<Value> sums, int64_t fragment, Value x, Value y) {
     sums = sums.slice(fragment * items, items);
     Value sum = e.concatenate(sums);
-    sum = simt::MmaOp::create(b, sum.getType(), x, y, sum);
+    sum = simt::MmaOp::create(b, sum.getType(), guard.widened(x), guard.widened(y), sum);
     for (auto [item, own] : llvm::enumerate(sums))
       own = e.slice(sum, int64_t(item), 1);
   }
@@ -166,18 +221,12 @@ private:
   Values multiplyKeys(const Index &part, Values products) {
     if (!instruction)
       return multiplyKeysByLanes(part, std::move(products));
-    Index item = Evaluator::lanes(chunk);
-    // `mma.sync` lays its left operand out as it does its result.
-    auto [row, term] =
-        chip.loadsMatrices
-            ? instruction->result(tile.lane, item)
-            : std::pair(tile.lane.mod(matrixSide), tile.lane.floorDiv(matrixSide) * chunk + item);
     for (int64_t first = 0; first < usedDepth; first += instructionDepth)
       for (int64_t fragment = 0; fragment < tile.keys / matrixSide; ++fragment) {
         Value y = read(*keys, keyOffsets(fragment, first)[0]);
         for (size_t block = 0; block < softmaxes.size(); ++block)
-          multiply(shareOf(products, block), fragment,
-                   query(block, row, part * tileK + first + term), y);
+          multiply(shareOf(products, block), fragment, queryOperand(block, part * tileK + first),
+                   y);
       }
     return products;
   }
@@ -247,6 +296,8 @@ private:
     return fetched;
   }
 
+  void deposit(Stager &stager, ValueRange fetched) { stager.deposit(guard.admit(fetched), 0); }
+
   void await(const Stager &stager) {
     if (stager.copies())
       simt::WaitCopiesOp::create(b, 0);
@@ -254,20 +305,30 @@ private:
   }
 
   Values takeStep(const Index &step, Values state) {
+    // Widened queries would take twice the registers. Placed by a variable of the step's own, they
+    // are read again in each step.
+    if (guard.isRedoing())
+      placeQueries(emission.wave());
     Values products(softmaxes.size() * tile.keys / matrixSide * items,
                     e.value(pool.zero(b.getF32Type())));
-    products = e.loop(parts - 1, products, [&](const Index &part, ValueRange carried) {
-      await(*keys);
-      Values next = multiplyKeys(part, carried);
-      emission.barrier();
-      keys->deposit(fetch(*keys, step * parts + part + 1), 0);
-      return next;
-    });
+    // Attention among channels sums over all the pixels here.
+    BlockedLoop earlierParts{parts - 1, e.index(parts - 1),
+                             SumLimit::ofProduct(a.element).stepsInBlock(a.depth.extent, tileK),
+                             products.size()};
+    products =
+        earlierParts.runSteps(e, guard.pack(products), [&](const Index &part, ValueRange carried) {
+          await(*keys);
+          Values next = multiplyKeys(part, guard.unpack(carried));
+          emission.barrier();
+          deposit(*keys, fetch(*keys, step * parts + part + 1));
+          return guard.pack(next);
+        });
+    products = guard.unpack(products);
     await(*keys);
     Values fetched = fetch(*values, step);
     products = multiplyKeys(parts - 1, products);
     simt::KeepOrderOp::create(b);
-    values->deposit(fetched, 0);
+    deposit(*values, fetched);
 
     await(*values);
     bool isOnly = tile.allSteps == 1;
@@ -283,7 +344,7 @@ private:
     multiplyValues(state, weights);
     simt::KeepOrderOp::create(b);
     if (!isOnly)
-      keys->deposit(fetched, 0);
+      deposit(*keys, fetched);
     return state;
   }
 
@@ -299,6 +360,7 @@ private:
   int64_t waves = plan.number("waves_m"), tileK = plan.number("tile_k");
   AttentionTile tile;
   const Attention &a;
+  DenormalGuard guard;
   const MatrixInstruction *instruction = chip.instructionFor(a.element);
   int64_t chunk = chunkBytes * 8 / storageBits(a.element);
   int64_t instructionDepth = chip.waveSize / matrixSide * chunk;

@@ -1,6 +1,7 @@
 // Chooses attention's tile within the chip's budgets. A head that does not fit is taken in parts:
 // its depth one after another, and its columns by workgroups that each compute all the scores.
 #include "compiler/gpu/Attention.h"
+#include "compiler/gpu/LongSums.h"
 #include "compiler/gpu/Matrix.h"
 
 using namespace mlir;
@@ -24,9 +25,9 @@ struct Tiling {
 
 class Planner {
 public:
-  Planner(const Attention &a, const GpuTarget &target)
+  Planner(const Attention &a, const GpuTarget &target, bool hasBlocks)
       : a(a), target(target), chip(target.chip), instruction(chip.instructionFor(a.element)),
-        bytes(storageBits(a.element) / 8) {}
+        bytes(storageBits(a.element) / 8), hasBlocks(hasBlocks) {}
 
   std::optional<Tiling> best() const {
     std::optional<Tiling> best;
@@ -71,9 +72,9 @@ private:
                   a.n.extent.valueOr(0) * bytes % chunkBytes == 0 &&
                   costOf(narrowed(a.k).value) == 1;
     int64_t staged = copies ? 0 : t.keys * std::max(t.depth, t.columns) * bytes / 4 / threads;
-    int64_t registers =
-        spareRegisters + staged +
-        t.waveQueries * (queryBytes / 4 + t.keys * 3 / 2 + usedColumns) / chip.waveSize;
+    int64_t sums = usedColumns * (hasBlocks ? 2 : 1);
+    int64_t registers = spareRegisters + staged +
+                        t.waveQueries * (queryBytes / 4 + t.keys * 3 / 2 + sums) / chip.waveSize;
     if (registers > std::min(chip.threadRegisters, chip.unitRegisters / threads) ||
         stageBytes > chip.sharedBytes)
       return false;
@@ -104,8 +105,25 @@ private:
   const Chip &chip;
   const MatrixInstruction *instruction;
   int64_t bytes;
+  bool hasBlocks;
   int64_t depth = a.depth.extent.valueOr(assumedHead), width = a.n.extent.valueOr(assumedHead);
 };
+
+/// An empty plan if no tile fits.
+Plan planTiles(const Attention &a, const GpuTarget &target, bool hasBlocks) {
+  std::optional<Tiling> tiling = Planner(a, target, hasBlocks).best();
+  if (!tiling)
+    return {};
+  Plan plan(attentionPath, "it is a softmax between two products");
+  if (const MatrixInstruction *instruction = target.chip.instructionFor(a.element))
+    plan.set("instruction", instruction->mnemonic);
+  plan.set("tile_m", tiling->waves * tiling->waveQueries).set("tile_n", tiling->keys);
+  plan.set("tile_k", tiling->depth).set("tile_v", tiling->columns);
+  plan.set("waves_m", tiling->waves).set("resident", tiling->resident);
+  if (hasBlocks)
+    SumLimit::ofAttention(a.element).cutIntoBlocks(plan);
+  return plan;
+}
 
 /// So few queries that their tiles would leave the chip idle for all of a long row of keys. Written
 /// out, the keys are shared among the workgroups.
@@ -127,15 +145,16 @@ std::vector<Kernel> planAttention(Kernel kernel, Pool &pool, const GpuTarget &ta
     if (costOf(narrowed((*a).*which).value) > cheapOperand && estimate(a->m) > 128)
       llvm::append_range(kernels, target.plan(storeOperand(kernel, pool, which), pool));
   a = attentionOf(kernel);
-  std::optional<Tiling> tiling = Planner(*a, target).best();
-  if (!tiling)
+  SumLimit limit = SumLimit::ofAttention(a->element);
+  kernel.plan = planTiles(*a, target, limit.isExceededBy(a->key.extent));
+  if (kernel.plan.empty())
     return {};
-  kernel.plan = Plan(attentionPath, "it is a softmax between two products");
-  if (const MatrixInstruction *instruction = target.chip.instructionFor(a->element))
-    kernel.plan.set("instruction", instruction->mnemonic);
-  kernel.plan.set("tile_m", tiling->waves * tiling->waveQueries).set("tile_n", tiling->keys);
-  kernel.plan.set("tile_k", tiling->depth).set("tile_v", tiling->columns);
-  kernel.plan.set("waves_m", tiling->waves).set("resident", tiling->resident);
+  if (limit.mayBeExceededBy(a->key.extent)) {
+    Plan withBlocks = planTiles(*a, target, true);
+    if (withBlocks.empty())
+      return {};
+    limit.provide(kernel.plan, withBlocks);
+  }
   kernels.push_back(kernel);
   return kernels;
 }

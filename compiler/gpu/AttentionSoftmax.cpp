@@ -1,6 +1,9 @@
 // What the attention emitters share: a workgroup's tile, and all that happens between the products.
 #include "compiler/gpu/Attention.h"
 
+#include "compiler/gpu/Denormals.h"
+#include "compiler/gpu/LongSums.h"
+
 #include <numbers>
 
 using namespace mlir;
@@ -34,17 +37,25 @@ Index AttentionTile::horizonOf(const Index &query) const {
   return Rewriter(emission.e.pool).set(a.batch, batch).set(a.m, query)(scoring.horizon);
 }
 
-Values AttentionTile::forEachStep(ValueRange initial, Evaluator::LoopBody body) const {
-  Evaluator &e = emission.e;
-  if (scoring.horizon == a.key.extent)
-    return e.loop(allSteps, initial, body);
-  return e.loop(allSteps, e.constant(0), steps, initial, body);
+Values AttentionTile::forEachStep(ArrayRef<OnlineSoftmax> softmaxes, int64_t fragments,
+                                  ValueRange others, Evaluator::LoopBody body) const {
+  Values initial;
+  for (const OnlineSoftmax &softmax : softmaxes)
+    llvm::append_range(initial, softmax.start(fragments));
+  size_t size = initial.size() / softmaxes.size();
+  auto endBlock = [&](MutableArrayRef<Value> totals, MutableArrayRef<Value> states) {
+    for (auto [i, softmax] : llvm::enumerate(softmaxes))
+      softmax.endBlock(totals.slice(i * size, size), states.slice(i * size, size));
+  };
+  BlockedLoop loop{allSteps, steps, stepsInBlock(kernel.plan, keys), initial.size(), endBlock};
+  llvm::append_range(initial, others);
+  return loop.runSteps(emission.e, initial, body);
 }
 
-OnlineSoftmax::OnlineSoftmax(const AttentionTile &tile, Index firstQuery)
+OnlineSoftmax::OnlineSoftmax(const AttentionTile &tile, Index firstQuery, Exponents exponents)
     : items(matrixSide * matrixSide / tile.emission.chip.waveSize),
       layout(tile.emission.chip.instructions[0].result), tile(tile), e(tile.emission.e), b(e.b),
-      firstQuery(std::move(firstQuery)) {
+      firstQuery(std::move(firstQuery)), exponents(exponents) {
   Shape distinct;
   for (int64_t item = 0; item < items; ++item) {
     Index row = layout(0, item).first;
@@ -53,9 +64,6 @@ OnlineSoftmax::OnlineSoftmax(const AttentionTile &tile, Index firstQuery)
       distinct.push_back(row);
   }
   rows = std::ssize(distinct);
-  // Flushing would drop every weight below 2^-14.
-  if (tile.emission.chip.flushesHalves && tile.a.element.isF16())
-    bias = 14;
 }
 
 Value OnlineSoftmax::real(double value) const {
@@ -98,7 +106,8 @@ Values OnlineSoftmax::scoresOf(ValueRange products, const Index &firstKey, Place
     Index key = firstKey + keyOf(fragment, column);
     Rewriter at(pool);
     at.set(a.batch, tile.batch).setGuarded(a.m, firstQuery + row);
-    at.replace(a.product, e.placeholder(e.concatenate(products.slice(fragment * items, items))));
+    Value own = e.concatenate(products.slice(fragment * items, items));
+    at.replace(a.product, e.placeholder(scaleBy(e, own, -exponents.products)));
     Expr score = allSeen ? at.set(a.key, key)(tile.scoring.inSight)
                          : pool.select(pool.within(key, a.key.extent),
                                        at.setGuarded(a.key, key)(tile.scoring.unscaled), hidden);
@@ -146,31 +155,42 @@ Values OnlineSoftmax::weigh(MutableArrayRef<Value> state, ValueRange products, c
     if (tile.allSteps != 1)
       sum = arith::MulFOp::create(b, sum, decays[rowOf(i)]);
   for (auto [i, score] : llvm::enumerate(scores))
-    score = weightOf(score, maxima[rowOf(i)], bias);
+    score = weightOf(score, maxima[rowOf(i)], exponents.weights);
   for (auto [row, total] : llvm::enumerate(totals))
     total = overRow(Combiner::Add, arith::MulFOp::create(b, total, decays[row]), scores, row);
   return scores;
 }
 
+void OnlineSoftmax::endBlock(MutableArrayRef<Value> totals, MutableArrayRef<Value> state) const {
+  Values decays;
+  for (auto [before, now] : llvm::zip_equal(totals.take_back(rows), state.take_back(rows)))
+    decays.push_back(weightOf(std::exchange(before, now), now, 0));
+  size_t sums = state.size() - 2 * rows;
+  for (auto [i, total] : llvm::enumerate(totals.drop_back(rows)))
+    total = arith::MulFOp::create(b, total, decays[i < sums ? rowOf(i) : i - sums]);
+  carryOver(b, totals.drop_back(rows), state.drop_back(rows));
+}
+
+void OnlineSoftmax::scaleBack(MutableArrayRef<Value> state) const {
+  size_t sums = state.size() - 2 * rows;
+  for (auto [i, value] : llvm::enumerate(state.drop_back(rows)))
+    value = scaleBy(e, value, -exponents.weights - (i < sums ? exponents.values : 0));
+}
+
 void OnlineSoftmax::finish(ValueRange state, Place columnOf) const {
   const Attention &a = tile.a;
-  auto unbiased = [&](ValueRange values) {
-    Value all = e.concatenate(values);
-    if (bias)
-      all = arith::MulFOp::create(b, all, e.broadcast(real(std::ldexp(1, -bias)), items));
-    return e.placeholder(all);
-  };
+  auto inLanes = [&](ValueRange values) { return e.placeholder(e.concatenate(values)); };
   ValueRange sums = state.drop_back(2 * rows);
   Values totals = llvm::map_to_vector(state.slice(sums.size(), rows), [&](Value total) {
     return acrossLanes(Combiner::Add, total);
   });
-  Expr total = unbiased(llvm::map_to_vector(itemRows, [&](int64_t row) { return totals[row]; }));
+  Expr total = inLanes(llvm::map_to_vector(itemRows, [&](int64_t row) { return totals[row]; }));
   auto [row, column] = layout(tile.lane, Evaluator::lanes(items));
   for (int64_t fragment = 0; fragment < std::ssize(sums) / items; ++fragment) {
     Rewriter at(e.pool);
     at.set(a.batch, tile.batch).setGuarded(a.m, firstQuery + row);
     at.setGuarded(a.n, tile.firstColumn + columnOf(fragment, column));
-    at.replace(a.total, total).replace(a.weighted, unbiased(sums.slice(fragment * items, items)));
+    at.replace(a.total, total).replace(a.weighted, inLanes(sums.slice(fragment * items, items)));
     e.store(at(tile.kernel.stores));
   }
 }

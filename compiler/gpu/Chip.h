@@ -36,7 +36,7 @@ struct TileShape {
 
 struct Chip {
   llvm::StringLiteral name;
-  /// Its family and products, in lower case.
+  /// Its family, its products and other chips that its plans suit, in lower case.
   std::vector<llvm::StringLiteral> aliases;
   int64_t waveSize;
   int64_t computeUnits;
@@ -44,6 +44,8 @@ struct Chip {
   int64_t chiplets;
   /// What one workgroup may take, and what a compute unit has.
   int64_t sharedBytes, unitSharedBytes;
+  /// The most workgroups along a grid's x axis, and the most threads in them all.
+  int64_t gridWorkgroups = INT32_MAX, gridThreads = kernel::Interval::unbounded;
   /// Banks of four bytes.
   int64_t sharedBanks = 32;
   /// 32-bit registers of one thread, and of a compute unit.
@@ -54,7 +56,7 @@ struct Chip {
   /// Whether global memory is accessed by a shared base and a range-checked offset.
   bool hasBufferAccess;
   bool copiesToShared;
-  /// Whether its matrix instructions take denormal f16 operands for zero.
+  /// Whether its matrix instructions flush f16 and bf16 denormals; see Denormals.h.
   bool flushesHalves = false;
   /// Whether it has instructions that convert to and from bf16.
   bool convertsBf16 = false;

@@ -1,5 +1,6 @@
 // What `--plan` may force in the GPU planners, and the values that sweeps and tuners try.
 #include "compiler/gpu/Matrix.h"
+#include "compiler/kernel/Attention.h"
 
 namespace tw::gpu {
 
@@ -15,7 +16,24 @@ std::vector<kernel::Choice> GpuTarget::choices() const {
           {"cluster", {1, 2, 4}},
           {"stages", {1, 2, 3, 4}},
           {"split", {std::begin(splitCounts), std::end(splitCounts)}},
-          {"team", {1, 2, 4, 8, 16, 32, 64, 128, 256, 512}, /*isMinor=*/true}};
+          {"team", {1, 2, 4, 8, 16, 32, 64, 128, 256, 512}, /*isMinor=*/true},
+          // Only for testing grids that are too wide, at sizes that can be run.
+          {"grid_x", {}}};
+}
+
+std::optional<int64_t> valueTaken(const kernel::Plan &plan, llvm::StringRef choice) {
+  if (plan.has(choice))
+    return plan.number(choice);
+  bool isTiled = llvm::is_contained<llvm::StringRef>(
+      {"matrix", "fma", "wgmma", kernel::attentionPath}, plan.path());
+  if (choice == "wgmma" && isTiled)
+    return plan.has("instruction") && plan.word("instruction").starts_with("wgmma");
+  if (choice == "cluster" && plan.path() == "rows")
+    return 1;
+  if (isTiled &&
+      llvm::is_contained<llvm::StringRef>({"waves_n", "cluster", "stages", "split"}, choice))
+    return 1;
+  return std::nullopt;
 }
 
 } // namespace tw::gpu

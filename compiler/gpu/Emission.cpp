@@ -10,12 +10,63 @@ constexpr unsigned sharedSpace = 3;
 
 } // namespace
 
-void Emission::launch(const Index &workgroups, int64_t threads) {
-  grid = workgroups;
+void Emission::makeThread(int64_t threads) {
   info.workgroupSize = threads;
-  auto widened = [&](Value id) { return e.resize(id, e.indexType); };
-  thread = e.variable(threads, widened(simt::ThreadIdOp::create(b, b.getI32Type())), true);
-  workgroup = e.variable(grid, widened(simt::WorkgroupIdOp::create(b, b.getI32Type())));
+  Value id = simt::ThreadIdOp::create(b, b.getI32Type());
+  thread = e.variable(threads, e.resize(id, e.indexType), true);
+}
+
+Value Emission::workgroupId(bool y) {
+  return e.resize(simt::WorkgroupIdOp::create(b, b.getI32Type(), y), e.indexType);
+}
+
+void Emission::launch(const Index &workgroups, int64_t threads) {
+  makeThread(threads);
+  int64_t widest = std::min(chip.gridWorkgroups, chip.gridThreads / threads);
+  int64_t run = chip.largestCluster;
+  if (gridWidth) {
+    widest = std::clamp(*gridWidth / run * run, run, widest);
+    info.plan.set("grid_x", widest);
+  }
+  bool fits = workgroups.isBelow(widest + 1);
+  if (fits || (!takesAnyGrid && !gridWidth)) {
+    grid = {workgroups};
+    gridExcess = fits ? 0 : workgroups.floorDiv(widest + 1);
+    workgroup = e.variable(workgroups, workgroupId(false));
+    return;
+  }
+
+  // The grid gets rows. Workgroups are numbered down its columns, which takes no division and
+  // leaves few to spare, in runs that keep a cluster's together. With 3 rows and runs of 2:
+  //
+  //   0 1  6  7
+  //   2 3  8  9
+  //   4 5 10 11
+  Index rows =
+      workgroups.floorDiv(gridWidth ? widest : int64_t(llvm::bit_floor(uint64_t(widest)))) + 1;
+  grid = {workgroups.ceilDiv(rows * run) * run, rows};
+  Index x = e.variable(widest, workgroupId(false)), y = e.variable(rows, workgroupId(true));
+  Value number = e.index((x.floorDiv(run) * rows + y) * run + x.mod(run));
+  workgroup = e.variable(workgroups, number);
+  hasWork = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, number, e.index(workgroups));
+}
+
+void Emission::launchPersistent(const Index &clusters, int64_t clusterSize, int64_t threads) {
+  makeThread(threads);
+  grid = {clusters * clusterSize};
+  workgroup = e.variable(grid[0], workgroupId(false));
+  info.plan.set(persistentEntry, clusterSize);
+}
+
+void Emission::finish() {
+  if (!hasWork)
+    return;
+  auto &body = b.getBlock()->getOperations();
+  auto branch = scf::IfOp::create(b, hasWork, /*withElseRegion=*/false);
+  Block *taken = branch.thenBlock();
+  taken->getOperations().splice(taken->begin(), body,
+                                std::next(hasWork.getDefiningOp()->getIterator()),
+                                branch->getIterator());
 }
 
 BufferId Emission::shared(int64_t bytes) {

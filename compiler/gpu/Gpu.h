@@ -19,6 +19,16 @@ struct Alternative {
   kernel::Index mismatch;
 };
 
+/// The plan that `plan` holds under `prefix`, which is for the same key and split; or an empty one.
+kernel::Plan innerPlan(const kernel::Plan &plan, llvm::StringRef prefix);
+
+/// In the plan of a persistent kernel's code: the workgroups in each of its clusters.
+inline constexpr llvm::StringLiteral persistentEntry = "launch.persistent_cluster";
+
+/// What an emitted kernel's plan has made of one of GpuTarget::choices, be it only by leaving it
+/// out. Nothing if the choice does not concern that kernel.
+std::optional<int64_t> valueTaken(const kernel::Plan &plan, llvm::StringRef choice);
+
 class GpuTarget : public codegen::Backend {
 public:
   /// The settings are `chip`, `O`, and any of the planners' choices that the user forces.
@@ -58,9 +68,10 @@ protected:
   [[noreturn]] void refuse(mlir::Operation *op) const;
 
 private:
+  /// `isLast`: whether it must take the sizes that no other version does.
   kernel::Code emitVersion(const kernel::Kernel &kernel, kernel::Pool &pool,
                            kernel::Signature signature, llvm::StringRef name,
-                           const Version &version, mlir::OpBuilder &builder) const;
+                           const Version &version, bool isLast, mlir::OpBuilder &builder) const;
 
   mlir::DictionaryAttr settings;
 };
@@ -74,10 +85,18 @@ void registerGpuDialects(mlir::DialectRegistry &registry);
 /// What an emitter needs to write one kernel, and what it reports back.
 class Emission {
 public:
-  Emission(codegen::Evaluator &e, const Chip &chip) : e(e), b(e.b), chip(chip) {}
+  /// Unless it `takesAnyGrid`, the code is only for sizes whose grid fits the chip's x axis.
+  /// `gridWidth` makes that axis shorter than it is.
+  Emission(codegen::Evaluator &e, const Chip &chip, bool takesAnyGrid,
+           std::optional<int64_t> gridWidth)
+      : e(e), b(e.b), chip(chip), takesAnyGrid(takesAnyGrid), gridWidth(gridWidth) {}
 
   /// Sets the launch's size, and makes `thread` and `workgroup`.
   void launch(const kernel::Index &workgroups, int64_t threads);
+  /// The same for a kernel that does the work of all these clusters with however few it is given.
+  void launchPersistent(const kernel::Index &clusters, int64_t clusterSize, int64_t threads);
+  /// Ends the kernel's body.
+  void finish();
   /// Reserves shared memory.
   kernel::BufferId shared(int64_t bytes);
   void barrier() { simt::BarrierOp::create(b); }
@@ -89,9 +108,20 @@ public:
   codegen::Evaluator &e;
   mlir::ImplicitLocOpBuilder &b;
   const Chip &chip;
-  kernel::Index thread, workgroup, grid;
-  kernel::Shape extraArguments;
+  kernel::Index thread, workgroup;
+  kernel::Shape grid{0}, extraArguments;
+  /// Zero for the sizes whose grid can be launched.
+  kernel::Index gridExcess;
   codegen::KernelInfo info{.workgroupSize = 64};
+
+private:
+  void makeThread(int64_t threads);
+  mlir::Value workgroupId(bool y);
+
+  bool takesAnyGrid;
+  std::optional<int64_t> gridWidth;
+  /// In a grid with workgroups to spare: whether this one has work. All ops after it depend on it.
+  mlir::Value hasWork;
 };
 
 /// Each thread computes some points on its own: the plain and vector paths, which take any kernel.

@@ -1,5 +1,6 @@
 #include "compiler/codegen/Llvm.h"
 #include "compiler/gpu/Attention.h"
+#include "compiler/gpu/LongSums.h"
 #include "compiler/gpu/Matrix.h"
 #include "compiler/gpu/Versions.h"
 #include "compiler/kernel/Transforms.h"
@@ -50,6 +51,15 @@ std::optional<Kernel> spreadReduction(Kernel &kernel, Pool &pool, const Rows &ro
 
 } // namespace
 
+Plan innerPlan(const Plan &plan, StringRef prefix) {
+  Plan inner = plan.part(prefix);
+  if (!inner.empty() && plan.has("key"))
+    inner.set("key", plan.word("key"));
+  if (!inner.empty() && plan.has("split"))
+    inner.set("split", plan.number("split"));
+  return inner;
+}
+
 bool isChunk(Value vector) {
   return widthOf(vector) * storageBits(getElementTypeOrSelf(vector)) == chunkBytes * 8;
 }
@@ -86,8 +96,11 @@ std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
     }
   if (optLevel >= 3 && forced("relayout") != 0)
     if (std::vector<Kernel> parts = putChannelsLast(kernel, pool); !parts.empty()) {
-      parts.push_back(kernel);
-      return planEach(parts, pool);
+      parts = planEach(parts, pool);
+      for (Kernel &copy : parts)
+        copy.plan.set("relayout", 1);
+      llvm::append_range(parts, plan(kernel, pool));
+      return parts;
     }
   if (optLevel >= 2)
     if (std::vector<Kernel> tiled = planProduct(kernel, pool); !tiled.empty())
@@ -126,7 +139,7 @@ void GpuTarget::emitBody(const Kernel &kernel, Emission &emission) const {
 }
 
 Code GpuTarget::emitVersion(const Kernel &kernel, Pool &pool, Signature signature, StringRef name,
-                            const Version &version, OpBuilder &builder) const {
+                            const Version &version, bool isLast, OpBuilder &builder) const {
   auto container = mlir::gpu::GPUModuleOp::create(builder, kernel.location(), name);
   auto b = ImplicitLocOpBuilder::atBlockEnd(kernel.origins.front(), container.getBody());
   SmallVector<Type> types(signature.buffers,
@@ -155,35 +168,46 @@ Code GpuTarget::emitVersion(const Kernel &kernel, Pool &pool, Signature signatur
                       arguments);
   for (const Output &output : kernel.outputs)
     evaluator.markWritten(output.buffer);
-  Emission emission(evaluator, chip);
+  Emission emission(evaluator, chip, isLast, forced("grid_x"));
   emission.info.plan = kernel.plan;
 
   if (tripCount(kernel.loops) != 0)
     emitBody(version.apply(kernel, pool), emission);
+  emission.finish();
   LLVM::ReturnOp::create(b, ValueRange());
   if (version.mismatch != 0)
     emission.info.plan.set("sizes", "aligned_and_below_2GiB");
   emission.info.attachTo(container);
-  for (Index &argument : emission.extraArguments)
-    argument = version.restore(argument);
-  return {container, {version.restore(emission.grid)}, version.mismatch, emission.extraArguments};
+  for (Index &index : llvm::concat<Index>(emission.grid, emission.extraArguments))
+    index = version.restore(index);
+  return {container, emission.grid, version.mismatch + version.restore(emission.gridExcess),
+          emission.extraArguments};
 }
 
 std::vector<Code> GpuTarget::emit(const Kernel &kernel, Pool &pool, Signature signature,
                                   StringRef name, OpBuilder &builder) const {
   std::vector<Code> codes;
   std::vector<Version> versions = versionsOf(kernel, optLevel >= 2);
-  if (versions.size() > 1)
-    for (const Alternative &other : alternatives(kernel)) {
-      Kernel variant = kernel;
-      variant.plan = other.plan;
-      codes.push_back(
-          emitVersion(variant, pool, signature, name.str() + other.suffix, versions[0], builder));
-      codes.back().mismatch = codes.back().mismatch + other.mismatch;
-    }
-  for (auto [i, version] : llvm::enumerate(versions))
+  auto add = [&](const Alternative &form, const Version &version, bool isLast) {
+    Kernel variant = kernel;
+    variant.plan = form.plan;
     codes.push_back(
-        emitVersion(kernel, pool, signature, name.str() + (i ? "_any" : ""), version, builder));
+        emitVersion(variant, pool, signature, name.str() + form.suffix, version, isLast, builder));
+    codes.back().mismatch = codes.back().mismatch + form.mismatch;
+  };
+  Plan forLongSums = planForLongSums(kernel.plan);
+  bool mayBeLong = !forLongSums.empty();
+  Index excess = mayBeLong ? excessOfSum(kernel) : 0;
+  if (versions.size() > 1)
+    for (const Alternative &other : alternatives(kernel))
+      add({other.suffix, other.plan, other.mismatch + excess}, versions[0], false);
+  if (mayBeLong)
+    add({"", kernel.plan, excess}, versions[0], false);
+  for (auto [i, version] : llvm::enumerate(versions)) {
+    std::string suffix = mayBeLong ? "_long" : "";
+    add({i ? "_any" : suffix, mayBeLong ? forLongSums : kernel.plan}, version,
+        i + 1 == versions.size());
+  }
   return codes;
 }
 

@@ -7,6 +7,8 @@
 //
 // The stage that is being filled was read one step ago, before the barrier. With a single stage,
 // the fetched step waits in registers for a second barrier.
+#include "compiler/gpu/Denormals.h"
+#include "compiler/gpu/LongSums.h"
 #include "compiler/gpu/Matrix.h"
 
 using namespace mlir;
@@ -23,6 +25,8 @@ constexpr int64_t outerProductRows = 8;
 
 /// Outer products of integers compile slowly, so only the swizzle's period of a step is unrolled.
 constexpr int64_t unrolledIntegerTerms = 8;
+/// The elements of a chunk that a lane widens at a time. A loop over them keeps that code small.
+constexpr int64_t widenedElements = 2;
 
 class MatrixEmitter {
 public:
@@ -52,7 +56,12 @@ public:
     if (chip.copiesToShared && e.indexType.isInteger(64) &&
         !(left.stager->copies() && right.stager->copies()))
       emission.info.plan.set("resident", 1);
-    writeResults(runSum());
+    guard.emplace(emission, element, /*watchesSums=*/true);
+    Values sums = runSum();
+    for (Value &sum : sums)
+      sum = scaleBy(e, sum, -2 * guard->exponent());
+    writeResults(guard->finish(sums, element.isF16() ? sums : Values(), left.stager->buffer,
+                               [&] { return runSum(); }));
   }
 
 private:
@@ -114,6 +123,28 @@ private:
     return arith::AddIOp::create(b, sum, arith::MulIOp::create(b, x, y));
   }
 
+  /// Multiplies the first stage's 16-bit operands by the f32 instruction.
+  Values multiplyWidened(ValueRange sums) {
+    Index rounds = left.stager->chunkElements / widenedElements;
+    return e.loop(rounds, sums, [&](const Index &round, ValueRange carried) {
+      auto readWidened = [&](Operand &operand, size_t part) {
+        return llvm::map_to_vector(operand.reads[part], [&](const Index &offset) {
+          Value address =
+              e.address(operand.stager->buffer, element, offset + round * widenedElements);
+          return guard->widened(LLVM::LoadOp::create(b, vectorOf(element, widenedElements), address,
+                                                     2 * widenedElements));
+        });
+      };
+      Values next = carried;
+      for (size_t part = 0; part < left.reads.size(); ++part) {
+        Values xs = readWidened(left, part), ys = readWidened(right, part);
+        for (auto [i, sum] : llvm::enumerate(next))
+          sum = multiply(xs[i / ys.size()], ys[i % ys.size()], sum);
+      }
+      return next;
+    });
+  }
+
   /// Multiplies one stage. `meanwhile` runs once, early enough to overlap with it.
   Values multiplyStage(const Index &stage, ValueRange sums, function_ref<void()> meanwhile) {
     // LLVM makes any read of AMD's shared memory wait for the copies before it, so read first.
@@ -147,8 +178,8 @@ private:
   }
 
   void deposit(const std::pair<Values, Values> &fetched, const Index &stage) {
-    left.stager->deposit(fetched.first, stage);
-    right.stager->deposit(fetched.second, stage);
+    left.stager->deposit(guard->admit(fetched.first), stage);
+    right.stager->deposit(guard->admit(fetched.second), stage);
   }
 
   void awaitStep(int64_t pending) {
@@ -157,15 +188,23 @@ private:
     emission.barrier();
   }
 
+  Values forEachStep(const Index &steps, ValueRange zeros, Evaluator::LoopBody body) {
+    BlockedLoop loop{steps, e.index(steps), blockSteps, zeros.size()};
+    return guard->unpack(
+        loop.runSteps(e, guard->pack(zeros), [&](const Index &step, ValueRange carried) {
+          return guard->pack(body(step, guard->unpack(carried)));
+        }));
+  }
+
   Values runSum() {
     Values zeros(left.fragments * right.fragments, e.value(pool.zero(gemm.sum->type), items));
     Index steps = gemm.k.extent.ceilDiv(tileK);
-    if (!plan.number("prefetch"))
-      return e.loop(steps, zeros, [&](const Index &step, ValueRange sums) {
+    if (!plan.number("prefetch") || guard->isRedoing())
+      return forEachStep(steps, zeros, [&](const Index &step, ValueRange sums) {
         emission.barrier();
         deposit(fetch(step, 0), 0);
         awaitStep(0);
-        return multiplyStage(0, sums, [] {});
+        return guard->isRedoing() ? multiplyWidened(sums) : multiplyStage(0, sums, [] {});
       });
 
     int64_t ahead = std::max<int64_t>(stages - 1, 1);
@@ -173,10 +212,10 @@ private:
       deposit(fetch(step, step), step);
     // Fetches past the end of the sum are masked. Where nothing else needs that mask and it is not
     // free, the last step gets code of its own.
-    bool peels = ahead == 1 && steps.isConstant() &&
+    bool peels = ahead == 1 && blockSteps == 0 && steps.isConstant() &&
                  (steps == 1 || (chip.hasBufferAccess && gemm.k.extent.exactDiv(tileK)));
     Values sums =
-        e.loop(peels ? steps - 1 : steps, zeros, [&](const Index &step, ValueRange carried) {
+        forEachStep(peels ? steps - 1 : steps, zeros, [&](const Index &step, ValueRange carried) {
           Index current = e.variable(stages, step.mod(stages));
           Index filling = e.variable(stages, (step + ahead).mod(stages));
           awaitStep(ahead - 1);
@@ -227,8 +266,9 @@ private:
   int64_t tileM = plan.number("tile_m"), tileN = plan.number("tile_n"),
           tileK = plan.number("tile_k");
   int64_t wavesM = plan.number("waves_m"), wavesN = plan.number("waves_n");
-  int64_t stages = plan.number("stages");
+  int64_t stages = plan.number("stages"), blockSteps = stepsInBlock(plan, tileK);
   Type element;
+  std::optional<DenormalGuard> guard;
   const MatrixInstruction *instruction = nullptr;
   Fragment fragment{};
   /// A lane's share of a fragment of the result.

@@ -1,4 +1,5 @@
 // Chooses a product's instruction, tile, pipeline depth and split, within the chip's budgets.
+#include "compiler/gpu/LongSums.h"
 #include "compiler/gpu/Matrix.h"
 #include "compiler/kernel/Transforms.h"
 
@@ -32,14 +33,17 @@ Type operandType(const Contraction &c, Pool &pool, const Chip &chip) {
 struct Choice {
   TileShape tile;
   int64_t k, stages, split, resident;
+  bool hasBlocks;
   double cycles;
 };
 
 class Planner {
 public:
-  Planner(const Contraction &c, Type element, const GpuTarget &target)
+  /// `isLong`: whether to take a sum of unknown length for a long one.
+  Planner(const Contraction &c, Type element, const GpuTarget &target, bool isLong)
       : c(c), target(target), chip(target.chip), instruction(chip.instructionFor(element)),
-        bytes(storageBits(element) / 8), sumBytes(storageBits(c.sum->type) / 8) {}
+        bytes(storageBits(element) / 8), sumBytes(storageBits(c.sum->type) / 8),
+        sumLimit(SumLimit::ofProduct(element)), isLong(isLong) {}
 
   std::optional<Choice> best(bool maySplit) const {
     std::optional<Choice> best;
@@ -94,19 +98,22 @@ private:
     int64_t threads = tile.wavesM * tile.wavesN * chip.waveSize;
     int64_t stageBytes = (tile.m + tile.n) * k * bytes;
     int64_t staged = (tile.m * stagingBytes(c.lhs, c.m) + tile.n * stagingBytes(c.rhs, c.n)) * k;
-    int64_t registers = spareRegisters + tile.m * tile.n * sumBytes / 4 / threads +
-                        (waveM / fragment.m + waveN / fragment.n) * chunkBytes / 4 +
-                        staged / 4 / threads;
+    bool hasBlocks = isLong || sumLimit.isExceededBy(tripCount(c.k).ceilDiv(split));
+    int64_t registers =
+        spareRegisters + (hasBlocks ? 2 : 1) * tile.m * tile.n * sumBytes / 4 / threads +
+        (waveM / fragment.m + waveN / fragment.n) * chunkBytes / 4 + staged / 4 / threads;
     int64_t limit = std::min(chip.threadRegisters, chip.unitRegisters / threads);
     if (registers > limit || stageBytes > chip.sharedBytes)
       return std::nullopt;
 
     double steps = std::ceil(estimate(c.k) / double(split * k));
     int64_t stages = staged == 0 && chip.loadsMatrices ? 4 : 2;
-    // Two resident workgroups hide each other's waits better than a deeper pipeline does.
-    int64_t resident =
-        registers * threads * 2 <= chip.unitRegisters && stageBytes * 2 <= chip.unitSharedBytes ? 2
-                                                                                                : 1;
+    // Two resident workgroups hide each other's waits better than a deeper pipeline does, but
+    // copies need two stages to run in the background at all.
+    int64_t leastBytes = stageBytes * (stages > 2 ? 2 : 1);
+    bool twoFit =
+        registers * threads * 2 <= chip.unitRegisters && leastBytes * 2 <= chip.unitSharedBytes;
+    int64_t resident = twoFit ? 2 : 1;
     int64_t room = std::min(chip.sharedBytes, chip.unitSharedBytes / resident);
     stages = std::clamp<int64_t>(std::min(room / stageBytes, int64_t(steps)), 1, stages);
     if (target.optLevel < 3)
@@ -141,7 +148,7 @@ private:
               globalBytesPerCycle / double(chip.computeUnits);
     if (split > 1)
       cycles = 1.1 * cycles + launchCycles;
-    return Choice{tile, k, stages, split, resident, cycles};
+    return Choice{tile, k, stages, split, resident, hasBlocks, cycles};
   }
 
   const Contraction &c;
@@ -149,7 +156,26 @@ private:
   const Chip &chip;
   const MatrixInstruction *instruction;
   int64_t bytes, sumBytes;
+  SumLimit sumLimit;
+  bool isLong;
 };
+
+Plan planOf(const Choice &choice, Type element, const GpuTarget &target) {
+  const MatrixInstruction *instruction = target.chip.instructionFor(element);
+  Plan plan = instruction
+                  ? Plan("matrix", "a matrix instruction takes its types")
+                  : Plan("fma", llvm::formatv("{0} has no matrix instruction that is exact for {1}",
+                                              target.chip.name, element));
+  if (instruction)
+    plan.set("instruction", instruction->mnemonic);
+  plan.set("tile_m", choice.tile.m).set("tile_n", choice.tile.n).set("tile_k", choice.k);
+  plan.set("waves_m", choice.tile.wavesM).set("waves_n", choice.tile.wavesN);
+  plan.set("stages", choice.stages).set("operand_bits", storageBits(element));
+  plan.set("prefetch", target.optLevel >= 3).set("resident", choice.resident);
+  if (choice.hasBlocks)
+    SumLimit::ofProduct(element).cutIntoBlocks(plan);
+  return plan;
+}
 
 /// Stores a factor first if every tile would otherwise compute it again at some cost.
 std::optional<Kernel> storeCostlyFactor(Kernel &kernel, Pool &pool, const Contraction &c) {
@@ -188,9 +214,8 @@ std::vector<Kernel> planMatrix(Kernel kernel, Pool &pool, const GpuTarget &targe
       return target.planEach({*first, kernel}, pool);
 
   Type element = operandType(*c, pool, target.chip);
-  const MatrixInstruction *instruction = target.chip.instructionFor(element);
   std::optional<Choice> choice =
-      Planner(*c, element, target).best(mayAddKernels && target.optLevel >= 3);
+      Planner(*c, element, target, false).best(mayAddKernels && target.optLevel >= 3);
   if (!choice)
     return {};
   Gemm gemm = toGemm(kernel, pool, *c);
@@ -203,16 +228,13 @@ std::vector<Kernel> planMatrix(Kernel kernel, Pool &pool, const GpuTarget &targe
     return joined(parts, target.plan(kernel, pool));
   }
 
-  kernel.plan =
-      instruction ? Plan("matrix", "a matrix instruction takes its types")
-                  : Plan("fma", llvm::formatv("{0} has no matrix instruction that is exact for {1}",
-                                              target.chip.name, element));
-  if (instruction)
-    kernel.plan.set("instruction", instruction->mnemonic);
-  kernel.plan.set("tile_m", choice->tile.m).set("tile_n", choice->tile.n).set("tile_k", choice->k);
-  kernel.plan.set("waves_m", choice->tile.wavesM).set("waves_n", choice->tile.wavesN);
-  kernel.plan.set("stages", choice->stages).set("operand_bits", storageBits(element));
-  kernel.plan.set("prefetch", target.optLevel >= 3).set("resident", choice->resident);
+  kernel.plan = planOf(*choice, element, target);
+  if (SumLimit limit = SumLimit::ofProduct(element); limit.mayBeExceededBy(gemm.k.extent)) {
+    std::optional<Choice> withBlocks = Planner(*c, element, target, true).best(false);
+    if (!withBlocks)
+      return {};
+    limit.provide(kernel.plan, planOf(*withBlocks, element, target));
+  }
   return {kernel};
 }
 

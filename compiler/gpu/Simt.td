@@ -17,8 +17,10 @@ def Simt_ThreadIdOp : Simt_Op<"thread_id", [Pure]> {
 }
 
 def Simt_WorkgroupIdOp : Simt_Op<"workgroup_id", [Pure]> {
+  let summary = "The workgroup's place along the grid's x axis, or its y axis";
+  let arguments = (ins UnitAttr:$y);
   let results = (outs I32:$result);
-  let assemblyFormat = "attr-dict";
+  let assemblyFormat = "(`y` $y^)? attr-dict";
 }
 
 def Simt_SharedOp : Simt_Op<"shared", [Pure]> {
@@ -57,6 +59,13 @@ def Simt_ShuffleXorOp : Simt_Op<"shuffle_xor"> {
   let assemblyFormat = "$value `,` $mask attr-dict";
 }
 
+def Simt_AnyLaneOp : Simt_Op<"any_lane"> {
+  let summary = "Whether the condition holds in some lane of the wave";
+  let arguments = (ins I1:$condition);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$condition attr-dict";
+}
+
 def Simt_RoughExp2Op : Simt_Op<"rough_exp2", [Pure]> {
   let summary = "The chip's own power of two, which is right to 22 bits and flushes denormals";
   let arguments = (ins F32:$value);
@@ -68,7 +77,8 @@ def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["sum", "result"]>]> {
   let summary = "A wave adds the product of two 16-row operands to a 16 x 16 tile";
   let description = [{
     Each lane gives 16 bytes of each operand. Which elements those are, and which of the tile it
-    holds, is the target's layout (Chip.h).
+    holds, is the target's layout (Chip.h). On AMD it may give any whole number of instructions'
+    worth.
   }];
   let arguments = (ins AnyVectorOfNonZeroRank:$lhs, AnyVectorOfNonZeroRank:$rhs,
                        AnyVectorOfNonZeroRank:$sum);

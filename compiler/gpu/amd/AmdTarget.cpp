@@ -47,6 +47,16 @@ Resources resourcesOf(StringRef codeObject) {
   return resources;
 }
 
+/// They would link, into a code object that no HIP can load.
+void refuseUndefinedSymbols(const llvm::Module &module, Location location) {
+  constexpr unsigned sharedSpace = 3;
+  for (const llvm::GlobalObject &symbol : module.global_objects())
+    if (symbol.isDeclaration() && !symbol.use_empty() && !symbol.getName().starts_with("llvm.") &&
+        symbol.getAddressSpace() != sharedSpace)
+      throw Refusal(location, "a kernel uses @" + symbol.getName() +
+                                  ", which is only declared; no device library is linked");
+}
+
 class AmdTarget : public GpuTarget {
 public:
   explicit AmdTarget(DictionaryAttr settings) : GpuTarget(chips(), settings) {}
@@ -66,6 +76,7 @@ public:
     std::unique_ptr<llvm::Module> module = translate(container, context, *machine);
     module->addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", codeObjectVersion);
     optimize(*module, *machine, options.optLevel, true);
+    refuseUndefinedSymbols(*module, container->getLoc());
     Object object;
     if (options.keepAssembly)
       object.assembly = emitAssembly(*module, *machine);

@@ -31,6 +31,7 @@ Chip chip(llvm::StringLiteral name, std::vector<llvm::StringLiteral> aliases, in
       .chiplets = chiplets,
       .sharedBytes = sharedKiB << 10,
       .unitSharedBytes = sharedKiB << 10,
+      .gridThreads = UINT32_MAX,
       .sharedBanks = banks,
       .threadRegisters = 512,
       .unitRegisters = 128 << 10,

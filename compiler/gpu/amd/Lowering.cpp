@@ -27,7 +27,14 @@ public:
   FailureOr<Value> lower(Operation *op) {
     return llvm::TypeSwitch<Operation *, FailureOr<Value>>(op)
         .Case([&](simt::ThreadIdOp) -> Value { return ROCDL::ThreadIdXOp::create(b, word); })
-        .Case([&](simt::WorkgroupIdOp) -> Value { return ROCDL::BlockIdXOp::create(b, word); })
+        .Case([&](simt::WorkgroupIdOp id) {
+          return id.getY() ? Value(ROCDL::BlockIdYOp::create(b, word))
+                           : Value(ROCDL::BlockIdXOp::create(b, word));
+        })
+        .Case([&](simt::AnyLaneOp any) -> Value {
+          Value lanes = ROCDL::BallotOp::create(b, b.getI64Type(), any.getCondition());
+          return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, lanes, constant(0, 64));
+        })
         .Case([&](simt::UniformOp uniform) -> Value {
           return ROCDL::ReadfirstlaneOp::create(b, word, uniform.getValue());
         })
@@ -77,10 +84,13 @@ private:
   FailureOr<Value> lower(simt::MmaOp op) {
     Type element = getElementTypeOrSelf(op.getLhs());
     const MatrixInstruction *instruction = chip.instructionFor(element);
-    if (!instruction || widthOf(op.getSum()) != 4 || !isChunk(op.getLhs()) || !isChunk(op.getRhs()))
+    if (!instruction || widthOf(op.getSum()) != 4 || op.getLhs().getType() != op.getRhs().getType())
       return failure();
     // The terms of a sum may come in any order, so a chunk is simply dealt out to the instructions.
     int64_t items = instruction->depth * matrixSide / chip.waveSize;
+    int64_t count = widthOf(op.getLhs()) / items;
+    if (count * items != widthOf(op.getLhs()))
+      return failure();
     int64_t bits = items * element.getIntOrFloatBitWidth();
     Type taken = vectorOf(element, items);
     if (element.isInteger(8))
@@ -88,14 +98,14 @@ private:
     else if (element.isBF16() && bits == 64)
       taken = vectorOf(b.getI16Type(), items);
     auto part = [&](Value chunk, int64_t i) -> Value {
-      if (bits == chunkBytes * 8)
+      if (count == 1)
         return b.createOrFold<LLVM::BitcastOp>(taken, chunk);
-      Type pieces = vectorOf(b.getIntegerType(bits), chunkBytes * 8 / bits);
+      Type pieces = vectorOf(b.getIntegerType(bits), count);
       Value piece = vector::ExtractOp::create(b, LLVM::BitcastOp::create(b, pieces, chunk), i);
       return b.createOrFold<LLVM::BitcastOp>(taken, piece);
     };
     Value sum = op.getSum(), zero = constant(0);
-    for (int64_t i = 0; i < widthOf(op.getLhs()) / items; ++i)
+    for (int64_t i = 0; i < count; ++i)
       sum = b.create(
                  OperationState(b.getLoc(), ("rocdl.mfma." + instruction->op).str(),
                                 {part(op.getRhs(), i), part(op.getLhs(), i), sum, zero, zero, zero},

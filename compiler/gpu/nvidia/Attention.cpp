@@ -6,6 +6,7 @@
 // the copy engine for its next contents.
 #include "compiler/gpu/nvidia/Attention.h"
 
+#include "compiler/gpu/LongSums.h"
 #include "compiler/gpu/Versions.h"
 #include "compiler/gpu/nvidia/Hopper.h"
 #include "compiler/gpu/nvidia/HopperWriter.h"
@@ -64,7 +65,7 @@ public:
 
     OnlineSoftmax softmax(tile, tile.firstQuery + tile.wave * warpRows);
     awaitPhase(b, q.controls, word(0));
-    softmax.finish(tile.forEachStep(softmax.start(tile.columns / matrixSide),
+    softmax.finish(tile.forEachStep(softmax, tile.columns / matrixSide, {},
                                     [&](const Index &step, ValueRange carried) {
                                       Values state = carried;
                                       Values products = multiplyKeys(await(k, step));
@@ -228,12 +229,12 @@ struct Tiling {
 };
 
 std::optional<Tiling> fit(const Attention &a, const GpuTarget &target, int64_t groups, int64_t keys,
-                          int64_t stages, int64_t depth, int64_t columns) {
+                          int64_t stages, int64_t depth, int64_t columns, bool hasBlocks) {
   // Registers for addresses and the softmax's own values, and what a launch and the barriers take.
   constexpr int64_t spareRegisters = 32, reservedBytes = 1536;
   const Chip &chip = target.chip;
   int64_t queries = groups * instructionRows;
-  int64_t registers = spareRegisters + (keys + columns) / 2 +
+  int64_t registers = spareRegisters + (keys + columns * (hasBlocks ? 2 : 1)) / 2 +
                       (costOf(a.score) > costOf(a.product) + 4 ? keys / 4 : 0);
   int64_t queryBytes = queries * depth * 2, stageBytes = keys * (depth + columns) * 2;
   double steps = std::ceil(estimate(a.key) / double(keys));
@@ -257,6 +258,31 @@ std::optional<Tiling> fit(const Attention &a, const GpuTarget &target, int64_t g
   return Tiling{queries, keys, stages, resident, cycles};
 }
 
+/// An empty plan if no tile fits.
+Plan planTiles(const Attention &a, const GpuTarget &target, bool hasBlocks) {
+  int64_t depth = llvm::alignTo(a.depth.extent.offset(), boxColumns), width = a.n.extent.offset();
+  int64_t parts = llvm::divideCeil(width, widestResult / (hasBlocks ? 2 : 1));
+  int64_t columns = llvm::alignTo(llvm::divideCeil(width, parts), boxColumns);
+  std::optional<Tiling> best;
+  for (int64_t groups : {2, 3, 1})
+    for (int64_t keys : {128, 96, 64, 32})
+      for (int64_t stages : {1, 2})
+        if (auto tiling = fit(a, target, groups, keys, stages, depth, columns, hasBlocks);
+            tiling && (!best || tiling->cycles < best->cycles))
+          best = tiling;
+  if (!best)
+    return {};
+  Plan plan(attentionPath, "it is a softmax between two products that the copy engine can feed");
+  plan.set("instruction", llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1}",
+                                        best->keys, a.element));
+  plan.set("tile_m", best->queries).set("tile_n", best->keys);
+  plan.set("tile_k", depth).set("tile_v", columns);
+  plan.set("stages", best->stages).set("resident", best->resident);
+  if (hasBlocks)
+    SumLimit::ofAttention(a.element).cutIntoBlocks(plan);
+  return plan;
+}
+
 } // namespace
 
 std::vector<Kernel> planWgmmaAttention(const Kernel &source, Pool &pool, const GpuTarget &target) {
@@ -268,22 +294,14 @@ std::vector<Kernel> planWgmmaAttention(const Kernel &source, Pool &pool, const G
   if (storageBits(a.element) != 16 || !a.depth.extent.isConstant() || !a.n.extent.isConstant() ||
       (estimate(a.m) <= 32 && target.forced("wgmma") != 1))
     return {};
-  int64_t depth = llvm::alignTo(a.depth.extent.offset(), boxColumns), width = a.n.extent.offset();
-  int64_t columns =
-      llvm::alignTo(llvm::divideCeil(width, llvm::divideCeil(width, widestResult)), boxColumns);
-  std::optional<Tiling> best;
-  for (int64_t groups : {2, 3, 1})
-    for (int64_t keys : {128, 96, 64, 32})
-      for (int64_t stages : {1, 2})
-        if (auto tiling = fit(a, target, groups, keys, stages, depth, columns);
-            tiling && (!best || tiling->cycles < best->cycles))
-          best = tiling;
-  if (!best)
+  SumLimit limit = SumLimit::ofAttention(a.element);
+  Plan own = planTiles(a, target, limit.isExceededBy(a.key.extent));
+  if (own.empty())
     return {};
 
   auto boxes = [&] {
-    return boxesOf(pool, attentionOf(usualVersion(kernel).apply(kernel, pool)), best->queries,
-                   best->keys);
+    return boxesOf(pool, attentionOf(usualVersion(kernel).apply(kernel, pool)),
+                   own.number("tile_m"), own.number("tile_n"));
   };
   std::vector<Kernel> before;
   for (auto [which, box] : {std::pair(&Attention::q, &Boxes::q),
@@ -296,14 +314,10 @@ std::vector<Kernel> planWgmmaAttention(const Kernel &source, Pool &pool, const G
       return {};
   }
 
-  Plan own(attentionPath, "it is a softmax between two products that the copy engine can feed");
-  own.set("instruction", llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1}",
-                                       best->keys, a.element));
-  own.set("tile_m", best->queries)
-      .set("tile_n", best->keys)
-      .set("tile_k", depth)
-      .set("tile_v", columns);
-  own.set("stages", best->stages).set("resident", best->resident);
+  if (Plan shared = planForLongSums(kernel.plan); !shared.empty()) {
+    Plan withBlocks = planTiles(a, target, true);
+    limit.provide(own, withBlocks.empty() ? shared : withBlocks.include(fallbackPrefix, shared));
+  }
   kernel.plan = own.include(fallbackPrefix, kernel.plan);
   kernels.pop_back();
   for (const Kernel &first : before)

@@ -52,10 +52,14 @@ Chip chip(llvm::StringLiteral name, std::vector<llvm::StringLiteral> aliases, in
 } // namespace
 
 llvm::ArrayRef<Chip> chips() {
-  // sm_80 code also runs on the later cards that allow a workgroup only 99 KiB.
+  // The first two differ only in their plans, and the code of either runs on every card since the
+  // A100. So no workgroup takes more than the 99 KiB that the smallest of those allow. An SM has
+  // 164, 100 or 228 KiB, of which the driver keeps one for each workgroup.
   static const Chip table[] = {
-      chip("sm_80", {"a100", "ampere", "sm_86", "sm_87", "sm_89"}, 108, 99, 200, 1024, 1, false),
-      chip("sm_90", {"sm_90a", "h100", "h200", "hopper"}, 132, 227, 226, 1280, 8, true),
+      chip("sm_80", {"a100", "ampere", "sm_87", "sm_100", "sm_101", "sm_103", "sm_110"}, 108, 99,
+           162, 1024, 1, false),
+      chip("sm_86", {"sm_88", "sm_89", "sm_120", "sm_121"}, 84, 99, 98, 512, 1, false),
+      chip("sm_90", {"h100", "h200", "hopper"}, 132, 227, 226, 1280, 8, true),
   };
   return table;
 }

@@ -2,11 +2,14 @@
 // filling a ring of stages; two consumer warpgroups multiply them, each half of a tile's rows. A
 // stage's `full` barrier counts arriving bytes, and its `empty` barrier the warps that are done
 // with it. The ring runs on from one tile into the next, so copies overlap the writing of results.
+// The runtime launches as many workgroups as the device holds, and they take the tiles in turn. No
+// two share a tile's sum, so their number does not change the results.
 //
 // An operand that is no box is copied by the whole first warpgroup, a chunk for each thread.
 //
 // In a cluster, two workgroups take tiles that share their right operand. Each fetches half of it
 // into both, so a stage is empty only once the consumers of both have left it.
+#include "compiler/gpu/LongSums.h"
 #include "compiler/gpu/Matrix.h"
 #include "compiler/gpu/nvidia/Hopper.h"
 #include "compiler/gpu/nvidia/HopperWriter.h"
@@ -41,9 +44,7 @@ public:
       return false;
     tiles = {gemm.batch.extent, gemm.m.extent.ceilDiv(tileM * cluster),
              gemm.n.extent.ceilDiv(tileN)};
-    int64_t most = emission.chip.computeUnits / cluster;
-    clusters = std::min(most, product(tiles).valueOr(most));
-    emission.launch(clusters * cluster, (1 + consumerGroups) * warpgroupThreads);
+    emission.launchPersistent(product(tiles), cluster, (1 + consumerGroups) * warpgroupThreads);
     left = {lhs,   *leftFeed, mapOf(*leftFeed), emission.shared(stages * tileM * stepBytes), gemm.m,
             tileM, 1};
     right = {
@@ -145,14 +146,16 @@ private:
   /// Runs `body` on each of this workgroup's tiles, given as its first row and column.
   void forEachTile(int64_t phase, function_ref<Values(const TilePosition &, ValueRange)> body) {
     Index count = product(tiles);
-    e.loop(
-        count, e.index(emission.workgroup.floorDiv(cluster)), e.index(count),
-        {e.constant(0), word(phase)},
-        [&](const Index &number, ValueRange ring) {
-          TilePosition tile = placeTile(emission, number, tiles);
-          return body({tile.batch, (tile.m * cluster + rank()) * tileM, tile.n * tileN}, ring);
-        },
-        clusters);
+    Value launched = ptx(b, "mov.u32 $0, %nctaid.x;", b.getI32Type(), {}, Effects::None)[0];
+    Value clusters =
+        arith::DivUIOp::create(b, e.resize(launched, e.indexType), e.constant(cluster));
+    e.loop(count, e.index(emission.workgroup.floorDiv(cluster)), e.index(count),
+           {e.constant(0), word(phase)}, [&](const Index &number, ValueRange ring) {
+             // The evaluator takes only constant steps.
+          cast<scf::ForOp>(b.getBlock()->getParentOp()).setStep(clusters);
+             TilePosition tile = placeTile(emission, number, tiles);
+             return body({tile.batch, (tile.m * cluster + rank()) * tileM, tile.n * tileN}, ring);
+           });
   }
 
   Values coordinatesOf(const Box &box, const Rewriter &position) {
@@ -277,31 +280,44 @@ private:
         operands);
   }
 
+  /// Runs steps [first, last) to their end. `start` is the sums, and then the ring's position.
+  Values multiplySteps(Value first, Value last, ValueRange start) {
+    size_t count = start.size() - 2;
+    auto isAfterFirst = [&](Value step) {
+      return b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::sgt, step, first);
+    };
+    Values state = e.loop(steps, first, last, start, [&](const Index &step, ValueRange carried) {
+      ValueRange ring = carried.drop_front(count);
+      Index stage = e.variable(stages, ring[0]);
+      awaitPhase(b, full(stage), ring[1]);
+      // The instructions read through another proxy than the one that threads write through.
+      if (threadsCopy())
+        run("fence.proxy.async.shared::cta;");
+      Values next = multiplyStage(stage, carried.take_front(count));
+      // This step's instructions stay in flight, and only the one before has to be over.
+      run("wgmma.wait_group.sync.aligned 1;");
+      releasePrevious(ring[0], isAfterFirst(e.index(step)));
+      llvm::append_range(next, advance(ring));
+      return next;
+    });
+    llvm::copy(ptx(b, "wgmma.wait_group.sync.aligned 0;", SmallVector<Type>(count, gemm.sum->type),
+                   ArrayRef(state).take_front(count), Effects::Memory, count),
+               state.begin());
+    releasePrevious(state[count], isAfterFirst(last));
+    return state;
+  }
+
   void consume() {
     lane = e.variable(emission.chip.waveSize, emission.thread.mod(emission.chip.waveSize));
     size_t count = tileM * tileN / (consumerGroups * warpgroupThreads);
     forEachTile(0, [&](const TilePosition &tile, ValueRange start) {
       Values state(count, e.value(pool.zero(gemm.sum->type)));
       llvm::append_range(state, start);
-      state = e.loop(steps, state, [&](const Index &step, ValueRange carried) {
-        ValueRange ring = carried.drop_front(count);
-        Index stage = e.variable(stages, ring[0]);
-        awaitPhase(b, full(stage), ring[1]);
-        // The instructions read through another proxy than the one that threads write through.
-        if (threadsCopy())
-          run("fence.proxy.async.shared::cta;");
-        Values next = multiplyStage(stage, carried.take_front(count));
-        // This step's instructions stay in flight, and only the one before has to be over.
-        run("wgmma.wait_group.sync.aligned 1;");
-        releasePrevious(ring[0], e.value(pool.within(step - 1, steps)));
-        llvm::append_range(next, advance(ring));
-        return next;
+      BlockedLoop loop{steps, e.index(steps), stepsInBlock(plan, depth), count};
+      state = loop.runBlocks(e, state, [&](Value first, Value last, ValueRange carried) {
+        return multiplySteps(first, last, carried);
       });
-      Values sums =
-          ptx(b, "wgmma.wait_group.sync.aligned 0;", SmallVector<Type>(count, gemm.sum->type),
-              ArrayRef(state).take_front(count), Effects::Memory, count);
-      releasePrevious(state[count], e.value(pool.within(0, steps)));
-      writeResults(tile, sums);
+      writeResults(tile, ArrayRef(state).take_front(count));
       return Values(ArrayRef(state).drop_front(count));
     });
     if (resultBox)
@@ -373,7 +389,6 @@ private:
   Index steps = gemm.k.extent.ceilDiv(depth);
   /// The batch, and the tiles of a cluster along m and n.
   Shape tiles;
-  int64_t clusters = 0;
   Operand left, right;
   Value barriers, resultMap;
   std::optional<Box> resultBox;

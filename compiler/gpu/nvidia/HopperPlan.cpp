@@ -1,4 +1,5 @@
 // Chooses the tile, cluster, pipeline depth and split of a `wgmma` product.
+#include "compiler/gpu/LongSums.h"
 #include "compiler/gpu/Matrix.h"
 #include "compiler/gpu/Versions.h"
 #include "compiler/gpu/nvidia/Hopper.h"
@@ -19,6 +20,8 @@ constexpr std::pair<int64_t, int64_t> tiles[] = {{128, 256}, {256, 160}, {256, 1
                                                  {128, 160}, {128, 128}, {128, 96},  {128, 64}};
 /// A producer that computes addresses leaves the consumers registers for no more results than this.
 constexpr int64_t largestTileOfThreads = 128 * 256;
+/// The same where each result also has a total, as in a long sum.
+constexpr int64_t largestTileWithBlocks = 128 * 128;
 /// Where the results' sizes are not known, the host may pick one of these tiles of 128 rows.
 constexpr int64_t otherWidths[] = {64, 128, 160};
 // The cost model's figures, for one SM and 16-bit operands.
@@ -31,14 +34,17 @@ constexpr int64_t barrierBytes = 256, leastResultBytes = consumerWarps * 2 * war
 struct Choice {
   int64_t m, n, cluster, stages, split;
   double stepCycles, cycles;
+  bool hasBlocks = false;
 };
 
 class Planner {
 public:
-  /// `kernel` has the shared path's plan.
-  Planner(const Kernel &kernel, Pool &pool, const GpuTarget &target)
+  /// `kernel` has the shared path's plan. `isLong`: whether to take a sum of unknown length for a
+  /// long one.
+  Planner(const Kernel &kernel, Pool &pool, const GpuTarget &target, bool isLong = false)
       : pool(pool), target(target), usual(usualVersion(kernel).apply(kernel, pool)),
-        gemm(gemmOf(usual)), bits(kernel.plan.number("operand_bits")) {}
+        gemm(gemmOf(usual)), bits(kernel.plan.number("operand_bits")),
+        sumLimit(SumLimit::ofProduct(narrowedTo(pool, gemm.lhs, bits)->type)), isLong(isLong) {}
 
   std::optional<Feed> feed(bool left, int64_t size, int64_t sharers) const {
     Expr value = narrowedTo(pool, left ? gemm.lhs : gemm.rhs, bits);
@@ -57,6 +63,9 @@ public:
         double rows = double(m) * rowCost(*left) + double(n) / double(cluster) * rowCost(*right);
         for (int64_t split = 1; split == 1 || (maySplit && splits(split)); ++split) {
           Choice choice = estimateCost(m, n, cluster, split, rows);
+          choice.hasBlocks = isLong || sumLimit.isExceededBy(gemm.k.extent.ceilDiv(split));
+          if (choice.hasBlocks && m * n > largestTileWithBlocks)
+            continue;
           choice.cycles *= target.handicap(
               {{"tile_m", m}, {"tile_n", n}, {"cluster", cluster}, {"split", split}});
           if (!best || choice.cycles < best->cycles)
@@ -114,6 +123,8 @@ private:
   Kernel usual;
   Gemm gemm;
   int64_t bits;
+  SumLimit sumLimit;
+  bool isLong;
 };
 
 std::string prefixOf(int64_t width) { return "n" + std::to_string(width) + "."; }
@@ -175,26 +186,35 @@ std::vector<Kernel> plan(const Kernel &source, Pool &pool, const GpuTarget &targ
       return kernels;
     }
     choice = Planner(kernel, pool, target).best(false);
+    if (!choice)
+      return {};
   }
 
   Type element = narrowedTo(pool, gemmOf(kernel).lhs, bits)->type;
   std::string types = bits == 8 ? "k32.s32.s8.s8" : llvm::formatv("k16.f32.{0}.{0}", element).str();
   Planner planner(kernel, pool, target);
-  auto planOf = [&](const Choice &c) {
+  SumLimit limit = SumLimit::ofProduct(element);
+  auto planOf = [&](const Choice &c, const Plan &fallback) {
     bool byEngine = planner.feed(true, c.m, 1)->box && planner.feed(false, c.n, c.cluster)->box;
     Plan own("wgmma", byEngine ? "the copy engine can move its operands"
                                : "threads can copy its operands in whole chunks");
     own.set("instruction", "wgmma.mma_async.sync.aligned.m64n" + Twine(c.n) + types);
     own.set("tile_m", c.m).set("tile_n", c.n).set("cluster", c.cluster);
     own.set("stages", c.stages).set("operand_bits", bits).set("resident", 1);
-    return own.set("model.step_cycles", int64_t(c.stepCycles)).include(fallbackPrefix, kernel.plan);
+    if (c.hasBlocks)
+      limit.cutIntoBlocks(own);
+    return own.set("model.step_cycles", int64_t(c.stepCycles)).include(fallbackPrefix, fallback);
   };
-  Plan own = planOf(*choice);
+  Plan own = planOf(*choice, kernel.plan);
+  if (Plan general = planForLongSums(kernel.plan); !general.empty()) {
+    std::optional<Choice> withBlocks = Planner(kernel, pool, target, true).best(false);
+    limit.provide(own, withBlocks ? planOf(*withBlocks, general) : general);
+  }
   if (!tripCount(kernel.loops).isConstant() && !target.forced("tile_m") && !target.forced("tile_n"))
     for (int64_t width : otherWidths)
       if (auto other = planner.best(false, {{128, width}});
           other && 128 * width < choice->m * choice->n)
-        own.include(prefixOf(width), planOf(*other));
+        own.include(prefixOf(width), planOf(*other, kernel.plan));
   kernel.plan = own;
   kernels.push_back(kernel);
   return kernels;
@@ -231,7 +251,7 @@ std::vector<Alternative> otherTiles(const Kernel &kernel, const Chip &chip) {
   };
   std::vector<Alternative> others;
   for (int64_t width : otherWidths) {
-    Plan plan = kernel.plan.part(prefixOf(width));
+    Plan plan = innerPlan(kernel.plan, prefixOf(width));
     if (plan.empty())
       continue;
     // Each is taken if none after it is faster.

@@ -23,6 +23,7 @@ public:
     return {.f16Conversions = true, .bf16Conversions = chip.convertsBf16};
   }
   std::pair<StringRef, StringRef> suffixes() const override { return {".ptx", ".ptx"}; }
+  Requirements requirements() const override { return {isHopper() ? "sm_90" : "sm_80"}; }
 
   Object compile(Operation *container, const CompileOptions &options) const override {
     auto machine = createMachine("nvptx64-nvidia-cuda", isHopper() ? "sm_90a" : "sm_80", "+ptx80",
@@ -66,7 +67,7 @@ private:
       return;
 
     kernel::Kernel general = kernel;
-    emission.info.plan = general.plan = kernel.plan.part(fallbackPrefix);
+    emission.info.plan = general.plan = innerPlan(kernel.plan, fallbackPrefix);
     GpuTarget::emitBody(general, emission);
   }
 
@@ -122,7 +123,10 @@ private:
     };
     return llvm::TypeSwitch<Operation *, Value>(op)
         .Case([&](simt::ThreadIdOp) { return NVVM::ThreadIdXOp::create(b, word); })
-        .Case([&](simt::WorkgroupIdOp) { return NVVM::BlockIdXOp::create(b, word); })
+        .Case([&](simt::WorkgroupIdOp id) {
+          return id.getY() ? Value(NVVM::BlockIdYOp::create(b, word))
+                           : Value(NVVM::BlockIdXOp::create(b, word));
+        })
         .Case([&](simt::BarrierOp) { return NVVM::Barrier0Op::create(b), Value(); })
         .Case([&](simt::ClusterBarrierOp barrier) {
           return only(Twine("barrier.cluster.arrive") + (barrier.getRelaxed() ? ".relaxed" : "") +

@@ -15,7 +15,9 @@ ROWS, WINDOWS = ((INPUTS / f"{name}.mlir").read_text() for name in ("rows", "win
 def ptx(tilewright, tmp_path):
     def kernels(text, *flags):
         tilewright("explain", "-", "--target=sm_90", f"--dump-dir={tmp_path}", *flags, input=text)
-        return sorted(tmp_path.glob("*.ptx"))
+        paths = sorted(tmp_path.glob("*.ptx"))
+        assert paths
+        return paths
 
     return kernels
 
@@ -41,7 +43,9 @@ def test_windows_reach_wgmma_through_a_copy_with_the_channels_last(explain):
 
 def test_run_time_sizes_get_a_choice_of_tiles(products, explain):
     kernels = explain(products.add("f16", 64, 64, 64, "mk,nk", True).text, "--target=sm_90")
-    assert [kernel["path"] for kernel in kernels] == ["wgmma"] * 4 + ["matrix"]
+    assert [kernel["path"] for kernel in kernels] == ["wgmma"] * 5 + ["matrix"]
+    suffixes = [kernel["name"].removeprefix("k0_wgmma") for kernel in kernels]
+    assert suffixes == ["_n64", "_n128", "_n160", "", "_long", "_any"]
 
 
 def test_a_kernel_takes_its_tensor_maps_and_waits_before_it_reads(products, ptx):
