@@ -309,14 +309,14 @@ private:
     // are read again in each step.
     if (guard.isRedoing())
       placeQueries(emission.wave());
-    Values products(softmaxes.size() * tile.keys / matrixSide * items,
-                    e.value(pool.zero(b.getF32Type())));
+    Values zeros(softmaxes.size() * tile.keys / matrixSide * items,
+                 e.value(pool.zero(b.getF32Type())));
     // Attention among channels sums over all the pixels here.
     BlockedLoop earlierParts{parts - 1, e.index(parts - 1),
                              SumLimit::ofProduct(a.element).stepsInBlock(a.depth.extent, tileK),
-                             products.size()};
-    products =
-        earlierParts.runSteps(e, guard.pack(products), [&](const Index &part, ValueRange carried) {
+                             zeros.size()};
+    Values products =
+        earlierParts.runSteps(e, guard.pack(zeros), [&](const Index &part, ValueRange carried) {
           await(*keys);
           Values next = multiplyKeys(part, guard.unpack(carried));
           emission.barrier();
@@ -326,7 +326,12 @@ private:
     products = guard.unpack(products);
     await(*keys);
     Values fetched = fetch(*values, step);
-    products = multiplyKeys(parts - 1, products);
+    if (earlierParts.blockSteps == 0) {
+      products = multiplyKeys(parts - 1, products);
+    } else {
+      for (auto [total, last] : llvm::zip_equal(products, multiplyKeys(parts - 1, zeros)))
+        total = arith::AddFOp::create(b, total, last);
+    }
     simt::KeepOrderOp::create(b);
     deposit(*values, fetched);
 
