@@ -109,31 +109,35 @@ Value columnsOf(Call &c, const Convolution &v) {
 Value convolveByColumns(Call &c, const Convolution &v, ArrayRef<int64_t> extra) {
   int64_t count = v.dimensions();
   Value columns = spread(c, columnsOf(c, v), 2, v.dilations);
-  Shape given = c.shapeOf(columns), phased{given[0], given[1]}, joined = phased, overlaps;
+  // The sums have the columns' dimensions, with r for the taps and q for the positions.
+  Shape given = c.shapeOf(columns), phased = given, joined{given[0], given[1]}, overlaps;
+  Axes order{0, 1};
   for (int64_t i = 0; i < count; ++i) {
-    overlaps.push_back(ceilDiv(given[2 + i], v.strides[i]));
-    phased.append({given[2 + count + i] + overlaps[i] - 1, v.strides[i]});
-    joined.push_back(phased[2 + 2 * i] * v.strides[i]);
+    int64_t r = 2 + i, q = r + count;
+    overlaps.push_back(ceilDiv(given[r], v.strides[i]));
+    phased[r] = v.strides[i];
+    phased[q] = given[q] + overlaps[i] - 1;
+    joined.push_back(phased[q] * phased[r]);
+    order.append({q, r});
   }
-  int64_t rank = 2 + 2 * count;
+  int64_t rank = rankOf(columns);
   Type type = elementOf(columns);
   // The empty tensor only gives the loops over j their extents.
   Access extents{c.empty(overlaps, type), c.loops(rank, rank + count)};
-  Value sums = c.generic(rank + count, extents, {c.full(phased, type, 0), c.loops(0, rank)},
-                         [&](const Nums &x) {
-                           Nums at = c.position(rank + count), from(at.begin(), at.begin() + rank);
-                           Num isInside = true;
-                           for (int64_t i = 0; i < count; ++i) {
-                             Num tap = at[rank + i] * v.strides[i] + at[3 + 2 * i],
-                                 place = at[2 + 2 * i] - at[rank + i];
-                             isInside = isInside & (tap < given[2 + i]) & (place >= 0) &
-                                        (place < given[2 + count + i]);
-                             from[2 + i] = tap;
-                             from[2 + count + i] = place;
-                           }
-                           return x[1] + select(isInside, c.read(columns, from), 0);
-                         });
-  sums = c.pad(c.reshape(sums, joined), Nums(count, 0), Nums(extra.begin(), extra.end()), 0);
+  Access zeros{c.full(phased, type, 0), c.loops(0, rank)};
+  Value sums = c.generic(rank + count, extents, zeros, [&](const Nums &x) {
+    Nums at = c.position(rank + count);
+    Num isInside = true;
+    for (int64_t i = 0; i < count; ++i) {
+      int64_t r = 2 + i, q = r + count;
+      at[r] = at[r] + at[rank + i] * v.strides[i];
+      at[q] = at[q] - at[rank + i];
+      isInside = isInside & (at[r] < given[r]) & (at[q] >= 0) & (at[q] < given[q]);
+    }
+    return x[1] + select(isInside, c.read(columns, ArrayRef(at).take_front(rank)), 0);
+  });
+  sums = c.reshape(c.permute(sums, order), joined);
+  sums = c.pad(sums, Nums(count, 0), Nums(extra.begin(), extra.end()), 0);
   for (int64_t i = 0; i < count; ++i) {
     Num full = (given[2 + count + i] - 1) * v.strides[i] + given[2 + i] + extra[i];
     sums = c.slice(sums, 2 + i, v.low[i], full - 2 * v.low[i]);

@@ -139,8 +139,13 @@ Results maskedSelect(Call &c) {
 Results repeatIndices(Call &c) {
   Type i64 = c.b.getI64Type();
   Value counts = c.convert(c.flatten(c.tensor(0)), i64);
-  Value total = c.reduce(counts, 0, i64, 0, operator+, [](const Nums &v) { return v[0]; });
-  Value places = c.generate({c.has(1) ? c.scalar(1) : c.read(total, Num(0))}, i64,
+  auto ofAll = [&](Combine combine) {
+    return c.read(c.reduce(counts, 0, i64, 0, combine, [](const Nums &v) { return v[0]; }), Num(0));
+  };
+  // A stated size is there to spare the host the wait for these.
+  if (!c.has(1))
+    c.require(ofAll(min) >= 0, "counts that are not negative");
+  Value places = c.generate({c.has(1) ? c.scalar(1) : ofAll(operator+)}, i64,
                             [](const Nums &at) { return at[0]; });
   return c.convert(search(c, scan(c, counts, 0, 0, operator+), places, true), c.element());
 }

@@ -45,10 +45,9 @@ Value comparable(Tensors &t, Value x) {
 
 // A long axis is cut into blocks. Each is scanned by itself, and then takes in the total of the
 // blocks before it.
-Value scan(Tensors &t, Value x, int64_t axis, const Num &identity, Combine combine) {
-  constexpr int64_t block = 16, shortAxis = 2 * block;
+Value scan(Tensors &t, Value x, int64_t axis, const Num &identity, Combine combine, int64_t block) {
   Num size = t.size(x, axis), blocks = ceilDiv(size, block);
-  if (size.integer().value_or(INT64_MAX) <= shortAxis)
+  if (size.integer().value_or(INT64_MAX) <= block)
     return scanDirectly(t, x, axis, identity, combine);
   auto padded = [&](Value y, const Num &before, const Num &after) {
     Nums low(rankOf(y), 0), high = low;
@@ -63,7 +62,7 @@ Value scan(Tensors &t, Value x, int64_t axis, const Num &identity, Combine combi
   Value within = t.reshape(padded(x, 0, whole[axis] - size), split);
   within = scanDirectly(t, within, axis + 1, identity, combine);
   Value totals = t.squeeze(t.slice(within, axis + 1, block - 1, 1), axis + 1);
-  totals = size.isLiteral() ? scan(t, totals, axis, identity, combine)
+  totals = size.isLiteral() ? scan(t, totals, axis, identity, combine, block)
                             : scanByDoubling(t, totals, axis, combine);
   Value before = t.unsqueeze(t.slice(padded(totals, 1, 0), axis, 0, blocks), axis + 1);
   Value result =

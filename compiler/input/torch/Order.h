@@ -7,7 +7,9 @@
 namespace tw::input::torch {
 
 /// Each element of `x`, which is of a compute type, combined with all before it along `axis`.
-mlir::Value scan(Tensors &t, mlir::Value x, int64_t axis, const Num &identity, Combine combine);
+/// That takes about `block` combinations for each, and fewer kernels the greater it is.
+mlir::Value scan(Tensors &t, mlir::Value x, int64_t axis, const Num &identity, Combine combine,
+                 int64_t block = 16);
 
 /// The indices that sort `x` along `axis`. Equal elements keep their order, and NaN is greatest.
 mlir::Value sortedOrder(Tensors &t, mlir::Value x, int64_t axis, bool descending);

@@ -69,8 +69,21 @@ Results runningProduct(Call &c) {
                             [](const Nums &v) { return scaled(v[0], v[1]); }));
 }
 
+/// What is added to the greater is below 0.7, so for a result in f32 it is computed in f32.
+template <bool isForF64>
 Num logAddExp(const Num &a, const Num &b) {
-  return select(equal(a, b), a + std::log(2.0), max(a, b) + math("log1p", exp(-abs(a - b))));
+  Num distance = abs(a - b);
+  if (!isForF64)
+    distance = distance.to(Float32Type::get(distance.type().getContext()));
+  return select(equal(a, b), a + std::log(2.0), max(a, b) + math("log1p", exp(-distance)));
+}
+
+Results runningLogSum(Call &c) {
+  constexpr int64_t costlyBlock = 4;
+  Along along(c, 1);
+  Combine combine = c.element().isF64() ? logAddExp<true> : logAddExp<false>;
+  return along.result(
+      scan(c, along.terms(accumulator(c)), along.axis, -HUGE_VAL, combine, costlyBlock));
 }
 
 Results runningExtremum(Call &c) {
@@ -114,7 +127,7 @@ Results searchSorted(Call &c) {
 constexpr Rule rules[] = {
     {"cumsum", [](Call &c) -> Results { return running(c, 0, operator+); }},
     {"cumprod", runningProduct},
-    {"logcumsumexp", [](Call &c) -> Results { return running(c, -HUGE_VAL, logAddExp); }},
+    {"logcumsumexp", runningLogSum},
     {"cummax cummin", runningExtremum},
     {"sort", [](Call &c) { return sorted({c, 1}, c.flag(2)); }},
     {"sort.stable", [](Call &c) { return sorted({c, 2}, c.flag(3)); }},

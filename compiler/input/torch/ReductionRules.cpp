@@ -115,8 +115,10 @@ Value termsOf(const Reduction &r) {
 Value sum(const Reduction &r) { return r.result(r.sum(termsOf(r), computeType(r.c.element()))); }
 Value mean(const Reduction &r) { return r.result(r.mean(floatType(r.c))); }
 
+/// No order makes a long product more accurate, as each factor adds a rounding, so f32 uses f64.
 Value product(const Reduction &r) {
-  return r.result(r.c.reduce(termsOf(r), r.axes, computeType(r.c.element()), 1, operator*, first));
+  Type type = r.c.element().isF32() ? r.c.b.getF64Type() : computeType(r.c.element());
+  return r.result(r.c.reduce(termsOf(r), r.axes, type, 1, operator*, first));
 }
 
 bool wantsGreatest(Call &c) { return c.stem().ends_with("max"); }

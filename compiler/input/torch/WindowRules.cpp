@@ -205,6 +205,13 @@ SmallVector<Stretch> stretchesOf(Call &c, unsigned factorsAt, Shape &shape) {
   return stretches;
 }
 
+/// `formula` of each position along one of the result's axes, shaped to broadcast over the others.
+Value table(Call &c, const Shape &shape, size_t axis, Type element,
+            function_ref<Num(const Num &)> formula) {
+  Value row = c.generate({shape[axis]}, element, [&](const Nums &at) { return formula(at[0]); });
+  return c.unsqueeze(row, 1, int64_t(shape.size() - axis) - 1);
+}
+
 /// PyTorch has two kernels for this, which differ in what they round. Its kernel for small images
 /// also disregards a factor that keeps or doubles the size.
 Results nearest(Call &c) {
@@ -213,22 +220,24 @@ Results nearest(Call &c) {
   SmallVector<Stretch> stretches = stretchesOf(c, 2, shape);
   Type f32 = c.b.getF32Type(), i64 = c.b.getI64Type();
   Num isSmall = stretches.size() == 2 ? stretches[0].to + stretches[1].to <= smallImage : 0;
-  return c.generate(shape, c.element(), [&](Nums at) {
-    for (auto [index, s] : llvm::zip(llvm::reverse(at), llvm::reverse(stretches))) {
-      // Dividing by a power of two is exact, and as integer arithmetic it is an index expression.
-      double factor = 1 / s.step.real().value_or(0);
-      if (factor >= 1 && factor < INT32_MAX && factor == std::exp2(std::ilogb(factor))) {
-        index = index / int64_t(factor);
-        continue;
-      }
-      auto scaledIn = [&, i = index, step = s.step](Type type) {
-        return (i.to(type) * step.to(type)).to(f32).to(i64);
-      };
-      Num inSmall = select(equal(s.to, s.from), index,
-                           select(equal(s.to, s.from * 2), index / 2, scaledIn(f32)));
-      index = select(isSmall, inSmall, scaledIn(c.element().isF64() ? c.element() : f32));
-      index = min(index, s.from - 1);
-    }
+  auto sourceOf = [&](const Stretch &s, const Num &index) {
+    // Dividing by a power of two is exact, and as integer arithmetic it is an index expression.
+    double factor = 1 / s.step.real().value_or(0);
+    if (factor >= 1 && factor < INT32_MAX && factor == std::exp2(std::ilogb(factor)))
+      return index / int64_t(factor);
+    auto scaledIn = [&](Type type) { return (index.to(type) * s.step.to(type)).to(f32).to(i64); };
+    Num inSmall = select(equal(s.to, s.from), index,
+                         select(equal(s.to, s.from * 2), index / 2, scaledIn(f32)));
+    return select(isSmall, inSmall, scaledIn(c.element().isF64() ? c.element() : f32));
+  };
+  size_t lead = shape.size() - stretches.size();
+  Values sources;
+  for (const Stretch &s : stretches)
+    sources.push_back(table(c, shape, lead + sources.size(), i64,
+                            [&](const Num &index) { return sourceOf(s, index); }));
+  return c.map(sources, shape, c.element(), [&](const Nums &places) {
+    Nums at = c.position(int64_t(lead));
+    at.append(places);
     return c.read(c.tensor(0), at);
   });
 }
@@ -237,26 +246,38 @@ Results interpolate(Call &c) {
   Shape shape;
   SmallVector<Stretch> stretches = stretchesOf(c, 3, shape);
   Value x = c.tensor(0);
-  Type type = computeType(c.element());
+  Type type = computeType(c.element()), i64 = c.b.getI64Type();
   if (!isa<FloatType>(type))
     reject("needs floats");
   bool alignsCorners = c.flag(2);
   size_t lead = shape.size() - stretches.size();
-  auto blend = [&](auto &self, Nums at, size_t axis) -> Num {
-    if (axis == at.size())
+  // Three for each axis: the two neighbours, and the second one's share.
+  Values tables;
+  for (const Stretch &s : stretches) {
+    Value places = table(c, shape, lead + tables.size() / 3, type, [&](const Num &index) {
+      Num position = index.to(type);
+      Num place = alignsCorners ? position * ((s.from - 1).to(type) / max(s.to - 1, 1).to(type))
+                                : max((position + 0.5) * s.step.to(type) - 0.5, 0);
+      // An axis that keeps its size is copied, whatever its factor.
+      return select(equal(s.from, s.to), position, place);
+    });
+    Value near = c.map(places, i64, [&](const Nums &v) { return min(v[0].to(i64), s.from - 1); });
+    Value far = c.map(near, i64, [&](const Nums &v) {
+      return min(v[0] + differs(s.from, s.to).to(i64), s.from - 1);
+    });
+    Value share = c.map({places, near}, type, [](const Nums &v) { return min(v[0] - v[1], 1); });
+    tables.append({near, far, share});
+  }
+  auto blend = [&](auto &self, Nums at, ArrayRef<Num> rest) -> Num {
+    if (rest.empty())
       return c.read(x, at).to(type);
-    const Stretch &s = stretches[axis - lead];
-    Num position = at[axis].to(type);
-    Num place = alignsCorners ? position * ((s.from - 1).to(type) / max(s.to - 1, 1).to(type))
-                              : max((position + 0.5) * s.step.to(type) - 0.5, 0);
-    // An axis that keeps its size is copied, whatever its factor.
-    place = select(equal(s.from, s.to), position, place);
-    at[axis] = min(place.to(c.b.getI64Type()), s.from - 1);
-    Num share = min(place - at[axis], 1), near = self(self, at, axis + 1);
-    at[axis] = min(at[axis] + differs(s.from, s.to).to(c.b.getI64Type()), s.from - 1);
-    return near * (1 - share) + self(self, at, axis + 1) * share;
+    at.push_back(rest[0]);
+    Num near = self(self, at, rest.drop_front(3));
+    at.back() = rest[1];
+    return near * (1 - rest[2]) + self(self, at, rest.drop_front(3)) * rest[2];
   };
-  return c.generate(shape, c.element(), [&](const Nums &at) { return blend(blend, at, lead); });
+  return c.map(tables, shape, c.element(),
+               [&](const Nums &v) { return blend(blend, c.position(int64_t(lead)), v); });
 }
 
 constexpr Rule rules[] = {

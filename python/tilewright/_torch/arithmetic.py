@@ -44,6 +44,36 @@ _ON_TENSORS: dict[Any, str] = {
 }
 
 
+# Up to here, a power of ten times either part of a split f64 is exact.
+_MOST_DIGITS = 10
+
+
+def _round_to_digits(b: Builder, number: Value, digits: Any) -> Value:
+    """Python rounds the number itself, so a tie is told from the exact product with 10^digits."""
+    if not isinstance(digits, int) or abs(digits) > _MOST_DIGITS:
+        raise Unsupported(f"it needs a constant number of digits, up to {_MOST_DIGITS}")
+    real, power = tensor_type([], "float64"), 10.0 ** abs(digits)
+
+    def op(name: str, *given: Any) -> Value:
+        return b.op(name, given, real)
+
+    x = op("scalar_tensor", number)
+    scale, unscale = ("mul.Scalar", "div.Scalar")[:: 1 if digits >= 0 else -1]
+    tie = op("add.Scalar", op("floor", op(scale, x, power)), 0.5)
+    if digits >= 0:
+        high = op("_to_copy", b.op("_to_copy", [x], tensor_type([], "float32")))
+        excess = op(
+            "add.Tensor",
+            op("sub.Tensor", op("mul.Scalar", high, power), tie),
+            op("sub.Tensor", x, high),
+            power,
+        )
+    else:
+        excess = op("sub.Tensor", x, tie, power)
+    whole = op("round", op("add.Tensor", tie, op("sign", excess), 0.25))
+    return b.op("item", [op(unscale, whole, power)], FLOAT)
+
+
 def arithmetic(b: Builder, target: Any, arguments: Sequence[Any], type_: str) -> Value:
     if target is torch.sym_sum:
         total, *rest = arguments[0] if isinstance(arguments[0], list | tuple) else arguments
@@ -52,6 +82,8 @@ def arithmetic(b: Builder, target: Any, arguments: Sequence[Any], type_: str) ->
         return b.operand(total)
     # `round(x)` comes as `round(x, None)`.
     operands = [b.operand(given) for given in arguments if given is not None]
+    if target is round and len(operands) > 1:
+        return _round_to_digits(b, operands[0], arguments[1])
     if target is operator.pos:
         return operands[0]
     if target in (torch.sym_max, torch.sym_min):
@@ -60,7 +92,7 @@ def arithmetic(b: Builder, target: Any, arguments: Sequence[Any], type_: str) ->
         return b.op("floordiv.int", operands, type_)
     if target in _ON_NUMBERS:
         return b.op(_ON_NUMBERS[target], operands, type_)
-    if target not in _ON_TENSORS or (target is round and len(operands) > 1):
+    if target not in _ON_TENSORS:
         raise Unsupported
     common = FLOAT if FLOAT in (type_, *(number.type for number in operands)) else type_
     scalar = tensor_type([], NUMBER_DTYPES[common])

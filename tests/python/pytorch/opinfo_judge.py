@@ -15,7 +15,7 @@ FACTOR = 4
 
 UNINITIALISED = re.compile(r"(new_)?empty|resize_")
 # Which of several equal elements these give the index of is not specified.
-ANY_INDEX = {"topk", "kthvalue", "median", "nanmedian"}
+ANY_INDEX = {"topk", "kthvalue", "median", "nanmedian", "sort", "argsort"}
 # Nor is the sign of a zero that these choose.
 ANY_ZERO = re.compile("max|min|clamp|relu|hardtanh|softshrink")
 # Eager's way to these results subtracts an infinity from itself where the definition gives that
@@ -56,18 +56,19 @@ def _agrees(got, want, slack=0.0, signed_zeros=False):
     return close
 
 
-def _holds_values(case, tensors, indices, values):
-    """Whether the indices lead to the values, along some axis."""
-    x = tensors[0]
-    if x.dim() == 0:
-        return False
+def _may_choose_indices(case, i):
+    name = case.op.name
+    return name in ANY_INDEX and i == int(name != "argsort") and not case.arguments[1].get("stable")
+
+
+def _lead_to_equals(x, got, want):
+    """Whether, along some axis, both pick equal elements, and `got` none of them twice."""
     for axis in range(x.dim()):
-        places = indices if indices.dim() == x.dim() else indices.unsqueeze(axis)
-        fits = all(places.shape[i] == x.shape[i] for i in range(x.dim()) if i != axis)
-        if fits and bool(((places >= 0) & (places < x.shape[axis])).all()):
-            found = x.gather(axis, places).view_as(values)
-            is_distinct = bool(places.sort(axis).values.diff(dim=axis).all())
-            if is_distinct and bool(((found == values) | (found.isnan() & values.isnan())).all()):
+        ours, theirs = (i if i.dim() == x.dim() else i.unsqueeze(axis) for i in (got, want))
+        fits = all(ours.shape[i] == x.shape[i] for i in range(x.dim()) if i != axis)
+        if fits and all(i.min() >= 0 and i.max() < x.shape[axis] for i in (ours, theirs)):
+            same = torch.isclose(x.gather(axis, ours), x.gather(axis, theirs), 0, 0, True)
+            if same.all() and ours.sort(axis).values.diff(dim=axis).all():
                 return True
     return False
 
@@ -94,7 +95,7 @@ def fault_in(case, tensors, results, wanted):
             right |= want.isnan() & got.isinf()
         if right.all():
             continue
-        if name in ANY_INDEX and i == 1 and _holds_values(case, tensors, results[1], results[0]):
+        if _may_choose_indices(case, i) and _lead_to_equals(tensors[0], results[i], wanted[i]):
             continue
         # Where eager's kernels for the CPU and for a GPU differ, we follow the CPU's.
         on_cpu = not wanted[i].is_cpu and case.eager(tensors, _on_cpu)

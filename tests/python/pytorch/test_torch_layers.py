@@ -77,7 +77,7 @@ def test_exported_layers_with_a_dynamic_batch(name):
 
 
 def test_formulas():
-    """Each op that `formulas.py` writes out. `opinfo.py` tries them on many more arguments."""
+    """Each op that `formulas/` writes out. `opinfo.py` tries them on many more arguments."""
     attention = nn.MultiheadAttention(6, 2, batch_first=True).eval()
     layer = nn.TransformerEncoderLayer(6, 2, 8, norm_first=True, batch_first=True).eval()
 

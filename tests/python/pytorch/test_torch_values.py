@@ -72,7 +72,11 @@ def test_powers_of_two_and_ten():
 
 def test_rounding_a_dynamic_size():
     def function(x):
-        return x[: round(len(x) * 0.5)] + round(len(x) / 4), x * math.atan(len(x))
+        return x[: round(len(x) * 0.5)] + round(len(x) / 4), x * math.atan(len(x)), *digits(x)
+
+    def digits(x):
+        numbers = round(len(x) * 0.05, 1), round(len(x) / 8, 2), round(len(x) * 2.5, -1)
+        return [torch.full((), number, dtype=torch.float64) for number in numbers]
 
     run = compiled(function, dynamic=True)
     for length in (5, 6, 7, 10):
@@ -194,7 +198,12 @@ def test_long_running_totals_are_as_accurate_as_eagers(dynamic):
 
     x = randn(100_003)
     got = compiled(function, dynamic=dynamic)(x)
-    torch.testing.assert_close(got, function(x), rtol=3e-7, atol=1e-9)
+    torch.testing.assert_close(got, function(x), rtol=3e-7, atol=1e-7)
+
+
+def test_a_long_product_is_rounded_once():
+    x = 1 + randn(300_000) / 1e4
+    assert_same(compiled(torch.prod)(x), x.double().prod().float(), 1e-7)
 
 
 READS = {
@@ -215,6 +224,32 @@ def test_reading_from_nothing_is_an_error(name):
     assert_same(run(x, i), function(x, i))
     with pytest.raises(tilewright.Error, match=r"element|Ne\(u0, 0\)"):
         run(-x.abs(), i)
+
+
+REJECTED = {
+    "masked_scatter": (lambda x: x.masked_scatter(x < 0, x[:1]), [-1, 2], [-1, -2]),
+    "histc": (lambda x: x.histc(2), [1.0, 2.0], [1.0, INF]),
+    "bincount": (torch.bincount, [1, 2], [1, -2]),
+    "repeat_interleave": (torch.repeat_interleave, [2, 1], [2, -1]),
+}
+
+
+@pytest.mark.parametrize("name", REJECTED)
+def test_values_that_eager_rejects(name):
+    function, good, bad = REJECTED[name]
+    run = compiled(function)
+    assert_same(run(tensor(good)), function(tensor(good)))
+    with pytest.raises(tilewright.Error, match=name):
+        run(tensor(bad))
+
+
+def test_the_median_of_a_selection():
+    def function(x):
+        return x[x != 0].median(), x[x != 0].nanmedian()
+
+    run = compiled(function)
+    for x in tensor([[0, 0, 0], [3, 0, 1], [2, NAN, 0]]):
+        assert_same(run(x), function(x))
 
 
 def test_reading_past_a_view_is_refused():

@@ -44,7 +44,10 @@ def _first_nonzeros(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
 @formula(aten.masked_scatter.default)
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
-    places = (mask.flatten().cumsum(0) - 1).clamp(min=0).view(mask.shape)
+    counts = mask.flatten().cumsum(0)
+    has_enough = (counts[-1:] <= source.numel()).all()
+    aten._assert_async.msg(has_enough, "masked_scatter needs an element for each one in its mask")
+    places = (counts - 1).clamp(min=0).view(mask.shape)
     return torch.where(mask, source.flatten()[places], x) if source.numel() else x.clone()
 
 

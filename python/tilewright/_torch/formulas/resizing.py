@@ -24,9 +24,9 @@ def _triangle(distance: Tensor) -> Tensor:
 
 
 def cubic(distance: Tensor, a: float) -> Tensor:
-    """Keys' filter. A NaN stays one."""
+    """Keys' filter, factored so that it is accurate near its zeros. A NaN stays one."""
     d = distance.abs()
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
+    near, far = (d - 1) * (((a + 2) * d - 1) * d - 1), a * (d - 1) * (d - 2) ** 2
     return torch.where(d >= 2, 0, torch.where(d <= 1, near, far))
 
 

@@ -49,6 +49,7 @@ def _taps(
 def _sample(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> Any:
     """For a position that is not finite, PyTorch's two kernels differ, and so does this."""
     is_image = x.dim() == 4
+    skips_outside = not is_image and mode != _CUBIC
     elements, shape = widened(x).flatten(2), (*x.shape[:2], *grid.shape[1:-1])
     axes = []
     for size, place in zip(x.shape[2:], reversed(widened(grid).unbind(-1)), strict=True):
@@ -70,7 +71,7 @@ def _sample(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> 
         for place, weight in taps:
             fits = (place >= 0) & (place < size)
             term = blend(axis + 1, index * size + place.where(fits, 0).long(), fits & is_inside)
-            terms.append(term * weight if is_image else (term * weight).where(fits, 0))
+            terms.append((term * weight).where(fits, 0) if skips_outside else term * weight)
         return sum(terms[1:], terms[0])
 
     return blend(0, 0, True).view(shape).to(x.dtype)

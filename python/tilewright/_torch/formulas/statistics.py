@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -27,6 +26,7 @@ FORMULAS |= {op: partial(_in_f64, op) for op in (aten.var.correction, aten.var_m
 
 @formula(aten.bincount.default)
 def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    aten._assert_async.msg((x >= 0).all(), "bincount needs numbers that are not negative")
     length: Any = functional.pad(x.long() + 1, [0, 1], value=minlength).amax().item()
     torch._check(length >= 0)
     terms = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
@@ -41,6 +41,7 @@ def _histogram(x: Tensor, bins: int = 100, least: Any = 0, most: Any = 0) -> Ten
     if guard_or_false(x.numel() == 0):
         return x.new_zeros(bins)
     if least == most:
+        aten._assert_async.msg(x.isfinite().all(), "histc needs a finite range")
         is_flat = (x.amin() == x.amax()).to(x.dtype)
         least, most = x.amin() - is_flat, x.amax() + is_flat
     places = ((x - least) * bins / (most - least)).long().clamp(0, bins - 1)
@@ -69,11 +70,14 @@ def _nan_median(x: Tensor, dim: int, keep: bool = False) -> tuple[Tensor, ...]:
     return _ranked(x, dim, keep, ((x == x).sum(dim, True) - 1).clamp(min=0) // 2)
 
 
-def _of_all(median: Callable[[Tensor, int], tuple[Tensor, ...]], x: Tensor) -> Tensor:
-    if guard_or_false(x.numel() == 0):
-        return x.new_full((), math.nan if x.is_floating_point() else torch.iinfo(x.dtype).min)
-    return median(x.flatten(), 0)[0]
+def _median_of_all(skips_nans: bool, x: Tensor) -> Tensor:
+    """One more element, after the greatest, is the median of nothing."""
+    nothing = math.nan if x.is_floating_point() else torch.iinfo(x.dtype).min
+    ordered = torch.cat([x.flatten().sort()[0], x.new_full([1], nothing)])
+    numbers = (x == x).sum().view(1)
+    rank = (numbers - 1).clamp(min=0) // 2
+    return ordered[rank if skips_nans else rank.where(numbers == x.numel(), numbers)].squeeze(0)
 
 
-FORMULAS[aten.median.default] = lambda x: _of_all(_median, x)
-FORMULAS[aten.nanmedian.default] = lambda x: _of_all(_nan_median, x)
+FORMULAS[aten.median.default] = partial(_median_of_all, False)
+FORMULAS[aten.nanmedian.default] = partial(_median_of_all, True)
