@@ -23,13 +23,19 @@ SETTINGS = [
     ["--max-registers=64", "branches"],
     ["--codegen-opt=1"],
     ["--max-registers=300"],
+    ["plain branches"],
 ]
+
+
+def with_plain_branches(text):
+    """The kernels as MLIR lowers them: each loop tests first."""
+    lowering = ["--convert-scf-to-cf", "--convert-arith-to-llvm", "--convert-cf-to-llvm"]
+    return tool("mlir-opt", *lowering, stdin=text).decode()
 
 
 def with_branches(text, chip):
     """The kernels as LLVM's optimiser leaves them: branches, overflow flags and odd idioms."""
-    lowering = ["--convert-scf-to-cf", "--convert-arith-to-llvm", "--convert-cf-to-llvm"]
-    ir = tool("mlir-translate", "--mlir-to-llvmir", stdin=tool("mlir-opt", *lowering, stdin=text))
+    ir = tool("mlir-translate", "--mlir-to-llvmir", stdin=with_plain_branches(text))
     flags = ["-O1", "-mtriple=amdgcn-amd-amdhsa", f"-mcpu={chip}", "-S"]
     return tool("mlir-translate", "--import-llvm", stdin=tool("opt", *flags, stdin=ir)).decode()
 
@@ -57,8 +63,12 @@ def compare(seeds):
     """A verdict for each seed. The seeds share one module, and so the first one's settings."""
     chip, setting = settings_of(seeds[0])
     text = module(seeds)
-    given = with_branches(text, chip) if "branches" in setting else text
-    image = direct(given, chip, "--threads=1", *(flag for flag in setting if flag != "branches"))
+    given = text
+    if "branches" in setting:
+        given = with_branches(text, chip)
+    elif "plain branches" in setting:
+        given = with_plain_branches(text)
+    image = direct(given, chip, "--threads=1", *(flag for flag in setting if flag.startswith("--")))
 
     @functools.cache
     def reference(level):

@@ -117,3 +117,13 @@ def test_a_kernel_that_cannot_be_launched(tilewright, old, new, cause):
 def test_flags_that_do_not_go_together(tilewright):
     for flags in (["--backend=direct"], ["--target=gfx942", "--max-registers=32"]):
         assert "needs" in tilewright.error("compile", "-", *flags, "-o", "-", input=GEMM, code=2)
+
+
+@pytest.mark.parametrize("backend", ["llvm", "direct"])
+def test_a_call_into_a_device_library_is_refused(tilewright, backend):
+    text = kernel(
+        "%y = llvm.call @__ocml_exp_f64(%x) : (f64) -> f64\nllvm.store %y, %p : f64, !llvm.ptr<1>",
+        before="llvm.func @__ocml_exp_f64(f64) -> f64",
+    )
+    flags = ["--target=gfx942", f"--backend={backend}", "-o", "-"]
+    assert "@__ocml_exp_f64" in tilewright.error("compile", "-", *flags, input=text)

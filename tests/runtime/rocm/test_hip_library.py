@@ -68,7 +68,8 @@ def test_why_a_library_cannot_be_used(tilewright_runtime, named, scale, tmp_path
     emulated = tilewright_runtime("run", scale, *INPUTS, env=env)
     load = "import sys, tilewright; tilewright.load(sys.argv[1])"
     raised = python("-c", load, scale, env=env, code=1).stderr.splitlines()[-1]
-    for message in (refused, emulated.stderr, raised):
+    listed = tilewright_runtime("--list_devices", env=env)
+    for message in (refused, emulated.stderr, raised, listed.stderr):
         assert str(broken) in message
         assert cause in message
     assert emulated.stdout.endswith("2xf32=3 6\n")
