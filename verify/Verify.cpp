@@ -23,14 +23,15 @@ std::string describe(const Verdict &verdict, const Tensor &result) {
                          : llvm::formatv("compared all {0} elements", verdict.compared).str();
   if (verdict.undefined > 0)
     text += llvm::formatv(", of which the program leaves {0} undefined", verdict.undefined);
-  if (verdict.notFinite > 0)
-    text += llvm::formatv(", {0} of them infinite or NaN", verdict.notFinite);
   if (!verdict.mismatch.empty())
     return text + "; wrong";
   if (verdict.largestDifference == 0)
-    return text + "; equal";
-  llvm::raw_string_ostream(text) << llvm::format("; within rounding, at most %.3g apart",
-                                                 verdict.largestDifference);
+    text += "; equal";
+  else
+    llvm::raw_string_ostream(text)
+        << llvm::format("; within rounding, at most %.3g apart", verdict.largestDifference);
+  if (verdict.notFinite > 0)
+    text += llvm::formatv("; {0} of them infinite or NaN", verdict.notFinite);
   return text;
 }
 

@@ -136,8 +136,8 @@ def test_failed_verification_exits_with_1(tilewright, write):
 
 
 def test_positive_constant_and_overflowing_data_verify(tilewright, write):
-    flags = ["-n", 8, "-c", 4, "-k", 4, "-H", 32, "-W", 32, "-y", 1, "-x", 1, "-F", 4]
-    values = np.random.default_rng(0).random(8 * 4 * 32 * 32)
+    flags = ["-n", 64, "-c", 4, "-k", 4, "-H", 32, "-W", 32, "-y", 1, "-x", 1, "-F", 4]
+    values = np.random.default_rng(0).random(64 * 4 * 32 * 32)
     for base, data in [
         ("conv", values.astype("f4")),
         ("conv", np.full(values.shape, 0.1, "f4")),

@@ -44,6 +44,7 @@ def arrays():
 def archives():
     data = irpa([("weight", bytes(range(16))), ("", b"")])
     yield data
+    yield irpa([("w", bytes(8))], described={"w": {"dtype": "float16", "shape": [2, 2]}})
     yield irpa([("old", None), ("bias", (b"\0\x38", 6))], chained=True) + data
 
 

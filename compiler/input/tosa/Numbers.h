@@ -62,6 +62,7 @@ public:
   Int operator&(const auto &other) const { return apply("arith.andi", other); }
   Int operator<<(const auto &other) const { return apply("arith.shli", other); }
   Int operator>>(const auto &other) const { return apply("arith.shrsi", other); }
+  Int divideUnsigned(const auto &other) const { return apply("arith.divui", other); }
   Int logicalShiftRight(const auto &other) const { return apply("arith.shrui", other); }
   Int atLeast(const auto &other) const { return apply("arith.maxsi", other); }
   Int atMost(const auto &other) const { return apply("arith.minsi", other); }

@@ -199,7 +199,7 @@ void lower(tosa::AvgPool2dOp op) {
     }
     // The specification's reciprocal_scale.
     Int bits = Int(b, 64) - (count - 1).leadingZeros();
-    Int multiplier = (Int(b, (1 << 30) + 1) << bits) / count;
+    Int multiplier = (Int(b, (1 << 30) + 1) << bits).divideUnsigned(count);
     Int mean = applyScale(b, {b, sum, false}, multiplier, bits + 30);
     return (mean + Int::read(b, op.getOutputZp(), noSign)).saturated(element, noSign);
   };
