@@ -176,12 +176,8 @@ void lower(tosa::AvgPool2dOp op) {
       (!isFloat && widthOf(op.getInput()) + (noSign ? 1 : 0) > 32))
     refuse(op, "is not supported on " + describe(op.getInput().getType()));
   Type wide = isFloat ? atLeastF32(element) : builder.getI32Type();
-  Value terms = map(builder, op.getInput(), wide, [&](Builder &b, Value x) {
-    if (isFloat)
-      return convert(b, x, wide);
-    Value zero = Int::read(b, op.getInputZp(), noSign).as(wide);
-    return createNamed(b, "arith.subi", {convert(b, x, wide, noSign), zero}, wide);
-  });
+  Value terms = map(builder, op.getInput(), wide,
+                    [&](Builder &b, Value x) { return convert(b, x, wide, noSign); });
   auto add = [&](Builder &b, ValueRange x) -> Values {
     return {createNamed(b, isFloat ? "arith.addf" : "arith.addi", {x[2], x[0]}, wide)};
   };
@@ -200,7 +196,8 @@ void lower(tosa::AvgPool2dOp op) {
     // The specification's reciprocal_scale.
     Int bits = Int(b, 64) - (count - 1).leadingZeros();
     Int multiplier = (Int(b, (1 << 30) + 1) << bits).divideUnsigned(count);
-    Int mean = applyScale(b, {b, sum, false}, multiplier, bits + 30);
+    Int zeros = count * Int::read(b, op.getInputZp(), noSign);
+    Int mean = applyScale(b, Int(b, sum, false) - zeros, multiplier, bits + 30);
     return (mean + Int::read(b, op.getOutputZp(), noSign)).saturated(element, noSign);
   };
   replaceWith(op, map(builder, sums, element, divide));
