@@ -1,8 +1,8 @@
 #include "compiler/codegen/Backend.h"
 #include "compiler/codegen/Llvm.h"
 #include "compiler/cpu/Attention.h"
+#include "compiler/cpu/Masks.h"
 #include "compiler/cpu/Microkernels.h"
-#include "compiler/cpu/StoreMasks.h"
 #include "compiler/ir/Workarounds.h"
 #include "compiler/kernel/Transforms.h"
 
@@ -127,6 +127,8 @@ public:
     optimize(*module, *machine, options.optLevel, false);
     if (has("avx512f") && worksAround(Workaround::X86NarrowingStore, container))
       hideStoreMasks(*module);
+    if (has("avx") && !has("avx512f") && worksAround(Workaround::X86ConstantMask, container))
+      hideLoadMasks(*module);
     Object object;
     if (options.keepAssembly)
       object.assembly = emitAssembly(*module, *machine);

@@ -9,11 +9,13 @@ namespace tw {
 
 enum class Workaround : uint8_t {
   AmdgpuBarrierWait,
+  AmdgpuSunkLoad,
   AmdgpuPowSign,
   AmdgpuTanh,
   AmdgpuF64Sine,
   PtxasHighProduct,
   PtxasPackedAdd,
+  X86ConstantMask,
   X86HalfMinnum,
   X86NarrowingStore
 };

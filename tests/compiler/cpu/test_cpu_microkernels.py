@@ -29,6 +29,7 @@ def every_tile(products, registers, kind, feature):
     element = re.match(r"b?[fi]\d+", kind)[0]
     tiles = re.findall(rf"X\({registers}, kind, (\d+), (\d+)\)", TABLE)
     tiles = [tile for tile in tiles if tile[0] != "1" or kind != "bf16dot"]
+    assert tiles, f"Tiles.def has no tile for {registers}"
     lanes = vector_bytes // (8 if element == "f64" else 4)
     for rows, vectors in tiles:
         columns = max(int(vectors) * lanes - 1, lanes)
