@@ -45,6 +45,7 @@ python: configure
 
 test: python all
 	@scripts/make_venv.sh torch
+	@scripts/install_rocm.sh
 	@scripts/python.sh scripts/run_tests.py
 
 sanitize: all

@@ -6,6 +6,7 @@
 #include "compiler/codegen/Evaluator.h"
 
 #include "compiler/codegen/Accessor.h"
+#include "compiler/codegen/Summation.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -106,8 +107,7 @@ void Evaluator::loop(const Index &extent, function_ref<void(const Index &)> body
   });
 }
 
-Values Evaluator::nest(ArrayRef<Loop> loops, Rewriter outer, ValueRange initial,
-                       function_ref<Values(Rewriter &, ValueRange)> body) {
+Values Evaluator::nest(ArrayRef<Loop> loops, Rewriter outer, ValueRange initial, NestBody body) {
   if (loops.empty())
     return body(outer, initial);
   return loop(loops[0].extent, initial, [&](const Index &position, ValueRange carried) {
@@ -205,14 +205,14 @@ Evaluator::Placed Evaluator::evaluateLoop(Expr expr) {
   return at(level, [&] {
     int64_t width = expr->varies[laneLoop] ? expr->width : 1;
     if (expr->kind == Node::Reduce)
-      return runLoops(expr, expr->loops,
-                      value(pool.identity(expr->combiner(), expr->type), width))[0];
+      return runReduction(expr, expr->loops,
+                          value(pool.identity(expr->combiner(), expr->type), width));
     // An enclosing fold may carry vectors, and then so does this one.
     for (Expr part : postOrder(expr))
       if (part->kind == Node::Carry && expr->varies[part->id])
         width = std::max(width, widthOf(value(part)));
     Values initial = llvm::map_to_vector(expr->initial(), [&](Expr e) { return value(e, width); });
-    return expr->loops.empty() ? runWhile(expr, initial) : runLoops(expr, expr->loops, initial)[0];
+    return expr->loops.empty() ? runWhile(expr, initial) : runFold(expr, expr->loops, initial)[0];
   });
 }
 
@@ -226,18 +226,27 @@ void Evaluator::defineCarries(Expr fold, ValueRange values) {
            value);
 }
 
-Values Evaluator::runLoops(Expr expr, ArrayRef<Loop> loops, ValueRange carried) {
-  if (loops.empty() && expr->kind == Node::Reduce)
-    return {accumulate(expr->combiner(), carried[0], expr->operands[0])};
+Value Evaluator::runReduction(Expr reduce, ArrayRef<Loop> loops, Value accumulator) {
+  if (loops.empty())
+    return accumulate(reduce->combiner(), accumulator, reduce->operands[0]);
+  return Summation(*this, reduce->combiner())
+      .around(extentsOf(loops.drop_front()))
+      .loop(loops[0].extent, accumulator, [&](const Index &position, ValueRange before) -> Values {
+        scopes.back().loops[loops[0].id] = index(position);
+        return {runReduction(reduce, loops.drop_front(), before[0])};
+      })[0];
+}
+
+Values Evaluator::runFold(Expr fold, ArrayRef<Loop> loops, ValueRange carried) {
   if (loops.empty()) {
-    defineCarries(expr, carried);
-    return llvm::map_to_vector(expr->next(), [&](Expr e) { return value(e, widthOf(carried[0])); });
+    defineCarries(fold, carried);
+    return llvm::map_to_vector(fold->next(), [&](Expr e) { return value(e, widthOf(carried[0])); });
   }
   auto op = scf::ForOp::create(b, constant(0), index(loops[0].extent), constant(1), carried,
                                [](OpBuilder &, Location, Value, ValueRange) {});
   inside(op, *op.getBody(), false, [&] {
     scopes.back().loops[loops[0].id] = op.getInductionVar();
-    scf::YieldOp::create(b, runLoops(expr, loops.drop_front(), op.getRegionIterArgs()));
+    scf::YieldOp::create(b, runFold(fold, loops.drop_front(), op.getRegionIterArgs()));
   });
   return op.getResults();
 }
@@ -249,7 +258,7 @@ Value Evaluator::runWhile(Expr fold, ValueRange initial) {
     scf::ConditionOp::create(b, value(fold->condition()), op.getBeforeArguments());
   });
   inside(op, *op.getAfterBody(), false,
-         [&] { scf::YieldOp::create(b, runLoops(fold, {}, op.getAfterArguments())); });
+         [&] { scf::YieldOp::create(b, runFold(fold, {}, op.getAfterArguments())); });
   return op.getResult(0);
 }
 

@@ -75,9 +75,10 @@ public:
               mlir::ValueRange initial, LoopBody body, int64_t step = 1);
   Values loop(const kernel::Index &extent, mlir::ValueRange initial, LoopBody body);
   void loop(const kernel::Index &extent, llvm::function_ref<void(const kernel::Index &)> body);
+  using NestBody = llvm::function_ref<Values(kernel::Rewriter &, mlir::ValueRange)>;
   /// Nested loops. The rewriter that the body gets has them all set.
   Values nest(llvm::ArrayRef<kernel::Loop> loops, kernel::Rewriter outer, mlir::ValueRange initial,
-              llvm::function_ref<Values(kernel::Rewriter &, mlir::ValueRange)> body);
+              NestBody body);
   /// Nothing is computed ahead of the test. A constant condition leaves no branch.
   void branch(mlir::Value condition, llvm::function_ref<void()> whenTrue,
               llvm::function_ref<void()> whenFalse = nullptr);
@@ -133,10 +134,13 @@ private:
   Placed evaluate(kernel::Expr expr);
   Placed evaluate(const kernel::Index &index, llvm::ArrayRef<kernel::Expr> data);
   Placed evaluate(const kernel::Atom &atom, llvm::ArrayRef<kernel::Expr> data);
+  Placed evaluateDivisor(const kernel::Index &divisor);
   Placed evaluateWithin(kernel::Expr expr);
   Placed evaluateNode(kernel::Expr expr);
   Placed evaluateLoop(kernel::Expr expr);
-  Values runLoops(kernel::Expr expr, llvm::ArrayRef<kernel::Loop> loops, mlir::ValueRange carried);
+  mlir::Value runReduction(kernel::Expr reduce, llvm::ArrayRef<kernel::Loop> loops,
+                           mlir::Value accumulator);
+  Values runFold(kernel::Expr fold, llvm::ArrayRef<kernel::Loop> loops, mlir::ValueRange carried);
   mlir::Value runWhile(kernel::Expr fold, mlir::ValueRange initial);
   void defineCarries(kernel::Expr fold, mlir::ValueRange values);
   Placed locate(kernel::BufferId buffer, mlir::Type element, const kernel::Index &offset,

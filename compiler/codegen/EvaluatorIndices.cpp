@@ -7,8 +7,6 @@ using namespace tw::kernel;
 namespace tw::codegen {
 namespace {
 
-constexpr auto noWrap = arith::IntegerOverflowFlags::nsw;
-
 bool hasData(const Index &index) {
   bool found = false;
   index.walk([&](const Atom &atom) { found |= atom.kind == Atom::Data; });
@@ -24,7 +22,9 @@ Value splat(ImplicitLocOpBuilder &b, Type type, int64_t number) {
 
 Value floorDivide(ImplicitLocOpBuilder &b, const Atom &atom, Value numerator, Value divisor) {
   Type type = numerator.getType();
-  if (int64_t known = atom.bound.valueOr(0); llvm::isPowerOf2_64(known))
+  if (int64_t known = atom.bound.valueOr(0);
+      llvm::isPowerOf2_64(known) &&
+      llvm::isIntN(getElementTypeOrSelf(type).getIntOrFloatBitWidth(), known))
     return b.createOrFold<arith::ShRSIOp>(numerator, splat(b, type, llvm::Log2_64(known)));
   // The divisor is zero only in a space that is empty, but the division may have moved out of it.
   if (!atom.bound.isConstant())
@@ -92,19 +92,54 @@ Evaluator::Placed Evaluator::evaluate(const Atom &atom, ArrayRef<Expr> data) {
   case Atom::Quotient:
     break;
   }
-  return apply({evaluate(atom.numerator, data), evaluate(atom.bound, {})}, [&](ValueRange v) {
+  return apply({evaluate(atom.numerator, data), evaluateDivisor(atom.bound)}, [&](ValueRange v) {
     Value quotient = floorDivide(b, atom, v[0], v[1]);
     bool hides = !memory.maxAccessBytes && !atom.bound.isConstant();
     return hides && widthOf(quotient) == 1 ? opaque(b, quotient) : quotient;
   });
 }
 
+/// Two divisions in a row become one, whose divisor may pass 32 bits where no dividend does. The
+/// largest 32-bit number then gives the same quotient.
+Evaluator::Placed Evaluator::evaluateDivisor(const Index &divisor) {
+  constexpr int64_t largest = std::numeric_limits<int32_t>::max();
+  if (!indexType.isInteger(32) || divisor.asAtom() || divisor.interval().isInside(largest))
+    return evaluate(divisor, {});
+  if (divisor.isConstant())
+    return evaluate(largest, {});
+  Type wide = pool.intType(64);
+  Expr sum = pool.integer(wide, divisor.offset());
+  for (const Term &term : divisor.terms()) {
+    Expr part = pool.integer(wide, term.coefficient);
+    for (const Atom &atom : term.factors)
+      part = pool.combine(Combiner::Mul, part, pool.indexOf(atom.index()));
+    sum = pool.combine(Combiner::Add, sum, part);
+  }
+  return evaluate(
+      pool.resize(pool.combine(Combiner::MinS, sum, pool.integer(wide, largest)), indexType));
+}
+
 Evaluator::Placed Evaluator::evaluate(const Index &index, ArrayRef<Expr> data) {
   bool remember = data.empty() || !hasData(index);
   if (auto known = remember ? lookup(&Scope::indices, index) : std::nullopt)
     return *known;
-  auto add = [&](ValueRange v) { return b.createOrFold<arith::AddIOp>(v[0], v[1], noWrap); };
-  auto multiply = [&](ValueRange v) { return b.createOrFold<arith::MulIOp>(v[0], v[1], noWrap); };
+  // A part may wrap where the whole does not: 1000 * (i % 8) is 1000*i - 8000*(i/8).
+  auto flagsFor = [&](const Index &first, const Index &second) {
+    int64_t limit = indexType.isInteger(32) ? int64_t(1) << 31 : Interval::unbounded;
+    bool fits = index.interval().isInside(limit) && first.interval().isInside(limit) &&
+                second.interval().isInside(limit);
+    return fits ? arith::IntegerOverflowFlags::nsw : arith::IntegerOverflowFlags::none;
+  };
+  auto add = [&](const Index &first, const Index &second) {
+    return apply({evaluate(first, data), evaluate(second, data)}, [&](ValueRange v) {
+      return b.createOrFold<arith::AddIOp>(v[0], v[1], flagsFor(first, second));
+    });
+  };
+  auto multiply = [&](const Index &first, const Index &second) {
+    return apply({evaluate(first, data), evaluate(second, data)}, [&](ValueRange v) {
+      return b.createOrFold<arith::MulIOp>(v[0], v[1], flagsFor(first, second));
+    });
+  };
   // The part that changes most often goes in last, so that the rest is shared and hoisted.
   auto latest = [&](ArrayRef<Index> parts) {
     auto rank = [&](const Index &part) {
@@ -119,15 +154,15 @@ Evaluator::Placed Evaluator::evaluate(const Index &index, ArrayRef<Expr> data) {
   } else if (const Atom *atom = index.asAtom()) {
     result = evaluate(*atom, data);
   } else if (index.offset() != 0) {
-    result = apply({evaluate(index - index.offset(), data), evaluate(index.offset(), {})}, add);
+    result = add(index - index.offset(), index.offset());
   } else if (index.terms().size() > 1) {
     Index last = latest(llvm::map_to_vector(index.terms(), Index::of));
-    result = apply({evaluate(index - last, data), evaluate(last, data)}, add);
+    result = add(index - last, last);
   } else {
     Term term = index.terms()[0];
     Index last = latest(llvm::map_to_vector(term.factors, std::mem_fn(&Atom::index)));
     term.factors.erase(llvm::find(term.factors, *last.asAtom()));
-    result = apply({evaluate(last, data), evaluate(Index::of(term), data)}, multiply);
+    result = multiply(last, Index::of(term));
   }
   if (remember)
     scopes[result.depth].indices[index] = result.value;

@@ -19,6 +19,8 @@ namespace {
 constexpr int64_t tileRows = 4;
 /// The keys of a block. Its weights then take half of a first-level cache.
 constexpr int64_t blockKeys = 64;
+/// The blocks whose sums are added in a row. Further ones start again, which keeps their digits.
+constexpr int64_t groupBlocks = 64;
 /// Larger heads go through a task's scratch memory in parts.
 constexpr int64_t widestHead = 512;
 /// Keys and values that cost more than this for each element are computed once, ahead of the tasks.
@@ -34,6 +36,7 @@ public:
     queries = allocate(tileK, tileM), keys = allocate(tileN, tileK),
     values = allocate(tileN, tileV);
     weights = allocate(tileN, tileM), sums = allocate(tileV, tileM), totals = allocate(1, tileM);
+    results = hasGroups() ? allocate(tileV, tileM) : sums;
     Shape grid{a.batch.extent, a.n.extent.ceilDiv(tileV), a.m.extent.ceilDiv(tileM)};
     emission.tasks = product(grid);
     e.loop(emission.tasks, emission.begin, emission.end, {}, [&](const Index &task, ValueRange) {
@@ -51,6 +54,8 @@ private:
     BufferId buffer;
     int64_t rows, columns;
   };
+
+  bool hasGroups() const { return a.key.extent.interval().high > groupBlocks * tileN; }
 
   Matrix allocate(int64_t rows, int64_t columns) {
     return {emission.allocate(type, rows * columns), rows, columns};
@@ -99,9 +104,7 @@ private:
                 function_ref<Expr(const Index &, int64_t)> start) {
     e.loop(rows.ceilDiv(tileRows), [&](const Index &tile) {
       auto rowOf = [&](size_t i) { return tile * tileRows + int64_t(i) / vectors; };
-      Values tileSums;
-      for (int64_t i = 0; i < tileRows * vectors; ++i)
-        tileSums.push_back(e.value(start(rowOf(i), i % vectors), lanes));
+      Values tileSums(tileRows * vectors, e.value(pool.zero(type), lanes));
       tileSums = e.loop(steps, tileSums, [&](const Index &step, ValueRange carried) {
         Values next;
         for (auto [i, sum] : llvm::enumerate(carried)) {
@@ -111,8 +114,12 @@ private:
         }
         return next;
       });
-      for (auto [i, sum] : llvm::enumerate(tileSums))
-        e.store(storeAt(result, rowOf(i), lanesOf(int64_t(i) % vectors), e.placeholder(sum)));
+      for (auto [i, sum] : llvm::enumerate(tileSums)) {
+        int64_t vector = int64_t(i) % vectors;
+        if (Expr before = start(rowOf(i), vector); !before->isZero())
+          sum = e.accumulate(Combiner::Add, sum, before);
+        e.store(storeAt(result, rowOf(i), lanesOf(vector), e.placeholder(sum)));
+      }
     });
   }
 
@@ -207,9 +214,46 @@ private:
     return next;
   }
 
+  void clear(const Matrix &matrix) {
+    Loop row{0, matrix.rows}, column{1, matrix.columns};
+    runNest({row, column}, storeAt(matrix, row.index(), column.index(), pool.zero(type)));
+  }
+
+  /// Sums some blocks from zero, into `sums`. Returns the state of takeBlock.
+  Values takeBlocks(Value begin, Value end, ValueRange maxima) {
+    clear(sums);
+    Values state = maxima;
+    state.append(vectors, e.value(pool.zero(type), lanes));
+    return e.loop(
+        a.key.extent.ceilDiv(tileN), begin, end, state,
+        [&](const Index &block, ValueRange carried) { return takeBlock(block * tileN, carried); });
+  }
+
+  /// The same from the first block, a group at a time, into `results`.
+  Values takeGroups(Value end, ValueRange maxima) {
+    clear(results);
+    Values state = maxima;
+    state.append(vectors, e.value(pool.zero(type), lanes));
+    auto takeGroup = [&](const Index &first, ValueRange before) {
+      Value last = arith::MinSIOp::create(b, e.index(first + groupBlocks), end);
+      Values next = takeBlocks(e.index(first), last, before.take_front(vectors));
+      for (int64_t i = 0; i < vectors; ++i) {
+        Expr decay = e.placeholder(e.value(weightOf(e.placeholder(before[i]), next[i])));
+        auto join = [&](Value own, Expr earlier) {
+          return e.accumulate(Combiner::Add, own, pool.combine(Combiner::Mul, earlier, decay));
+        };
+        next[vectors + i] = join(next[vectors + i], e.placeholder(before[vectors + i]));
+        e.loop(tileV, [&](const Index &row) {
+          Value sum = join(e.value(at(sums, row, lanesOf(i))), at(results, row, lanesOf(i)));
+          e.store(storeAt(results, row, lanesOf(i), e.placeholder(sum)));
+        });
+      }
+      return next;
+    };
+    return e.loop(a.key.extent.ceilDiv(tileN), e.constant(0), end, state, takeGroup, groupBlocks);
+  }
+
   void emitTask() {
-    Loop row{0, tileV}, column{1, tileM};
-    runNest({row, column}, storeAt(sums, row.index(), column.index(), pool.zero(type)));
     if (depthParts == 1)
       packQueries(0, a.depth.extent);
     else if (!depthParts.isConstant())
@@ -218,13 +262,10 @@ private:
           e.variable(depthParts + 2, arith::MaxSIOp::create(b, e.index(depthParts), e.constant(1)));
 
     Values state(vectors, e.value(lowestFinite(pool, type), lanes));
-    state.append(vectors, e.value(pool.zero(type), lanes));
     Index blocks = a.key.extent.ceilDiv(tileN);
     Value seen = b.createOrFold<arith::MinSIOp>(
         e.index(blocks), e.index(horizonOf(firstQuery + tileM - 1).ceilDiv(tileN)));
-    state = e.loop(blocks, e.constant(0), seen, state, [&](const Index &block, ValueRange carried) {
-      return takeBlock(block * tileN, carried);
-    });
+    state = hasGroups() ? takeGroups(seen, state) : takeBlocks(e.constant(0), seen, state);
     for (int64_t i = 0; i < vectors; ++i)
       e.store(storeAt(totals, 0, lanesOf(i), e.placeholder(state[vectors + i])));
     writeResults();
@@ -236,7 +277,7 @@ private:
     Rewriter position(pool);
     position.set(a.batch, batch).set(a.m, firstQuery + query.index());
     position.set(a.n, firstColumn + column.index());
-    position.replace(a.weighted, at(sums, column.index(), query.index()));
+    position.replace(a.weighted, at(results, column.index(), query.index()));
     position.replace(a.total, at(totals, 0, query.index()));
     runNest({query, column}, position(kernel.stores));
   }
@@ -254,7 +295,7 @@ private:
   int64_t tileK = plan.number("tile_k"), tileV = plan.number("tile_v");
   int64_t lanes = plan.number("lanes"), vectors = tileM / lanes;
   Index depthParts = a.depth.extent.ceilDiv(tileK);
-  Matrix queries{}, keys{}, values{}, weights{}, sums{}, totals{};
+  Matrix queries{}, keys{}, values{}, weights{}, sums{}, results{}, totals{};
   /// The current task.
   Index batch, firstQuery, firstColumn;
 };

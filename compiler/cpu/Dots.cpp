@@ -4,6 +4,7 @@
 //
 // Weights narrower than a byte are loaded as 32-bit words. Shifting a vector of those gives terms
 // p, p + 8, p + 16... for 4 bits, so the few rows are stored in that order first.
+#include "compiler/codegen/Summation.h"
 #include "compiler/cpu/ChooseLanes.h"
 #include "compiler/cpu/Operands.h"
 #include "compiler/kernel/Transforms.h"
@@ -19,6 +20,8 @@ namespace {
 /// which multiply faster than they transpose.
 constexpr double fewRows = 4, fewRowsIfDear = 8;
 constexpr int64_t tileRows = 4, stripColumns = 48, longestChunk = 128;
+/// The chunks that are added in a row. A tile has no registers to spare for a total of its own.
+constexpr int64_t blockChunks = 64;
 
 Expr matrixOf(const Gemm &gemm) {
   Exprs loads = loadsOf(gemm.rhs);
@@ -214,7 +217,8 @@ private:
     for (int64_t j = 0; j < n0; ++j)
       columns.push_back(isEven ? first + column + j : below(gemm.n.extent, first + column + j));
     Index whole = gemm.k.extent.floorDiv(chunk);
-    Values sums = e.loop(whole, zeros(), [&](const Index &i, ValueRange before) {
+    Summation summation(e, Combiner::Add, blockChunks);
+    Values sums = summation.loop(whole, zeros(), [&](const Index &i, ValueRange before) {
       prefetch(first + column + std::max<int64_t>(n0, 2), i * chunk);
       return addChunk(before, rows, columns, i * chunk, false);
     });

@@ -1,5 +1,6 @@
 // The plain and vector paths. Lanes lie either across rows, where each lane reduces on its own, or
 // along the reductions of one row, which end by combining their lanes.
+#include "compiler/codegen/Summation.h"
 #include "compiler/cpu/ChooseLanes.h"
 #include "compiler/cpu/Windows.h"
 #include "compiler/kernel/Transforms.h"
@@ -121,24 +122,27 @@ void reduceAlong(Evaluator &e, Expr reduce, ArrayRef<Expr> kept, ArrayRef<Expr> 
   Index whole = along.extent.floorDiv(width), lane = Evaluator::lanes(width);
   Expr step = reduce->operands[0], identity = e.pool.identity(combiner, reduce->type);
 
+  Summation summation(e, combiner);
   auto sweep = [&](Rewriter &outer, ValueRange before) -> Values {
-    Value partial = e.loop(whole, before, [&](const Index &i, ValueRange carried) -> Values {
-      for (Expr access : ahead)
-        for (int64_t at = 0; at < width; at += cacheLineBytes * 8 / storageBits(access->type)) {
-          Index offset = Rewriter(outer).set(along, i * width + at)(access->offset());
-          LLVM::Prefetch::create(e.b, e.address(access->id, access->type, offset), 0, 2, 1);
-        }
-      Rewriter at = Rewriter(outer).set(along, i * width + lane);
-      e.store(at(kept));
-      return {e.accumulate(combiner, carried[0], at(step))};
-    })[0];
+    Value partial =
+        summation.loop(whole, before, [&](const Index &i, ValueRange carried) -> Values {
+          for (Expr access : ahead)
+            for (int64_t at = 0; at < width; at += cacheLineBytes * 8 / storageBits(access->type)) {
+              Index offset = Rewriter(outer).set(along, i * width + at)(access->offset());
+              LLVM::Prefetch::create(e.b, e.address(access->id, access->type, offset), 0, 2, 1);
+            }
+          Rewriter at = Rewriter(outer).set(along, i * width + lane);
+          e.store(at(kept));
+          return {e.accumulate(combiner, carried[0], at(step))};
+        })[0];
     Rewriter tail = Rewriter(outer).setGuarded(along, whole * width + lane);
     if (tail.valid()->isFalse())
       return {partial};
     e.store(tail(kept));
     return {e.accumulate(combiner, partial, e.pool.select(tail.valid(), tail(step), identity))};
   };
-  Value lanes = e.nest(others, Rewriter(e.pool), e.value(identity, width), sweep)[0];
+  Value lanes =
+      summation.around(whole).nest(others, Rewriter(e.pool), e.value(identity, width), sweep)[0];
   e.define(reduce, e.combineLanes(combiner, lanes));
 }
 

@@ -7,6 +7,7 @@
 //           for each panel of n0 columns: one tile
 //
 // Tasks are small, for balance, but a thread that gets several of one strip packs once for all.
+#include "compiler/codegen/Summation.h"
 #include "compiler/cpu/ChooseLanes.h"
 #include "compiler/cpu/Mmt4dBlocks.h"
 
@@ -33,6 +34,8 @@ public:
 
   void emit() {
     results = emission.allocate(gemm.sum->type, (keepsChunk() ? mc : m0) * nc);
+    if (isLongSum())
+      totals = emission.allocate(gemm.sum->type, mc * nc);
     if (packLeft == "task")
       lhsScratch = emission.allocate(lhs->type, m0 * packedRow());
     if (packRight == "task" || packRight == "none")
@@ -66,6 +69,14 @@ public:
 
 private:
   bool isOneBlock() const { return gemm.k.extent.valueOr(kc + 1) <= kc; }
+  Index blocksOfSum() const {
+    return run > kc ? gemm.k.extent.floorDiv(run) * llvm::divideCeil(run, kc)
+                    : gemm.k.extent.ceilDiv(kc);
+  }
+  bool isLongSum() const {
+    return isa<FloatType>(gemm.sum->type) &&
+           blocksOfSum().interval().high > 2 * Summation::usualBlock;
+  }
   /// Whether `results` holds a whole chunk, or else one panel of rows.
   bool keepsChunk() const { return !isOneBlock() || finish == "block"; }
   /// Rows and panels that a task packs are a cache line further apart than they are long.
@@ -108,12 +119,12 @@ private:
   void emitChunk(const Index &begin, const Index &end) {
     chunkRow = e.variable(unknown, firstRowOf(begin));
     // An empty sum still has its one block, which writes the zeros.
-    Index kBlocks = run > kc ? gemm.k.extent.floorDiv(run) * llvm::divideCeil(run, kc)
-                             : gemm.k.extent.ceilDiv(kc);
-    kBlocks = larger(kBlocks, 1);
+    Index kBlocks = larger(blocksOfSum(), 1);
     e.loop(kBlocks, [&](const Index &kBlock) {
       isFirstBlock = pool.within(kBlock, 1);
       isLastBlock = isOneBlock() ? isFirstBlock : pool.within(kBlocks - kBlock - 1, 1);
+      if (isLongSum())
+        keepTotals(kBlock, firstRowOf(end) - chunkRow);
       enterBlock(kBlock);
       packRightBlock();
       Index tall = rowPanels - shortPanels;
@@ -127,6 +138,27 @@ private:
     });
     if (finish == "block")
       finishChunk(smaller(firstRowOf(end), gemm.m.extent) - chunkRow);
+  }
+
+  /// As in Summation.h: every so many blocks, `results` is added to `totals`, and goes on from what
+  /// that addition lost. The totals come back before the last block.
+  void keepTotals(const Index &kBlock, const Index &rows) {
+    constexpr int64_t period = Summation::usualBlock;
+    Expr isDue = pool.combine(Combiner::Or, pool.within(kBlock.mod(period), 1), isLastBlock);
+    e.branch(e.value(pool.both(isDue, pool.within(kBlock - period, blocksOfSum()))), [&] {
+      e.loop(e.variable(unknown, rows) * (nc / lanes), [&](const Index &vector) {
+        Type type = gemm.sum->type;
+        Index at = vector * lanes + Evaluator::lanes(lanes);
+        Expr before = pool.select(pool.within(kBlock, period + 1), pool.zero(type),
+                                  pool.load(totals, type, {mc * nc}, {at}));
+        auto [sum, lost] = addCompensated(b, e.value(before, lanes),
+                                          e.value(pool.load(results, type, {mc * nc}, {at})));
+        Expr total = e.placeholder(sum);
+        Expr next = pool.select(isLastBlock, total, e.placeholder(lost));
+        e.store({pool.store(totals, total, {mc * nc}, {at}),
+                 pool.store(results, next, {mc * nc}, {at})});
+      });
+    });
   }
 
   /// A block is some whole runs of the left operand, or a piece of one.
@@ -436,7 +468,7 @@ private:
   int64_t shortPanels = plan.number("short_panels"), lastVectors = plan.number("last_vectors");
   StringRef finish = plan.word("finish");
   Index rowPanels = gemm.m.extent.ceilDiv(m0);
-  BufferId results = 0, lhsScratch = 0, rhsScratch = 0, table = 0, zeros = 0;
+  BufferId results = 0, totals = 0, lhsScratch = 0, rhsScratch = 0, table = 0, zeros = 0;
 
   // The current panel of rows.
   Values rowPointers;

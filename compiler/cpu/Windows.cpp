@@ -1,5 +1,7 @@
 #include "compiler/cpu/Windows.h"
 
+#include "compiler/codegen/Summation.h"
+
 using namespace mlir;
 using namespace tw::kernel;
 using namespace tw::codegen;
@@ -53,7 +55,8 @@ void slideWindow(Evaluator &e, const Kernel &kernel, const Lanes::Part &along, i
   Loops others = reduce->loops;
   llvm::erase(others, slide->tap);
   Values sums(along.width, e.value(e.pool.identity(reduce->combiner(), reduce->type), width));
-  sums = e.nest(others, position, sums, [&](Rewriter &outer, ValueRange before) {
+  Summation rows = Summation(e, reduce->combiner()).around(slide->tap.extent);
+  sums = rows.nest(others, position, sums, [&](Rewriter &outer, ValueRange before) {
     Values next = before;
     for (auto [place, point, tap] : terms)
       next[point] = e.accumulate(reduce->combiner(), next[point],

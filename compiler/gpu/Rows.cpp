@@ -3,6 +3,7 @@
 // unrolled: every pass over the row then asks for the same expressions, which stay in registers.
 //
 // Where the chip has clusters, a team may span one, so that far longer rows are read only once.
+#include "compiler/codegen/Summation.h"
 #include "compiler/gpu/RowArithmetic.h"
 
 using namespace mlir;
@@ -60,7 +61,7 @@ public:
       for (auto [reduce, own] : llvm::zip_equal(group, reduceOwn(group)))
         e.define(reduce, acrossTeam(reduce->combiner(), own));
     }
-    sweep(densestLast(rows.columns, stores), {}, [&](Rewriter &piece, ValueRange) {
+    sweep(densestLast(rows.columns, stores), {}, {}, [&](Rewriter &piece, ValueRange) {
       e.store(piece(stores));
       return Values();
     });
@@ -70,9 +71,9 @@ public:
   }
 
 private:
-  /// Runs `body` on each of this thread's pieces of `loops`.
-  Values sweep(ArrayRef<Loop> loops, ValueRange initial,
-               function_ref<Values(Rewriter &, ValueRange)> body) {
+  /// Runs `body` on each of this thread's pieces of `loops`. It combines them into what it carries.
+  Values sweep(ArrayRef<Loop> loops, Combiner combiner, ValueRange initial,
+               Evaluator::NestBody body) {
     int64_t lanes = loops.empty() ? 1 : std::gcd(width, loops.back().extent.valueOr(width));
     if (loops.size() == 1 && estimate(loops) >= double(width))
       lanes = width;
@@ -86,12 +87,14 @@ private:
     int64_t atOnce = pieces.valueOr(assumedExtent) * together <= keptPieces
                          ? pieces.offset()
                          : std::max<int64_t>(unrolled / together, 1);
-    return e.loop(pieces.ceilDiv(atOnce), initial, [&](const Index &round, ValueRange carried) {
-      Values values = carried;
-      for (int64_t i = 0; i < atOnce; ++i)
-        values = piece(round * atOnce + i, values);
-      return values;
-    });
+    Summation rounds = Summation(e, combiner).around(Index(atOnce));
+    return rounds.loop(pieces.ceilDiv(atOnce), initial,
+                       [&](const Index &round, ValueRange carried) {
+                         Values values = carried;
+                         for (int64_t i = 0; i < atOnce; ++i)
+                           values = piece(round * atOnce + i, values);
+                         return values;
+                       });
   }
 
   Value takePiece(Combiner combiner, Value before, Expr value, Expr valid) {
@@ -110,7 +113,7 @@ private:
   Values reduceOwn(ArrayRef<Expr> reduces) {
     Expr first = reduces[0];
     Values identities(reduces.size(), e.value(pool.identity(first->combiner(), first->type)));
-    return sweep(densestLast(first->loops, loadsOf(first)), identities,
+    return sweep(densestLast(first->loops, loadsOf(first)), first->combiner(), identities,
                  [&](Rewriter &piece, ValueRange carried) {
                    Values totals;
                    for (auto [reduce, before] : llvm::zip_equal(reduces, carried))

@@ -33,9 +33,11 @@ void align(const Index &index, int64_t wanted, std::map<unsigned, int64_t> &mult
 }
 
 /// The sizes that must be below the limit for 32-bit indices to do. Nothing if no sizes make it so.
+///
+/// The sums and products that make an offset may wrap, since the offset itself lies in its buffer.
+/// What is divided or compared must have its true value.
 std::optional<std::set<Index>> sizesToBound(const Kernel &kernel) {
-  std::set<Index> sizes{tripCount(kernel.loops)};
-  bool fits = true;
+  std::set<Index> sizes{tripCount(kernel.loops)}, exact;
   for (Expr expr : postOrder(kernel.stores)) {
     if (expr->isAccess())
       sizes.insert(product(expr->shape) * llvm::divideCeil(storageBits(expr->type), 8));
@@ -45,16 +47,23 @@ std::optional<std::set<Index>> sizesToBound(const Kernel &kernel) {
       index.walk([&](const Atom &atom) {
         if (atom.kind == Atom::Symbol)
           sizes.insert(atom.index());
-        Interval range = atom.numerator.interval();
-        fits &= range.high < narrowLimit || range.high == Interval::unbounded;
+        else if (atom.kind == Atom::Quotient)
+          exact.insert(atom.numerator);
       });
-      // The user's own arithmetic on positions may go far beyond any size.
-      Interval range = index.interval();
-      if (expr->kind == Node::IndexOf && !index.asAtom())
-        fits &= range.low > -narrowLimit && range.high < narrowLimit;
+      if (expr->kind == Node::Within)
+        exact.insert(index);
+      // The user's own arithmetic on positions may go so far that even a bound on it overflows.
+      if (expr->kind == Node::IndexOf && !index.asAtom() && !index.interval().isInside(narrowLimit))
+        return std::nullopt;
     }
   }
-  return fits ? std::optional(sizes) : std::nullopt;
+  for (const Index &index : exact) {
+    auto [below, above] = index.reach();
+    for (const Index &bound : {below, above})
+      if (llvm::none_of(sizes, [&](const Index &size) { return bound.isBelow(size + 1); }))
+        sizes.insert(bound);
+  }
+  return sizes;
 }
 
 } // namespace

@@ -50,7 +50,7 @@ std::optional<Index> applyToPolynomials(StringRef name, ArrayRef<Expr> operands)
     result = a->ceilDiv(*b);
   else if (name == "arith.remsi" || name == "arith.remui")
     result = a->mod(*b);
-  // The algebra does not wrap around as the user's integers do, so keep well clear of that.
+  // The algebra's own numbers must not wrap.
   auto isSmall = [](const Index &index) {
     return llvm::isInt<32>(index.offset()) && llvm::all_of(index.terms(), [](const Term &t) {
              return llvm::isInt<32>(t.coefficient);
@@ -59,19 +59,42 @@ std::optional<Index> applyToPolynomials(StringRef name, ArrayRef<Expr> operands)
   return result && isSmall(*a) && isSmall(*b) && isSmall(*result) ? result : std::nullopt;
 }
 
-Expr arithmetic(Pool &pool, StringRef name, Type type, ArrayRef<Expr> operands,
-                Attribute predicate = {}) {
-  if (std::optional<Index> result = applyToPolynomials(name, operands))
-    return pool.indexOf(*result);
-  return pool.op(name, type, operands, predicate);
-}
-
 Expr compare(Pool &pool, arith::CmpIPredicate predicate, Expr a, Expr b) {
   return pool.op<arith::CmpIOp>(pool.intType(1), {a, b},
                                 arith::CmpIPredicateAttr::get(pool.context, predicate));
 }
 
 } // namespace
+
+/// Sums and products are right modulo 2^64 whatever their size. A division is not, so it joins the
+/// polynomial only if nothing that it divides can have wrapped.
+std::optional<Index> Body::polynomial(StringRef name, ArrayRef<Expr> operands) {
+  std::optional<Index> result = applyToPolynomials(name, operands);
+  if (!result || assumesNoWrap ||
+      llvm::is_contained({"arith.addi", "arith.subi", "arith.muli"}, name))
+    return result;
+  Shape divided{*polynomialOf(operands[0]), *polynomialOf(operands[1])};
+  result->walk([&](const Atom &atom) {
+    if (atom.kind == Atom::Quotient)
+      divided.append({atom.numerator, atom.bound});
+  });
+  return lowering.sizes.proveNoWrap(divided) ? result : std::nullopt;
+}
+
+Expr Body::arithmetic(StringRef name, Type type, ArrayRef<Expr> operands, Attribute predicate) {
+  if (std::optional<Index> result = polynomial(name, operands))
+    return pool.indexOf(*result);
+  return pool.op(name, type, operands, predicate);
+}
+
+std::optional<Index> Body::formAsSize(Lowering &lowering, Operation *op) {
+  Body body(lowering);
+  body.assumesNoWrap = true;
+  for (Value operand : op->getOperands())
+    if (const std::optional<Index> &form = lowering.scalar(operand).formAsSize)
+      body.exprs[operand] = lowering.pool.indexOf(*form);
+  return polynomialOf(body.translate(op)[0]);
+}
 
 Body::Body(Lowering &lowering, Shape position)
     : lowering(lowering), pool(lowering.pool), position(std::move(position)),
@@ -136,7 +159,7 @@ Expr Body::translateAffine(AffineExpr expr, ArrayRef<Expr> operands, unsigned di
   auto binary = cast<AffineBinaryOpExpr>(expr);
   Expr a = translateAffine(binary.getLHS(), operands, dimensions);
   Expr b = translateAffine(binary.getRHS(), operands, dimensions);
-  auto apply = [&](StringRef name, Expr x, Expr y) { return arithmetic(pool, name, type, {x, y}); };
+  auto apply = [&](StringRef name, Expr x, Expr y) { return arithmetic(name, type, {x, y}); };
   switch (expr.getKind()) {
   case AffineExprKind::Add:
     return apply("arith.addi", a, b);
@@ -174,7 +197,7 @@ Exprs Body::translateArithmetic(Operation *op, const Exprs &operands) {
     if (auto mode = narrowing.getRoundingmode();
         mode && mode != arith::RoundingMode::to_nearest_even)
       throw Refusal(op->getLoc(), "'arith.truncf' can only round to nearest even");
-  return {arithmetic(pool, op->getName().getStringRef(), type, operands, op->getAttr("predicate"))};
+  return {arithmetic(op->getName().getStringRef(), type, operands, op->getAttr("predicate"))};
 }
 
 Exprs Body::translate(Operation *op) {

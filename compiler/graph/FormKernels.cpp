@@ -139,12 +139,16 @@ private:
     auto lowered =
         scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], l.partsOf(loop.getInitArgs()));
     lowered.setUnsignedCmp(loop.getUnsignedCmp());
-    bool countsUp = l.scalar(loop.getLowerBound()).form.value_or(-1).isNonNegative();
+    Index start = l.scalar(loop.getLowerBound()).form.value_or(-1);
+    bool countsUp = start.isNonNegative() && !loop.getUnsignedCmp() && l.sizes.proveNoWrap(start);
     lowerRegion(
         *loop.getBody(), lowered.getRegion(), [&](ValueRange parts) { yield(parts); },
         [&](Block &body) {
-          if (Value counter = body.getArgument(0); countsUp && counter.getType().isInteger(64))
-            l.defineHost(loop.getInductionVar(), counter, pool.symbol(counter));
+          Value counter = body.getArgument(0);
+          if (!countsUp || !counter.getType().isInteger(64))
+            return;
+          l.defineHost(loop.getInductionVar(), counter, pool.symbol(counter));
+          l.sizes.declareCounter(pool.symbol(counter), l.scalar(loop.getUpperBound()).form);
         });
     l.take(loop.getResults(), lowered.getResults());
   }

@@ -30,6 +30,8 @@ enum class Stage {
 constexpr int64_t costLimit = 600;
 constexpr size_t bufferLimit = 32;
 constexpr size_t reductionLimit = 8;
+/// For one access. Each reshape of a transposed tensor multiplies their number.
+constexpr int64_t divisionLimit = 48;
 /// What may be computed again for each use of a broadcast.
 constexpr int64_t recomputeLimit = 12;
 /// A row belongs to one workgroup or thread, so few rows must be short.
@@ -51,6 +53,19 @@ bool isView(const Kernel &kernel) {
                     (e->is<arith::AndIOp>() && e->type.isInteger(1)) || e->varies.none();
            return !e->isLoop() && (e->kind != Node::Load || e->data().empty());
          });
+}
+
+int64_t mostDivisions(const Kernel &kernel) {
+  int64_t most = 0;
+  for (Expr expr : postOrder(kernel.stores)) {
+    int64_t count = 0;
+    for (const Index &index : expr->indices)
+      index.walk([&](const Atom &atom) {
+        count += atom.kind == Atom::Quotient && atom.numerator.loops().any();
+      });
+    most = std::max(most, count);
+  }
+  return most;
 }
 
 bool isUniform(const Kernel &kernel) {
@@ -152,7 +167,19 @@ private:
         if (auto found = producers.find(input); found != producers.end())
           latestFirst.insert(found->second);
       progress = llvm::any_of(latestFirst, [&](size_t i) { return pull(consumer, i, stage); });
+      freeUnusedExpressions();
     }
+  }
+
+  /// Each fusion makes a new copy of most of its consumer, which would otherwise stay in the pool.
+  void freeUnusedExpressions() {
+    if (pool.size() < 2 * keptExpressions + entries.size() + (1 << 14))
+      return;
+    std::vector<Expr> roots;
+    for (const Entry &entry : entries)
+      llvm::append_range(roots, entry.kernel.stores);
+    pool.keepOnly(roots);
+    keptExpressions = pool.size();
   }
 
   /// Whether an elementwise producer costs no more inside the consumer than it does stored.
@@ -261,6 +288,9 @@ private:
     if (costOf(fused.stores) > std::max(costLimit, costOf(consumer.kernel.stores)) ||
         fused.inputs().size() + fused.outputs.size() > bufferLimit)
       return false;
+    if (int64_t divisions = mostDivisions(fused);
+        divisions > divisionLimit && divisions > mostDivisions(consumer.kernel))
+      return false;
 
     fused.origins.insert(rows.reductions.empty() ? fused.origins.end() : fused.origins.begin(),
                          source.origins.begin(), source.origins.end());
@@ -321,6 +351,7 @@ private:
   }
 
   Pool pool;
+  size_t keptExpressions = 0;
   std::vector<Entry> entries;
   DenseMap<BufferId, size_t> producers;
   std::map<BufferId, std::set<size_t>> consumers;

@@ -142,35 +142,16 @@ private:
            std::to_string(operand.getOperandNumber()) + " of {op}";
   }
 
-  /// Where `operand` is accessed, and when. A window that leaves the tensor is an error.
-  std::pair<Shape, Expr> locate(OpOperand &operand, const Loops &loops) {
+  /// Where `operand` is accessed. An index that leaves the tensor is an error.
+  Shape locate(OpOperand &operand, const Loops &loops) {
     Shape indices, shape = lowering.tensor(operand.get()).shape;
-    Expr guard = pool.truth(true);
     for (auto [i, result] : llvm::enumerate(op.getMatchingIndexingMap(&operand).getResults())) {
       Index index = indices.emplace_back(indexOf(result, indicesOf(loops)));
       lowering.sizes.checkReach(index);
-      if (isa<AffineDimExpr>(result) || index.isWithin(shape[i]))
-        continue;
-      Index low = index, high = index;
-      for (const Loop &loop : loops) {
-        std::optional<Index> stride = index.stride(loop.id);
-        if (!stride)
-          break;
-        bool rises = stride->isNonNegative();
-        low = low.substitute(loop.id, rises ? 0 : loop.extent - 1);
-        high = high.substitute(loop.id, rises ? loop.extent - 1 : 0);
-      }
-      if (high.loops().any()) {
-        guard = pool.both(guard, pool.within(index, shape[i]));
-        continue;
-      }
-      std::string what = "sizes disagree: " + describe(operand, i);
-      lowering.sizes.requireAtMost(high + 1, shape[i], what + " needs size {}, but has {}",
-                                   tripCount(loops));
-      lowering.sizes.requireAtMost(0, low, what + " starts at {}, but is indexed at {}",
-                                   tripCount(loops));
+      if (!isa<AffineDimExpr>(result))
+        requireWithin(lowering, index, loops, shape[i], "sizes disagree: " + describe(operand, i));
     }
-    return {indices, guard};
+    return indices;
   }
 
   Exprs translateBody(const Loops &loops, ArrayRef<Expr> accumulators) {
@@ -180,8 +161,7 @@ private:
         arguments.push_back(lowering.scalar(input->get()).expr);
         continue;
       }
-      auto [indices, guard] = locate(*input, loops);
-      arguments.push_back(lowering.load(lowering.tensor(input->get()), indices, guard));
+      arguments.push_back(lowering.load(lowering.tensor(input->get()), locate(*input, loops)));
     }
     llvm::append_range(arguments, accumulators);
     return Body(lowering, indicesOf(loops)).translate(*op.getBody(), arguments);
@@ -205,7 +185,7 @@ private:
     Exprs all = translateBody(loops, carries), next;
     for (unsigned i : outputs) {
       next.push_back(all[i]);
-      starts.push_back(lowering.load(initial(i), locate(*op.getDpsInitOperand(i), loops).first));
+      starts.push_back(lowering.load(initial(i), locate(*op.getDpsInitOperand(i), loops)));
     }
     for (Expr expr : postOrder(next))
       if (expr->kind == Node::Carry && expr->id == firstCarryLevel &&
@@ -217,8 +197,8 @@ private:
     for (auto [i, value] : llvm::zip_equal(outputs, values)) {
       Tensor made{pool.buffer(), value->type, initial(i).shape, value->varies.none()};
       kernel.outputs.push_back({made.buffer, made.element, made.shape});
-      kernel.stores.push_back(pool.store(made.buffer, value, made.shape,
-                                         locate(*op.getDpsInitOperand(i), loops).first));
+      kernel.stores.push_back(
+          pool.store(made.buffer, value, made.shape, locate(*op.getDpsInitOperand(i), loops)));
       results[op.getResult(i)] = made;
     }
     return true;
@@ -276,12 +256,12 @@ private:
     LoopSet parallel = setOf(loops);
     Kernel kernel;
     Exprs current;
-    SmallVector<std::pair<Shape, Expr>> places;
+    SmallVector<Shape> places;
     for (unsigned i = 0; i < op.getNumResults(); ++i) {
       Tensor start = initial(i), made{pool.buffer(), start.element, start.shape};
       kernel.outputs.push_back({made.buffer, made.element, made.shape, start.buffer});
-      auto &[indices, guard] = places.emplace_back(locate(*op.getDpsInitOperand(i), loops));
-      current.push_back(lowering.load(made, indices, guard));
+      const Shape &indices = places.emplace_back(locate(*op.getDpsInitOperand(i), loops));
+      current.push_back(lowering.load(made, indices));
       results[op.getResult(i)] = made;
       LoopSet separating;
       for (const Index &index : indices)
@@ -291,8 +271,7 @@ private:
     }
     Exprs next = translateBody(loops, current);
     for (auto [output, value, place] : llvm::zip_equal(kernel.outputs, next, places))
-      kernel.stores.push_back(
-          pool.store(output.buffer, value, output.shape, place.first, place.second));
+      kernel.stores.push_back(pool.store(output.buffer, value, output.shape, place));
     for (bool wanted : {true, false})
       for (const Loop &loop : loops)
         if (parallel[loop.id] == wanted) {

@@ -65,14 +65,16 @@ void lowerScalarOp(Lowering &lowering, Operation *op) {
   }
   for (auto [result, expr] : llvm::zip_equal(op->getResults(), results)) {
     if (std::optional<Index> form = polynomialOf(expr)) {
-      lowering.defineHost(result, lowering.sizes.valueOf(*form), form);
+      lowering.defineHost(result, lowering.sizes.valueOf(*form, Overflow::Wraps), form);
     } else if (expr->kind == Node::Constant && expr->type.isInteger()) {
       lowering.defineHost(result,
                           arith::ConstantOp::create(lowering.b, cast<TypedAttr>(expr->attribute)));
     } else if (onHost && hostCanRun(op)) {
       lowering.defineHost(result, computeOnHost(lowering, op));
+      lowering.scalars[result].formAsSize = Body::formAsSize(lowering, op);
     } else if (onHost && isa<affine::AffineApplyOp>(op)) {
       lowerAffine(lowering, cast<affine::AffineApplyOp>(op));
+      lowering.scalars[result].formAsSize = Body::formAsSize(lowering, op);
     } else if (depth > depthLimit && llvm::isPowerOf2_32(storageBits(expr->type))) {
       lowering.scalars[result] = {lowering.load(lowering.fill({}, expr), {})};
     } else {

@@ -10,6 +10,10 @@ namespace {
 
 /// A concatenation of more tensors is a chain of updates, since one kernel would test for each.
 constexpr size_t selectLimit = 6;
+/// The same for the scalars of a `tensor.from_elements`.
+constexpr size_t elementLimit = 64;
+/// A sum of more sizes gets a name. Offsets multiply such sums out, in every kernel that uses them.
+constexpr size_t termLimit = 3;
 
 class TensorOps {
 public:
@@ -61,12 +65,26 @@ public:
 
   Tensor lower(tensor::FromElementsOp op) {
     Shape shape(op.getType().getShape().begin(), op.getType().getShape().end());
-    Loops loops = l.loopsOver(shape);
-    Index position = linearize(indicesOf(loops), shape);
-    Expr value = pool.zero(host::storedType(op.getType().getElementType()));
-    for (int64_t i = op.getNumOperands(); i-- > 0;)
-      value = pool.select(pool.within(position, i + 1), l.scalar(op.getOperand(i)).expr, value);
-    return l.fill(loops, value);
+    Type element = host::storedType(op.getType().getElementType());
+    auto choose = [&](ValueRange elements, const Shape &over) {
+      Loops loops = l.loopsOver(over);
+      Index position = linearize(indicesOf(loops), over);
+      Expr value = pool.zero(element);
+      for (auto i = int64_t(elements.size()); i-- > 0;)
+        value = pool.select(pool.within(position, i + 1), l.scalar(elements[i]).expr, value);
+      return l.fill(loops, value);
+    };
+    ValueRange all = op.getElements();
+    if (all.size() <= elementLimit)
+      return choose(all, shape);
+    Tensor result = zeros({int64_t(all.size())}, element);
+    for (size_t first = 0; first < all.size(); first += elementLimit) {
+      ValueRange some = all.drop_front(first).take_front(elementLimit);
+      Index count = int64_t(some.size());
+      result = insert(choose(some, {count}), result, {Index::loop(0, count) + int64_t(first)});
+    }
+    result.shape = shape;
+    return result;
   }
 
   Tensor lower(tensor::ExtractSliceOp op) {
@@ -141,6 +159,7 @@ public:
       l.sizes.checkReach(after);
       shape.push_back(before + size + after);
       l.sizes.requireAtMost(0, shape.back(), "{op} needs a size of at least {}, but makes {}");
+      shape.back() = named(shape.back(), termLimit);
     }
     Loops loops = l.loopsOver(shape);
     Exprs position =
@@ -154,10 +173,12 @@ public:
     Shape shape = l.tensor(op.getOperand(0)).shape;
     shape[axis] = 0;
     SmallVector<Shape> offsets;
+    bool isOneKernel = op.getInputs().size() <= selectLimit;
     for (Value input : op.getInputs()) {
       Shape own = l.tensor(input).shape;
       offsets.emplace_back(shape.size())[axis] = shape[axis];
-      shape[axis] = shape[axis] + own[axis];
+      // With one name for each offset, a chain of updates is one kernel, launched many times.
+      shape[axis] = named(shape[axis] + own[axis], isOneKernel ? termLimit : 1);
       l.sizes.checkReach(shape[axis]);
       for (size_t i = 0; i < shape.size(); ++i)
         if (i != axis)
@@ -166,7 +187,7 @@ public:
                                    Twine(i));
     }
     Type element = l.tensor(op.getOperand(0)).element;
-    if (offsets.size() <= selectLimit) {
+    if (isOneKernel) {
       Loops loops = l.loopsOver(shape);
       Expr value = pool.zero(element);
       for (auto [input, offset] : llvm::zip_equal(op.getInputs(), offsets))
@@ -217,6 +238,11 @@ public:
 private:
   Tensor zeros(const Shape &shape, Type element) {
     return l.fill(l.loopsOver(shape), pool.zero(element));
+  }
+
+  /// `size`, or a symbol for it if it has more than `most` terms.
+  Index named(const Index &size, size_t most) {
+    return size.terms().size() > most ? pool.symbol(l.sizes.valueOf(size)) : size;
   }
 
   static Shape withoutDropped(const Shape &shape, const llvm::SmallBitVector &dropped) {

@@ -51,6 +51,12 @@ Index Lowering::indexOf(OpFoldResult size) {
   auto value = cast<Value>(size);
   if (std::optional<Index> form = scalar(value).form)
     return sizes.resolve(*form);
+  if (std::optional<Index> form = scalar(value).formAsSize) {
+    Value agrees =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, hostValue(value), sizes.valueOf(*form));
+    host::RequireOp::create(b, agrees, "a size or offset of {op} overflows 64 bits", ValueRange());
+    return sizes.resolve(*form);
+  }
   return checkedSymbol(hostValue(value));
 }
 

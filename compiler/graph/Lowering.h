@@ -23,8 +23,11 @@ struct Scalar {
   kernel::Expr expr = nullptr;
   /// The integer on the host, if it is there already.
   mlir::Value host;
-  /// The same integer as a polynomial of sizes.
+  /// The same integer as a polynomial of sizes, wrapped to 64 bits.
   std::optional<kernel::Index> form;
+  /// Without a `form`: the polynomial that it is unless a dividend has wrapped on the way. It
+  /// serves only as a size, for which that is an error.
+  std::optional<kernel::Index> formAsSize;
   /// The length of the longest chain of ops in `expr`.
   unsigned depth = 0;
 };
@@ -85,8 +88,14 @@ public:
   /// What the block yields.
   kernel::Exprs translate(mlir::Block &block, llvm::ArrayRef<kernel::Expr> arguments);
   kernel::Exprs translate(mlir::Operation *op);
+  /// The `formAsSize` of an op on the host's integers.
+  static std::optional<kernel::Index> formAsSize(Lowering &lowering, mlir::Operation *op);
 
 private:
+  std::optional<kernel::Index> polynomial(llvm::StringRef name,
+                                          llvm::ArrayRef<kernel::Expr> operands);
+  kernel::Expr arithmetic(llvm::StringRef name, mlir::Type type,
+                          llvm::ArrayRef<kernel::Expr> operands, mlir::Attribute predicate = {});
   kernel::Exprs exprsOf(mlir::ValueRange values);
   kernel::Exprs translateOn(kernel::Expr condition, mlir::Block &block,
                             llvm::ArrayRef<kernel::Expr> arguments);
@@ -103,10 +112,16 @@ private:
   /// Both arms of a branch are evaluated, but a loop must run only where its arm is taken.
   kernel::Expr reached;
   unsigned level = kernel::firstCarryLevel + 1;
+  bool assumesNoWrap = false;
 };
 
 /// `expr` as a polynomial of loops and sizes, if it is one.
 std::optional<kernel::Index> polynomialOf(kernel::Expr expr);
+
+/// Has the host check that 0 <= `index` < `size` at every point of `loops`. `what` opens the
+/// message.
+void requireWithin(Lowering &lowering, const kernel::Index &index, const kernel::Loops &loops,
+                   const kernel::Index &size, const std::string &what);
 
 void lowerScalarOp(Lowering &lowering, mlir::Operation *op);
 void lowerGeneric(Lowering &lowering, mlir::linalg::GenericOp op);

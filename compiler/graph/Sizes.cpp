@@ -10,8 +10,9 @@ using namespace tw::kernel;
 namespace tw::graph {
 
 Value materialize(const Index &index, ImplicitLocOpBuilder &b,
-                  function_ref<Value(unsigned)> symbolValue) {
-  constexpr auto checked = arith::IntegerOverflowFlags::nsw;
+                  function_ref<Value(unsigned)> symbolValue, Overflow overflow) {
+  auto checked = overflow == Overflow::Fails ? arith::IntegerOverflowFlags::nsw
+                                             : arith::IntegerOverflowFlags::none;
   auto constant = [&](int64_t value) -> Value {
     return arith::ConstantIntOp::create(b, value, 64);
   };
@@ -23,11 +24,11 @@ Value materialize(const Index &index, ImplicitLocOpBuilder &b,
       if (atom.kind == Atom::Symbol) {
         factor = symbolValue(atom.id);
       } else {
-        Value divisor = materialize(atom.bound, b, symbolValue);
+        Value divisor = materialize(atom.bound, b, symbolValue, overflow);
         if (!Index(0).isBelow(atom.bound))
           divisor = arith::MaxSIOp::create(b, divisor, constant(1));
-        factor =
-            arith::FloorDivSIOp::create(b, materialize(atom.numerator, b, symbolValue), divisor);
+        factor = arith::FloorDivSIOp::create(
+            b, materialize(atom.numerator, b, symbolValue, overflow), divisor);
       }
       part = part ? arith::MulIOp::create(b, part, factor, checked) : factor;
     }
@@ -64,8 +65,50 @@ void Sizes::checkReach(const Index &index) const {
     throw Refusal(b->getLoc(), "{op} has a size, offset or stride that reaches past 2^60");
 }
 
-Value Sizes::valueOf(const Index &index) const {
-  return materialize(index, *b, [&](unsigned symbol) { return pool->valueOf(symbol); });
+/// No machine addresses more.
+constexpr int64_t largestSize = int64_t(1) << 48;
+
+void Sizes::declareCounter(const Index &counter, const std::optional<Index> &end) {
+  counterEnds[counter.asAtom()->id] = end;
+}
+
+double Sizes::largest(const Atom &atom, Shape &assumed) const {
+  if (atom.kind == Atom::Quotient)
+    return largest(atom.numerator, assumed) / double(atom.bound.valueOr(1)) + 1;
+  if (auto counter = counterEnds.find(atom.id);
+      atom.kind == Atom::Symbol && counter != counterEnds.end())
+    return counter->second ? largest(*counter->second, assumed) : 0x1p63;
+  Index size = atom.kind == Atom::Symbol ? atom.index() : atom.bound;
+  if (!size.isConstant())
+    assumed.push_back(size);
+  return double(size.valueOr(largestSize));
+}
+
+double Sizes::largest(const Index &index, Shape &assumed) const {
+  if (Interval range = index.interval(); range.isInside(Interval::unbounded))
+    return double(std::max(-range.low, range.high));
+  double sum = std::abs(double(index.offset()));
+  for (const Term &term : index.terms()) {
+    double part = std::abs(double(term.coefficient));
+    for (const Atom &atom : term.factors)
+      part *= largest(atom, assumed);
+    sum += part;
+  }
+  return sum;
+}
+
+bool Sizes::proveNoWrap(ArrayRef<Index> indices) {
+  Shape assumed;
+  for (const Index &index : indices)
+    if (!index.asAtom() && largest(index, assumed) >= 0x1p61)
+      return false;
+  for (const Index &size : assumed)
+    requireAtMost(size, largestSize, "{op} computes with the size {}, which is past 2^48");
+  return true;
+}
+
+Value Sizes::valueOf(const Index &index, Overflow overflow) const {
+  return materialize(index, *b, [&](unsigned symbol) { return pool->valueOf(symbol); }, overflow);
 }
 
 Index Sizes::resolve(const Index &index) const {

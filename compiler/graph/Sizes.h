@@ -9,16 +9,20 @@
 
 namespace tw::graph {
 
-/// Host ops that compute `index`, which has only symbols. Overflow is an error at run time.
+/// A size that overflows is an error at run time, while the user's own integers wrap.
+enum class Overflow : uint8_t { Fails, Wraps };
+
+/// Host ops that compute `index`, which has only symbols.
 mlir::Value materialize(const kernel::Index &index, mlir::ImplicitLocOpBuilder &b,
-                        llvm::function_ref<mlir::Value(unsigned)> symbolValue);
+                        llvm::function_ref<mlir::Value(unsigned)> symbolValue,
+                        Overflow overflow = Overflow::Fails);
 
 /// What is known about sizes at the builder's position. Copy it for a nested block.
 class Sizes {
 public:
   Sizes(kernel::Pool &pool, mlir::ImplicitLocOpBuilder &b) : pool(&pool), b(&b) {}
 
-  mlir::Value valueOf(const kernel::Index &index) const;
+  mlir::Value valueOf(const kernel::Index &index, Overflow overflow = Overflow::Fails) const;
   /// `index` with each symbol replaced by what it was required to equal.
   kernel::Index resolve(const kernel::Index &index) const;
 
@@ -34,13 +38,23 @@ public:
   void checkElements(llvm::ArrayRef<kernel::Index> shape) const;
   void checkReach(const kernel::Index &index) const;
 
+  /// `counter` is no size but a loop's counter, which stays below `end` if that is known.
+  void declareCounter(const kernel::Index &counter, const std::optional<kernel::Index> &end);
+  /// Whether 64-bit arithmetic gives each of `indices` its true value. The proof may take sizes to
+  /// be at most 2^48, which the host then checks.
+  bool proveNoWrap(llvm::ArrayRef<kernel::Index> indices);
+
 private:
+  /// The most that |index| can be, if none of the sizes that are added to `assumed` passes 2^48.
+  double largest(const kernel::Index &index, kernel::Shape &assumed) const;
+  double largest(const kernel::Atom &atom, kernel::Shape &assumed) const;
   void require(bool equal, const kernel::Index &a, const kernel::Index &other,
                const llvm::Twine &message, const kernel::Index &when);
 
   kernel::Pool *pool;
   mlir::ImplicitLocOpBuilder *b;
   std::map<unsigned, kernel::Index> equals;
+  std::map<unsigned, std::optional<kernel::Index>> counterEnds;
 };
 
 } // namespace tw::graph

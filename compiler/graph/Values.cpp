@@ -43,6 +43,7 @@ std::unique_ptr<ConstantT> constantOf(Attribute value, Type type) {
   if (auto parameter = dyn_cast<ir::ParameterAttr>(value)) {
     constant->scope = parameter.getScope();
     constant->key = parameter.getKey();
+    constant->source_elements = parameter.getSourceElements();
     return constant;
   }
   auto dense = cast<DenseElementsAttr>(value);

@@ -58,6 +58,13 @@ struct Horizon {
   Index first;
 };
 
+/// Whether comparing `index` in 64 bits compares its true value, for any sizes that memory holds.
+bool cannotWrap(const Index &index) {
+  return llvm::all_of(index.terms(), [](const Term &term) {
+    return term.factors.size() == 1 && llvm::isInt<12>(term.coefficient);
+  });
+}
+
 std::optional<Horizon> horizonOfCondition(const Attention &a, Expr condition, bool holds) {
   if (holds ? condition->is<arith::AndIOp>() : condition->is<arith::OrIOp>()) {
     auto found = horizonOfCondition(a, condition->operands[0], holds);
@@ -69,7 +76,7 @@ std::optional<Horizon> horizonOfCondition(const Attention &a, Expr condition, bo
     return std::nullopt;
   Shape sides;
   for (Expr side : condition->operands) {
-    if (side->kind == Node::IndexOf && side->data().empty())
+    if (side->kind == Node::IndexOf && side->data().empty() && cannotWrap(side->indices[0]))
       sides.push_back(side->indices[0]);
     else if (side->isZero())
       sides.push_back(0);

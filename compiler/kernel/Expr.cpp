@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 
@@ -54,15 +55,26 @@ void derive(Node &node) {
   node.varies &= ~node.bound();
 }
 
-/// Whether `condition` is true only where `consequence` is.
+/// How many parts of a conjunction are looked at, so that long chains of them take linear time.
+constexpr size_t conjunctLimit = 64;
+using Conjuncts = llvm::SmallSetVector<Expr, 16>;
+
+/// Whether `condition` is true only where `consequence` is, as far as is cheap to tell.
 bool implies(Expr condition, Expr consequence) {
-  if (condition == consequence || consequence->isTrue())
-    return true;
-  if (consequence->is<arith::AndIOp>())
-    return implies(condition, consequence->operands[0]) &&
-           implies(condition, consequence->operands[1]);
-  return condition->is<arith::AndIOp>() && (implies(condition->operands[0], consequence) ||
-                                            implies(condition->operands[1], consequence));
+  Conjuncts given, needed;
+  given.insert(condition);
+  for (size_t i = 0; i < given.size() && i < conjunctLimit; ++i)
+    if (given[i]->is<arith::AndIOp>())
+      given.insert_range(given[i]->operands);
+  needed.insert(consequence);
+  for (size_t i = 0; i < needed.size(); ++i) {
+    if (needed[i]->isTrue() || given.contains(needed[i]))
+      continue;
+    if (!needed[i]->is<arith::AndIOp>() || i >= conjunctLimit)
+      return false;
+    needed.insert_range(needed[i]->operands);
+  }
+  return true;
 }
 
 bool isZeroUnless(Expr value, Expr condition) {
@@ -98,12 +110,15 @@ Expr Pool::make(Node node) {
     return simpler;
   size_t hash = hashOf(node);
   for (auto [entry, end] = unique.equal_range(hash); entry != end; ++entry)
-    if (keyOf(*entry->second) == keyOf(node))
-      return entry->second;
+    if (keyOf(entry->second) == keyOf(node))
+      return &entry->second;
   derive(node);
-  Expr made = &nodes.emplace_back(std::move(node));
-  unique.emplace(hash, made);
-  return made;
+  return &unique.emplace(hash, std::move(node))->second;
+}
+
+void Pool::keepOnly(ArrayRef<Expr> roots) {
+  llvm::DenseSet<Expr> needed(llvm::from_range, postOrder(roots));
+  std::erase_if(unique, [&](const auto &entry) { return !needed.contains(&entry.second); });
 }
 
 Expr Pool::simplify(Node &node) {
@@ -120,11 +135,15 @@ Expr Pool::simplify(Node &node) {
   }
   case Node::Load:
     return node.guard()->isFalse() || product(node.shape) == 0 ? zero(node.type) : nullptr;
-  case Node::Reduce:
+  case Node::Reduce: {
     llvm::erase_if(node.loops, [](const Loop &loop) { return loop.extent == 1; });
+    Expr term = node.operands[0], neutral = identity(node.combiner(), node.type);
     if (node.loops.empty())
-      return node.operands[0];
-    return tripCount(node.loops) == 0 ? identity(node.combiner(), node.type) : nullptr;
+      return term;
+    bool addsZeros = node.combiner() == Combiner::Add && combinerOf(term) == Combiner::Mul &&
+                     term->operands[0]->isZero() && term->operands[1]->isZero();
+    return tripCount(node.loops) == 0 || term == neutral || addsZeros ? neutral : nullptr;
+  }
   case Node::Result: {
     Expr fold = node.operands[0];
     return tripCount(fold->loops) == 0 ? fold->initial()[node.position] : nullptr;

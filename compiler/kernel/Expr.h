@@ -12,7 +12,6 @@
 #include "mlir/IR/OperationSupport.h"
 #include "llvm/ADT/DenseMap.h"
 
-#include <deque>
 #include <unordered_map>
 
 namespace tw::kernel {
@@ -43,7 +42,7 @@ struct Node {
   enum Kind : uint8_t {
     Constant, // attribute
     Scalar,   // the host integer `id`, of any sign, as an i64
-    IndexOf,  // indices[0] as an i64; operands: data
+    IndexOf,  // indices[0], wrapped to an i64; operands: data
     Within,   // 0 <= indices[0] < indices[1]
     Op,       // the arith or math op `name`, with `attribute` as its predicate
     Load,     // buffer `id`, zero where the guard is false; operands: guard, data
@@ -136,14 +135,18 @@ public:
   mlir::Value valueOf(unsigned number) const { return values[number]; }
   void assign(unsigned number, mlir::Value value);
 
+  /// The expressions that it holds.
+  size_t size() const { return unique.size(); }
+  /// Frees every expression that `roots` do not need. Pointers to those must not be used again.
+  void keepOnly(llvm::ArrayRef<Expr> roots);
+
   mlir::MLIRContext *const context;
 
 private:
   Expr simplify(Node &node);
   Expr simplifyOp(const Node &node);
 
-  std::deque<Node> nodes;
-  std::unordered_multimap<size_t, Expr> unique;
+  std::unordered_multimap<size_t, Node> unique;
   std::vector<mlir::Value> values;
   llvm::DenseMap<mlir::Value, unsigned> numbers;
 };

@@ -46,6 +46,8 @@ struct Interval {
   static constexpr int64_t unbounded = int64_t(1) << 62;
   int64_t low = -unbounded;
   int64_t high = unbounded;
+  /// Whether it lies strictly between -limit and limit.
+  bool isInside(int64_t limit) const { return low > -limit && high < limit; }
 };
 
 class Index {
@@ -96,6 +98,8 @@ public:
   Index substitute(unsigned loopId, const Index &value) const;
 
   Interval interval() const;
+  /// Numbers free of loops and data, neither negative, such that -first <= this <= second.
+  std::pair<Index, Index> reach() const;
   bool isNonNegative() const;
   bool isBelow(const Index &bound) const { return (bound - *this - 1).isNonNegative(); }
   bool isWithin(const Index &bound) const { return isNonNegative() && isBelow(bound); }

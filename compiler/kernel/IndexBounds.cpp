@@ -122,7 +122,44 @@ std::optional<Index> extreme(const Index &index, bool largest) {
   return result;
 }
 
+std::pair<Index, Index> reachOf(const Atom &atom) {
+  if (atom.kind != Atom::Quotient)
+    return {0, atom.kind == Atom::Symbol ? atom.index() : atom.bound.reach().second};
+  auto [below, above] = atom.numerator.reach();
+  int64_t least = atom.bound.valueOr(1);
+  return {below.ceilDiv(least), above.floorDiv(least)};
+}
+
+/// Whether x/a + y may be divided as x + a*y. That numerator is `a` times the original, and must
+/// not outgrow a GPU's 32-bit indices for it.
+bool mayJoin(const Atom &inner, const Index &y) {
+  if (y == 0)
+    return true;
+  if (!inner.bound.isConstant())
+    return false;
+  Interval added = multiply(y.interval(), inner.bound.interval());
+  return added.isInside(1 << 24) || add(added, inner.numerator.interval()).isInside(1 << 30);
+}
+
 } // namespace
+
+std::pair<Index, Index> Index::reach() const {
+  if (Interval range = interval(); range.isInside(unbounded))
+    return {std::max<int64_t>(-range.low, 0), std::max<int64_t>(range.high, 0)};
+  Index below = std::max<int64_t>(-constantTerm, 0), above = std::max<int64_t>(constantTerm, 0);
+  for (const Term &term : terms()) {
+    Index negative = std::max<int64_t>(-term.coefficient, 0);
+    Index positive = std::max<int64_t>(term.coefficient, 0);
+    for (const Atom &atom : term.factors) {
+      auto [low, high] = reachOf(atom);
+      std::tie(negative, positive) =
+          std::pair(negative * high + positive * low, positive * high + negative * low);
+    }
+    below = below + negative;
+    above = above + positive;
+  }
+  return {isNonNegative() ? 0 : below, above};
+}
 
 Interval Index::interval() const {
   Interval result{saturate(constantTerm), saturate(constantTerm)};
@@ -198,7 +235,7 @@ Index Index::floorDiv(const Index &divisor) const {
   for (const Term &term : rest.terms()) {
     const Atom &inner = term.factors[0];
     if (term.coefficient == 1 && term.factors.size() == 1 && inner.kind == Atom::Quotient &&
-        (inner.bound.isConstant() || rest.asAtom()))
+        mayJoin(inner, rest - of(term)))
       return whole +
              (inner.numerator + (rest - of(term)) * inner.bound).floorDiv(inner.bound * divisor);
   }

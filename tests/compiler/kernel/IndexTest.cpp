@@ -94,12 +94,14 @@ TEST(Index, RandomExpressionsKeepTheirValuesAndBounds) {
     Index bound = random.size();
     auto [big, smaller] = index.coarsen(bound);
     Interval range = index.interval();
+    auto [negative, positive] = index.reach();
     bool nonNegative = index.isNonNegative(), below = index.isBelow(bound);
     for (int i = 0; i < 12; ++i) {
       Point at = random.point();
       int64_t value = expected(at), limit = valueAt(bound, at);
       ASSERT_EQ(valueAt(index, at), value) << seed;
       ASSERT_TRUE(range.low <= value && value <= range.high) << seed;
+      ASSERT_TRUE(-valueAt(negative, at) <= value && value <= valueAt(positive, at)) << seed;
       ASSERT_TRUE((!nonNegative || value >= 0) && (!below || value < limit)) << seed;
       ASSERT_EQ(floorOf(valueAt(big, at), valueAt(smaller, at)), floorOf(value, limit)) << seed;
     }
