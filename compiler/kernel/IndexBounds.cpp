@@ -146,8 +146,13 @@ bool mayJoin(const Atom &inner, const Index &y) {
 std::pair<Index, Index> Index::reach() const {
   if (Interval range = interval(); range.isInside(unbounded))
     return {std::max<int64_t>(-range.low, 0), std::max<int64_t>(range.high, 0)};
-  Index below = std::max<int64_t>(-constantTerm, 0), above = std::max<int64_t>(constantTerm, 0);
+  // Bounded terms are taken together, as those of a remainder nearly cancel.
+  Index below, above, bounded = constantTerm;
   for (const Term &term : terms()) {
+    if ((bounded + of(term)).interval().isInside(unbounded)) {
+      bounded = bounded + of(term);
+      continue;
+    }
     Index negative = std::max<int64_t>(-term.coefficient, 0);
     Index positive = std::max<int64_t>(term.coefficient, 0);
     for (const Atom &atom : term.factors) {
@@ -158,7 +163,9 @@ std::pair<Index, Index> Index::reach() const {
     below = below + negative;
     above = above + positive;
   }
-  return {isNonNegative() ? 0 : below, above};
+  Interval rest = bounded.interval();
+  return {isNonNegative() ? 0 : below + std::max<int64_t>(-rest.low, 0),
+          above + std::max<int64_t>(rest.high, 0)};
 }
 
 Interval Index::interval() const {

@@ -1,4 +1,4 @@
-"""Arithmetic on positions, sizes and loop counters has its 64-bit value, and maps stay in bounds."""
+"""Arithmetic on positions, sizes and counters has its 64-bit value, and maps stay in bounds."""
 
 import numpy as np
 import pytest
@@ -119,7 +119,8 @@ def test_padding_past_32_bits(run, target):
       ^bb0(%i: index):
         tensor.yield %filler : i32
       }} : tensor<8xi32> to tensor<{length}xi32>
-      %r = tensor.extract_slice %padded[5] [8] [{2**32 // 7}] : tensor<{length}xi32> to tensor<8xi32>
+      %r = tensor.extract_slice %padded[5] [8] [{2**32 // 7}]
+          : tensor<{length}xi32> to tensor<8xi32>
       return %r : tensor<8xi32>
     }}"""
     places = 5 + np.arange(8) * (2**32 // 7) - far
