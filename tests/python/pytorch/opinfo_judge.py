@@ -2,7 +2,8 @@
 
 An element is right if it is within `torch.testing`'s default tolerance of eager's. Failing that, it
 is held to eager's result in f64, from which it may be `FACTOR` times as far as eager's own worst
-element is. A NaN or an infinity must be where one of the two has it.
+element is. A 16-bit one may also be eager's result in f32, rounded. A NaN or an infinity must be
+where one of these has it.
 """
 
 import re
@@ -13,6 +14,9 @@ from torch.testing._comparison import default_tolerances
 
 FACTOR = 4
 
+NARROW = torch.float16, torch.bfloat16
+# These jump with their operands, so only eager's rounding of those gives the right result.
+AS_ROUNDED = re.compile(r"remainder|fmod|__rmod__|floor_divide|div\.(floor|trunc)_rounding")
 UNINITIALISED = re.compile(r"(new_)?empty|resize_")
 # Which of several equal elements these give the index of is not specified.
 ANY_INDEX = {"topk", "kthvalue", "median", "nanmedian", "sort", "argsort"}
@@ -28,10 +32,13 @@ NAN_FOR_INFINITY |= {
 }
 
 
-def _in_f64(leaf):
-    if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
-        return leaf.double()
-    return torch.float64 if isinstance(leaf, torch.dtype) and leaf.is_floating_point else leaf
+def _in(dtype):
+    def convert(leaf):
+        if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
+            return leaf.to(dtype)
+        return dtype if isinstance(leaf, torch.dtype) and leaf.is_floating_point else leaf
+
+    return convert
 
 
 def _on_cpu(leaf):
@@ -101,7 +108,12 @@ def fault_in(case, tensors, results, wanted):
         on_cpu = not wanted[i].is_cpu and case.eager(tensors, _on_cpu)
         if on_cpu and on_cpu[i].shape == wanted[i].shape:
             right |= _agrees(got, _real(on_cpu[i]), signed_zeros=signed_zeros)
-        exact = case.eager(tensors, _in_f64)
+        # An op on 16 bits computes in f32, where eager may round a weight to zero.
+        may_widen = not AS_ROUNDED.fullmatch(case.op.full_name)
+        single = may_widen and got.dtype in NARROW and case.eager(tensors, _in(torch.float32))
+        if single and single[i].shape == wanted[i].shape:
+            right |= _agrees(got, _real(single[i]).to(got.dtype), signed_zeros=signed_zeros)
+        exact = may_widen and case.eager(tensors, _in(torch.float64))
         if exact and exact[i].shape == wanted[i].shape:
             exact, needed_f64 = _real(exact[i]), True
             errors = (want.double() - exact).abs().nan_to_num(0, 0)

@@ -53,7 +53,7 @@ def _number(value: Any, like: Tensor, dtype: torch.dtype = torch.float64) -> Ten
 
 def _has_channels_last(x: Tensor) -> bool:
     is_last = suggest_memory_format(x) != torch.contiguous_format
-    return is_last and guard_or_false(x.shape[1] > 3)
+    return bool(is_last and guard_or_false(x.shape[1] > 3))
 
 
 def _nearest(is_exact: bool, x: Tensor, sizes: Sequence[int], *factors: float | None) -> Any:
@@ -63,7 +63,7 @@ def _nearest(is_exact: bool, x: Tensor, sizes: Sequence[int], *factors: float | 
     if not is_exact and (is_plain or not _has_channels_last(x)):
         return NotImplemented
     is_small = _number(x.dim() == 4 and sum(sizes) <= 128, x, torch.bool) | _has_channels_last(x)
-    places = []
+    places: list[Tensor] = []
     for axis, new, factor in _axes(x, sizes, factors):
         old, i = x.shape[axis], torch.arange(new, device=x.device, dtype=torch.float64)
         step = _number(_step(old, new, factor), x)
@@ -173,7 +173,11 @@ FORMULAS |= {
 def with_sizes(op: Any, x: Tensor, sizes: Any, *rest: Any) -> Any:
     """The overload `vec`, which takes sizes or factors, as `op`, which takes both."""
     *flags, factors = rest
-    return op(x, upsample_compute_output_size(x.shape, sizes, factors), *flags, *(factors or ()))
+    sizes = upsample_compute_output_size(x.shape, sizes, factors)
+    # PyTorch's shape functions fail on an empty batch.
+    if guard_or_false(x.shape[0] == 0):
+        return x.new_empty([*x.shape[:2], *sizes])
+    return op(x, sizes, *flags, *(factors or ()))
 
 
 RESIZING = [
