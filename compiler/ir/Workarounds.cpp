@@ -21,6 +21,8 @@ ArrayRef<WorkaroundInfo> workarounds() {
       {Workaround::AmdgpuTanh, "amdgpu-tanh", "LLVM 22.1", cdna, "cannot compile tanh"},
       {Workaround::AmdgpuF64Sine, "amdgpu-f64-sine", "LLVM 22.1", cdna,
        "aborts on the sine or cosine of an f64"},
+      {Workaround::AmdgpuZeroMinus, "amdgpu-zero-minus", "LLVM 22.1", cdna,
+       "takes 0 - x for a negation, which has the other sign for a zero"},
       {Workaround::PtxasHighProduct,
        "ptxas-high-product",
        "CUDA 13.0",

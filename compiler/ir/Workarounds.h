@@ -13,6 +13,7 @@ enum class Workaround : uint8_t {
   AmdgpuPowSign,
   AmdgpuTanh,
   AmdgpuF64Sine,
+  AmdgpuZeroMinus,
   PtxasHighProduct,
   PtxasPackedAdd,
   X86ConstantMask,

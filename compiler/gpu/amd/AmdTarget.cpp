@@ -2,14 +2,13 @@
 #include "compiler/codegen/Llvm.h"
 #include "compiler/gpu/Gpu.h"
 #include "compiler/gpu/amd/Amd.h"
+#include "compiler/gpu/amd/LlvmFaults.h"
 #include "compiler/gpu/amd/Lowering.h"
 #include "compiler/ir/Workarounds.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
 #include "mlir/Target/LLVMIR/Dialect/ROCDL/ROCDLToLLVMIRTranslation.h"
 #include "llvm/BinaryFormat/MsgPackDocument.h"
-#include "llvm/IR/InlineAsm.h"
-#include "llvm/IR/Instructions.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Object/ELFObjectFile.h"
 
@@ -61,17 +60,6 @@ void refuseUndefinedSymbols(const llvm::Module &module, Location location) {
                                   ", which is only declared; no device library is linked");
 }
 
-/// LLVM's machine sinking moves a load past all that is not a store, and neither a barrier nor a
-/// fence counts as one. Empty assembly that clobbers memory does.
-void keepLoadsBeforeBarriers(llvm::Module &module) {
-  llvm::Function *barrier = module.getFunction("llvm.amdgcn.s.barrier");
-  if (!barrier)
-    return;
-  auto *clobber = llvm::InlineAsm::get(barrier->getFunctionType(), "", "~{memory}", true);
-  for (llvm::User *call : barrier->users())
-    llvm::CallInst::Create(clobber)->insertAfter(cast<llvm::Instruction>(call));
-}
-
 class AmdTarget : public GpuTarget {
 public:
   explicit AmdTarget(DictionaryAttr settings) : GpuTarget(chips(), settings) {}
@@ -94,6 +82,8 @@ public:
     refuseUndefinedSymbols(*module, container->getLoc());
     if (worksAround(Workaround::AmdgpuSunkLoad, container))
       keepLoadsBeforeBarriers(*module);
+    if (worksAround(Workaround::AmdgpuZeroMinus, container))
+      hideZeroMinuends(*module);
     Object object;
     if (options.keepAssembly)
       object.assembly = emitAssembly(*module, *machine);
