@@ -10,6 +10,15 @@ Value zerosLike(ImplicitLocOpBuilder &b, Value value) {
   return arith::ConstantOp::create(b, b.getZeroAttr(value.getType()));
 }
 
+/// About `most` steps. Blocks that are all as long have a constant trip count, and so can be
+/// unrolled.
+int64_t evenBlock(const Index &extent, int64_t most) {
+  for (int64_t steps = most; 2 * steps > most; --steps)
+    if (extent.exactDiv(steps))
+      return steps;
+  return most;
+}
+
 } // namespace
 
 CompensatedSum addCompensated(ImplicitLocOpBuilder &b, Value total, Value term) {
@@ -42,7 +51,7 @@ Values Summation::loop(const Index &extent, ValueRange initial, Evaluator::LoopB
     return e.loop(extent, initial, body);
 
   Values zeros = llvm::map_to_vector(initial, [&](Value sum) { return zerosLike(e.b, sum); });
-  int64_t steps = std::max<int64_t>(blockSteps, 1);
+  int64_t steps = evenBlock(extent, std::max<int64_t>(blockSteps, 1));
   auto sumBlock = [&](const Index &block) {
     if (steps == 1)
       return body(block, zeros);

@@ -16,6 +16,12 @@ bool isModule(const std::string &path, const MappedFile &file) {
   return format::looksLikeModule(file.bytes) || path.ends_with(".twm");
 }
 
+/// A copy, since a mapped file that is cut short while it is parsed ends the process.
+MappedFile readWhole(const std::string &path) {
+  auto bytes = std::make_shared<std::string>(readFile(path));
+  return {bytes, *bytes};
+}
+
 /// Only the compiler knows what a product's name stands for.
 bool isOwnName(const std::string &target) {
   return target == "cpu" || target.starts_with("sm_") || target.starts_with("gfx");
@@ -36,7 +42,7 @@ std::unique_ptr<runtime::Program> start(format::ModuleT module,
 std::string displayName(const std::string &path) { return path == "-" ? "<stdin>" : path; }
 
 driver::Source Session::readSource(const std::string &path) const {
-  MappedFile file = mapFile(path);
+  MappedFile file = readWhole(path);
   rememberInput(file);
   if (format::looksLikeModule(file.bytes))
     throw Error(displayName(path), "this is a compiled module, and the command needs its source");
@@ -59,7 +65,7 @@ format::ModuleT Session::readReference(const std::string &path) const {
 
 format::ModuleT Session::read(const std::string &path, const driver::Options &options,
                               bool anyTarget) const {
-  MappedFile file = mapFile(path);
+  MappedFile file = readWhole(path);
   rememberInput(file);
   std::string name = displayName(path);
   if (!isModule(path, file) && tool.compile)
