@@ -214,8 +214,13 @@ private:
     return next;
   }
 
+  /// The rows of `sums` that the task's register tiles reach.
+  Index usedRows() {
+    return partBefore(a.n.extent, firstColumn, tileV).ceilDiv(tileRows) * tileRows;
+  }
+
   void clear(const Matrix &matrix) {
-    Loop row{0, matrix.rows}, column{1, matrix.columns};
+    Loop row{0, usedRows()}, column{1, matrix.columns};
     runNest({row, column}, storeAt(matrix, row.index(), column.index(), pool.zero(type)));
   }
 
@@ -243,7 +248,7 @@ private:
           return e.accumulate(Combiner::Add, own, pool.combine(Combiner::Mul, earlier, decay));
         };
         next[vectors + i] = join(next[vectors + i], e.placeholder(before[vectors + i]));
-        e.loop(tileV, [&](const Index &row) {
+        e.loop(usedRows(), [&](const Index &row) {
           Value sum = join(e.value(at(sums, row, lanesOf(i))), at(results, row, lanesOf(i)));
           e.store(storeAt(results, row, lanesOf(i), e.placeholder(sum)));
         });

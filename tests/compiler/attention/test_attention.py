@@ -52,6 +52,16 @@ def test_f64_and_single_queries_and_keys(check, target):
     check(cases, f"--target={target}")
 
 
+def test_more_keys_than_the_cpu_adds_in_a_row(check):
+    check([Case(9, 9001, 8, "f32"), Case(17, 4097, 6, "f32", mask=("i1", 17), dynamic=(-1, -2))])
+
+
+def test_equal_values_survive_many_keys_on_the_cpu(run):
+    inputs = ["9x8xf32=0", "500000x8xf32=0", "500000x8xf32=0.1"]
+    (got,) = run(attention((9, 8), (500_000, 8), "f32"), inputs)
+    np.testing.assert_allclose(got, 0.1, rtol=2e-6)
+
+
 @pytest.mark.parametrize("target", ["gfx950", "sm_80", "sm_90"])
 @pytest.mark.parametrize("tile", ["tile_m=128,tile_n=32", "tile_m=32,tile_n=64"])
 def test_tiles(check, target, tile):
