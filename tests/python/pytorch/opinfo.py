@@ -45,6 +45,16 @@ def chosen_ops(flags):
     return tasks[: flags.ops]
 
 
+def _end_if_gpu_is_lost():
+    """After a fault on the GPU every call fails, so this worker makes way for a new one."""
+    import torch
+
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        signal.raise_signal(signal.SIGTERM)
+
+
 def work(flags, next_task):
     """Takes an op and a type at a time, until there are none left."""
     warnings.simplefilter("ignore")
@@ -95,6 +105,8 @@ def work(flags, next_task):
             outcomes = outcomes_of(batch, flags.dynamo or flags.dynamic, flags.dynamic)
             signal.alarm(0)
             record(name, dtype, batch, outcomes, sum(os.times()[:4]) - began)
+            if flags.device == "cuda":
+                _end_if_gpu_is_lost()
 
 
 def sweep(flags):

@@ -3,6 +3,7 @@
 import importlib.util
 import math
 import random
+import re
 import sys
 import types
 import unittest
@@ -26,8 +27,9 @@ OPS = {op.full_name: op for op in database.op_db if not op.name.startswith("jite
 NAN, INF = math.nan, math.inf
 FLOATS = [NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 100.0, -1000.0, 1e-4]
 INTEGERS = [1, -1, 2, -3, 63, 64, 2**24 + 1, -(2**31) - 1, 2**53 + 1, 2**63 - 1]
-# What a NaN or an infinity becomes as an integer is undefined.
-TO_INTEGERS = {"byte", "char", "short", "int", "long"}
+# What a NaN or an infinity becomes as an integer is undefined. So is which of the values for one
+# place an unpooling keeps, and in its samples these are equal.
+ORDINARY_ONLY = re.compile(r"byte|char|short|int|long|nn.functional.max_unpool.d")
 # For an empty batch, eager returns memory that it has not written.
 NOT_EMPTY = {"nn.functional.multi_margin_loss"}
 # The position among the tensors of one that has to stay sorted.
@@ -38,13 +40,28 @@ def is_elementwise(op):
     return isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo)
 
 
-def copy_of(tensor):
+def copy_of(tensor, device=None):
     """With its strides, and with all of its storage, which `as_strided` may read."""
     if tensor.layout != torch.strided:
-        return tensor
-    storage = tensor.untyped_storage().clone()
-    empty = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-    return empty.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        return tensor.to(device)
+    storage = tensor.new_empty(0).set_(tensor.untyped_storage()).to(device, copy=True)
+    view = tensor.storage_offset(), tensor.shape, tensor.stride()
+    return storage.new_empty(0).set_(storage.untyped_storage(), *view)
+
+
+def on_cpu(dtype=None):
+    """Converts an argument for a run on the CPU, with `dtype` for every float."""
+
+    def convert(leaf):
+        if isinstance(leaf, torch.Tensor):
+            leaf = leaf if leaf.is_cpu else copy_of(leaf, "cpu")
+            return leaf.to(dtype) if dtype and leaf.is_floating_point() else leaf
+        if isinstance(leaf, torch.dtype):
+            return dtype if dtype and leaf.is_floating_point else leaf
+        is_gpu = isinstance(leaf, str | torch.device) and str(leaf).startswith("cuda")
+        return "cpu" if is_gpu else leaf
+
+    return convert
 
 
 @dataclass
@@ -71,15 +88,20 @@ class Case:
         args, kwargs = self.spec.unflatten(leaves)
         return pytree.tree_leaves(self.function(*args, **kwargs))
 
-    def eager(self, tensors, convert=lambda leaf: leaf):
+    def eager(self, tensors, convert=None):
         """The results, with each argument converted, or None if PyTorch does not take the call."""
+        # What is an exception on the CPU may be an assertion on a GPU, which ends its context.
+        is_on_gpu = not convert and not all(x.is_cpu for x in tensors)
+        if is_on_gpu and self.eager(tensors, on_cpu(torch.float32)) is None:
+            return None
         given = map(copy_of, tensors)
-        leaves = [convert(next(given) if isinstance(x, torch.Tensor) else x) for x in self.leaves]
-        args, kwargs = self.spec.unflatten(leaves)
+        leaves = [next(given) if isinstance(x, torch.Tensor) else x for x in self.leaves]
+        args, kwargs = self.spec.unflatten(list(map(convert, leaves)) if convert else leaves)
         try:
-            return pytree.tree_leaves(self.function(*args, **kwargs))
+            results = self.function(*args, **kwargs)
         except Exception:
             return None
+        return None if results is None else pytree.tree_leaves(results)
 
     def special_inputs(self):
         """Other values for the tensors, which the same compiled module can take."""
@@ -88,15 +110,16 @@ class Case:
         floats = [i for i in usable if self.tensors[i].is_floating_point()]
         floats = [i for i in floats if i != SORTED.get(self.op.name)]
         dtypes = [x for x in self.leaves if isinstance(x, torch.dtype)]
-        if self.op.name in TO_INTEGERS or not all(x.is_floating_point for x in dtypes):
+        if ORDINARY_ONLY.fullmatch(self.op.name) or not all(x.is_floating_point for x in dtypes):
             floats = []
 
         def changed(positions, values, share):
             tensors = list(self.tensors)
             for i in positions:
-                tensors[i] = x = copy_of(tensors[i])
+                x = copy_of(tensors[i], "cpu")
                 for _ in range(min(max(int(share * x.numel()), 1), 200)):
                     x[tuple(map(chance.randrange, x.shape))] = chance.choice(values)
+                tensors[i] = copy_of(x, tensors[i].device)
             return tensors
 
         for i in floats[:3]:

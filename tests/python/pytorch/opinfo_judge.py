@@ -9,7 +9,7 @@ where one of these has it.
 import re
 
 import torch
-from opinfo_cases import is_elementwise
+from opinfo_cases import is_elementwise, on_cpu
 from torch.testing._comparison import default_tolerances
 
 FACTOR = 4
@@ -30,21 +30,6 @@ NAN_FOR_INFINITY |= {
     ("native_group_norm", 1),
     ("nn.functional.group_norm", 0),
 }
-
-
-def _in(dtype):
-    def convert(leaf):
-        if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
-            return leaf.to(dtype)
-        return dtype if isinstance(leaf, torch.dtype) and leaf.is_floating_point else leaf
-
-    return convert
-
-
-def _on_cpu(leaf):
-    if isinstance(leaf, torch.Tensor):
-        return leaf.cpu()
-    return "cpu" if isinstance(leaf, str | torch.device) and str(leaf).startswith("cuda") else leaf
 
 
 def _real(x):
@@ -105,15 +90,15 @@ def fault_in(case, tensors, results, wanted):
         if _may_choose_indices(case, i) and _lead_to_equals(tensors[0], results[i], wanted[i]):
             continue
         # Where eager's kernels for the CPU and for a GPU differ, we follow the CPU's.
-        on_cpu = not wanted[i].is_cpu and case.eager(tensors, _on_cpu)
-        if on_cpu and on_cpu[i].shape == wanted[i].shape:
-            right |= _agrees(got, _real(on_cpu[i]), signed_zeros=signed_zeros)
+        other = not wanted[i].is_cpu and case.eager(tensors, on_cpu())
+        if other and other[i].shape == wanted[i].shape:
+            right |= _agrees(got, _real(other[i]), signed_zeros=signed_zeros)
         # An op on 16 bits computes in f32, where eager may round a weight to zero.
         may_widen = not AS_ROUNDED.fullmatch(case.op.full_name)
-        single = may_widen and got.dtype in NARROW and case.eager(tensors, _in(torch.float32))
+        single = may_widen and got.dtype in NARROW and case.eager(tensors, on_cpu(torch.float32))
         if single and single[i].shape == wanted[i].shape:
             right |= _agrees(got, _real(single[i]).to(got.dtype), signed_zeros=signed_zeros)
-        exact = may_widen and case.eager(tensors, _in(torch.float64))
+        exact = may_widen and case.eager(tensors, on_cpu(torch.float64))
         if exact and exact[i].shape == wanted[i].shape:
             exact, needed_f64 = _real(exact[i]), True
             errors = (want.double() - exact).abs().nan_to_num(0, 0)

@@ -27,6 +27,7 @@ FORMULAS |= {
     aten.empty_permuted.default: lambda sizes, order, **options: torch.empty(
         [sizes[axis] for axis in order], **options
     ).permute(inverse(order)),
+    aten.frac.default: lambda x: x - x.trunc(),
     aten.select_copy.int: lambda *arguments: aten.select(*arguments).clone(),
     aten.slice_copy.Tensor: lambda *arguments: aten.slice(*arguments).clone(),
     aten.split_copy.Tensor: lambda *arguments: [x.clone() for x in aten.split(*arguments)],

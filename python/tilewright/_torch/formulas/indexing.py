@@ -51,6 +51,11 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return torch.where(mask, source.flatten()[places], x) if source.numel() else x.clone()
 
 
+@formula(aten.take.default)
+def _take(x: Tensor, index: Tensor) -> Any:
+    return aten.index(x.reshape(-1), [index])
+
+
 @formula(aten.put.default)
 def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     return x.flatten().index_put([index.flatten()], source.flatten(), accumulate).view(x.shape)
