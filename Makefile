@@ -45,6 +45,7 @@ python: configure
 
 test: python all
 	@scripts/make_venv.sh torch
+	@scripts/make_venv.sh iree
 	@scripts/python.sh scripts/run_tests.py
 
 sanitize: all

@@ -49,3 +49,14 @@ foreach(version 5 6 7)
                      COMMAND ${CMAKE_COMMAND} -E create_symlink libamdhip64.so ${link})
   install(FILES ${link} DESTINATION ${folder})
 endforeach()
+
+# Triton's plugin, and the metadata by which Triton finds it.
+set(python ${PROJECT_BINARY_DIR}/${folder}/python)
+foreach(file __init__.py compiler.py driver.py)
+  configure_file(triton/tilewright_triton/${file} ${python}/tilewright_triton/${file} COPYONLY)
+endforeach()
+file(CONFIGURE OUTPUT ${python}/tilewright_triton.dist-info/METADATA
+     CONTENT "Metadata-Version: 2.1\nName: tilewright-triton\nVersion: @PROJECT_VERSION@\n")
+file(CONFIGURE OUTPUT ${python}/tilewright_triton.dist-info/entry_points.txt
+     CONTENT "[triton.backends]\ntilewright = tilewright_triton\n")
+install(DIRECTORY ${python} DESTINATION ${folder} PATTERN __pycache__ EXCLUDE)

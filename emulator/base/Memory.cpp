@@ -6,7 +6,7 @@
 namespace tw::emulator {
 
 std::shared_ptr<u8> allocatePages(u64 bytes) {
-  constexpr u64 kGap = 1 << 20;
+  constexpr u64 kGap = 2 * kOverreadBytes;
   if (bytes > u64{1} << 46)
     return nullptr;
   u64 length = bytes + kGap;
@@ -36,10 +36,17 @@ bool AddressSpace::add(Region region) {
   return true;
 }
 
-void AddressSpace::remove(u64 begin) {
+void AddressSpace::remove(u64 begin) { replace({begin}, {}); }
+
+void AddressSpace::replace(const std::vector<u64> &old, const std::vector<Region> &fresh) {
   std::lock_guard lock(mutex);
-  if (auto node = regions.extract(begin))
-    bytes[node.mapped().kind] -= node.mapped().size;
+  for (u64 begin : old)
+    if (auto node = regions.extract(begin))
+      bytes[node.mapped().kind] -= node.mapped().size;
+  for (const Region &region : fresh) {
+    bytes[region.kind] += region.size;
+    regions.emplace(region.begin, region);
+  }
   cached.reset();
 }
 

@@ -12,11 +12,15 @@
 
 namespace tw::emulator {
 
+/// A GPU's allocators carve blocks of this size, so a load that goes no further past the end of an
+/// allocation seldom faults there.
+constexpr u64 kOverreadBytes = 2 << 20;
+
 /// Zeroed pages, followed by a gap so that an overrun does not land in the next allocation.
 /// Null if the host has no room.
 std::shared_ptr<u8> allocatePages(u64 bytes);
 
-enum class RegionKind : u8 { Device, Host, Managed, Registered, Module, Arguments };
+enum class RegionKind : u8 { Device, Host, Managed, Registered, Mapped, Module, Arguments };
 
 struct Region {
   u64 begin = 0;
@@ -39,6 +43,14 @@ public:
   /// The last region that begins at or before `address`.
   const Region *before(u64 address) const;
 
+  size_t size() const { return regions.size(); }
+  /// None unless `region` is one of this map's own.
+  std::optional<size_t> positionOf(const Region &region) const {
+    u64 distance = reinterpret_cast<u64>(&region) - reinterpret_cast<u64>(regions.data());
+    size_t position = distance / sizeof region;
+    return position < size() ? std::optional(position) : std::nullopt;
+  }
+
 private:
   std::vector<Region> regions;
 };
@@ -49,6 +61,8 @@ public:
   /// False if the region overlaps another.
   bool add(Region region);
   void remove(u64 begin);
+  /// Removes the regions that begin at `old` and adds others there, in one step.
+  void replace(const std::vector<u64> &old, const std::vector<Region> &fresh);
   std::optional<Region> find(u64 address) const;
   std::shared_ptr<const MemoryMap> snapshot();
   u64 bytesOf(RegionKind kind) const;

@@ -3,6 +3,7 @@
 #include "emulator/exec/Workgroup.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tw::emulator {
 namespace {
@@ -11,6 +12,8 @@ constexpr u64 kByVmem = 16;
 constexpr u64 kDefined = 32;
 constexpr u64 kAtomic = 64;
 constexpr unsigned kInstructionShift = 7;
+/// Accesses that finish at least this far apart stay in order unless a wave is held up.
+constexpr Cycle kRoom = 96;
 constexpr size_t kMaxSpans = 64;
 constexpr size_t kMaxLoggedReads = 1024;
 
@@ -51,6 +54,7 @@ void LdsShadow::forgetPublished() {
 
 LdsShadow::Access LdsShadow::begin(const Wave &wave) {
   const Instruction &inst = *wave.current;
+  reported = 0;
   std::ranges::copy(published, visible);
   visible[wave.number] = ~u32{0};
   visible[wave.number | kByVmem] = inst.is(ToLds) ? ~u32{0} : wave.waits.vm.done;
@@ -104,28 +108,48 @@ void LdsShadow::replayReads() {
   log.clear();
 }
 
-void LdsShadow::checkReads(Wave &wave, u32 address, Access access) const {
+void LdsShadow::checkReads(Wave &wave, u32 address, Access access) {
   for (Access read : reads[address >> cellShift])
     if (races(read) && !(read & access & kAtomic))
-      fail(wave, read, false, address);
+      report(wave, read, false, address);
 }
 
-void LdsShadow::fail(Wave &wave, Access earlier, bool earlierWrites, u32 address) const {
+void LdsShadow::report(Wave &wave, Access earlier, bool earlierWrites, u32 address) {
+  if (std::exchange(reported, earlier) == earlier)
+    return;
   unsigned other = earlier & 15;
+  const WaitCounters &theirs = wave.group.wave(other).waits;
+  const WaitCounters::Queue &own = wave.current->is(ToLds) ? wave.waits.vm : wave.waits.lds;
+  Flight flight = (earlier & kByVmem ? theirs.vm : theirs.lds).flightOf(earlier >> 32);
+  Cycle finish = own.flightOf(own.issued).finish;
+  // A wave may still be reading the old data when another starts the load that replaces it. With a
+  // barrier between the two, it is the new data that was meant.
+  bool overtakes = other != wave.number && flight.start >= wave.group.lastBarrier &&
+                   wave.current->is(Load) && !wave.current->is(ToLds) && finish < flight.finish;
+  Cycle gap = overtakes ? flight.finish - finish : finish - std::min(finish, flight.finish);
+  Check check = gap >= kRoom ? Check::TimedLdsRace : Check::LdsRace;
+  static constexpr const char *kRule = "LDS race";
+  if (!wave.wants(check, kRule))
+    return;
+
   const Instruction &first = wave.program().code[field(earlier, 31, kInstructionShift)];
-  std::string place = "LDS byte " + std::to_string(address);
-  std::string verb = wave.current->is(Load) && !wave.current->is(ToLds) ? "read" : "written";
+  std::string access = "LDS byte " + std::to_string(address) + " is " +
+                       (wave.current->is(Load) && !wave.current->is(ToLds) ? "read" : "written");
+  std::string room =
+      check == Check::LdsRace ? "" : "; here they are " + std::to_string(gap) + " cycles apart";
   if (other == wave.number)
-    wave.fail({place + " is " + verb + " before a wait proves that the load into it has finished",
+    return wave.report(
+        check, kRule,
+        {access + " before a wait proves that the load into it has finished" + room, &first,
+         "put s_waitcnt vmcnt(" + std::to_string(wave.waits.vm.issued - (earlier >> 32)) +
+             ") before the second instruction"});
+  wave.report(check, kRule,
+              {"race: " + access + " while wave " + std::to_string(other) + " may still be " +
+                   (earlierWrites ? "writing" : "reading") + " it" + room,
                &first,
-               "put s_waitcnt vmcnt(" + std::to_string(wave.waits.vm.issued - (earlier >> 32)) +
-                   ") before the second instruction"});
-  wave.fail({"race: " + place + " is " + verb + " while wave " + std::to_string(other) +
-                 " may still be " + (earlierWrites ? "writing" : "reading") + " it",
-             &first,
-             std::string("between the two, put s_waitcnt ") +
-                 (earlier & kByVmem ? "vmcnt(0)" : "lgkmcnt(0)") + " and then s_barrier",
-             FaultKind::Check, static_cast<int>(other)});
+               std::string("between the two, put s_waitcnt ") +
+                   (earlier & kByVmem ? "vmcnt(0)" : "lgkmcnt(0)") + " and then s_barrier",
+               FaultKind::Check, static_cast<int>(other)});
 }
 
 void LdsShadow::read(Wave &wave, const Request &request, const Row *rows, u64 *undefined) {
@@ -145,7 +169,7 @@ void LdsShadow::read(Wave &wave, const Request &request, const Row *rows, u64 *u
       u64 defined = 0;
       for (u32 cell = address >> cellShift; cell <= last; ++cell) {
         if (races(writes[cell]) && !(writes[cell] & access & kAtomic))
-          fail(wave, writes[cell], true, std::max(address, cell << cellShift));
+          report(wave, writes[cell], true, std::max(address, cell << cellShift));
         defined |= writes[cell] & kDefined;
       }
       undefined[offset / 4] |= u64{!defined} << lane;
@@ -173,9 +197,9 @@ void LdsShadow::write(Wave &wave, const Request &request, const Row *rows, const
   }
 
   auto changes = [&](unsigned lane, unsigned offset) {
-    const u8 *memory = &wave.group.lds[request.addresses[lane]];
     for (unsigned byte = offset; byte < offset + step; ++byte)
-      if (memory[byte] != u8(rows[byte / 4][lane] >> byte % 4 * 8))
+      if (wave.group.loads.eventual(wave.group.lds.data(), request.addresses[lane] + byte) !=
+          u8(rows[byte / 4][lane] >> byte % 4 * 8))
         return true;
     return false;
   };
@@ -185,7 +209,7 @@ void LdsShadow::write(Wave &wave, const Request &request, const Row *rows, const
       Access &cell = writes[address >> shift];
       // Waves that hold copies of one value may all store it.
       if (races(cell) && ((cell & kAtomic) || (cell & 15) == wave.number || changes(lane, offset)))
-        fail(wave, cell, true, address);
+        report(wave, cell, true, address);
       if (afterReads && !races(cell))
         checkReads(wave, address, access);
       cell = access | (bit(undefined[offset / 4], lane) ? 0 : kDefined);
@@ -205,7 +229,7 @@ u64 LdsShadow::update(Wave &wave, const Request &request) {
       u32 address = request.addresses[lane] + offset;
       Access &cell = writes[address >> cellShift];
       if (races(cell) && !(cell & kAtomic))
-        fail(wave, cell, true, address);
+        report(wave, cell, true, address);
       checkReads(wave, address, access);
       undefined |= u64{!(cell & kDefined)} << lane;
       cell = access | (replaces ? kDefined : cell & kDefined);

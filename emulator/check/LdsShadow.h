@@ -65,8 +65,8 @@ private:
   static void cover(std::vector<Span> &spans, const Request &request, Access access);
   void splitCells(u32 alignment);
   void replayReads();
-  void checkReads(Wave &wave, u32 address, Access access) const;
-  [[noreturn]] void fail(Wave &wave, Access earlier, bool earlierWrites, u32 address) const;
+  void checkReads(Wave &wave, u32 address, Access access);
+  void report(Wave &wave, Access earlier, bool earlierWrites, u32 address);
 
   unsigned cellShift = 4;
   std::vector<Access> writes;
@@ -77,6 +77,8 @@ private:
   std::vector<Span> writeSpans;
   /// If not, every undefined byte still holds its part of kJunk.
   bool wroteUndefined = false;
+  /// The last access that the current one was found to race with.
+  Access reported = 0;
   /// By counter and wave: the last access that a barrier published, and that this wave may follow.
   u32 published[32];
   u32 visible[32];

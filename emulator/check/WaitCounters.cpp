@@ -9,14 +9,19 @@ namespace {
 
 using Queue = WaitCounters::Queue;
 
-void retire(Queue &queue, unsigned outstanding) {
-  if (queue.issued - queue.done > outstanding)
-    queue.done = queue.issued - outstanding;
+/// Returns when the last of the retired operations finishes.
+Cycle retire(Queue &queue, unsigned outstanding) {
+  if (queue.issued - queue.done <= outstanding)
+    return 0;
+  queue.done = queue.issued - outstanding;
+  return queue.flightOf(queue.done).finish;
 }
 
-void push(Queue &queue, const Instruction &inst, u64 lanes, unsigned limit, u64 counted = 0) {
-  queue.entries[++queue.issued % 64] = {&inst, lanes, counted};
-  retire(queue, limit);
+Cycle push(Queue &queue, Queue::Entry entry, unsigned limit) {
+  if (queue.issued)
+    entry.flight.finish = std::max(entry.flight.finish, queue.flightOf(queue.issued).finish);
+  queue.entries[++queue.issued % 64] = entry;
+  return retire(queue, limit);
 }
 
 } // namespace
@@ -27,37 +32,44 @@ void WaitCounters::reset() {
   unordered.clear();
 }
 
-void WaitCounters::issue(const Instruction &inst, u64 lanes) {
+Cycle WaitCounters::issue(const Instruction &inst, u64 lanes, Flight flight) {
   pending |= inst.writes;
   if (inst.unit == Unit::Lds)
-    return push(lds, inst, lanes, WaitFields::kMaxLgkm, ++countedByLlvm);
+    return push(lds, {&inst, lanes, ++countedByLlvm, flight}, WaitFields::kMaxLgkm);
   countedByLlvm += inst.is(ToLds) && inst.encoding == Encoding::Flat;
   bool flat = inst.is(GenericAddress);
   if (inst.unit == Unit::Vmem && !flat)
-    return push(vm, inst, lanes, WaitFields::kMaxVm);
+    return push(vm, {&inst, lanes, 0, flight}, WaitFields::kMaxVm);
   if (!flat)
     lanes = kAllLanes;
   auto same = std::ranges::find(unordered, &inst, &Unordered::inst);
   if (same != unordered.end())
-    *same = {&inst, lanes | same->lanes, flat, true};
+    *same = {&inst, lanes | same->lanes, flat, true, flight.finish};
   else if (inst.dst)
-    unordered.push_back({&inst, lanes, flat, true});
+    unordered.push_back({&inst, lanes, flat, true, flight.finish});
+  return 0;
 }
 
-void WaitCounters::issueToLds(const Instruction &inst) {
-  push(lds, inst, 0, WaitFields::kMaxLgkm, ++countedByLlvm);
+void WaitCounters::issueToLds(const Instruction &inst, Cycle now) {
+  push(lds, {&inst, 0, ++countedByLlvm, {now, now}}, WaitFields::kMaxLgkm);
 }
 
-void WaitCounters::wait(WaitFields fields) {
-  retire(vm, fields.vm);
-  retire(lds, fields.lgkm);
+Cycle WaitCounters::wait(WaitFields fields) {
+  Cycle end = std::max(retire(vm, fields.vm), retire(lds, fields.lgkm));
   if (countedByLlvm - provedByLlvm > fields.lgkm)
     provedByLlvm = countedByLlvm - fields.lgkm;
   std::erase_if(unordered, [&](Unordered &entry) {
     entry.needsVm &= fields.vm != 0;
     entry.needsLgkm &= fields.lgkm != 0;
-    return !entry.needsVm && !entry.needsLgkm;
+    if (entry.needsVm || entry.needsLgkm)
+      return false;
+    end = std::max(end, entry.finish);
+    return true;
   });
+  return end;
+}
+
+void WaitCounters::updatePending() {
   pending = {};
   for (const Queue *queue : {&vm, &lds})
     for (u64 number = queue->done + 1; number <= queue->issued; ++number)
@@ -73,36 +85,45 @@ void WaitCounters::check(Wave &wave, const Instruction &inst) const {
     return (load.unit == Unit::Smem || (lanes & loadLanes)) &&
            load.writes.overlaps(ordered ? inst.reads : inst.touched);
   };
-  auto report = [&](const Instruction &load, const std::string &counts) -> Report {
+  auto report = [&](const Instruction &load, Cycle age, bool disputed, auto counts) {
+    // Only LDS has a latency that code could count on.
+    bool timed = load.unit == Unit::Lds && age >= kLdsLatency;
+    Check check = disputed ? Check::DisputedWaitCount
+                  : timed  ? Check::TimedWaitCount
+                           : Check::WaitCount;
+    static constexpr const char *kRule = "wait count";
+    if (!wave.wants(check, kRule))
+      return;
     bool read = load.writes.overlaps(inst.reads);
     unsigned slot = load.writes.firstCommon(read ? inst.reads : inst.writes);
-    return {wave.nameOf(slot) + (read ? " is read" : " is overwritten") +
-                " before a wait proves that its load has finished",
-            &load, "put s_waitcnt " + counts + " before the second instruction"};
+    std::string cause = wave.nameOf(slot) + (read ? " is read" : " is overwritten") +
+                        " before a wait proves that its load has finished";
+    if (disputed)
+      cause += "; sources differ on whether global_load_lds raises lgkmcnt";
+    else if (timed)
+      cause += "; here it had " + std::to_string(age) + " cycles";
+    wave.report(check, kRule,
+                {cause, &load, "put s_waitcnt " + counts() + " before the second instruction"});
   };
-  static constexpr const char *kDisputed =
-      "; sources differ on whether global_load_lds raises lgkmcnt";
   for (const Queue *queue : {&vm, &lds}) {
     for (u64 number = queue->issued; number > queue->done; --number) {
       const Queue::Entry &entry = queue->entries[number % 64];
-      bool disputed = queue == &lds && entry.counted <= provedByLlvm;
-      if (!conflicts(*entry.inst, entry.lanes,
-                     inst.unit == entry.inst->unit && !inst.is(GenericAddress)) ||
-          (disputed && !wave.wantsWarning(kDisputed)))
-        continue;
-      Report found = report(*entry.inst, (queue == &vm ? "vmcnt(" : "lgkmcnt(") +
-                                             std::to_string(queue->issued - number) + ")");
-      if (!disputed)
-        wave.fail(found);
-      found.cause += kDisputed;
-      wave.warn(kDisputed, found);
+      if (conflicts(*entry.inst, entry.lanes,
+                    inst.unit == entry.inst->unit && !inst.is(GenericAddress)))
+        report(*entry.inst, wave.now - entry.flight.start,
+               queue == &lds && entry.counted <= provedByLlvm, [&] {
+                 return (queue == &vm ? "vmcnt(" : "lgkmcnt(") +
+                        std::to_string(queue->issued - number) + ")";
+               });
     }
   }
   for (const Unordered &entry : unordered)
     if (conflicts(*entry.inst, entry.lanes, false))
-      wave.fail(report(*entry.inst, !entry.needsVm    ? "lgkmcnt(0)"
-                                    : entry.needsLgkm ? "vmcnt(0) lgkmcnt(0)"
-                                                      : "vmcnt(0)"));
+      report(*entry.inst, 0, false, [&] {
+        return std::string(!entry.needsVm    ? "lgkmcnt(0)"
+                           : entry.needsLgkm ? "vmcnt(0) lgkmcnt(0)"
+                                             : "vmcnt(0)");
+      });
 }
 
 } // namespace tw::emulator

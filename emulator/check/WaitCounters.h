@@ -1,9 +1,10 @@
-// Tracks what s_waitcnt has proved. Memory operations take effect at once in the emulator, so a
-// missing wait never changes a value; instead, each stays listed here until a wait proves that the
-// hardware would have finished it, and touching its registers before then is reported.
+// Tracks what s_waitcnt has proved. A load reaches its registers at once in the emulator, so a
+// missing wait never changes their value; instead, each operation stays listed here until a wait
+// proves that the hardware would have finished it, and touching its registers before then is
+// reported. Each also has the cycle at which it finishes, which is how long a wait takes.
 #pragma once
 
-#include "emulator/isa/Instruction.h"
+#include "emulator/exec/Timing.h"
 
 #include <vector>
 
@@ -15,9 +16,16 @@ struct WaitFields {
   unsigned vm;
   unsigned lgkm;
 
+  WaitFields(unsigned vm, unsigned lgkm) : vm(vm), lgkm(lgkm) {}
   explicit WaitFields(const Instruction &wait)
       : vm(field(wait.words[0], 3, 0) | field(wait.words[0], 15, 14) << 4),
         lgkm(field(wait.words[0], 11, 8)) {}
+};
+
+/// When an operation was issued, and when it finishes.
+struct Flight {
+  Cycle start = 0;
+  Cycle finish = 0;
 };
 
 class WaitCounters {
@@ -30,18 +38,28 @@ public:
       u64 lanes;
       /// The value of `countedByLlvm` once it was issued.
       u64 counted;
+      Flight flight;
     };
     u64 issued = 0;
     u64 done = 0;
     Entry entries[64];
+
+    /// For an operation that has left `entries`, those of a later one.
+    const Flight &flightOf(u64 number) const {
+      return entries[std::max(number, issued - std::min<u64>(issued, 63)) % 64].flight;
+    }
   };
 
   void reset();
-  /// Call before executing a memory instruction.
-  void issue(const Instruction &inst, u64 lanes);
+  /// Call before executing a memory instruction. Returns the cycle until which a full counter
+  /// holds the wave up.
+  Cycle issue(const Instruction &inst, u64 lanes, Flight flight);
   /// Call when a flat instruction turns out to reach LDS, where it queues with the others.
-  void issueToLds(const Instruction &inst);
-  void wait(WaitFields fields);
+  void issueToLds(const Instruction &inst, Cycle now);
+  /// Returns the cycle at which the last of the awaited operations finishes.
+  Cycle wait(WaitFields fields);
+  /// Narrows `pending` to the operations that are still unfinished.
+  void updatePending();
   /// Reports a register that `inst` touches too early. Call if it touches `pending`.
   void check(Wave &wave, const Instruction &inst) const;
 
@@ -57,6 +75,7 @@ private:
     u64 lanes;
     bool needsVm;
     bool needsLgkm;
+    Cycle finish;
   };
   std::vector<Unordered> unordered;
   /// LLVM 22 counts global_load_lds in lgkmcnt as well, and AMD's guides do not. These are the LDS

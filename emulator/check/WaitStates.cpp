@@ -3,17 +3,21 @@
 // only the guides do, the rule is disputed.
 #include "emulator/check/WaitStates.h"
 
+#include "emulator/exec/Timing.h"
+
 #include <algorithm>
 
 namespace tw::emulator {
 namespace {
 
 /// Collects the rules that two instructions break when `present` wait states lie between them.
+/// `elapsed` also counts the time for which those instructions hold the wave up.
 class Pair {
 public:
-  Pair(const Instruction &first, const Instruction &second, unsigned present, Arch arch,
-       std::optional<Hazard> &worst)
-      : first(first), second(second), present(present), arch(arch), worst(worst) {}
+  Pair(const Instruction &first, const Instruction &second, unsigned present, unsigned elapsed,
+       Arch arch, std::optional<Hazard> &worst)
+      : first(first), second(second), present(present), elapsed(elapsed), arch(arch), worst(worst) {
+  }
 
   /// `superseded`: a later MFMA writes the same operands of `second`, and its rules apply instead.
   void check(bool superseded) {
@@ -38,15 +42,22 @@ public:
   }
 
 private:
-  void need(bool applies, unsigned states, const char *rule, bool disputed = false) {
+  void record(bool applies, unsigned states, const char *rule, Check check) {
     if (!applies || states <= present)
       return;
     auto rank = [](const Hazard &hazard) {
-      return std::pair(!hazard.disputed, hazard.needed - hazard.present);
+      return std::pair(hazard.check == Check::WaitStates, hazard.needed - hazard.present);
     };
-    Hazard hazard{&first, rule, states, present, disputed};
+    Hazard hazard{&first, rule, states, present, check};
     if (!worst || rank(hazard) > rank(*worst))
       worst = hazard;
+  }
+
+  void need(bool applies, unsigned states, const char *rule, bool disputed = false) {
+    record(applies, states, rule,
+           disputed            ? Check::DisputedWaitStates
+           : states <= elapsed ? Check::TimedWaitStates
+                               : Check::WaitStates);
   }
 
   void dispute(bool applies, unsigned states, const char *rule) {
@@ -93,6 +104,19 @@ private:
     }
   }
 
+  /// On gfx950 AMD's kernels wait less before the second half of a factor of eight registers, and
+  /// before C.
+  bool isReadLate() const {
+    if (arch != Arch::Gfx950 || second.unit != Unit::Mfma)
+      return false;
+    return std::ranges::none_of(second.src, [&](const Operand &source) {
+      Operand early = source;
+      early.dwords = &source == &second.src[2] ? (present ? 0 : source.dwords)
+                                               : std::min<u8>(source.dwords, 4);
+      return early.dwords && first.dst.overlaps(early);
+    });
+  }
+
   void afterVectorResult() {
     bool read = first.writes.overlapsInVectors(second.reads);
     bool written = first.writes.overlapsInVectors(second.writes);
@@ -112,7 +136,7 @@ private:
       dispute(written, 2, "DPP keeps lanes of a VGPR that a VALU instruction wrote");
     }
     need(read && second.unit == Unit::Mfma && !first.is(Dot), 2,
-         "an MFMA reads a register that a VALU instruction wrote");
+         "an MFMA reads a register that a VALU instruction wrote", isReadLate());
     need(read && second.is(LaneSwap), 2, "a lane swap reads a VGPR that a VALU instruction wrote");
     if (!cdna3())
       return;
@@ -122,7 +146,7 @@ private:
              !second.is(Transcendental),
          1, "the result of a transcendental instruction is read", !read);
     need(first.is(PartialWrite), 1, "a partly written VGPR is used",
-         !read && !second.is(PartialWrite));
+         (!read && !second.is(PartialWrite)) || isReadLate());
     dispute(first.is(DisputedPartialWrite), 1, "the result of a packed instruction is used");
   }
 
@@ -138,7 +162,7 @@ private:
 
   void afterScalarAlu() {
     need(first.writes.has(kM0) && second.is(EarlyM0), 1, "M0 is used after a scalar write",
-         second.encoding == Encoding::Buffer);
+         second.is(ToLds));
     need(first.is(SetHardwareRegister) && second.is(SetHardwareRegister | GetHardwareRegister) &&
              field(first.words[0], 5, 0) == field(second.words[0], 5, 0),
          2, "a hardware register is used after s_setreg");
@@ -190,8 +214,14 @@ private:
             "an MFMA accumulates onto one with another number of passes");
   }
 
-  void afterMatrixWrite() {
+  /// AMD's kernels give a narrow MFMA's result to the VALU as soon as its passes are over.
+  void needResult(unsigned states, const char *rule) {
+    bool early = second.unit == Unit::Valu && first.is(NarrowInputs) && elapsed + 1 >= first.passes;
+    record(true, states, rule,
+           early || elapsed >= states ? Check::TimedWaitStates : Check::WaitStates);
+  }
 
+  void afterMatrixWrite() {
     if (!first.writes.overlapsInVectors(second.touched))
       return;
     if (second.unit == Unit::Mfma)
@@ -200,12 +230,15 @@ private:
     if (first.writes.overlapsInVectors(second.reads)) {
       if (secondIsMemory() && first.is(DoublePrecision))
         latency = first.is(WideDouble) ? 18 : 9;
-      need(true, latency, "the result of an MFMA is read");
+      needResult(latency, "the result of an MFMA is read");
     }
     if (first.writes.overlapsInVectors(second.writes)) {
       const char *rule = "the result of an MFMA is overwritten";
-      need(true, first.is(WideDouble) ? 11 : resultLatency(), rule, secondIsMemory());
-      dispute(second.unit == Unit::Valu, resultLatency(), rule);
+      unsigned states = first.is(WideDouble) ? 11 : resultLatency();
+      if (secondIsMemory())
+        return dispute(true, states, rule);
+      needResult(states, rule);
+      dispute(true, resultLatency(), rule);
     }
   }
 
@@ -220,9 +253,16 @@ private:
   const Instruction &first;
   const Instruction &second;
   unsigned present;
+  unsigned elapsed;
   Arch arch;
   std::optional<Hazard> &worst;
 };
+
+/// These cannot overlap an MFMA.
+bool isPackedFloat(const Instruction &inst) {
+  return inst.encoding == Encoding::Vop3p && inst.unit == Unit::Valu &&
+         inst.mnemonic.starts_with("v_pk_") && inst.mnemonic.ends_with("_f32");
+}
 
 bool mayReplay(const Instruction &first, const Instruction &second, const CodeObject &object) {
   return (object.xnack == Feature::On || object.xnack == Feature::Any) &&
@@ -245,10 +285,11 @@ std::optional<Hazard> findReplayHazard(std::span<const Instruction *const> befor
     loads |= static_cast<bool>(first->dst);
     if (loads && reads.overlaps(writes))
       return Hazard{first, "a run of loads that XNACK may replay overwrites its own input", 1, 0,
-                    object.xnack == Feature::Any};
+                    object.xnack == Feature::Any ? Check::DisputedWaitStates : Check::WaitStates};
     // LLVM also keeps a store out of such a run, in case it changes what a load would read again.
     if (loads && second.is(Store | Atomic | ToLds))
-      return Hazard{first, "a store follows a run of loads that XNACK may replay", 1, 0, true};
+      return Hazard{first, "a store follows a run of loads that XNACK may replay", 1, 0,
+                    Check::DisputedWaitStates};
   }
   return std::nullopt;
 }
@@ -261,7 +302,7 @@ std::optional<Hazard> findHiddenWrite(std::span<const Instruction *const> before
       before[0]->is(DoublePrecision) && before[1]->isVectorAlu() &&
       before[1]->writes.overlapsInVectors(second.reads))
     return Hazard{before[1], "an f64 MFMA lies between a VALU write and a memory read", 2, 1,
-                  false};
+                  Check::WaitStates};
   return std::nullopt;
 }
 
@@ -274,7 +315,9 @@ std::optional<Hazard> findHazard(std::span<const Instruction *const> before,
   if (!worst)
     worst = findReplayHazard(before, second, object);
   RegisterSet matrixResults;
-  unsigned present = 0;
+  unsigned present = 0, elapsed = 0;
+  const Instruction *after = &second;
+  bool drainsMatrixUnit = false;
   for (const Instruction *first : before) {
     if (present >= kMaxWaitStates)
       break;
@@ -285,10 +328,16 @@ std::optional<Hazard> findHazard(std::span<const Instruction *const> before,
     bool superseded = matrix && first->writes.overlaps(second.touched) &&
                       (second.unit == Unit::Mfma || covered(second.dst)) &&
                       std::ranges::all_of(second.src, covered);
-    Pair(*first, second, present, arch, worst).check(superseded);
+    drainsMatrixUnit |= after->unit == Unit::Mfma || isPackedFloat(*after);
+    unsigned passed = std::max<unsigned>(elapsed, drainsMatrixUnit ? first->passes : 0);
+    Pair(*first, second, present, passed, arch, worst).check(superseded);
     if (matrix)
       matrixResults |= first->writes;
     present += first->waitStates;
+    // A swap has two results, and takes a slot for each.
+    elapsed += first->waitStates + first->is(LaneSwap) +
+               (first->next == after->index ? 0 : kTakenBranchStates);
+    after = first;
   }
   return worst;
 }

@@ -1,6 +1,7 @@
 // The wait states that software must put between two dependent instructions.
 #pragma once
 
+#include "emulator/base/Checks.h"
 #include "emulator/isa/Instruction.h"
 #include "emulator/object/CodeObject.h"
 
@@ -16,8 +17,7 @@ struct Hazard {
   const char *rule;
   unsigned needed;
   unsigned present;
-  /// The sources conflict over the rule, or AMD's own kernels break it.
-  bool disputed;
+  Check check;
 };
 
 /// The worst hazard between `second` and the instructions executed before it, the latest first.

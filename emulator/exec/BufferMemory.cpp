@@ -46,6 +46,8 @@ public:
       offsets.fill(0);
     for (u32 &offset : offsets.lanes)
       offset += plan.offset;
+    if (buffer.swizzled && !buffer.addsLane && !plan.hasIndex)
+      ignoreSwizzle();
     if (buffer.swizzled && buffer.addsLane && buffer.base - kScratchBase < u64{1} << 32)
       runScratch();
     else if (!buffer.swizzled && !buffer.addsLane && !(plan.hasIndex && buffer.stride))
@@ -56,6 +58,15 @@ public:
   }
 
 private:
+  /// Swizzling interleaves the records that an index picks. The guides' formula would spread a lone
+  /// offset out too, but AMD's own simulator does not, and HipKittens' published runs depend on
+  /// that.
+  void ignoreSwizzle() {
+    buffer.swizzled = false;
+    dispute(lanes, "sources differ on whether a buffer is swizzled without an index",
+            "clear bit 63 of the descriptor");
+  }
+
   /// gfx90a's scratch. The base and the scalar offset count the bytes of a whole wave.
   void runScratch() {
     u32 start = (buffer.base - kScratchBase + scalarOffset) / kLanes;
@@ -76,14 +87,15 @@ private:
   }
 
   void dispute(u64 affected, const char *rule, const char *fix) const {
-    if (!affected || !wave.wantsWarning(rule))
+    if (!affected || !wave.wants(Check::DisputedBuffer, rule))
       return;
     unsigned lane = std::countr_zero(affected);
-    wave.warn(rule, {std::string(rule) + ": lane " + std::to_string(lane) + " has offset " +
-                         std::to_string(offsets[lane]) + " and scalar offset " +
-                         std::to_string(scalarOffset) + " in a buffer of " +
-                         std::to_string(buffer.records) + " bytes",
-                     nullptr, fix});
+    wave.report(Check::DisputedBuffer, rule,
+                {std::string(rule) + ": lane " + std::to_string(lane) + " has offset " +
+                     std::to_string(offsets[lane]) + " and scalar offset " +
+                     std::to_string(scalarOffset) + " in a buffer of " +
+                     std::to_string(buffer.records) + " bytes",
+                 nullptr, fix});
   }
 
   void checkAlignment(u64 inRange) const {
@@ -193,6 +205,7 @@ bool bindBuffer(Instruction &inst, const CodeObject &object) {
   Operand descriptor = next[0], scalarOffset = next[1];
   // A compare-and-swap returns into the first half of its data.
   inst.dst.dwords = std::min<unsigned>(inst.dst.dwords, shape->dwords());
+  inst.laneBytes = shape->bytes;
   inst.sourceCount = 0;
   for (const Operand &source : {data, vector, descriptor, scalarOffset})
     inst.addSource(source);

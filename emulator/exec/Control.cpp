@@ -11,6 +11,7 @@ void nothing(Wave &, const Instruction &) {}
 
 void jump(Wave &wave, const Instruction &inst) {
   wave.pc = inst.target;
+  wave.now += kIssueCycles * kTakenBranchStates;
   ++wave.group.eventsOf(inst).taken;
 }
 
@@ -55,6 +56,12 @@ void setPc(Wave &wave, const Instruction &inst) {
                "check the function pointer or the return address", FaultKind::Address});
   if (inst.dst)
     getPc(wave, inst);
+}
+
+void wait(Wave &wave, const Instruction &inst) {
+  wave.now = std::max(wave.now, wave.waits.wait(WaitFields(inst)));
+  if (wave.checks)
+    wave.waits.updatePending();
 }
 
 void sleep(Wave &wave, const Instruction &) {
@@ -157,9 +164,7 @@ const std::unordered_map<std::string_view, Control> &controls() {
        {[](Wave &wave, const Instruction &) { wave.state = Wave::Ended; }, Unit::Branch, End}},
       {"s_barrier",
        {[](Wave &wave, const Instruction &) { wave.state = Wave::AtBarrier; }, Unit::Barrier}},
-      {"s_waitcnt",
-       {[](Wave &wave, const Instruction &inst) { wave.waits.wait(WaitFields(inst)); },
-        Unit::Wait}},
+      {"s_waitcnt", {wait, Unit::Wait}},
       {"s_sleep", {sleep, Unit::Nop}},
       {"s_nop", {nothing, Unit::Nop}},
       {"s_trap", {trap}},

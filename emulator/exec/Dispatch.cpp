@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
+#include <numeric>
 #include <thread>
 
 namespace tw::emulator {
@@ -75,6 +76,19 @@ private:
     return true;
   }
 
+  /// With a seed, each whole run of 64 workgroups starts in a random order, and so does the rest.
+  u64 shuffled(u64 position) const {
+    if (!dispatch.options.seed)
+      return position;
+    constexpr u64 kRun = 64;
+    u64 first = position / kRun * kRun, count = std::min(kRun, dispatch.shape.groupCount() - first);
+    std::array<u8, kRun> order;
+    std::iota(order.begin(), order.end(), 0);
+    std::shuffle(order.begin(), order.begin() + count,
+                 std::minstd_rand(scramble(scramble(*dispatch.options.seed) - first)));
+    return first + order[position - first];
+  }
+
   void admit(Share &share) {
     if (share.live && resident >= residentLimit())
       return;
@@ -83,7 +97,7 @@ private:
       return;
     if (share.live == share.groups.size())
       share.groups.push_back(std::make_unique<Workgroup>(dispatch, share.profile));
-    share.groups[share.live++]->start(number);
+    share.groups[share.live++]->start(shuffled(number));
     ++resident;
   }
 
@@ -163,6 +177,16 @@ private:
 
 } // namespace
 
+std::array<u32, 3> LaunchShape::idOf(u64 number) const {
+  return {u32(number % groups(0)), u32(number / groups(0) % groups(1)),
+          u32(number / groups(0) / groups(1))};
+}
+
+std::string LaunchShape::nameOf(u64 number) const {
+  auto [x, y, z] = idOf(number);
+  return "(" + std::to_string(x) + ", " + std::to_string(y) + ", " + std::to_string(z) + ")";
+}
+
 Dispatch::Dispatch(const Program &program, const LaunchShape &shape, std::span<const u8> arguments,
                    std::shared_ptr<const MemoryMap> memory, const Options &options)
     : program(program), shape(shape), options(options),
@@ -185,6 +209,8 @@ Dispatch::Dispatch(const Program &program, const LaunchShape &shape, std::span<c
   // amd_queue_t gives the apertures to code that does not read them from registers.
   storeAs<u32>(reinterpret_cast<u8 *>(queueAddress) + 64, kSharedAperture >> 32);
   storeAs<u32>(reinterpret_cast<u8 *>(queueAddress) + 68, kPrivateAperture >> 32);
+  if (shape.groupCount() > 1 && options.severityOf(Check::GlobalRace) != Severity::Off)
+    shadow = std::make_unique<GlobalShadow>(*this->memory, shape.groupCount());
 }
 
 static unsigned rankOf(const LaunchShape &shape) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "emulator/base/Options.h"
+#include "emulator/check/GlobalShadow.h"
 #include "emulator/counts/Profile.h"
 #include "emulator/exec/Hostcall.h"
 #include "emulator/exec/Program.h"
@@ -22,6 +23,11 @@ struct LaunchShape {
   u64 groupCount() const { return groups(0) * groups(1) * groups(2); }
   u32 workgroupSize() const { return workgroup[0] * workgroup[1] * workgroup[2]; }
   u32 waves() const { return divideUp(workgroupSize(), kLanes); }
+
+  /// Workgroups are numbered along x first.
+  std::array<u32, 3> idOf(u64 number) const;
+  /// Such as `(5, 0, 0)`.
+  std::string nameOf(u64 number) const;
 };
 
 class Dispatch {
@@ -46,6 +52,8 @@ public:
   u64 argumentAddress = 0;
   /// Only if the kernel asks for one.
   std::unique_ptr<Hostcall> hostcall;
+  /// Only if workgroups could race, and that is checked.
+  std::unique_ptr<GlobalShadow> shadow;
 
 private:
   void fillHiddenArguments(u8 *segment);

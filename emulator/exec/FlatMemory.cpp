@@ -48,7 +48,7 @@ void execute(Wave &wave, const Instruction &inst) {
     }
   }
   if (shared) {
-    wave.waits.issueToLds(inst);
+    wave.waits.issueToLds(inst, wave.now);
     transfer.lds(lowHalves(addresses).lanes, shared);
   }
   if (scratch)
@@ -83,6 +83,7 @@ bool bindFlat(Instruction &inst, const CodeObject &object) {
   for (const Operand &source : {data, vector, scalar})
     inst.addSource(source);
 
+  inst.laneBytes = shape->bytes;
   if (flat)
     inst.traits |= GenericAddress;
   i32 offset = flat ? field(inst.words[0], 11, 0) : signExtend(inst.words[0], 13);

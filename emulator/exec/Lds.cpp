@@ -21,9 +21,10 @@ struct Plan {
 
 /// Within each 16 lanes, item n of lane l comes from item l % items of lane l / items + n * step.
 void transpose(Wave &wave, const Plan &plan, Transfer &transfer) {
-  if (wave.checks && wave.exec() != kAllLanes)
-    wave.fail({"a transposing read runs with lanes switched off", nullptr,
-               "set all of EXEC, and give the idle lanes any valid address"});
+  static constexpr const char *kRule = "a transposing read runs with lanes switched off";
+  if (wave.exec() != kAllLanes)
+    wave.report(Check::Restriction, kRule,
+                {kRule, nullptr, "set all of EXEC, and give the idle lanes any valid address"});
   unsigned bits = plan.transposedBits, dwords = plan.shape.dwords();
   unsigned items = 32 * dwords / bits, step = 16 / items;
   Row result[4] = {};
@@ -222,6 +223,7 @@ bool bindLds(Instruction &inst, const CodeObject &object) {
     inst.traits |= EarlyM0;
     inst.reads.add(kM0);
   }
+  inst.laneBytes = plan.accesses * plan.shape.bytes;
   inst.bind(access, plan);
   return plan.shape.fits(inst, inst.src[!plan.byLane]);
 }

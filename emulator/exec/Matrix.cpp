@@ -1,13 +1,17 @@
-// Dense MFMA: D = A * B + C over `blocks` independent M x M products ("Matrix Arithmetic
+// MFMA: D = A * B + C over `blocks` independent M x M products ("Matrix Arithmetic
 // Instructions" in the ISA guides).
 //
 // An operand is first unpacked to a table [item][lane]. In that table a row of B, and a row of C or
 // D, is M consecutive lanes, so the product is rows of fused multiply-adds on host vectors.
+//
+// A sparse MFMA has only two of each four elements of A along k, and an index register that says
+// which. Its operands are bound as A, B, D and the indices.
 #include "emulator/base/Floats.h"
 #include "emulator/exec/Bind.h"
 #include "emulator/exec/Wave.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tw::emulator {
 namespace {
@@ -40,6 +44,11 @@ struct Plan {
   bool flushes = false;
   bool scaled = false;
   bool negatesSum = false;
+  bool sparse = false;
+  /// Where the chosen set begins in the index register.
+  unsigned indexShift = 0;
+
+  unsigned itemsOf(unsigned which) const { return sparse && which == 0 ? items / 2 : items; }
 };
 
 template <typename T>
@@ -88,7 +97,7 @@ template <typename T>
 void unpack(Wave &wave, const Instruction &inst, unsigned which, Table<T> &table) {
   const Plan &plan = inst.planAs<Plan>();
   const Factor &factor = plan.factors[which];
-  for (unsigned item = 0; item < plan.items; ++item) {
+  for (unsigned item = 0; item < plan.itemsOf(which); ++item) {
     T *values = table.values + item * kLanes;
     unpackItem(&wave.row(inst.src[which]), factor, item, plan.flushes, values);
     if (factor.lanes.empty())
@@ -147,6 +156,20 @@ void multiply(const Plan &plan, const T *a, const T *b, T *sums) {
     multiply<T, 32>(plan, a, b, sums);
 }
 
+template <typename T>
+void multiplySparse(const Plan &plan, const T *a, const Row &indices, const T *b, T *sums) {
+  for (unsigned lane = 0; lane < kLanes; ++lane) {
+    T *__restrict sum = sums + plan.rows[lane % plan.size];
+    for (unsigned item = 0; item < plan.itemsOf(0); ++item) {
+      unsigned index = indices[lane] >> (plan.indexShift + 2 * item) & 3;
+      const T *right =
+          b + plan.factors[1].places[lane / plan.size * plan.items + item / 2 * 4 + index];
+      for (unsigned column = 0; column < plan.size; ++column)
+        sum[column] = std::fma(a[item * kLanes + lane], right[column], sum[column]);
+    }
+  }
+}
+
 /// An element of D is undefined if its row of A, its column of B or its C is.
 void propagateUndefined(Wave &wave, const Instruction &inst) {
   const Plan &plan = inst.planAs<Plan>();
@@ -200,7 +223,10 @@ void execute(Wave &wave, const Instruction &inst) {
     for (unsigned lane = 0; lane < kLanes; ++lane)
       sums.values[dword * kLanes + lane] = asFloat(c[lane] & kept);
   }
-  multiply(plan, a.values, b.values, sums.values);
+  if (plan.sparse)
+    multiplySparse(plan, a.values, wave.row(inst.src[3]), b.values, sums.values);
+  else
+    multiply(plan, a.values, b.values, sums.values);
   for (unsigned dword = 0; dword < inst.dst.dwords; ++dword) {
     const T *sum = sums.values + dword * kLanes;
     Row &d = wave.row(inst.dst, dword);
@@ -262,7 +288,7 @@ void layOut(Plan &plan) {
   unsigned size = plan.size, groups = kLanes / size / plan.blocks;
   for (Factor &factor : plan.factors) {
     // 32 bytes in a lane are dealt out 16 at a time.
-    unsigned run = plan.items == 32 && factor.bits == 8 ? 16 : plan.items;
+    unsigned run = plan.items * factor.bits == 256 ? plan.items / 2 : plan.items;
     for (unsigned k = 0; k < plan.depth; ++k)
       factor.places[k] =
           (k / run / groups * run + k % run) * kLanes + k / run % groups * size * plan.blocks;
@@ -302,7 +328,7 @@ unsigned passesOf(const Plan &plan, const Chip &chip) {
   if (plan.size == 4)
     return 2;
   bool slow = chip.arch == Arch::Gfx90a || plan.blocks > 1 || a.type == Factor::F32 ||
-              (plan.items == 32 && (a.bits == 8 || b.bits == 8));
+              (!plan.sparse && plan.items == 32 && (a.bits == 8 || b.bits == 8));
   return plan.size / (slow ? 2 : 4);
 }
 
@@ -312,7 +338,8 @@ bool bindMatrix(Instruction &inst, const Chip &chip) {
   std::string_view name = inst.mnemonic;
   Plan plan;
   plan.scaled = consume(name, "v_mfma_scale_");
-  if (!plan.scaled && !consume(name, "v_mfma_"))
+  plan.sparse = consume(name, "v_smfmac_");
+  if (!plan.scaled && !plan.sparse && !consume(name, "v_mfma_"))
     return false;
   plan.integer = consume(name, "i32_");
   if (!plan.integer && !consume(name, "f32_") && !consume(name, "f64_"))
@@ -337,10 +364,15 @@ bool bindMatrix(Instruction &inst, const Chip &chip) {
   plan.flushes = chip.arch == Arch::Gfx90a && (type == Factor::F16 || type == Factor::Bf16);
   for (unsigned which = 0; which < 2; ++which)
     if (inst.src[which].kind != Operand::Vector ||
-        inst.src[which].dwords * 32 < plan.items * plan.factors[which].bits)
+        inst.src[which].dwords * 32 < plan.itemsOf(which) * plan.factors[which].bits)
       return false;
   layOut(plan);
-  if (isDouble && chip.arch != Arch::Gfx90a) {
+  if (plan.sparse) {
+    if (inst.src[2].kind != Operand::Vector)
+      return false;
+    plan.indexShift = cbsz % 4 ? 0 : abid * plan.items % 32;
+    inst.addSource(std::exchange(inst.src[2], inst.dst));
+  } else if (isDouble && chip.arch != Arch::Gfx90a) {
     plan.factors[0].negated = bit(blgp, 0);
     plan.factors[1].negated = bit(blgp, 1);
     plan.negatesSum = bit(blgp, 2);

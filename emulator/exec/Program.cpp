@@ -114,6 +114,16 @@ void markSwapLoops(std::vector<Instruction> &code) {
   }
 }
 
+/// On gfx90a an atomic store is an ordinary one. So where a kernel has an atomic read, any store
+/// may be what it waits for.
+void markAtomicStores(std::vector<Instruction> &code) {
+  if (std::ranges::none_of(code, [](const auto &inst) { return inst.dst && inst.is(Coherent); }))
+    return;
+  for (Instruction &inst : code)
+    if (inst.unit == Unit::Vmem && inst.is(Store))
+      inst.traits |= Coherent;
+}
+
 } // namespace
 
 Program::Program(const CodeObject &object, const Kernel &kernel) : object(object), kernel(kernel) {
@@ -127,8 +137,11 @@ Program::Program(const CodeObject &object, const Kernel &kernel) : object(object
       inst.next = at(inst.offset + inst.size);
     if (hasTarget(inst))
       inst.target = at(branchTarget(inst));
+    swapsInMemory |= inst.mnemonic.find("_atomic_cmpswap") != std::string::npos;
   }
   markSwapLoops(code);
+  if (object.chip->arch == Arch::Gfx90a)
+    markAtomicStores(code);
   markWaitStateSuspects(code, object);
 }
 

@@ -26,6 +26,8 @@ public:
   const Kernel &kernel;
   /// In address order. Every `next` and `target` that can be followed is valid.
   std::vector<Instruction> code;
+  /// Whether it has a compare-and-swap that may reach global memory.
+  bool swapsInMemory = false;
 
 private:
   mutable std::mutex mutex;

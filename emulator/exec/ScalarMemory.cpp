@@ -16,6 +16,16 @@ struct Plan {
   AtomicOperation atomic;
 };
 
+/// Runs `move`, which accesses `bytes` of the region that was resolved last.
+template <typename Move>
+void access(Wave &wave, const Instruction &inst, u64 address, unsigned bytes, Move move) {
+  Row stored[4];
+  for (unsigned dword = 0; inst.is(Store) && dword < bytes / 4; ++dword)
+    stored[dword][0] = wave.scalars[inst.src[0].first + dword];
+  accessGlobal(wave, {wave.group.recentRegion, &address, 1, 0, bytes, inst.is(Coherent)},
+               inst.is(Store) ? stored : nullptr, move);
+}
+
 /// Compilers widen an aligned load, which cannot leave its page, so only the dwords that begin in
 /// the allocation are read, and the others are undefined.
 void load(Wave &wave, const Instruction &inst, u64 address, unsigned inRange) {
@@ -26,13 +36,19 @@ void load(Wave &wave, const Instruction &inst, u64 address, unsigned inRange) {
     const u8 *from = resolveGlobal(wave, address, address % bytes ? bytes : 1, false, -1);
     const Region &region = *wave.group.recentRegion;
     valid = std::min<u64>(bytes, region.begin + region.size - address);
-    std::memcpy(result, from, valid);
+    access(wave, inst, address, valid, [&] { std::memcpy(result, from, valid); });
   }
   for (unsigned dword = 0; wave.checks && dword < inst.dst.dwords; ++dword) {
     bool past = dword < inRange && 4 * dword >= valid;
     wave.undefined.set(inst.dst.first + dword, kAllLanes,
                        {past ? kAllLanes : 0, {inst.index, Origin::kPastAllocation}});
   }
+}
+
+void store(Wave &wave, const Instruction &inst, u64 address, unsigned bytes) {
+  u8 *to = resolveGlobal(wave, address, bytes, true, -1);
+  access(wave, inst, address, bytes,
+         [&] { std::memcpy(to, &wave.scalars[inst.src[0].first], bytes); });
 }
 
 void update(Wave &wave, const Instruction &inst, u64 address) {
@@ -44,7 +60,9 @@ void update(Wave &wave, const Instruction &inst, u64 address) {
   Operand data = Operand::scalar(inst.src[0].first, atomic.bytes / 4), second;
   if (inst.src[0].dwords > data.dwords)
     second = Operand::scalar(data.first + data.dwords, data.dwords);
-  u64 old = atomic.update(place, wave.scalar(data), wave.scalar(second));
+  u64 old = 0;
+  access(wave, inst, address, atomic.bytes,
+         [&] { old = atomic.update(place, wave.scalar(data), wave.scalar(second)); });
   if (inst.dst)
     wave.setScalar(inst.dst, old);
 }
@@ -69,16 +87,14 @@ void execute(Wave &wave, const Instruction &inst) {
     if (inst.is(Atomic))
       update(wave, inst, address);
     else
-      std::memcpy(resolveGlobal(wave, address, 4 * inRange, true, -1),
-                  &wave.scalars[inst.src[0].first], 4 * inRange);
+      store(wave, inst, address, 4 * inRange);
   }
   if (wave.group.counting && inRange) {
     Profile::Events &events = wave.group.eventsOf(inst);
     events.globalBytes += 4 * inRange;
     events.transactions += countTransactions(&address, 1, 0, 4 * inRange);
   }
-  constexpr unsigned kGlc = 16;
-  if (inst.dst && bit(inst.words[0], kGlc))
+  if (inst.dst && inst.is(Coherent))
     wave.poll(address, wave.scalars[inst.dst.first]);
 }
 
@@ -124,6 +140,9 @@ bool bindScalarMemory(Instruction &inst) {
   } else {
     return false;
   }
+  constexpr unsigned kGlc = 16;
+  if (inst.is(Atomic) || bit(inst.words[0], kGlc))
+    inst.traits |= Coherent;
   inst.sourceCount = 0;
   for (const Operand &source : {data, base, offset})
     inst.addSource(source);

@@ -113,22 +113,15 @@ void requireAligned(Wave &wave, u64 address, unsigned bytes, unsigned lane) {
                nullptr, "align the address of an atomic", FaultKind::Address});
 }
 
-} // namespace
-
-u8 *resolveGlobal(Wave &wave, u64 address, unsigned bytes, bool writes, int lane) {
-  const Region *region = wave.group.recentRegion;
-  if (!region->holds(address, bytes))
-    region = wave.group.dispatch.regionBefore(address);
-  if (region && region->holds(address, bytes) && (region->writable || !writes)) {
-    wave.group.recentRegion = region;
-    return reinterpret_cast<u8 *>(address);
-  }
+/// For an access that no allocation permits.
+Report describeStray(const Wave &wave, u64 address, unsigned bytes, bool writes, int lane) {
+  const Region *region = wave.group.dispatch.regionBefore(address);
   std::string cause = accessText(*wave.current, lane, bytes, writes) + " at " + hex(address);
   constexpr u64 kNear = 1 << 19;
   const Region *next = wave.group.dispatch.regionBefore(address + kNear);
   if (region && region->holds(address, bytes))
     cause += ", which is read-only";
-  else if (region && address - region->begin < region->size + kNear)
+  else if (region && address - region->begin < region->size + kOverreadBytes)
     cause += ", outside its allocation: at offset " + std::to_string(address - region->begin) +
              " of the " + std::to_string(region->size) + " bytes at " + hex(region->begin);
   else if (next && next != region)
@@ -136,20 +129,34 @@ u8 *resolveGlobal(Wave &wave, u64 address, unsigned bytes, bool writes, int lane
              " bytes before the one at " + hex(next->begin);
   else
     cause += ", outside every allocation";
-  wave.fail({cause, nullptr,
-             "mask the lanes that are out of range, and pass only memory that HIP allocated or "
-             "registered",
-             FaultKind::Address});
+  return {cause, nullptr,
+          "mask the lanes that are out of range, and pass only memory that HIP allocated or "
+          "registered",
+          FaultKind::Address};
+}
+
+} // namespace
+
+u8 *resolveGlobal(Wave &wave, u64 address, unsigned bytes, bool writes, int lane) {
+  const Region *region = wave.group.recentRegion;
+  if (!region->holds(address, bytes))
+    region = wave.group.dispatch.regionBefore(address);
+  if (!region || !region->holds(address, bytes) || (writes && !region->writable))
+    wave.fail(describeStray(wave, address, bytes, writes, lane));
+  wave.group.recentRegion = region;
+  return reinterpret_cast<u8 *>(address);
 }
 
 std::optional<DataShape> DataShape::forMemory(std::string_view name, Instruction &inst,
                                               const CodeObject &object) {
   DataShape shape;
+  if (inst.words[0] & (inst.encoding == Encoding::Buffer ? 3 << 14 : 1 << 16 | 1 << 25))
+    inst.traits |= Coherent;
   if (consume(name, "atomic_")) {
     std::optional<AtomicOperation> operation = AtomicOperation::forMemory(name);
     if (!operation)
       return std::nullopt;
-    inst.traits |= Atomic;
+    inst.traits |= Atomic | Coherent;
     shape.atomic = *operation;
     shape.bytes = operation->bytes;
     return shape;
@@ -218,6 +225,35 @@ void Transfer::countGlobal(const u64 *addresses, u64 lanes, unsigned offset, uns
   events.transactions += countTransactions(addresses, lanes, offset, bytes);
 }
 
+/// Where a tensor ends in part of a tile, AMD's kernels load the whole tile to LDS, or its one-byte
+/// scales, and discard the rest; and one has a descriptor that is a few bytes too long. If that is
+/// what the lane does, it gets the bytes that exist and zeros. Other stray loads are faults.
+bool Transfer::overreads(u64 address, unsigned bytes, unsigned lane, unsigned first) {
+  const Region *region = wave.group.recentRegion;
+  if (region->holds(address, bytes))
+    return false;
+  region = wave.group.dispatch.regionBefore(address);
+  if (!region || region->kind > RegionKind::Mapped)
+    return false;
+  constexpr u64 kPageBytes = 4096;
+  u64 end = region->begin + region->size;
+  u64 reach = inst.is(ToLds) || bytes == 1        ? end + kOverreadBytes
+              : inst.encoding == Encoding::Buffer ? roundUp(end, kPageBytes)
+                                                  : end;
+  if (address >= reach || address + bytes > reach || address + bytes <= end) {
+    wave.group.recentRegion = region;
+    return false;
+  }
+  static constexpr const char *kRule = "overread";
+  if (wave.wants(Check::Overread, kRule))
+    wave.report(Check::Overread, kRule, describeStray(wave, address, bytes, false, lane));
+  u32 data[4] = {};
+  std::memcpy(data, reinterpret_cast<const u8 *>(address), end - std::min(end, address));
+  for (unsigned dword = 0; dword * 4 < bytes; ++dword)
+    rows[first + dword][lane] = data[dword];
+  return true;
+}
+
 void Transfer::global(const u64 *addresses, u64 lanes, unsigned first, unsigned count) {
   if (!lanes)
     return;
@@ -228,34 +264,44 @@ void Transfer::global(const u64 *addresses, u64 lanes, unsigned first, unsigned 
     wave.requireDefined(undefined[dword] & lanes, "is stored to global memory");
 
   // Usually all lanes fall in the allocation of the first.
-  unsigned leader = std::countr_zero(lanes);
-  resolveGlobal(wave, addresses[leader] + offset, bytes, !loads, leader);
-  u64 begin = wave.group.recentRegion->begin - offset, last = wave.group.recentRegion->size - bytes;
-  u64 outside = 0;
-  for (u64 lane = 0; lane < kLanes; ++lane)
-    outside |= u64{addresses[lane] - begin > last} << lane;
-  for (unsigned lane : SetBits{outside & lanes})
+  for (u64 left = lanes; left;) {
+    unsigned lane = std::countr_zero(left);
+    if (loads && overreads(addresses[lane] + offset, bytes, lane, first)) {
+      left &= left - 1;
+      continue;
+    }
     resolveGlobal(wave, addresses[lane] + offset, bytes, !loads, lane);
+    const Region *region = wave.group.recentRegion;
+    u64 begin = region->begin - offset, last = region->size - bytes, outside = 0;
+    for (u64 other = 0; other < kLanes; ++other)
+      outside |= u64{addresses[other] - begin > last} << other;
+    moveGlobal({region, addresses, left & ~outside, offset, bytes, inst.is(Coherent)}, first);
+    left &= outside;
+  }
   if (wave.group.counting)
     countGlobal(addresses, lanes, offset, bytes);
-
-  auto place = [=](unsigned lane) { return reinterpret_cast<u8 *>(addresses[lane] + offset); };
-  // Code that polls must bypass the cache, with an atomic or with glc, sc0 or sc1.
-  unsigned coherent = inst.encoding == Encoding::Buffer ? field(inst.words[0], 15, 14)
-                                                        : inst.words[0] & (1 << 16 | 1 << 25);
-  if (inst.is(Atomic)) {
-    for (unsigned lane : SetBits{lanes}) {
-      requireAligned(wave, addresses[lane], bytes, lane);
-      setReturned(lane, shape.atomic.update(place(lane), operand(0, lane), operand(1, lane)), 0);
-    }
-  } else if (coherent) {
-    for (unsigned lane : SetBits{lanes})
-      copyCoherently(bytes, loads, rows + first, lane, place(lane));
-  } else {
-    copyLanes(bytes, loads, rows + first, lanes, place);
-  }
-  if (inst.dst && coherent)
+  unsigned leader = std::countr_zero(lanes);
+  if (inst.dst && inst.is(Coherent))
     wave.poll(addresses[leader], rows[first][leader]);
+}
+
+void Transfer::moveGlobal(GlobalShadow::Request request, unsigned first) {
+  auto place = [addresses = request.addresses, offset = request.offset](unsigned lane) {
+    return reinterpret_cast<u8 *>(addresses[lane] + offset);
+  };
+  accessGlobal(wave, request, inst.is(Store) ? rows + first : nullptr, [&] {
+    if (inst.is(Atomic)) {
+      for (unsigned lane : SetBits{request.lanes}) {
+        requireAligned(wave, request.addresses[lane], request.bytes, lane);
+        setReturned(lane, shape.atomic.update(place(lane), operand(0, lane), operand(1, lane)), 0);
+      }
+    } else if (request.atomic) {
+      for (unsigned lane : SetBits{request.lanes})
+        copyCoherently(request.bytes, inst.is(Load), rows + first, lane, place(lane));
+    } else {
+      copyLanes(request.bytes, inst.is(Load), rows + first, request.lanes, place);
+    }
+  });
 }
 
 void Transfer::scratch(const u32 *offsets, u64 lanes) {
@@ -306,17 +352,16 @@ u64 Transfer::requireInLds(const u32 *addresses, u64 lanes, unsigned bytes) {
     // The hardware reads zeros and drops writes. Some of AMD's kernels clear registers that way.
     lanes &= ~(u64{1} << lane);
     bool deliberate = reads && addresses[lane] >= wave.group.chip.ldsBytes;
-    static constexpr const char *kRule = "LDS read past the hardware's";
-    if (!wave.checks || (deliberate && !wave.wantsWarning(kRule)))
+    Check check = deliberate ? Check::LdsZeros : Check::LdsBounds;
+    static constexpr const char *kRule = "past LDS";
+    if (!wave.wants(check, kRule))
       continue;
     Report report{accessText(inst, lane, bytes, !reads) + " at LDS address " +
                       std::to_string(addresses[lane]) + ", past the " + std::to_string(size) +
                       " bytes that the workgroup has",
                   nullptr, "check the index, or give the kernel more static or dynamic LDS",
                   FaultKind::Address};
-    if (!deliberate)
-      wave.fail(report);
-    wave.warn(kRule, report);
+    wave.report(check, kRule, report);
   }
   return lanes;
 }
@@ -338,6 +383,7 @@ void Transfer::lds(const u32 *addresses, u64 lanes, unsigned first) {
   if (group.counting)
     countLdsCycles(addresses, lanes, bytes, inst, group.chip, group.eventsOf(inst));
 
+  group.loads.land(wave.now, group.lds.data());
   u64 masks[4] = {};
   auto place = [addresses, memory = group.lds.data()](unsigned lane) {
     return memory + addresses[lane];
@@ -358,7 +404,11 @@ void Transfer::lds(const u32 *addresses, u64 lanes, unsigned first) {
       masks[dword] = undefined[first + dword].mask;
     if (wave.checks && !loads)
       group.shadow.write(wave, request, rows + first, masks);
-    copyLanes(bytes, loads, rows + first, lanes, place);
+    if (inst.is(ToLds))
+      group.loads.add(wave.waits.vm.flightOf(wave.waits.vm.issued).finish, addresses[0], lanes,
+                      rows, shape.dwords());
+    else
+      copyLanes(bytes, loads, rows + first, lanes, place);
     if (wave.checks && loads)
       group.shadow.read(wave, request, rows + first, masks);
   }

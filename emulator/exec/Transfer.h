@@ -56,12 +56,36 @@ private:
   void extend();
   void writeToLds(i32 offset);
   u64 requireInLds(const u32 *addresses, u64 lanes, unsigned bytes);
+  bool overreads(u64 address, unsigned bytes, unsigned lane, unsigned first);
+  void moveGlobal(GlobalShadow::Request request, unsigned first);
   void countGlobal(const u64 *addresses, u64 lanes, unsigned offset, unsigned bytes);
 
   Wave &wave;
   const Instruction &inst;
   const DataShape &shape;
 };
+
+/// Runs `move`, which reads or changes the memory of `request`, under the check for races between
+/// workgroups. `stored` is the data of a plain store, or null.
+template <typename Move>
+void accessGlobal(Wave &wave, const GlobalShadow::Request &request, const Row *stored, Move move) {
+  GlobalShadow *shadow = wave.group.dispatch.shadow.get();
+  if (!shadow)
+    return move();
+  if (wave.current->is(Load)) {
+    shadow->read(wave, request);
+    move();
+  } else {
+    GlobalShadow::Write write;
+    shadow->beginWrite(wave, request, stored, write);
+    if (request.atomic)
+      shadow->release(wave.group);
+    move();
+    shadow->endWrite(wave, write);
+  }
+  if (request.atomic && !wave.current->is(Store) && (wave.current->dst || wave.current->is(ToLds)))
+    shadow->acquire(wave.group);
+}
 
 /// The host address of device memory; fails unless `bytes` at `address` lie in one allocation.
 /// `lane` is for the report, and negative for a scalar access.

@@ -293,11 +293,13 @@ private:
 
 /// An erratum of gfx90a.
 void checkShiftAmount(Wave &wave, const Instruction &inst) {
+  static constexpr const char *kRule =
+      "on gfx90a a 64-bit shift cannot take its amount from the last allocated VGPR";
   const Kernel &kernel = wave.program().kernel;
   if (wave.group.chip.arch == Arch::Gfx90a && inst.src[0].kind == Operand::Vector &&
       inst.src[0].first + 1 - kFirstVector == kernel.vectorRegisters)
-    wave.fail({"on gfx90a a 64-bit shift cannot take its amount from the last allocated VGPR",
-               nullptr, "use another register for the amount, or allocate one more"});
+    wave.report(Check::Restriction, kRule,
+                {kRule, nullptr, "use another register for the amount, or allocate one more"});
 }
 
 } // namespace

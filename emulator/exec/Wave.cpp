@@ -24,9 +24,10 @@ void Wave::reset() {
   for (std::vector<Row> *rows : {&vectors, &scratch})
     for (Row &row : *rows)
       row.fill(kJunk);
+  now = group.timing.stall();
+  waits.reset();
   if (!checks)
     return;
-  waits.reset();
   undefined.reset(kFirstVector + vectors.size());
   std::ranges::fill(scratchUndefined, Taint{kAllLanes});
 }
@@ -48,16 +49,21 @@ inline void Wave::check(const Instruction &inst) {
     checkWaitStates(inst);
   if (inst.aliasesAgprs)
     warnOfAliasing();
-  if (inst.unit >= Unit::Smem && inst.unit <= Unit::Vmem)
-    waits.issue(inst, exec());
   tainted = inst.touched.overlaps(undefined.suspects);
 }
 
-u64 Wave::run(u64 budget) {
+void Wave::issueToMemory(const Instruction &inst) {
+  // A store first sends its data, a dword of each lane in a slot.
+  if (inst.is(Store))
+    now += kIssueCycles * (inst.laneBytes / 4);
+  now = std::max(now, waits.issue(inst, exec(), {now, group.timing.request(inst, now)}));
+}
+
+u64 Wave::run(Cycle end) {
   const Instruction *code = program().code.data();
   u64 *executions = group.profile.executions.data();
   u64 start = executed;
-  while (state == Running && executed - start < budget) {
+  while (state == Running && now < end) {
     const Instruction &inst = code[pc];
     current = &inst;
     ++executions[pc];
@@ -65,10 +71,18 @@ u64 Wave::run(u64 budget) {
     if ((mode.bits & Mode::kIndexing) && inst.unit == Unit::Valu) [[unlikely]] {
       runIndexed(inst);
     } else {
+      if (inst.unit == Unit::Mfma)
+        now = group.timing.startMatrix(number, inst, now);
       if (checks)
         check(inst);
+      bool toMemory = inst.unit >= Unit::Smem && inst.unit <= Unit::Vmem;
+      if (toMemory)
+        issueToMemory(inst);
       inst.run(*this, inst);
+      if (toMemory)
+        now += group.timing.stall();
     }
+    now += kIssueCycles * inst.waitStates;
     history[executed++ % kHistory] = &inst;
   }
   return executed - start;
@@ -102,27 +116,26 @@ void Wave::checkWaitStates(const Instruction &inst) {
   for (size_t back = 0; back < count; ++back)
     before[back] = history[(executed - 1 - back) % kHistory];
   std::optional<Hazard> hazard = findHazard({before, count}, inst, program().object);
-  if (!hazard || (hazard->disputed && !wantsWarning(hazard->rule)))
+  if (!hazard || !wants(hazard->check, hazard->rule))
     return;
   unsigned missing = hazard->needed - hazard->present;
-  Report report{std::string("missing wait states: ") + hazard->rule + " after " +
-                    std::to_string(hazard->present) + " of the " + std::to_string(hazard->needed) +
-                    " needed",
-                hazard->first,
-                (missing > 16 ? "put s_nop 15 and s_nop " : "put s_nop ") +
-                    std::to_string((missing - 1) % 16) + " before the second instruction"};
-  if (!hazard->disputed)
-    fail(report);
-  warn(hazard->rule, report);
+  Report found{std::string("missing wait states: ") + hazard->rule + " after " +
+                   std::to_string(hazard->present) + " of the " + std::to_string(hazard->needed) +
+                   " needed",
+               hazard->first,
+               (missing > 16 ? "put s_nop 15 and s_nop " : "put s_nop ") +
+                   std::to_string((missing - 1) % 16) + " before the second instruction"};
+  report(hazard->check, hazard->rule, std::move(found));
 }
 
 /// AMD's MISA kernels keep their accumulators there.
 void Wave::warnOfAliasing() const {
   static constexpr const char *kRule = "a VGPR is past the declared ones, among the AGPRs";
-  if (wantsWarning(kRule))
-    warn(kRule,
-         {kRule, nullptr,
-          "raise .amdhsa_accum_offset from " + std::to_string(program().kernel.accumulatorOffset)});
+  if (wants(Check::RegisterAlias, kRule))
+    report(
+        Check::RegisterAlias, kRule,
+        {kRule, nullptr,
+         "raise .amdhsa_accum_offset from " + std::to_string(program().kernel.accumulatorOffset)});
 }
 
 void Wave::poll(u64 address, u64 value) {
@@ -138,9 +151,9 @@ std::string Wave::describe(const char *severity, const Report &report) const {
            (wave < 0 ? "" : "  (wave " + std::to_string(wave) + ")") + "\n";
   };
   std::string text = std::string("tilewright-emulator: ") + severity + ": " + report.cause + "\n" +
-                     "  kernel " + oneLine(program().kernel.name) + ", workgroup (" +
-                     std::to_string(group.id[0]) + ", " + std::to_string(group.id[1]) + ", " +
-                     std::to_string(group.id[2]) + "), wave " + std::to_string(number) + "\n";
+                     "  kernel " + oneLine(program().kernel.name) + ", workgroup " +
+                     group.dispatch.shape.nameOf(group.number) + ", wave " +
+                     std::to_string(number) + "\n";
   if (report.first)
     text += line("  first:  ", *report.first, report.firstWave);
   return text + line(report.first ? "  second: " : "  at:     ", *current, -1) +
@@ -149,21 +162,30 @@ std::string Wave::describe(const char *severity, const Report &report) const {
 
 void Wave::fail(const Report &report) const { throw Fault(describe("error", report), report.kind); }
 
-bool Wave::wantsWarning(const char *rule) const {
-  return checks && std::ranges::find(group.warned, rule) == group.warned.end();
+bool Wave::wants(Check check, const char *rule) const {
+  Severity severity = group.dispatch.options.severityOf(check);
+  if (severity != Severity::Warning)
+    return severity == Severity::Error;
+  return std::ranges::find(group.warned, std::pair(check, rule)) == group.warned.end();
 }
 
-void Wave::warn(const char *rule, const Report &report) const {
-  if (!wantsWarning(rule))
+void Wave::report(Check check, const char *rule, Report found) const {
+  if (!wants(check, rule))
     return;
-  if (group.dispatch.options.strict)
-    fail(report);
-  group.warned.push_back(rule);
-  if (program().isFirstWarning(rule))
-    std::fputs(describe("warning", report).c_str(), stderr);
+  // As compilers do, this names the checks that are not errors by default.
+  const CheckInfo &info = kChecks[static_cast<size_t>(check)];
+  if (info.byDefault != Severity::Error)
+    found.cause += std::string(" [") + info.name + "]";
+  if (group.dispatch.options.severityOf(check) == Severity::Error)
+    fail(found);
+  group.warned.emplace_back(check, rule);
+  if (program().isFirstWarning(std::string(info.name) + rule))
+    std::fputs(describe("warning", found).c_str(), stderr);
 }
 
-void Wave::failUndefined(const Taint &taint, const char *use) const {
+void Wave::reportUndefined(const Taint &taint, const char *use) const {
+  if (!wants(Check::Uninitialised, use))
+    return;
   u32 source = taint.origin.source;
   std::string what = source == Origin::kLds              ? "LDS"
                      : source == Origin::kScratch        ? "scratch memory"
@@ -172,9 +194,11 @@ void Wave::failUndefined(const Taint &taint, const char *use) const {
   const Instruction *reader = &program().code[taint.origin.reader];
   if (reader == current)
     reader = nullptr;
-  fail({"an uninitialised value from " + what + " " + use, reader,
-        "write " + what + " before " + (reader ? "the first" : "this") + " instruction reads it" +
-            (source == Origin::kLds ? "; if another wave does, put s_barrier between them" : "")});
+  report(
+      Check::Uninitialised, use,
+      {"an uninitialised value from " + what + " " + use, reader,
+       "write " + what + " before " + (reader ? "the first" : "this") + " instruction reads it" +
+           (source == Origin::kLds ? "; if another wave does, put s_barrier between them" : "")});
 }
 
 void Wave::setUndefinedBits(const Operand &operand, const Taint &taint) {

@@ -1,6 +1,7 @@
 // One wave: its registers, and the state of the checks that follow it.
 #pragma once
 
+#include "emulator/base/Checks.h"
 #include "emulator/check/Report.h"
 #include "emulator/check/Undefined.h"
 #include "emulator/check/WaitCounters.h"
@@ -60,8 +61,9 @@ public:
 
   /// Forgets all state, ready for the registers that a launch sets.
   void reset();
-  /// Executes until the state changes, or for about `budget` instructions. Returns how many.
-  u64 run(u64 budget);
+  /// Executes until the state changes, or the wave's clock reaches `end`. Returns how many
+  /// instructions that was.
+  u64 run(Cycle end);
 
   u64 pair(unsigned first) const { return loadAs<u64>(&scalars[first]); }
   u64 exec() const { return pair(kExec); }
@@ -100,15 +102,15 @@ public:
 
   /// Reports a fault at the current instruction and ends the launch.
   [[noreturn]] void fail(const Report &report) const;
-  /// Prints the report, once for each kernel and `rule`; in strict mode, fails.
-  void warn(const char *rule, const Report &report) const;
-  /// Whether `warn` would still do anything; it spares making the report.
-  bool wantsWarning(const char *rule) const;
+  /// Does as the check's severity says. A warning is printed once for each kernel and `rule`.
+  void report(Check check, const char *rule, Report found) const;
+  /// Whether `report` would still do anything; it spares making the report.
+  bool wants(Check check, const char *rule) const;
 
-  /// Fails if any flag is set. `use` completes "an uninitialised value ...".
+  /// Reports if any flag is set. `use` completes "an uninitialised value ...".
   void requireDefined(const Taint &taint, const char *use) const {
     if (taint)
-      failUndefined(taint, use);
+      reportUndefined(taint, use);
   }
   /// Records a scalar result's undefined bits. EXEC may have none.
   void setUndefinedBits(const Operand &operand, const Taint &taint);
@@ -123,6 +125,8 @@ public:
   u32 pc = 0;
   Mode mode;
   u64 executed = 0;
+  /// When it issues its next instruction, or is issuing the current one.
+  Cycle now = 0;
 
   u32 scalars[kFirstVector];
   std::vector<Row> vectors;
@@ -137,9 +141,10 @@ public:
   void poll(u64 address, u64 value);
 
 private:
-  [[noreturn]] void failUndefined(const Taint &taint, const char *use) const;
+  void reportUndefined(const Taint &taint, const char *use) const;
   std::string describe(const char *severity, const Report &report) const;
   void check(const Instruction &inst);
+  void issueToMemory(const Instruction &inst);
   void checkWaitStates(const Instruction &inst);
   void warnOfAliasing() const;
   void runIndexed(const Instruction &inst);

@@ -7,8 +7,10 @@ namespace {
 
 const Region kNoRegion;
 
-/// The most instructions that a wave runs before the others get a turn.
+/// About the most instructions that a workgroup runs before others get a turn.
 constexpr u64 kTurn = 1 << 16;
+/// How far a wave may get ahead of the others. Changing waves at each instruction would be slow.
+constexpr Cycle kLead = 64;
 
 } // namespace
 
@@ -84,10 +86,13 @@ void Workgroup::setWorkItems(Wave &wave, const std::array<u32, 3> &size) const {
 void Workgroup::start(u64 which) {
   const LaunchShape &shape = dispatch.shape;
   number = which;
+  id = shape.idOf(which);
+  acquired = 0;
+  lastBarrier = 0;
+  loads.clear();
+  timing.reset(dispatch.options.seed, which);
   std::array<u32, 3> size;
   for (unsigned axis = 0; axis < 3; ++axis) {
-    id[axis] = which % shape.groups(axis);
-    which /= shape.groups(axis);
     size[axis] = std::min<u64>(shape.workgroup[axis],
                                shape.grid[axis] - u64{id[axis]} * shape.workgroup[axis]);
   }
@@ -116,7 +121,7 @@ void Workgroup::failRunaway() {
     auto runnable = [&] { return wave->state == Wave::Running || wave->state == Wave::Yielded; };
     for (u64 step = 0; step < kTurn && runnable() && !closesLoop(); ++step) {
       wave->state = Wave::Running;
-      wave->run(1);
+      wave->run(wave->now + 1);
     }
     if (runnable())
       wave->fail(
@@ -128,13 +133,58 @@ void Workgroup::failRunaway() {
   }
 }
 
+u64 Workgroup::interleave(u64 budget) {
+  u64 executed = 0;
+  while (executed < budget) {
+    Wave *last = nullptr;
+    Cycle others = ~Cycle{0};
+    for (auto &wave : waves) {
+      if (wave->state != Wave::Running)
+        continue;
+      if (last)
+        others = std::min(others, std::max(last->now, wave->now));
+      if (!last || wave->now < last->now)
+        last = wave.get();
+    }
+    if (!last)
+      break;
+    executed +=
+        last->run(std::clamp(others, last->now + kLead, last->now + kLead + kIssueCycles * budget));
+  }
+  return executed;
+}
+
+/// Waves that have ended count as arrived.
+void Workgroup::openBarrier() {
+  for (auto &wave : waves) {
+    shadow.publish(*wave);
+    // A wave ends only once its loads have landed.
+    if (wave->state == Wave::Ended)
+      wave->now = std::max(wave->now, wave->waits.wait(WaitFields(0, 0)));
+    lastBarrier = std::max(lastBarrier, wave->now);
+  }
+  shadow.forgetPublished();
+  for (auto &wave : waves) {
+    if (wave->state == Wave::AtBarrier) {
+      wave->state = Wave::Running;
+      wave->now = lastBarrier + timing.stall();
+    }
+  }
+}
+
 Workgroup::Progress Workgroup::run(u64 &executed) {
+  Cycle latest = 0;
+  for (auto &wave : waves)
+    latest = std::max(latest, wave->now);
+  for (auto &wave : waves) {
+    if (wave->state == Wave::Yielded) {
+      wave->state = Wave::Running;
+      wave->now = latest;
+    }
+  }
+  executed += interleave(std::min(kTurn, dispatch.options.instructionLimit));
   bool working = false, spinning = false, waiting = false;
   for (auto &wave : waves) {
-    if (wave->state == Wave::Running || wave->state == Wave::Yielded) {
-      wave->state = Wave::Running;
-      executed += wave->run(std::min(kTurn, dispatch.options.instructionLimit));
-    }
     working |= wave->state == Wave::Running;
     spinning |= wave->state == Wave::Yielded;
     waiting |= wave->state == Wave::AtBarrier;
@@ -143,13 +193,7 @@ Workgroup::Progress Workgroup::run(u64 &executed) {
     return working ? Working : Spinning;
   if (!waiting)
     return Done;
-  // Waves that have ended count as arrived.
-  for (auto &wave : waves) {
-    shadow.publish(*wave);
-    if (wave->state == Wave::AtBarrier)
-      wave->state = Wave::Running;
-  }
-  shadow.forgetPublished();
+  openBarrier();
   return Working;
 }
 

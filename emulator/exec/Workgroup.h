@@ -1,10 +1,10 @@
-// The waves of one workgroup and their LDS. One host thread runs them in turn, each as far as the
-// next barrier.
+// The waves of one workgroup and their LDS. One host thread runs them, always the one whose clock
+// is furthest behind, so they interleave about as on hardware.
 #pragma once
 
 #include "emulator/check/LdsShadow.h"
 #include "emulator/exec/Dispatch.h"
-#include "emulator/exec/Wave.h"
+#include "emulator/exec/LoadsInFlight.h"
 
 namespace tw::emulator {
 
@@ -16,11 +16,12 @@ public:
   void start(u64 number);
 
   enum Progress : u8 { Working, Spinning, Done };
-  /// Gives each wave one turn, and adds the instructions that it takes to `executed`.
+  /// Runs for a while, at most to the next barrier, and adds the instructions to `executed`.
   Progress run(u64 &executed);
   /// Reports the loop that a wave is in. Returns if each wave first reaches a barrier or its end.
   void failRunaway();
 
+  const Wave &wave(unsigned which) const { return *waves[which]; }
   Profile::Events &eventsOf(const Instruction &inst) { return profile.events[inst.index]; }
 
   const Dispatch &dispatch;
@@ -30,15 +31,23 @@ public:
   u64 number = 0;
   std::array<u32, 3> id = {};
   std::vector<u8> lds;
+  LoadsInFlight loads;
+  Timing timing;
+  /// When the last barrier opened.
+  Cycle lastBarrier = 0;
   LdsShadow shadow;
+  /// How many workgroups had released their writes at this one's last acquire.
+  u32 acquired = 0;
   /// The region that the last global access fell in.
   const Region *recentRegion;
   /// The warnings that have been dealt with.
-  std::vector<const char *> warned;
+  std::vector<std::pair<Check, const char *>> warned;
 
 private:
   void setScalarInputs(Wave &wave, bool preload) const;
   void setWorkItems(Wave &wave, const std::array<u32, 3> &size) const;
+  u64 interleave(u64 budget);
+  void openBarrier();
 
   std::vector<std::unique_ptr<Wave>> waves;
 };

@@ -90,6 +90,40 @@ struct KernelNodeParams {
   unsigned sharedBytes;
 };
 
+struct HostNodeParams {
+  void (*function)(void *);
+  void *data;
+};
+
+/// hipGraphNodeType.
+enum class NodeType : int { Kernel, Memcpy, Memset, Host, Graph, Empty, WaitEvent, RecordEvent };
+
+/// hipMemLocation.
+struct Location {
+  int type;
+  int device;
+};
+
+/// hipMemAllocationProp.
+struct AllocationProperties {
+  int type;
+  int handleTypes;
+  Location location;
+  void *windowsMetadata;
+  unsigned flags;
+};
+
+/// hipMemAccessDesc.
+struct AccessDescription {
+  Location location;
+  int flags;
+};
+
+/// hipIpcMemHandle_t and hipIpcEventHandle_t.
+struct IpcHandle {
+  char bytes[64];
+};
+
 struct MemsetParams {
   void *to;
   unsigned elementSize;

@@ -56,25 +56,25 @@ Work copyWork(Device &device, void *to, size_t toPitch, const void *from, size_t
   std::array owners = {
       checkRange(device, to, toPitch, size, kind == HostToDevice || kind == DeviceToDevice),
       checkRange(device, from, fromPitch, size, kind == DeviceToHost || kind == DeviceToDevice)};
-  return [=, owners = std::move(owners)] {
-    for (size_t row = 0; size.width && row < size.height; ++row)
-      std::memmove(static_cast<u8 *>(to) + row * toPitch,
-                   static_cast<const u8 *>(from) + row * fromPitch, size.width);
-  };
+  return {NodeType::Memcpy, [=, owners = std::move(owners)] {
+            for (size_t row = 0; size.width && row < size.height; ++row)
+              std::memmove(static_cast<u8 *>(to) + row * toPitch,
+                           static_cast<const u8 *>(from) + row * fromPitch, size.width);
+          }};
 }
 
 Work fillWork(Device &device, void *to, size_t pitch, u32 value, unsigned elementBytes,
               Rectangle size) {
   require(elementBytes == 1 || elementBytes == 2 || elementBytes == 4);
   require(!__builtin_mul_overflow(size.width, elementBytes, &size.width));
-  return [=, owner = checkRange(device, to, pitch, size, true)] {
-    for (size_t row = 0; size.width && row < size.height; ++row) {
-      u8 *begin = static_cast<u8 *>(to) + row * pitch;
-      std::memcpy(begin, &value, elementBytes);
-      for (size_t done = elementBytes; done < size.width; done *= 2)
-        std::memcpy(begin + done, begin, std::min(done, size.width - done));
-    }
-  };
+  return {NodeType::Memset, [=, owner = checkRange(device, to, pitch, size, true)] {
+            for (size_t row = 0; size.width && row < size.height; ++row) {
+              u8 *begin = static_cast<u8 *>(to) + row * pitch;
+              std::memcpy(begin, &value, elementBytes);
+              for (size_t done = elementBytes; done < size.width; done *= 2)
+                std::memcpy(begin + done, begin, std::min(done, size.width - done));
+            }
+          }};
 }
 
 TW_HIP_EXPORT hipError_t hipMemcpy(void *to, const void *from, size_t bytes, int kind) {
@@ -87,6 +87,18 @@ TW_HIP_EXPORT hipError_t hipMemcpyWithStream(void *to, const void *from, size_t 
 TW_HIP_EXPORT hipError_t hipMemcpyAsync(void *to, const void *from, size_t bytes, int kind,
                                         void *stream) {
   return copy(to, from, bytes, kind, stream, false);
+}
+TW_HIP_EXPORT hipError_t hipMemcpyPeer(void *to, int toDevice, const void *from, int fromDevice,
+                                       size_t bytes) {
+  if (toDevice || fromDevice)
+    return lastError() = hipErrorInvalidDevice;
+  return hipMemcpy(to, from, bytes, DeviceToDevice);
+}
+TW_HIP_EXPORT hipError_t hipMemcpyPeerAsync(void *to, int toDevice, const void *from,
+                                            int fromDevice, size_t bytes, void *stream) {
+  if (toDevice || fromDevice)
+    return lastError() = hipErrorInvalidDevice;
+  return hipMemcpyAsync(to, from, bytes, DeviceToDevice, stream);
 }
 TW_HIP_EXPORT hipError_t hipMemcpyHtoD(void *to, const void *from, size_t bytes) {
   return hipMemcpy(to, from, bytes, HostToDevice);
@@ -158,6 +170,16 @@ TW_HIP_EXPORT hipError_t hipMemset2DAsync(void *to, size_t pitch, int value, siz
 TW_HIP_EXPORT hipError_t hipMemset2D(void *to, size_t pitch, int value, size_t width,
                                      size_t height) {
   return hipMemset2DAsync(to, pitch, value, width, height, nullptr);
+}
+
+TW_HIP_EXPORT hipError_t hipStreamWriteValue32(void *stream, void *to, u32 value, unsigned) {
+  return fill(to, value, sizeof value, 1, stream);
+}
+TW_HIP_EXPORT hipError_t hipStreamWriteValue64(void *stream, void *to, u64 value, unsigned) {
+  return submitCall(stream, false, [&](Device &device) -> Work {
+    return {NodeType::Memset, [=, owner = checkRange(device, to, sizeof value, {sizeof value},
+                                                     true)] { storeAs(to, value); }};
+  });
 }
 
 } // namespace tw::emulator::hip

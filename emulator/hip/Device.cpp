@@ -57,11 +57,14 @@ void refuse(hipError_t code, const std::string &cause) {
   throw Status{code};
 }
 
-void *Graph::add(Work work) {
+void *Graph::add(Work work, Nodes dependencies) {
   std::lock_guard lock(mutex);
-  auto node = std::make_shared<Work>(std::move(work));
-  nodes.push_back(node);
-  return node.get();
+  // From the end, since a capture's nodes depend on the latest ones.
+  for (void *dependency : dependencies)
+    require(std::any_of(nodes.rbegin(), nodes.rend(),
+                        [&](const auto &node) { return node.get() == dependency; }));
+  nodes.push_back(std::make_shared<Node>(Node{std::move(work), std::move(dependencies)}));
+  return nodes.back().get();
 }
 
 Device &Device::get() {
@@ -96,18 +99,25 @@ void Device::submit(const void *handle, Work work) {
   std::shared_ptr<Stream> target = stream(handle);
   {
     std::lock_guard lock(streamMutex);
-    if (target->capture) {
-      target->capture->add(std::move(work));
+    if (Capture &capture = target->capture) {
+      capture.last = {capture.graph->add(std::move(work), capture.last)};
       return;
     }
   }
   try {
-    work();
+    work.run();
   } catch (const Fault &fault) {
     std::fputs(fault.what(), stderr);
     std::lock_guard lock(streamMutex);
     faults.emplace(target, statusOf(fault.kind));
   }
+}
+
+Work Device::stamp(const std::shared_ptr<Event> &event) {
+  return {NodeType::RecordEvent, [this, event] {
+            std::lock_guard lock(streamMutex);
+            event->time = std::chrono::steady_clock::now();
+          }};
 }
 
 void Device::synchronize(const Stream *stream) {

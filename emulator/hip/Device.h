@@ -57,6 +57,16 @@ public:
     return object;
   }
 
+  /// Any object for which `test` is true, or null.
+  template <typename Test>
+  std::shared_ptr<T> findIf(Test test) const {
+    std::lock_guard lock(mutex);
+    for (const auto &entry : objects)
+      if (test(*entry.second))
+        return entry.second;
+    return nullptr;
+  }
+
   std::shared_ptr<T> remove(const void *handle) {
     std::lock_guard lock(mutex);
     auto node = objects.extract(handle);
@@ -69,22 +79,47 @@ private:
   std::map<const void *, std::shared_ptr<T>> objects;
 };
 
-using Work = std::function<void()>;
+struct Work {
+  NodeType type;
+  std::function<void()> run;
+};
+
+/// The handles of nodes.
+using Nodes = std::vector<void *>;
+
+struct Node {
+  Work work;
+  Nodes dependencies;
+};
 
 /// Nodes depend only on nodes made before them, so they run in that order.
 struct Graph {
   std::mutex mutex;
-  std::vector<std::shared_ptr<const Work>> nodes;
+  std::vector<std::shared_ptr<Node>> nodes;
+  /// One entry for each reference to a user object.
+  std::vector<std::shared_ptr<void>> retained;
 
-  /// Returns the node's handle.
-  void *add(Work work);
+  /// Returns the node's handle. Each dependency must be a node of this graph.
+  void *add(Work work, Nodes dependencies);
+};
+
+/// A stream's part in a capture, or where an event was recorded in one.
+struct Capture {
+  std::shared_ptr<Graph> graph;
+  u64 id = 0;
+  /// What the next node will depend on.
+  Nodes last;
+
+  explicit operator bool() const { return graph != nullptr; }
 };
 
 struct Stream {
   unsigned flags = 0;
   int priority = 0;
+  /// A bit for each compute unit; empty for all. It changes nothing about how kernels run here.
+  std::vector<u32> computeUnits;
   /// Guarded by Device::streamMutex.
-  std::shared_ptr<Graph> capture;
+  Capture capture;
 };
 
 struct Event {
@@ -92,7 +127,7 @@ struct Event {
   /// Guarded by Device::streamMutex.
   std::optional<std::chrono::steady_clock::time_point> time;
   std::shared_ptr<Stream> stream;
-  std::shared_ptr<Graph> capture;
+  Capture capture;
 };
 
 class Device {
@@ -108,6 +143,8 @@ public:
   std::shared_ptr<Stream> stream(const void *handle) const;
   /// Runs `work` now, or adds it to the graph that the stream is capturing.
   void submit(const void *stream, Work work);
+  /// The work that gives an event the time of day.
+  Work stamp(const std::shared_ptr<Event> &event);
   /// Throws a fault of `stream`, or of any stream if that is null, and forgets it.
   void synchronize(const Stream *stream = nullptr);
 
@@ -118,6 +155,7 @@ public:
   Handles<Graph> graphs;
   std::mutex streamMutex;
   std::vector<std::shared_ptr<Stream>> capturing;
+  u64 captures = 0;
   std::atomic<size_t> stackBytes = 1024;
 
 private:

@@ -8,6 +8,7 @@
 namespace tw::emulator::hip {
 namespace {
 
+constexpr const char *kBusId = "0000:00:00.0";
 constexpr char kUuid[17] = "tilewright-emu-0";
 
 /// The fields that both layouts have.
@@ -98,6 +99,7 @@ int attributeOf(const Chip &chip, int attribute) {
                                         {85, p.unifiedAddressing},
                                         {87, p.warpSize},
                                         {88, p.memoryPoolsSupported},
+                                        {89, /*virtual memory*/ 1},
                                         {90, p.hostRegisterSupported},
                                         {10000, p.clockInstructionRate},
                                         {10002, p.maxSharedMemoryPerMultiProcessor},
@@ -213,6 +215,10 @@ TW_HIP_EXPORT hipError_t hipDeviceCanAccessPeer(int *can, int ordinal, int peer)
 TW_HIP_EXPORT hipError_t hipDeviceEnablePeerAccess(int, unsigned) { return onDevice(-1); }
 TW_HIP_EXPORT hipError_t hipDeviceDisablePeerAccess(int) { return onDevice(-1); }
 
+/// No profiler listens.
+TW_HIP_EXPORT hipError_t hipProfilerStart() { return onDevice(0); }
+TW_HIP_EXPORT hipError_t hipProfilerStop() { return onDevice(0); }
+
 TW_HIP_EXPORT hipError_t hipDeviceSynchronize() {
   return call([](Device &device) { device.synchronize(); });
 }
@@ -268,7 +274,14 @@ TW_HIP_EXPORT hipError_t hipDeviceGetPCIBusId(char *id, int length, int ordinal)
   return call([&](Device &) {
     requireDevice(ordinal);
     require(id && length > 0);
-    std::snprintf(id, length, "0000:00:00.0");
+    std::snprintf(id, length, "%s", kBusId);
+  });
+}
+
+TW_HIP_EXPORT hipError_t hipDeviceGetByPCIBusId(int *ordinal, const char *id) {
+  return call([&](Device &) {
+    require(id && std::string_view(id) == kBusId);
+    give(ordinal, 0);
   });
 }
 
@@ -306,6 +319,13 @@ TW_HIP_EXPORT hipError_t hipDevicePrimaryCtxRetain(void **result, int ordinal) {
   return answer(result, context(), ordinal);
 }
 TW_HIP_EXPORT hipError_t hipDevicePrimaryCtxRelease(int ordinal) { return onDevice(ordinal); }
+TW_HIP_EXPORT hipError_t hipDevicePrimaryCtxSetFlags(int ordinal, unsigned) {
+  return onDevice(ordinal);
+}
+TW_HIP_EXPORT hipError_t hipDevicePrimaryCtxGetState(int ordinal, unsigned *flags, int *active) {
+  hipError_t status = answer(flags, 0, ordinal);
+  return status ? status : answer(active, 1);
+}
 TW_HIP_EXPORT hipError_t hipCtxCreate(void **result, unsigned, int ordinal) {
   return answer(result, context(), ordinal);
 }

@@ -105,13 +105,14 @@ Work launchWork(Device &device, const std::shared_ptr<Function> &function, Launc
                 void **arguments, void **extra) {
   checkShape(device, function->kernel, shape);
   shape.stackBytes = device.stackBytes;
-  return [&device, function, shape, bytes = packArguments(function->kernel, arguments, extra)] {
+  auto run = [&device, function, shape, bytes = packArguments(function->kernel, arguments, extra)] {
     const Program &program = function->program();
     Profile profile =
         Dispatch(program, shape, bytes, device.memory.snapshot(), device.options()).run();
     if (!device.options().counts.empty())
       device.counts.record({function, &program}, shape, profile);
   };
+  return {NodeType::Kernel, std::move(run)};
 }
 
 TW_HIP_EXPORT hipError_t hipModuleLaunchKernel(void *function, unsigned gridX, unsigned gridY,

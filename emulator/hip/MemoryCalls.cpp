@@ -71,6 +71,13 @@ std::atomic<u64> &poolAttribute(void *pool, int attribute, const void *value) {
   return pools().get(pool)->attributes[attribute];
 }
 
+hipError_t refuseIpc() {
+  return call([](Device &) {
+    refuse(hipErrorNotSupported, "processes cannot share the emulator's events or allocations; "
+                                 "share memory from hipMemCreate through a file descriptor");
+  });
+}
+
 } // namespace
 
 TW_HIP_EXPORT hipError_t hipMalloc(void **result, size_t bytes) {
@@ -89,6 +96,9 @@ TW_HIP_EXPORT hipError_t hipHostAlloc(void **result, size_t bytes, unsigned flag
   return hipHostMalloc(result, bytes, flags);
 }
 TW_HIP_EXPORT hipError_t hipMallocHost(void **result, size_t bytes) {
+  return hipHostMalloc(result, bytes, 0);
+}
+TW_HIP_EXPORT hipError_t hipMemAllocHost(void **result, size_t bytes) {
   return hipHostMalloc(result, bytes, 0);
 }
 
@@ -143,6 +153,21 @@ TW_HIP_EXPORT hipError_t hipDeviceGetDefaultMemPool(void **pool, int ordinal) {
   return call([&](Device &) {
     requireDevice(ordinal);
     give(pool, defaultPool());
+  });
+}
+
+TW_HIP_EXPORT hipError_t hipDeviceGetMemPool(void **pool, int ordinal) {
+  return hipDeviceGetDefaultMemPool(pool, ordinal);
+}
+
+/// The one device can always reach its own pools.
+TW_HIP_EXPORT hipError_t hipMemPoolSetAccess(void *pool, const AccessDescription *list,
+                                             size_t count) {
+  return call([&](Device &) {
+    pools().get(pool);
+    require(list);
+    for (const AccessDescription &access : std::span(list, count))
+      requireDevice(access.location.device);
   });
 }
 
@@ -241,5 +266,11 @@ TW_HIP_EXPORT hipError_t hipPointerGetAttribute(void *result, int attribute, voi
       require(false, hipErrorNotSupported);
   });
 }
+
+TW_HIP_EXPORT hipError_t hipIpcGetMemHandle(IpcHandle *, void *) { return refuseIpc(); }
+TW_HIP_EXPORT hipError_t hipIpcOpenMemHandle(void **, IpcHandle, unsigned) { return refuseIpc(); }
+TW_HIP_EXPORT hipError_t hipIpcCloseMemHandle(void *) { return refuseIpc(); }
+TW_HIP_EXPORT hipError_t hipIpcGetEventHandle(IpcHandle *, void *) { return refuseIpc(); }
+TW_HIP_EXPORT hipError_t hipIpcOpenEventHandle(void **, IpcHandle) { return refuseIpc(); }
 
 } // namespace tw::emulator::hip

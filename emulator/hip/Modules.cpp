@@ -167,6 +167,10 @@ TW_HIP_EXPORT const char *hipKernelNameRef(void *function) {
   return name;
 }
 
+TW_HIP_EXPORT const char *hipKernelNameRefByPtr(void *stub, void *) {
+  return hipKernelNameRef(stub);
+}
+
 TW_HIP_EXPORT hipError_t hipFuncGetAttributes(FunctionAttributes *result, const void *function) {
   return call([&](Device &device) { give(result, attributesOf(device, function)); });
 }
@@ -217,6 +221,16 @@ TW_HIP_EXPORT hipError_t hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int 
                                                                             void *function,
                                                                             int blockSize,
                                                                             size_t sharedBytes) {
+  return hipOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, blockSize, sharedBytes);
+}
+
+TW_HIP_EXPORT hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+    int *blocks, const void *function, int blockSize, size_t sharedBytes, unsigned) {
+  return hipOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, blockSize, sharedBytes);
+}
+
+TW_HIP_EXPORT hipError_t hipModuleOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+    int *blocks, void *function, int blockSize, size_t sharedBytes, unsigned) {
   return hipOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, blockSize, sharedBytes);
 }
 

@@ -1,30 +1,27 @@
-// Streams, events and graphs.
-#include "emulator/hip/Copies.h"
-#include "emulator/hip/Modules.h"
+// Streams, events and stream capture.
+#include "emulator/hip/Device.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tw::emulator::hip {
 namespace {
 
-void stamp(Device &device, Event &event) {
+void join(Nodes &nodes, std::span<void *const> more) {
+  for (void *node : more)
+    if (std::ranges::find(nodes, node) == nodes.end())
+      nodes.push_back(node);
+}
+
+void beginCapture(Device &device, void *handle, std::shared_ptr<Graph> graph, Nodes after) {
+  require(handle, hipErrorStreamCaptureUnsupported);
+  std::shared_ptr<Stream> stream = device.stream(handle);
   std::lock_guard lock(device.streamMutex);
-  event.time = std::chrono::steady_clock::now();
-}
-
-hipError_t addNode(void **node, void *handle, void *const *dependencies, size_t count,
-                   const std::function<Work(Device &)> &make) {
-  return call([&](Device &device) {
-    std::shared_ptr<Graph> graph = device.graphs.get(handle);
-    require(node && (dependencies || !count));
-    *node = graph->add(make(device));
-  });
-}
-
-std::vector<std::shared_ptr<const Work>> nodesOf(Device &device, void *handle) {
-  std::shared_ptr<Graph> graph = device.graphs.get(handle);
-  std::lock_guard lock(graph->mutex);
-  return graph->nodes;
+  require(!stream->capture, hipErrorIllegalState);
+  // A program may ask for the graph and add to it before the capture ends.
+  device.graphs.add(graph);
+  stream->capture = {std::move(graph), ++device.captures, std::move(after)};
+  device.capturing.push_back(stream);
 }
 
 } // namespace
@@ -56,6 +53,39 @@ TW_HIP_EXPORT hipError_t hipStreamGetPriority(void *stream, int *priority) {
   return call([&](Device &device) { give(priority, device.stream(stream)->priority); });
 }
 
+TW_HIP_EXPORT hipError_t hipStreamGetDevice(void *stream, int *ordinal) {
+  return call([&](Device &device) {
+    device.stream(stream);
+    give(ordinal, 0);
+  });
+}
+TW_HIP_EXPORT int hipGetStreamDeviceId(void *stream) {
+  int ordinal = -1;
+  hipStreamGetDevice(stream, &ordinal);
+  return ordinal;
+}
+
+TW_HIP_EXPORT hipError_t hipExtStreamCreateWithCUMask(void **stream, u32 words, const u32 *mask) {
+  return call([&](Device &device) {
+    require(stream && words && mask);
+    *stream = device.streams.add(std::make_shared<Stream>(Stream{0, 0, {mask, mask + words}}));
+  });
+}
+
+TW_HIP_EXPORT hipError_t hipExtStreamGetCUMask(void *handle, u32 words, u32 *mask) {
+  return call([&](Device &device) {
+    std::shared_ptr<Stream> stream = device.stream(handle);
+    const std::vector<u32> &chosen = stream->computeUnits;
+    u64 units = device.chip().computeUnits;
+    require(mask && u64{words} * 32 >= units);
+    for (u64 word = 0; word < words; ++word)
+      mask[word] =
+          lowBits(units - std::min(units, 32 * word)) & (chosen.empty()         ? ~0u
+                                                         : word < chosen.size() ? chosen[word]
+                                                                                : 0);
+  });
+}
+
 TW_HIP_EXPORT hipError_t hipDeviceGetStreamPriorityRange(int *least, int *greatest) {
   return call([&](Device &) {
     if (least)
@@ -68,7 +98,7 @@ TW_HIP_EXPORT hipError_t hipDeviceGetStreamPriorityRange(int *least, int *greate
 TW_HIP_EXPORT hipError_t hipLaunchHostFunc(void *stream, void (*function)(void *), void *data) {
   return call([&](Device &device) {
     require(function);
-    device.submit(stream, [=] { function(data); });
+    device.submit(stream, {NodeType::Host, [=] { function(data); }});
   });
 }
 
@@ -77,7 +107,7 @@ TW_HIP_EXPORT hipError_t hipStreamAddCallback(void *stream,
                                               void *data, unsigned) {
   return call([&](Device &device) {
     require(function);
-    device.submit(stream, [=] { function(stream, hipSuccess, data); });
+    device.submit(stream, {NodeType::Host, [=] { function(stream, hipSuccess, data); }});
   });
 }
 
@@ -99,12 +129,12 @@ TW_HIP_EXPORT hipError_t hipEventRecord(void *handle, void *streamHandle) {
     {
       std::lock_guard lock(device.streamMutex);
       event->stream = stream;
+      // In a capture the event only marks a place, for other streams to wait for.
       event->capture = stream->capture;
+      if (event->capture)
+        return;
     }
-    device.submit(streamHandle, [&device, weak = std::weak_ptr(event)] {
-      if (std::shared_ptr<Event> alive = weak.lock())
-        stamp(device, *alive);
-    });
+    device.submit(streamHandle, device.stamp(event));
   });
 }
 TW_HIP_EXPORT hipError_t hipEventRecordWithFlags(void *event, void *stream, unsigned) {
@@ -142,21 +172,27 @@ TW_HIP_EXPORT hipError_t hipStreamWaitEvent(void *streamHandle, void *handle, un
     std::shared_ptr<Event> event = device.events.get(handle);
     std::shared_ptr<Stream> stream = device.stream(streamHandle);
     std::lock_guard lock(device.streamMutex);
-    if (event->capture && event->stream->capture == event->capture && !stream->capture) {
+    if (!event->capture || event->stream->capture.id != event->capture.id)
+      return;
+    if (!stream->capture) {
       stream->capture = event->capture;
       device.capturing.push_back(stream);
+    } else if (stream->capture.id == event->capture.id) {
+      join(stream->capture.last, event->capture.last);
     }
   });
 }
 
-TW_HIP_EXPORT hipError_t hipStreamBeginCapture(void *handle, int) {
+TW_HIP_EXPORT hipError_t hipStreamBeginCapture(void *stream, int) {
+  return call([&](Device &device) { beginCapture(device, stream, std::make_shared<Graph>(), {}); });
+}
+
+TW_HIP_EXPORT hipError_t hipStreamBeginCaptureToGraph(void *stream, void *graph, void *const *after,
+                                                      const void *edges, size_t count, int) {
   return call([&](Device &device) {
-    require(handle, hipErrorStreamCaptureUnsupported);
-    std::shared_ptr<Stream> stream = device.stream(handle);
-    std::lock_guard lock(device.streamMutex);
-    require(!stream->capture, hipErrorIllegalState);
-    stream->capture = std::make_shared<Graph>();
-    device.capturing.push_back(stream);
+    require(after || !count);
+    require(!edges, hipErrorNotSupported);
+    beginCapture(device, stream, device.graphs.get(graph), {after, after + count});
   });
 }
 
@@ -165,124 +201,63 @@ TW_HIP_EXPORT hipError_t hipStreamEndCapture(void *handle, void **result) {
     require(result);
     std::shared_ptr<Stream> stream = device.stream(handle);
     std::lock_guard lock(device.streamMutex);
-    std::shared_ptr<Graph> graph = stream->capture;
-    require(graph != nullptr, hipErrorIllegalState);
+    Capture ended = stream->capture;
+    require(ended.graph != nullptr, hipErrorIllegalState);
     std::erase_if(device.capturing, [&](const std::shared_ptr<Stream> &joined) {
-      if (joined->capture == graph)
-        joined->capture.reset();
+      if (joined->capture.id == ended.id)
+        joined->capture = {};
       return !joined->capture;
     });
-    *result = device.graphs.add(graph);
+    *result = ended.graph.get();
   });
 }
 
-TW_HIP_EXPORT hipError_t hipStreamIsCapturing(void *handle, int *status) {
+/// The list of nodes lasts until the stream is next used.
+TW_HIP_EXPORT hipError_t hipStreamGetCaptureInfo_v2(void *handle, int *status, u64 *id,
+                                                    void **graph, void *const **last,
+                                                    size_t *count) {
   return call([&](Device &device) {
     std::shared_ptr<Stream> stream = device.stream(handle);
     std::lock_guard lock(device.streamMutex);
-    give(status, stream->capture != nullptr);
+    const Capture &capture = stream->capture;
+    give(status, capture.graph != nullptr);
+    if (id)
+      *id = capture.id;
+    if (graph)
+      *graph = capture.graph.get();
+    if (last)
+      *last = capture.last.data();
+    if (count)
+      *count = capture.last.size();
   });
 }
+TW_HIP_EXPORT hipError_t hipStreamGetCaptureInfo(void *stream, int *status, u64 *id) {
+  return hipStreamGetCaptureInfo_v2(stream, status, id, nullptr, nullptr, nullptr);
+}
+TW_HIP_EXPORT hipError_t hipStreamIsCapturing(void *stream, int *status) {
+  return hipStreamGetCaptureInfo(stream, status, nullptr);
+}
 
-TW_HIP_EXPORT hipError_t hipGraphCreate(void **graph, unsigned) {
+TW_HIP_EXPORT hipError_t hipStreamUpdateCaptureDependencies(void *handle, void *const *nodes,
+                                                            size_t count, unsigned replaces) {
   return call([&](Device &device) {
-    require(graph);
-    *graph = device.graphs.add(std::make_shared<Graph>());
-  });
-}
-TW_HIP_EXPORT hipError_t hipGraphDestroy(void *graph) {
-  return call([&](Device &device) { device.graphs.remove(graph); });
-}
-
-/// An executable graph is a copy.
-TW_HIP_EXPORT hipError_t hipGraphInstantiateWithFlags(void **executable, void *graph, u64) {
-  return call([&](Device &device) {
-    require(executable);
-    auto copy = std::make_shared<Graph>();
-    copy->nodes = nodesOf(device, graph);
-    *executable = device.graphs.add(copy);
-  });
-}
-TW_HIP_EXPORT hipError_t hipGraphInstantiate(void **executable, void *graph, void **, char *,
-                                             size_t) {
-  return hipGraphInstantiateWithFlags(executable, graph, 0);
-}
-TW_HIP_EXPORT hipError_t hipGraphExecDestroy(void *executable) {
-  return hipGraphDestroy(executable);
-}
-
-TW_HIP_EXPORT hipError_t hipGraphLaunch(void *executable, void *stream) {
-  return call([&](Device &device) {
-    device.submit(stream, [nodes = nodesOf(device, executable)] {
-      for (const auto &node : nodes)
-        (*node)();
-    });
+    require((nodes || !count) && replaces <= 1);
+    std::shared_ptr<Stream> stream = device.stream(handle);
+    std::lock_guard lock(device.streamMutex);
+    require(stream->capture.graph != nullptr, hipErrorIllegalState);
+    // The program may pass the list that it was given.
+    Nodes last = replaces ? Nodes{} : stream->capture.last;
+    join(last, {nodes, count});
+    stream->capture.last = std::move(last);
   });
 }
 
-TW_HIP_EXPORT hipError_t hipGraphAddEmptyNode(void **node, void *graph, void *const *after,
-                                              size_t count) {
-  return addNode(node, graph, after, count, [](Device &) { return [] {}; });
-}
-
-TW_HIP_EXPORT hipError_t hipGraphAddEventRecordNode(void **node, void *graph, void *const *after,
-                                                    size_t count, void *event) {
-  return addNode(node, graph, after, count, [&](Device &device) {
-    return [&device, found = device.events.get(event)] { stamp(device, *found); };
-  });
-}
-
-TW_HIP_EXPORT hipError_t hipGraphAddKernelNode(void **node, void *graph, void *const *after,
-                                               size_t count, const KernelNodeParams *launch) {
-  return addNode(node, graph, after, count, [&](Device &device) {
-    require(launch);
-    return launchWork(device, findFunction(device, launch->function),
-                      shapeOf(launch->grid, launch->block, launch->sharedBytes), launch->arguments,
-                      launch->extra);
-  });
-}
-
-TW_HIP_EXPORT hipError_t hipGraphAddMemsetNode(void **node, void *graph, void *const *after,
-                                               size_t count, const MemsetParams *fill) {
-  return addNode(node, graph, after, count, [&](Device &device) {
-    require(fill);
-    return fillWork(device, fill->to,
-                    fill->height > 1 ? fill->pitch : fill->width * fill->elementSize, fill->value,
-                    fill->elementSize, {fill->width, fill->height});
-  });
-}
-
-TW_HIP_EXPORT hipError_t hipGraphAddMemcpyNode1D(void **node, void *graph, void *const *after,
-                                                 size_t count, void *to, const void *from,
-                                                 size_t bytes, int kind) {
-  return addNode(node, graph, after, count,
-                 [&](Device &device) { return copyWork(device, to, from, bytes, kind); });
-}
-
-TW_HIP_EXPORT hipError_t hipDrvGraphAddMemcpyNode(void **node, void *graph, void *const *after,
-                                                  size_t count, const Memcpy3d *copy, void *) {
-  return addNode(node, graph, after, count, [&](Device &device) {
-    require(copy && !copy->from.array && !copy->to.array);
-    auto pitch = [&](const Memcpy3d::Side &side) { return std::max(side.pitch, copy->width); };
-    auto slice = [&](const Memcpy3d::Side &side, size_t z) {
-      auto base = reinterpret_cast<u64>(side.type == HostMemory ? side.host : side.device);
-      require(base);
-      return reinterpret_cast<u8 *>(base + side.x +
-                                    (side.y + (side.z + z) * side.height) * pitch(side));
-    };
-    int kind = copy->to.type == DeviceMemory
-                   ? (copy->from.type == DeviceMemory ? DeviceToDevice : HostToDevice)
-               : copy->from.type == DeviceMemory ? DeviceToHost
-                                                 : Default;
-    std::vector<Work> slices;
-    slices.reserve(copy->depth);
-    for (size_t z = 0; z < copy->depth; ++z)
-      slices.push_back(copyWork(device, slice(copy->to, z), pitch(copy->to), slice(copy->from, z),
-                                pitch(copy->from), {copy->width, copy->height}, kind));
-    return [slices] {
-      for (const Work &work : slices)
-        work();
-    };
+/// The modes say which calls a capture forbids to other threads, and none is forbidden here.
+TW_HIP_EXPORT hipError_t hipThreadExchangeStreamCaptureMode(int *mode) {
+  return call([&](Device &) {
+    thread_local int current = 0;
+    require(mode && *mode >= 0 && *mode <= 2);
+    std::swap(*mode, current);
   });
 }
 

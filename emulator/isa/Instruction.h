@@ -151,6 +151,8 @@ enum Trait : u32 {
   WideDouble = 1 << 27,
   /// Keeps part of its result register, and so reads it.
   MergesResult = 1 << 28,
+  /// An atomic, or an access that bypasses the cache with glc, sc0 or sc1, as code that polls must.
+  Coherent = 1 << 29,
 };
 
 class Wave;
@@ -175,6 +177,8 @@ struct Instruction {
   /// The wait states that it provides, and an MFMA's passes.
   u8 waitStates = 1;
   u8 passes = 0;
+  /// What a vector memory or LDS instruction moves for each lane.
+  u8 laneBytes = 0;
   u8 size = 4;
   u8 sourceCount = 0;
 

@@ -110,6 +110,15 @@ WARNINGS = {
         "straddles the end"),
     "unaligned": (
         BUFFER + "buffer_load_dword v2, off, s[8:11], 0 offset:{}", 2, 4, "may be unaligned"),
+    "swizzle without an index": (
+        BUFFER + "s_bitset{}_b32 s9, 31\nbuffer_load_dword v2, v1, s[8:11], 0 offen", 1, 0,
+        "swizzled without an index"),
+    "LDS read long ago": (
+        "ds_read_b32 v2, v1\ns_nop 15\n{}\nv_mov_b32 v3, v2", "", "s_waitcnt lgkmcnt(0)",
+        "[timed-wait-count]"),
+    "tile past the end": (
+        FIRST_WAVE + TO_LDS.replace("s[4:5]", "s[6:7] offset:{}"),
+        300, 256, "[overread]"),
     "zeros from LDS": ("v_mov_b32 v3, {}\nds_read_b32 v2, v3", 1 << 20, 0, "past the 1024 bytes"),
     "VGPRs among the AGPRs": ("v_mov_b32 {}, 0", "v128", "v127", "raise .amdhsa_accum_offset"),
     "load to LDS in lgkmcnt": (
@@ -142,6 +151,44 @@ def test_warning_is_given_once_and_is_an_error_in_strict_mode(name, capfd):
     with pytest.raises(HipError):
         run(body.format(faulty), device())
     assert capfd.readouterr().err == report.replace("warning:", "error:")
+
+
+@pytest.mark.parametrize(
+    ("name", "check"),
+    [
+        ("load", "wait-count"),
+        ("write after read", "lds-race"),
+        ("uninitialised VGPR", "uninitialised"),
+        ("past LDS", "lds-bounds"),
+    ],
+)
+def test_an_error_can_be_lowered(name, check, capfd):
+    body, faulty, _, message = ERRORS[name]
+    run(body.format(faulty), device(severity=f"{check}=warning"))
+    report = capfd.readouterr().err
+    assert message in report and report.count("tilewright-emulator: warning:") == 1
+    run(body.format(faulty), device(severity="all=off"))
+    assert capfd.readouterr().err == ""
+
+
+def test_later_severities_override_earlier_ones(capfd):
+    on = device(strict=0, severity="all=off,register-alias=error")
+    run(ERRORS["load"][0].format(2), on)
+    with pytest.raises(HipError):
+        run("v_mov_b32 v128, 0", on)
+    assert capfd.readouterr().err.count("tilewright-emulator:") == 1
+
+
+def test_swizzle_bit_without_an_index_changes_no_address():
+    body = BUFFER + "s_or_b32 s9, s9, 0xc8000000\nbuffer_load_dword v2, v1, s[8:11], 0 offen\n"
+    result = run_assembly(body + "s_waitcnt vmcnt(0)" + STORE, on=device(strict=0))
+    np.testing.assert_array_equal(result, [*range(32), *[0] * 32])
+
+
+def test_overread_gives_the_bytes_that_exist_and_zeros():
+    body = TO_LDS + "s_waitcnt vmcnt(0)\nds_read_b32 v2, v1\ns_waitcnt lgkmcnt(0)" + STORE
+    result = run_assembly(body, inputs=np.full(10, 1, np.uint8), on=device(strict=0), lds=256)
+    np.testing.assert_array_equal(result, [0x01010101, 0x01010101, 0x0101, *[0] * 61])
 
 
 def test_whole_report(capfd):

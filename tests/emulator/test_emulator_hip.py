@@ -88,7 +88,14 @@ def test_properties(chip, units, lds):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("chip", "gfx1100"), ("threads", 0), ("strict", "yes")]
+    ("name", "value"),
+    [
+        ("chip", "gfx1100"),
+        ("threads", 0),
+        ("strict", "yes"),
+        ("seed", -1),
+        ("severity", "lds-race=loud"),
+    ],
 )
 def test_bad_setting(name, value, capfd):
     with pytest.raises(HipError, match="hipErrorNoDevice"):
@@ -247,6 +254,97 @@ def test_captured_graph_runs_only_when_launched():
     elapsed = ctypes.c_float()
     on.call("hipEventElapsedTime", byref(elapsed), start, stop)
     assert value_of(pointer) == 6 and elapsed.value > 0
+
+
+def listed(call, handle):
+    count = c_size_t()
+    device().call(call, handle, None, byref(count))
+    nodes = (c_void_p * count.value)()
+    device().call(call, handle, nodes, byref(count))
+    return list(nodes)
+
+
+def test_capture_that_forks_and_joins_can_be_inspected(tmp_path):
+    on, pointer, graph = device(), counter(), c_void_p()
+    main, side = on.handle("hipStreamCreate"), on.handle("hipStreamCreate")
+    event = on.handle("hipEventCreate")
+
+    def capture_of(stream):
+        status, number = ctypes.c_int(), ctypes.c_uint64()
+        on.call("hipStreamGetCaptureInfo", stream, byref(status), byref(number))
+        return number.value if status.value else None
+
+    def follow(later, earlier):
+        on.call("hipEventRecord", event, earlier)
+        on.call("hipStreamWaitEvent", later, event, 0)
+
+    on.call("hipStreamBeginCapture", main, 0)
+    on.call("hipStreamWriteValue32", main, pointer, 10, 0)
+    assert capture_of(main) and capture_of(side) is None
+    follow(side, main)
+    assert capture_of(side) == capture_of(main)
+    for stream in (main, side):
+        on.launch(function("increment"), 1, 64, [pointer], stream=stream)
+    follow(main, side)
+    on.launch(function("increment"), 1, 64, [pointer], stream=main)
+    on.call("hipStreamEndCapture", main, byref(graph))
+    assert capture_of(main) is capture_of(side) is None
+
+    fill, left, right, last = listed("hipGraphGetNodes", graph)
+    assert listed("hipGraphGetRootNodes", graph) == [fill]
+    assert listed("hipGraphNodeGetDependencies", c_void_p(right)) == [fill]
+    assert listed("hipGraphNodeGetDependencies", c_void_p(last)) == [left, right]
+    kind = ctypes.c_int()
+    on.call("hipGraphNodeGetType", c_void_p(fill), byref(kind))
+    assert kind.value == 2
+    on.call("hipGraphDebugDotPrint", graph, bytes(tmp_path / "graph.dot"), 0)
+    assert (tmp_path / "graph.dot").read_text().count("->") == 4
+    on.call("hipGraphLaunch", on.handle("hipGraphInstantiateWithFlags", graph, c_size_t(0)), main)
+    assert value_of(pointer) == 13
+
+
+def test_user_object_lives_as_long_as_a_graph_holds_it():
+    on, destroyed = device(), []
+    destroy = ctypes.CFUNCTYPE(None, c_void_p)(destroyed.append)
+    graph = on.handle("hipGraphCreate", 0)
+    held = on.handle("hipUserObjectCreate", c_void_p(7), destroy, 1, 1)
+    on.call("hipGraphRetainUserObject", graph, held, 1, 1)
+    executable = on.handle("hipGraphInstantiateWithFlags", graph, c_size_t(0))
+    on.call("hipGraphDestroy", graph)
+    assert not destroyed
+    on.call("hipGraphExecDestroy", executable)
+    assert destroyed == [7]
+
+
+def test_mapped_memory_is_shared_and_spans_its_mappings():
+    on, step, file = device(), c_size_t(), ctypes.c_int()
+    properties, access = struct.pack("4i16x", 1, 1, 1, 0), struct.pack("3i", 1, 0, 3)
+    on.call("hipMemGetAllocationGranularity", byref(step), properties, 0)
+    both, zero = c_size_t(2 * step.value), c_size_t(0)
+    base = on.handle("hipMemAddressReserve", both, zero, None, zero)
+    first = on.handle("hipMemCreate", step, properties, zero)
+    on.call("hipMemExportToShareableHandle", byref(file), first, 1, zero)
+    second = on.handle("hipMemImportFromShareableHandle", byref(file), 1)
+    os.close(file.value)
+    for offset, handle in [(0, first), (step.value, second)]:
+        on.call("hipMemMap", c_void_p(base.value + offset), step, zero, handle, zero)
+        on.call("hipMemRelease", handle)
+    with pytest.raises(HipError):
+        value_of(base)
+    on.call("hipMemSetAccess", base, both, access, c_size_t(1))
+    on.launch(function("increment"), 3, 64, [base])
+    words = on.download(np.zeros((2, step.value // 4), np.uint32), base)
+    assert words[:, 0].tolist() == [3, 3] and words.sum() == 6
+    on.call("hipMemUnmap", base, both)
+    with pytest.raises(HipError):
+        value_of(base)
+    on.call("hipMemAddressFree", base, both)
+
+
+def test_sharing_between_processes_is_refused_with_its_cause(capfd):
+    with pytest.raises(HipError, match="hipErrorNotSupported"):
+        device().call("hipIpcGetMemHandle", ctypes.create_string_buffer(64), counter())
+    assert "processes cannot share" in capfd.readouterr().err
 
 
 def test_copy_node_checks_its_sides():

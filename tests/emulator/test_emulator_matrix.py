@@ -1,6 +1,7 @@
-"""Every dense MFMA, with its operands laid out as AMD's ISA guides describe."""
+"""Every MFMA, with its operands laid out as AMD's ISA guides describe."""
 
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -88,7 +89,7 @@ class Batch:
         self.chip, self.bodies, self.data = chip, {}, {}
 
     def add(self, mnemonic, operands, wanted, modifiers="", shift=0):
-        """The operands are A, B, C and any scales; C and D are in AGPRs, `shift` apart."""
+        """A, B, C, and any scales or indices. C and D are in AGPRs, `shift` apart."""
         places = [("v", 8), ("v", 16), ("a", 0), ("v", 24), ("v", 25)]
         names, lines = [], ["v_mov_b32 v2, v1"]
         for (file, first), rows in zip(places, operands, strict=False):
@@ -98,6 +99,8 @@ class Batch:
                     f"global_load_dword {file}{first + n}, v2, s[4:5]",
                     "v_add_u32 v2, 256, v2",
                 ]
+        if "smfmac" in mnemonic:
+            del names[2]
         result = f"a[{shift}:{shift + len(wanted) - 1}]"
         lines += ["s_waitcnt vmcnt(0)", f"{mnemonic} {result},  {', '.join(names)} {modifiers}"]
         lines += ["s_nop 15", "s_nop 3"]
@@ -136,6 +139,47 @@ def test_every_opcode(chip, count):
             operands = [factor(a, kinds[0]), factor(b, kinds[1]), accumulator(c, result)]
             wanted = accumulator(a @ b.transpose(0, 2, 1) + c, result)
             batch.add(f"v_mfma_{result}_{suffix}", operands, wanted)
+    assert len(batch.bodies) == count
+    batch.check()
+
+
+@pytest.mark.parametrize(("chip", "count"), [("gfx942", 14), ("gfx950", 28)])
+def test_every_sparse_opcode(chip, count):
+    batch, rng = Batch(chip), np.random.default_rng(0)
+    for name, size, stretch in product(
+        ["f16", "bf16", "i8", *FP8], [16, 32], range(1, count // 14 + 1)
+    ):
+        kinds = name.split("_") if name in FP8 else [name] * 2
+        kinds = [kind + "z" * (name in FP8 and chip == "gfx942") for kind in kinds]
+        result, per_16_bytes = "i32" if name == "i8" else "f32", 8 if "16" in name else 16
+        groups, per_lane = 64 // size, per_16_bytes * stretch
+        shape = f"{size}x{size}x{groups * per_lane}"
+        dense, b, c = matrices(shape)
+        # Two places of each four along k, in rising order.
+        places = np.sort(rng.random((size, groups * per_lane // 4, 4)).argsort(2)[..., :2], 2)
+        fours, a = dense.reshape(size, -1, 4), np.zeros_like(dense)
+        kept = np.take_along_axis(fours, places, 2)
+        np.put_along_axis(a.reshape(fours.shape), places, kept, 2)
+        # A lane's indices are in the order of its items of A. They go in the last set.
+        by_lane = places.reshape(size, groups, -1).swapaxes(0, 1).reshape(64, -1)
+        indices = (by_lane << 2 * np.arange(per_lane // 2)).sum(1) << 32 - per_lane
+        _, j, k = np.indices(b.shape)
+        run = k // per_16_bytes
+        operands = [
+            factor(kept.reshape(1, size, -1), kinds[0]),
+            registers(
+                b,
+                j + size * (run % groups),
+                run // groups * per_16_bytes + k % per_16_bytes,
+                kinds[1],
+            ),
+            accumulator(c, result),
+            indices.astype(np.uint32)[None],
+        ]
+        wanted = accumulator(a @ b.transpose(0, 2, 1) + c, result)
+        batch.add(
+            f"v_smfmac_{result}_{shape}_{name}", operands, wanted, f"abid:{32 // per_lane - 1}"
+        )
     assert len(batch.bodies) == count
     batch.check()
 

@@ -1,14 +1,23 @@
-"""Other compilers' kernels, launched by their own runtimes. Each needs its peer installed."""
+"""Other compilers' kernels, launched by their own runtimes.
 
-import importlib.util
+`make test` installs IREE, and Triton with PyTorch, into environments in the build folder.
+"""
+
 import os
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
-from emulator_harness import CHIPS, HERE, LIBRARY
+from emulator_harness import BUILD, CHIPS, HERE, LIBRARY
+
+IREE_PATH = f"{BUILD / 'iree-venv/bin'}:{os.environ['PATH']}"
+IREE_COMPILE, IREE_RUN = (
+    shutil.which(f"iree-{n}", path=IREE_PATH) for n in ["compile", "run-module"]
+)
+needs_triton = pytest.mark.skipif(
+    not any(BUILD.glob("torch-venv/lib/*/site-packages/triton")), reason="Triton is not installed"
+)
 
 MATMUL = """
 func.func @main(%a: tensor<{m}x{k}x{t}>, %b: tensor<{k}x{n}x{t}>) -> tensor<{m}x{n}x{r}> {{
@@ -78,9 +87,10 @@ def run_on_emulator(command, chip):
         command, env=os.environ | settings, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr
+    assert "race" not in done.stderr
 
 
-@pytest.mark.skipif(not shutil.which("iree-run-module"), reason="IREE is not installed")
+@pytest.mark.skipif(not IREE_RUN, reason="IREE is not installed")
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize(
     "program", PROGRAMS, ids=lambda p: "-".join([p[0].__name__, *map(str, p[1:])])
@@ -89,9 +99,9 @@ def test_iree(program, chip, tmp_path):
     source, inputs, wanted, tolerance = program[0](*program[1:])
     module = tmp_path / "module.vmfb"
     target = ["--iree-hal-target-device=hip", f"--iree-rocm-target={chip}"]
-    subprocess.run(["iree-compile", "-", *target, "-o", module], input=source.encode(), check=True)
+    subprocess.run([IREE_COMPILE, "-", *target, "-o", module], input=source.encode(), check=True)
     command = [
-        "iree-run-module",
+        IREE_RUN,
         "--device=hip",
         f"--module={module}",
         f"--output=@{tmp_path}/out.npy",
@@ -103,7 +113,34 @@ def test_iree(program, chip, tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), wanted, tolerance)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+@pytest.fixture(scope="module")
+def run_triton(tmp_path_factory):
+    cache = tmp_path_factory.mktemp("triton")
+
+    def run(script, chip):
+        command = [BUILD / "bin/tilewright", "emulate", f"--target={chip}", "--"]
+        return subprocess.run(
+            [*command, BUILD / "torch-venv/bin/python", HERE / script],
+            env=os.environ | {"TRITON_CACHE_DIR": str(cache)},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    return run
+
+
+@needs_triton
 @pytest.mark.parametrize("chip", CHIPS)
-def test_triton(chip):
-    run_on_emulator([sys.executable, HERE / "triton_program.py"], chip)
+def test_triton_kernels(chip, run_triton):
+    done = run_triton("triton_program.py", chip)
+    assert done.returncode == 0 and "race" not in done.stderr, done.stderr
+
+
+@needs_triton
+def test_triton_script_with_cpu_tensors(run_triton):
+    done = run_triton("triton_script.py", "gfx942")
+    assert done.returncode == 0, done.stderr
+    # The script ends with a kernel that lacks a mask, and then runs a sound one.
+    assert done.stderr.count("tilewright-emulator:") == 1
+    assert "writes 4 bytes" in done.stderr and "kernel unmasked" in done.stderr

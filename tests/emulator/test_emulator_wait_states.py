@@ -94,6 +94,11 @@ MFMAS_BY_CHIP = {
     ],
     "gfx950": [("F32_16X16X32_F16", 4, 4), ("I32_32X32X32_I8", 4, 16)],
 }
+# Opcode, dwords of A, and dwords of D.
+SPARSE_MFMAS = {
+    "gfx942": [("F32_16X16X32_F16", 2, 4), ("I32_32X32X32_I8", 2, 16)],
+    "gfx950": [("F32_16X16X128_FP8_FP8", 4, 4), ("F32_32X32X32_F16", 4, 16)],
+}
 
 SETUP = "\n".join(
     [f"v_mov_b32 v{n}, 0" for n in range(8, 32)]
@@ -112,6 +117,11 @@ def instruction(rng, chip, mfma_share):
     def pick(file, count):
         return registers(file, 8 + rng.randrange(0, 3 if file == "s" else 6, min(count, 2)), count)
 
+    if chip in SPARSE_MFMAS and rng.random() < mfma_share / 6:
+        opcode, inputs, outputs = rng.choice(SPARSE_MFMAS[chip])
+        result = pick("v", outputs)
+        sources = ", ".join([pick("v", inputs), pick("v", 2 * inputs), pick("v", 1)])
+        return f"{result} = V_SMFMAC_{opcode}_e64 {sources}, 0, 0, {result}, {FLOAT}"
     if rng.random() < mfma_share:
         opcode, inputs, outputs = rng.choice(MFMAS + MFMAS_BY_CHIP[chip])
         file = rng.choice("vva")
@@ -169,7 +179,7 @@ def shortened(lines):
 
 def reports(sequences, chip, capfd):
     """The report that each sequence gets, or ''."""
-    on = device(chip)
+    on = device(chip, severity="global-race=off")  # both workgroups use one address
     bodies = {
         f"k{n}": SETUP + "\n".join(lines).replace(".LBB", f".L{n}_")
         for n, lines in enumerate(sequences)
@@ -187,7 +197,7 @@ def llvm_is_wrong(report):
     cases = [
         "onto one with another number of passes",
         "is overwritten after .* of the 19.*first: .*v_mfma_f64",
-        "dot product.*second: .*v_mfma",
+        "dot product.*second: .*v_s?mfma",
         "global_load_lds raises lgkmcnt",
     ]
     return any(re.search(case, report, re.DOTALL) for case in cases)
@@ -244,3 +254,35 @@ def test_hazard_across_a_call(capfd):
           s_setpc_b64 s[10:11]
         """)
     assert "after 1 of the 5 needed" in capfd.readouterr().err
+
+
+SUMS = "v_mfma_f32_32x32x8_f16 v[8:23], v[0:1], v[0:1], 0\n"
+READ = "\nv_mov_b32 v2, v8"
+WIDE = "\nv_mfma_f32_16x16x128_f8f6f4 v[24:27], v[8:15], v[8:15], 0"
+SWAPS = "v_permlane32_swap_b32 v2, v3\n{}\nv_permlane16_swap_b32 v4, v2"
+
+# Code that is short of wait states as AMD's is, and like code that has no such excuse.
+SHIPPED = {
+    "taken branch": (
+        "gfx942", SUMS + "s_nop 2\ns_cmp_eq_u32 s2, {}\ns_cbranch_scc1 on\ns_nop 0\non:" + READ,
+        0, 1, "timed"),
+    "passes over": ("gfx942", SUMS + "s_nop {}" + READ, 6, 5, "timed"),
+    "packed f32": (
+        "gfx942", SUMS + "{} v[2:3], v[0:1], v[0:1]" + READ, "v_pk_add_f32", "v_add_f64", "timed"),
+    "another MFMA": (
+        "gfx942", SUMS + "{}" + READ, SUMS.replace("8:23", "32:47"), "s_nop 0", "timed"),
+    "lane swaps": ("gfx950", SWAPS, "v_permlane32_swap_b32 v5, v6", "s_nop 0", "timed"),
+    "half of a factor": ("gfx950", "v_mov_b32 {}, 0" + WIDE, "v15", "v8", "disputed"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_distances_that_amd_ships_are_warnings(name, capfd):
+    chip, body, shipped, closer, kind = SHIPPED[name]
+    body = "s_nop 1\n" + body
+    run_assembly(body.format(shipped), chip, on=device(chip, strict=0))
+    assert re.search(rf"warning: missing .*\[{kind}-wait-states\]", capfd.readouterr().err)
+    for faulty, strict in [(shipped, 1), (closer, 0)]:
+        with pytest.raises(HipError):
+            run_assembly(body.format(faulty), chip, on=device(chip, strict=strict))
+        assert "error: missing wait states" in capfd.readouterr().err

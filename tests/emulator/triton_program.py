@@ -1,20 +1,12 @@
-"""Runs Triton kernels through Triton's own HIP driver, with NumPy in the place of PyTorch."""
+"""Runs Triton kernels under `tilewright emulate`, with NumPy in the place of PyTorch."""
 
 import ctypes
 
 import numpy as np
 import triton
 import triton.language as tl
-from triton.backends.amd.driver import HIPDriver, HIPLauncher, HIPUtils
 
 hip = ctypes.CDLL("libamdhip64.so")
-
-
-class Driver(HIPDriver):
-    def __init__(self):
-        self.utils, self.launcher_cls = HIPUtils(), HIPLauncher
-        self.get_current_device = lambda: 0
-        self.get_current_stream = lambda device: 0
 
 
 class Tensor:
@@ -104,7 +96,6 @@ def scaled_operand(rng, kind):
 
 
 def main():
-    triton.runtime.driver.set_active(Driver())
     rng = np.random.default_rng(0)
     for m, n, k, tile, waves, dtype in [
         (256, 256, 320, 128, 8, "f2"),

@@ -102,12 +102,13 @@ def test_bad_compile_flags(tilewright, source, flags, cause):
 def test_emulate_passes_on_flags_and_exit_code(tilewright):
     script = (
         "import ctypes, os, sys; ctypes.CDLL('libamdhip64.so').tilewrightEmulatorCounts;"
-        "print([os.environ['TILEWRIGHT_EMULATOR_' + name] for name in ('CHIP', 'CHECKS')]);"
+        "print([os.environ['TILEWRIGHT_EMULATOR_' + name] for name in sys.argv[1:]]);"
         "sys.exit(7)"
     )
-    flags = ["--target=gfx90a", "--no-checks"]
-    done = tilewright("emulate", *flags, "--", sys.executable, "-c", script, code=7)
-    assert done.stdout == "['gfx90a', '0']\n"
+    flags = ["--target=gfx90a", "--no-checks", "--seed=5", "--severity=all=off"]
+    names = ["CHIP", "CHECKS", "SEED", "SEVERITY"]
+    done = tilewright("emulate", *flags, "--", sys.executable, "-c", script, *names, code=7)
+    assert done.stdout == "['gfx90a', '0', '5', 'all=off']\n"
 
 
 def test_emulate_reports_how_a_program_failed(tilewright):

@@ -322,6 +322,11 @@ private:
     declareThreads();
     flag("--strict", "Make warnings errors", settings.device.strict);
     flag("--no-checks", "Only compute, which is faster", settings.skipsChecks);
+    text("--severity", "LIST", "Such as lds-race=warning,overread=error,global-race=off",
+         settings.severities);
+    option("--seed", "N", "Run waves in a random schedule", [&](const std::string &given) {
+      settings.scheduleSeed = parseNumber<uint64_t>("--seed", given, 0, UINT64_MAX);
+    });
     text("--counts", "FILE", "Write each kernel's counts at exit; - prints them",
          settings.countsFile);
   }

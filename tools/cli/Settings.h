@@ -62,6 +62,8 @@ struct Settings {
   /// For `emulate`: where the counts go, and whether to check.
   std::string countsFile;
   bool skipsChecks = false;
+  std::string severities;
+  std::optional<uint64_t> scheduleSeed;
   ConvSettings conv;
 };
 

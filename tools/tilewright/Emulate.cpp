@@ -26,6 +26,10 @@ void prepareEnvironment(const Settings &settings) {
   if (settings.targetGiven && !settings.compile.target.starts_with("gfx"))
     throw UsageError("emulate needs an AMD chip's own name, as in --target=gfx942");
   prepend("LD_LIBRARY_PATH", library.parent_path());
+  // Triton finds the emulator's driver as a plugin.
+  prepend("PYTHONPATH", library.parent_path() / "python");
+  ::setenv("TRITON_DEFAULT_BACKEND", "tilewright", 1);
+  ::setenv("TRITON_LIBHIP_PATH", library.c_str(), 1);
 
   auto set = [](const char *variable, bool given, const std::string &value) {
     if (given)
@@ -36,6 +40,9 @@ void prepareEnvironment(const Settings &settings) {
   set("TILEWRIGHT_EMULATOR_THREADS", settings.device.threads > 0,
       std::to_string(settings.device.threads));
   set("TILEWRIGHT_EMULATOR_CHECKS", settings.skipsChecks, "0");
+  set("TILEWRIGHT_EMULATOR_SEVERITY", !settings.severities.empty(), settings.severities);
+  set("TILEWRIGHT_EMULATOR_SEED", settings.scheduleSeed.has_value(),
+      std::to_string(settings.scheduleSeed.value_or(0)));
   set("TILEWRIGHT_EMULATOR_COUNTS", !settings.countsFile.empty(), settings.countsFile);
 }
 
