@@ -1,0 +1,158 @@
+"""Problems for aiter's assembly GEMMs, in the layouts and with the arguments that they take.
+
+Every kernel computes A[M, K] times the transpose of B[N, K]. Operands are small integers and
+scales are powers of two, so only the rounding of the result is inexact.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from amd_launch import Argument, Array, Case, Launch, codes, encode, fp8_of
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """A row of one of aiter's lists of kernels."""
+
+    chip: str
+    path: Path
+    kernel: str
+    tile_m: int
+    tile_n: int
+    shuffled: bool
+    splits: bool
+    takes_bias: bool = False
+
+
+def integers(rows: int, columns: int, seed: int) -> Array:
+    return np.random.default_rng(seed).integers(-3, 4, (rows, columns)).astype(np.float32)
+
+
+def exponents(rows: int, columns: int, seed: int) -> Array:
+    return np.random.default_rng(seed).integers(-1, 2, (rows, columns)).astype(np.float32)
+
+
+def tiles(extent: int, tile: int) -> int:
+    return -(-extent // tile)
+
+
+def weights(gemm: Gemm, values: Array, kind: str) -> Array:
+    """Shuffled, 16 bytes of each of 16 rows lie together, as an MFMA wants them."""
+    data = encode(values, kind)
+    if not gemm.shuffled:
+        return data
+    return data.reshape(len(data) // 16, 16, -1, 16).transpose(0, 2, 1, 3)
+
+
+def case(
+    gemm: Gemm, grid: tuple[int, int, int], arguments: list[Argument], wanted: Array, split: int
+) -> Case:
+    """The result is the first argument. Each part of a split K rounds it to bf16 twice."""
+    result = arguments[0]
+    assert isinstance(result, np.ndarray)
+    tolerance = 2.0**-7 * split if result.dtype == np.uint16 else 0.0
+    return Case(Launch(gemm.path, gemm.kernel, grid, 256, arguments, result), wanted, tolerance)
+
+
+def bf16(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
+    a, b = integers(m, k, 0), integers(n, k, 1)
+    # The kernels that take a bias can give f32 too; an odd K step picks that.
+    wide = gemm.takes_bias and k // 64 % 2 == 1
+    bias = integers(1, n, 2) * gemm.takes_bias
+    # These kernels clear the result themselves when they split K.
+    result = np.full((m, n), 77, np.float32 if wide else np.uint16)
+    pitch = result.strides[0]
+    arguments: list[Argument] = [result, None, encode(a, "bf16"), weights(gemm, b, "bf16")]
+    arguments += [1.0, 0.0, pitch, 0, pitch, 0, 2 * k, 0, 2 * k, 0, m, n, k, split, int(not wide)]
+    arguments += [codes(bias, "bf16"), 1] if gemm.takes_bias else [None, 0]
+    arguments.append(np.zeros((16, 64), np.uint32) if split > 1 else None)
+    grid = (tiles(n, gemm.tile_n), tiles(m, gemm.tile_m), split)
+    return case(gemm, grid, arguments, a @ b.T + bias, split)
+
+
+def i8(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
+    a, b, bias = integers(m, k, 0), integers(n, k, 1), integers(1, n, 2)
+    a_scales, b_scales = 2 ** exponents(m, 1, 3), 2 ** exponents(1, n, 4)
+    arguments: list[Argument] = [np.zeros((m, n), np.uint16), encode(a, "i8")]
+    arguments += [weights(gemm, b, "i8"), a_scales, b_scales, bias, m, n, k, k, k, 2 * n, split]
+    grid = (n // gemm.tile_n * split, tiles(m, gemm.tile_m), 1)
+    return case(gemm, grid, arguments, a @ b.T * a_scales * b_scales + bias, split)
+
+
+def block_scaled(gemm: Gemm, m: int, n: int, k: int) -> tuple[Array, Array, Array, Array, Array]:
+    """A, B, their scales for each 1 x 128 and 128 x 128, and the product."""
+    a, b, kind = integers(m, k, 0), integers(n, k, 1), fp8_of(gemm.chip)
+    a_scales, b_scales = 2 ** exponents(m, k // 128, 3), 2 ** exponents(n // 128, k // 128, 4)
+    product = (a * a_scales.repeat(128, 1)) @ (b * b_scales.repeat(128, 0).repeat(128, 1)).T
+    return encode(a, kind), weights(gemm, b, kind), a_scales, b_scales, product
+
+
+def fp8(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
+    a, b, a_scales, b_scales, product = block_scaled(gemm, m, n, k)
+    arguments: list[Argument] = [np.zeros((m, n), np.uint16), a, b, a_scales.T, b_scales]
+    arguments += [np.zeros(n, np.float32), m, n, k, k, k, 2 * n, split, m, n // 128, k // 128]
+    grid = (n // gemm.tile_n * split, tiles(m, gemm.tile_m), 1)
+    return case(gemm, grid, arguments, product, split)
+
+
+def flat_fp8(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
+    a, b, a_scales, b_scales, product = block_scaled(gemm, m, n, k)
+    result = np.zeros((m, n), np.float16)
+    arguments: list[Argument] = [a, b, None, a_scales.T, b_scales.T, None, result]
+    arguments += [None, None, None, None, k, n, m, 0, 0, 0]
+    grid = (n // gemm.tile_n, tiles(m, gemm.tile_m), split)
+    return Case(Launch(gemm.path, gemm.kernel, grid, 256, arguments, result, 4), product, 2.0**-10)
+
+
+def e8m0_tiles(powers: Array) -> Array:
+    """Padded to 256 x 8. A lane's dword serves two tiles of 16 rows and two steps of K."""
+    padded = np.pad(powers + 127, [(0, -len(powers) % 256), (0, -powers.shape[1] % 8)])
+    split = padded.astype(np.uint8).reshape(len(padded) // 32, 2, 16, -1, 2, 4)
+    return split.transpose(0, 3, 5, 2, 4, 1).reshape(padded.shape)
+
+
+def mxfp4(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
+    a, b = integers(m, k, 0), integers(n, k, 1)
+    a_powers, b_powers = exponents(m, k // 32, 3), exponents(n, k // 32, 4)
+    a_scales, b_scales = e8m0_tiles(a_powers), e8m0_tiles(b_powers)
+    # aiter pads the result to 32 rows, but the kernel for an unshuffled B writes whole tiles.
+    rows = 32 if gemm.shuffled else gemm.tile_m
+    arguments: list[Argument] = [np.zeros((tiles(m, rows) * rows, n), np.uint16), None]
+    arguments += [encode(a, "e2m1"), weights(gemm, b, "e2m1"), 1.0, 0.0, 0, 0, n, 0, k, 0, k, 0]
+    arguments += [m, n, k, a_scales, b_scales, a_scales.shape[1], 0, b_scales.shape[1], 0]
+    arguments.append(split.bit_length() - 1)
+    parts = tiles(k, tiles(k // split, 256) * 256)
+    product = (a * 2 ** a_powers.repeat(32, 1)) @ (b * 2 ** b_powers.repeat(32, 1)).T
+    grid = (tiles(n, gemm.tile_n), tiles(m, gemm.tile_m), parts)
+    return case(gemm, grid, arguments, product, split)
+
+
+Builder = Callable[[Gemm, int, int, int, int], Case]
+# By folder: how to build a problem, and the step of K.
+FAMILIES: dict[str, tuple[Builder, int]] = {
+    "bf16gemm": (bf16, 64),
+    "i8gemm": (i8, 128),
+    "fp8gemm_blockscale": (fp8, 128),
+    "f4gemm": (mxfp4, 256),
+}
+
+
+def from_row(chip: str, folder: Path, row: dict[str, str]) -> Gemm:
+    field = {name.lower().replace("_", ""): value for name, value in row.items()}
+    sizes = int(field["tilem"]), int(field["tilen"])
+    flags = (field.get(name) == "1" for name in ("bpreshuffle", "splitk", "bias"))
+    return Gemm(chip, folder / row["co_name"], row["knl_name"], *sizes, *flags)
+
+
+def cases(gemm: Gemm, build: Builder, step: int) -> Iterator[Case]:
+    """Whole tiles, and then a ragged M. K is long enough to go round the deepest pipeline."""
+    # The bf16 kernels that can split K must.
+    least = 2 if gemm.splits and build is bf16 else 1
+    yield build(gemm, gemm.tile_m, gemm.tile_n, 8 * step * least, least)
+    split = 2 if gemm.splits else 1
+    columns = gemm.tile_n * (2 if gemm.tile_n <= 128 else 1)
+    yield build(gemm, gemm.tile_m + 5, columns, (7 if split > 1 else 3) * step, split)

@@ -1,0 +1,140 @@
+"""Launches a code object on the emulator, and encodes the numbers that AMD's kernels take."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from workloads import BUILD
+
+Array = NDArray[Any]
+# An array goes to the device and is passed by address; an int and a float have 32 bits.
+Argument = Array | int | float | None
+
+# Exponent bits, mantissa bits and bias.
+FORMATS = {
+    "bf16": (8, 7, 127),
+    "e4m3": (4, 3, 7),
+    "e4m3fnuz": (4, 3, 8),
+    "e2m3": (2, 3, 1),
+    "e2m1": (2, 1, 1),
+}
+
+
+def fp8_of(chip: str) -> str:
+    return "e4m3" if chip == "gfx950" else "e4m3fnuz"
+
+
+def codes(values: Array, kind: str) -> Array:
+    """The bit patterns of zeros and normal numbers that the format holds exactly."""
+    if kind == "i8":
+        return values.astype(np.int8).view(np.uint8)
+    exponent_bits, mantissa_bits, bias = FORMATS[kind]
+    bits = values.astype(np.float32).view(np.uint32)
+    magnitude = ((bits & 0x7FFFFFFF) >> (23 - mantissa_bits)) - ((127 - bias) << mantissa_bits)
+    code = np.where(values == 0, 0, magnitude | (bits >> 31) << (exponent_bits + mantissa_bits))
+    return code.astype(np.uint16 if kind == "bf16" else np.uint8)
+
+
+def encode(values: Array, kind: str) -> Array:
+    """Bytes, with the last axis packed from the low bits up."""
+    items = np.ascontiguousarray(codes(values, kind))
+    if kind not in ("e2m3", "e2m1"):
+        return items.view(np.uint8)
+    bits = np.unpackbits(items[..., None], -1, 1 + sum(FORMATS[kind][:2]), "little")
+    return np.packbits(bits.reshape(*values.shape[:-1], -1), -1, "little")
+
+
+def decode(result: Array) -> Array:
+    """Arrays of uint16 hold bf16."""
+    if result.dtype == np.uint16:
+        return (result.astype(np.uint32) << 16).view(np.float32)
+    return result.astype(np.float32)
+
+
+@dataclass
+class Launch:
+    path: Path
+    kernel: str
+    grid: Sequence[int]
+    block: int
+    arguments: Sequence[Argument]
+    result: Array
+    # Each argument is padded to a multiple of this many bytes.
+    slot: int = 16
+
+
+@dataclass
+class Case:
+    launch: Launch
+    wanted: Array
+    # What the kernel's roundings allow: a row's error over its norm, or over the median norm.
+    tolerance: float
+
+
+class HipError(Exception):
+    """Its text names the call and the status."""
+
+
+class Emulator:
+    """A process can have only one, since the library reads its settings once."""
+
+    def __init__(self, chip: str) -> None:
+        os.environ["TILEWRIGHT_EMULATOR_CHIP"] = chip
+        self.hip = ctypes.CDLL(str(BUILD / "lib/tilewright/emulator/libamdhip64.so"))
+        self.hip.hipGetErrorName.restype = ctypes.c_char_p
+        self.function = functools.cache(self._load)
+
+    def call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self.hip, name)(*arguments):
+            raise HipError(f"{name}: {self.hip.hipGetErrorName(status).decode()}")
+
+    def create(self, name: str, *arguments: object) -> ctypes.c_void_p:
+        handle = ctypes.c_void_p()
+        self.call(name, ctypes.byref(handle), *arguments)
+        return handle
+
+    def _load(self, path: Path, kernel: str) -> ctypes.c_void_p:
+        module = self.create("hipModuleLoad", bytes(path))
+        return self.create("hipModuleGetFunction", module, kernel.encode())
+
+    def run(self, launch: Launch) -> None:
+        """Each array gets an allocation of exactly its size, and the result is copied back."""
+        pointers: dict[int, ctypes.c_void_p] = {}
+        packed = b""
+        try:
+            for argument in launch.arguments:
+                if isinstance(argument, np.ndarray):
+                    if id(argument) not in pointers:
+                        pointers[id(argument)] = self._upload(argument)
+                    field = bytes(pointers[id(argument)])
+                elif argument is None:
+                    field = bytes(8)
+                else:
+                    field = struct.pack("<f" if isinstance(argument, float) else "<I", argument)
+                packed += field + bytes(-len(field) % launch.slot)
+            buffer, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
+            extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(buffer), 2, ctypes.addressof(size), 3)
+            function = self.function(launch.path, launch.kernel)
+            shape = (*launch.grid, launch.block, 1, 1)
+            self.call("hipModuleLaunchKernel", function, *shape, 0, None, None, extra)
+            self.call("hipDeviceSynchronize")
+            result, nbytes = launch.result, ctypes.c_size_t(launch.result.nbytes)
+            self.call("hipMemcpyDtoH", result.ctypes, pointers[id(result)], nbytes)
+        finally:
+            for pointer in pointers.values():
+                self.call("hipFree", pointer)
+
+    def _upload(self, array: Array) -> ctypes.c_void_p:
+        size = ctypes.c_size_t(array.nbytes)
+        pointer = self.create("hipMalloc", size)
+        self.call("hipMemcpyHtoD", pointer, np.ascontiguousarray(array).ctypes, size)
+        return pointer
