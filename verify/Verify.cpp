@@ -26,9 +26,12 @@ std::string describe(const Verdict &verdict, const Tensor &result) {
   if (!verdict.mismatch.empty())
     return text + "; wrong";
   if (verdict.largestDifference == 0)
-    return text + "; equal";
-  llvm::raw_string_ostream(text) << llvm::format("; within rounding, at most %.3g apart",
-                                                 verdict.largestDifference);
+    text += "; equal";
+  else
+    llvm::raw_string_ostream(text)
+        << llvm::format("; within rounding, at most %.3g apart", verdict.largestDifference);
+  if (verdict.notFinite > 0)
+    text += llvm::formatv("; {0} of them infinite or NaN", verdict.notFinite);
   return text;
 }
 

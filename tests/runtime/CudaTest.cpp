@@ -11,7 +11,11 @@ namespace {
 class Cuda : public testing::Test {
 protected:
   void SetUp() override { mockCuda() = {}; }
-  void TearDown() override { EXPECT_EQ(mockCuda().liveObjects, 0); }
+  void TearDown() override {
+    EXPECT_EQ(mockCuda().liveObjects, 0);
+    EXPECT_EQ(mockCuda().callsOutOfContext, 0);
+    EXPECT_TRUE(mockCudaContexts().empty());
+  }
 
   ModuleBuilder builder = builderFor("sm_90");
   std::vector<Tensor> inputs = std::vector(2, literal("2xf32", "1 2"));
@@ -38,8 +42,27 @@ TEST_F(Cuda, AsksForLargeSharedMemory) {
   kernel.shared_bytes = 200 << 10;
   Program program(builder.module);
   EXPECT_EQ(callText(program, inputs), "2xf32=2 4");
-  kernel.shared_bytes = 300 << 10;
-  EXPECT_TRUE(failsWith([&] { Program other(builder.module); }, "300.0 KiB of shared memory"));
+  mockCuda().sharedBytesOfBlock = 99 << 10;
+  EXPECT_TRUE(failsWith([&] { Program other(builder.module); },
+                        "needs 200.0 KiB of shared memory, and Mock (sm_90) allows 99.0 KiB"));
+}
+
+TEST_F(Cuda, APersistentKernelGetsTheWorkgroupsThatTheCardHolds) {
+  KernelT &kernel = builder.binaryFunction("main", "add");
+  auto launched = [&](unsigned cluster, const char *type) {
+    kernel.persistent_cluster = cluster;
+    Program program(builder.module);
+    callText(program, std::vector(2, literal(type, "1")));
+    return mockCuda().lastGridX;
+  };
+  mockCuda().multiprocessors = 114;
+  mockCuda().strayMultiprocessors = 3;
+  EXPECT_EQ(launched(0, "1000xf32"), 1000);
+  EXPECT_EQ(launched(1, "1000xf32"), 114);
+  EXPECT_EQ(launched(2, "1000xf32"), 110);
+  EXPECT_EQ(launched(2, "6xf32"), 6);
+  mockCuda().multiprocessors = 4;
+  EXPECT_TRUE(failsWith([&] { launched(2, "6xf32"); }, "no room for a cluster"));
 }
 
 TEST_F(Cuda, AFaultIsAnError) {
@@ -59,6 +82,46 @@ TEST_F(Cuda, RunsFromAnyThread) {
   builder.binaryFunction("main", "add");
   Program program(builder.module);
   std::thread([&] { EXPECT_EQ(callText(program, inputs), "2xf32=2 4"); }).join();
+}
+
+TEST_F(Cuda, TheCallersContextStaysCurrent) {
+  builder.binaryFunction("main", "add");
+  builder.binaryFunction("faulty", "crash");
+  auto useTheGpuUnder = [&](const std::vector<void *> &callers) {
+    mockCudaContexts() = callers;
+    auto expectUnchanged = [&](const char *after) {
+      EXPECT_EQ(mockCudaContexts(), callers) << "after " << after;
+    };
+    {
+      Program program(builder.module);
+      expectUnchanged("loading");
+      Replayer replayer(program, program.function("main"));
+      for (const char *step : {"a call", "recording a graph", "replaying it"}) {
+        EXPECT_EQ(tensorText(replayer.call(inputs).results.at(0)), "2xf32=2 4");
+        expectUnchanged(step);
+      }
+      EXPECT_TRUE(failsWith([&] { program.device().allocate(1ULL << 40); }, "out of memory"));
+      expectUnchanged("running out of memory, which frees the cached buffers");
+      EXPECT_TRUE(failsWith([&] { program.call(program.function("faulty"), inputs); }, "ILLEGAL"));
+      expectUnchanged("a fault");
+    }
+    expectUnchanged("destruction");
+  };
+  int otherGpu = 0;
+  void *sameGpu = &mockCuda();
+  for (const auto &callers :
+       std::vector<std::vector<void *>>{{}, {&otherGpu}, {sameGpu}, {sameGpu, &otherGpu}})
+    std::thread(useTheGpuUnder, callers).join();
+}
+
+TEST_F(Cuda, AThreadThatDropsTheLastBufferKeepsItsContext) {
+  Buffer buffer = openDevice("sm_90")->allocate(16);
+  std::thread([&] {
+    int otherGpu = 0;
+    mockCudaContexts() = {&otherGpu};
+    buffer = {};
+    EXPECT_EQ(mockCudaContexts(), std::vector<void *>{&otherGpu});
+  }).join();
 }
 
 TEST_F(Cuda, BenchmarksReplayAGraphAndUseDeviceTime) {

@@ -48,9 +48,14 @@ int contextCount = 0;
 Status stickyFault = Success;
 /// Each kernel takes a quarter of a millisecond.
 float clockMs = 0;
-thread_local void *currentContext = nullptr;
+thread_local std::vector<void *> contexts;
 
-Status status() { return currentContext ? stickyFault : InvalidContext; }
+Status status() {
+  if (!contexts.empty() && contexts.back() == &state)
+    return stickyFault;
+  ++state.callsOutOfContext;
+  return InvalidContext;
+}
 
 Status enqueue(std::function<void()> work) {
   if (status() == Success)
@@ -69,6 +74,8 @@ Status create(void **handle, Object object) {
 
 template <typename Object>
 Status destroy(void *handle) {
+  if (status() == InvalidContext)
+    return InvalidContext;
   delete static_cast<Object *>(handle);
   --state.liveObjects;
   return Success;
@@ -77,6 +84,7 @@ Status destroy(void *handle) {
 } // namespace
 
 MockCudaState &mockCuda() { return state; }
+std::vector<void *> &mockCudaContexts() { return contexts; }
 
 extern "C" {
 
@@ -87,8 +95,11 @@ int cuDeviceGetName(char *name, int size, int) {
   return std::snprintf(name, size, "Mock"), Success;
 }
 int cuDeviceGetAttribute(int *value, int attribute, int) {
-  *value = attribute == 75 ? state.capability / 10 : state.capability % 10;
-  return attribute == 75 || attribute == 76 ? Success : InvalidValue;
+  std::map<int, int> values = {{16, state.multiprocessors},
+                               {75, state.capability / 10},
+                               {76, state.capability % 10},
+                               {97, state.sharedBytesOfBlock}};
+  return values.contains(attribute) ? (*value = values[attribute], Success) : InvalidValue;
 }
 int cuGetErrorName(int code, const char **name) {
   return *name = code == IllegalAddress ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "CUDA_ERROR", Success;
@@ -106,7 +117,16 @@ int cuDevicePrimaryCtxRelease_v2(int) {
     stickyFault = Success;
   return Success;
 }
-int cuCtxSetCurrent(void *context) { return currentContext = context, Success; }
+int cuCtxGetCurrent(void **context) {
+  return *context = contexts.empty() ? nullptr : contexts.back(), Success;
+}
+int cuCtxPushCurrent_v2(void *context) { return contexts.push_back(context), Success; }
+int cuCtxPopCurrent_v2(void **context) {
+  if (contexts.empty())
+    return InvalidContext;
+  *context = contexts.back();
+  return contexts.pop_back(), Success;
+}
 
 int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
   if (status() != Success || bytes == 0 || bytes > state.freeBytes)
@@ -120,6 +140,8 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
 int cuMemFree_v2(uint64_t address) {
   if (!queued.empty())
     std::abort();
+  if (status() == InvalidContext)
+    return InvalidContext;
   state.freeBytes += buffers.extract(address).mapped();
   --state.liveObjects;
   std::free(reinterpret_cast<void *>(address));
@@ -160,9 +182,14 @@ int cuModuleGetFunction(void **function, void *, const char *name) {
   return functions.contains(name) ? (*function = &functions.at(name), Success) : NotFound;
 }
 int cuFuncSetAttribute(void *function, int attribute, int value) {
-  if (attribute != 8 || value > 227 << 10)
+  if (attribute != 8 || value > state.sharedBytesOfBlock)
     return InvalidValue;
   return static_cast<Function *>(function)->sharedLimit = value, Success;
+}
+/// Here the grid is one cluster.
+int cuOccupancyMaxActiveClusters(int *count, void *, const unsigned *config) {
+  *count = (state.multiprocessors - state.strayMultiprocessors) / static_cast<int>(config[0]);
+  return status();
 }
 /// `config` starts with the grid, the workgroup's size and its shared memory.
 int cuLaunchKernelEx(const unsigned *config, void *handle, void **arguments, void **) {
@@ -174,6 +201,7 @@ int cuLaunchKernelEx(const unsigned *config, void *handle, void **arguments, voi
   for (size_t index = 0; index < values.size(); ++index)
     values[index] = *static_cast<uint64_t *>(arguments[index]);
   ++state.launches;
+  state.lastGridX = gridX;
   return enqueue([=] {
     clockMs += 0.25F;
     if (function.body)

@@ -3,10 +3,14 @@
 #include "compiler/gpu/Gpu.h"
 #include "compiler/gpu/amd/Amd.h"
 #include "compiler/gpu/amd/Lowering.h"
+#include "compiler/ir/Workarounds.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
 #include "mlir/Target/LLVMIR/Dialect/ROCDL/ROCDLToLLVMIRTranslation.h"
 #include "llvm/BinaryFormat/MsgPackDocument.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/Instructions.h"
+#include "llvm/IR/Module.h"
 #include "llvm/Object/ELFObjectFile.h"
 
 using namespace mlir;
@@ -47,6 +51,27 @@ Resources resourcesOf(StringRef codeObject) {
   return resources;
 }
 
+/// They would link, into a code object that no HIP can load.
+void refuseUndefinedSymbols(const llvm::Module &module, Location location) {
+  constexpr unsigned sharedSpace = 3;
+  for (const llvm::GlobalObject &symbol : module.global_objects())
+    if (symbol.isDeclaration() && !symbol.use_empty() && !symbol.getName().starts_with("llvm.") &&
+        symbol.getAddressSpace() != sharedSpace)
+      throw Refusal(location, "a kernel uses @" + symbol.getName() +
+                                  ", which is only declared; no device library is linked");
+}
+
+/// LLVM's machine sinking moves a load past all that is not a store, and neither a barrier nor a
+/// fence counts as one. Empty assembly that clobbers memory does.
+void keepLoadsBeforeBarriers(llvm::Module &module) {
+  llvm::Function *barrier = module.getFunction("llvm.amdgcn.s.barrier");
+  if (!barrier)
+    return;
+  auto *clobber = llvm::InlineAsm::get(barrier->getFunctionType(), "", "~{memory}", true);
+  for (llvm::User *call : barrier->users())
+    llvm::CallInst::Create(clobber)->insertAfter(cast<llvm::Instruction>(call));
+}
+
 class AmdTarget : public GpuTarget {
 public:
   explicit AmdTarget(DictionaryAttr settings) : GpuTarget(chips(), settings) {}
@@ -66,6 +91,9 @@ public:
     std::unique_ptr<llvm::Module> module = translate(container, context, *machine);
     module->addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", codeObjectVersion);
     optimize(*module, *machine, options.optLevel, true);
+    refuseUndefinedSymbols(*module, container->getLoc());
+    if (worksAround(Workaround::AmdgpuSunkLoad, container))
+      keepLoadsBeforeBarriers(*module);
     Object object;
     if (options.keepAssembly)
       object.assembly = emitAssembly(*module, *machine);
