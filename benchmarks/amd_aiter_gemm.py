@@ -13,6 +13,9 @@ from pathlib import Path
 import numpy as np
 from amd_launch import Argument, Array, Case, Launch, codes, encode, fp8_of
 
+# M, N, K, and the parts into which K is split.
+Size = tuple[int, int, int, int]
+
 
 @dataclass(frozen=True)
 class Gemm:
@@ -48,14 +51,44 @@ def weights(gemm: Gemm, values: Array, kind: str) -> Array:
     return data.reshape(len(data) // 16, 16, -1, 16).transpose(0, 2, 1, 3)
 
 
-def case(
-    gemm: Gemm, grid: tuple[int, int, int], arguments: list[Argument], wanted: Array, split: int
-) -> Case:
-    """The result is the first argument. Each part of a split K rounds it to bf16 twice."""
-    result = arguments[0]
-    assert isinstance(result, np.ndarray)
-    tolerance = 2.0**-7 * split if result.dtype == np.uint16 else 0.0
-    return Case(Launch(gemm.path, gemm.kernel, grid, 256, arguments, result), wanted, tolerance)
+def bf16_launch(gemm: Gemm, size: Size, operands: list[Array], bias: Array | None) -> Launch:
+    """The operands are the result, A and B; the result's size says whether it is f32."""
+    (m, n, k, split), (result, a, b) = size, operands
+    pitch = result.nbytes // m
+    arguments: list[Argument] = [result, None, a, b, 1.0, 0.0, pitch, 0, pitch, 0, 2 * k, 0, 2 * k]
+    arguments += [0, m, n, k, split, int(pitch == 2 * n), bias, int(bias is not None)]
+    arguments.append(np.zeros((16, 64), np.uint32) if split > 1 else None)
+    grid = (tiles(n, gemm.tile_n), tiles(m, gemm.tile_m), split)
+    return Launch(gemm.path, gemm.kernel, grid, 256, arguments, result)
+
+
+def scaled_launch(gemm: Gemm, size: Size, operands: list[Array]) -> Launch:
+    """For i8 and fp8. The operands are the result, A, B, their scales and the bias."""
+    m, n, k, split = size
+    arguments: list[Argument] = [*operands, m, n, k, k, k, 2 * n, split, m, n // 128, k // 128]
+    grid = (n // gemm.tile_n * split, tiles(m, gemm.tile_m), 1)
+    return Launch(gemm.path, gemm.kernel, grid, 256, arguments, operands[0])
+
+
+def mxfp4_launch(gemm: Gemm, size: Size, operands: list[Array]) -> Launch:
+    """The operands are the result, A, B and their scales."""
+    (m, n, k, split), (result, a, b, *scales) = size, operands
+    pitch = tiles(k, 256) * 8
+    arguments: list[Argument] = [result, None, a, b, 1.0, 0.0, 0, 0, n, 0, k, 0, k, 0, m, n, k]
+    arguments += [*scales, pitch, 0, pitch, 0, split.bit_length() - 1]
+    grid = (tiles(n, gemm.tile_n), tiles(m, gemm.tile_m), tiles(k, tiles(k // split, 256) * 256))
+    return Launch(gemm.path, gemm.kernel, grid, 256, arguments, result)
+
+
+def mxfp4_rows(gemm: Gemm, m: int) -> int:
+    """aiter pads the result to 32 rows, but the kernel for an unshuffled B writes whole tiles."""
+    step = 32 if gemm.shuffled else gemm.tile_m
+    return tiles(m, step) * step
+
+
+def rounding(split: int) -> float:
+    """Each part of a split K rounds the result to bf16 twice."""
+    return 2.0**-7 * split
 
 
 def bf16(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
@@ -65,22 +98,18 @@ def bf16(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
     bias = integers(1, n, 2) * gemm.takes_bias
     # These kernels clear the result themselves when they split K.
     result = np.full((m, n), 77, np.float32 if wide else np.uint16)
-    pitch = result.strides[0]
-    arguments: list[Argument] = [result, None, encode(a, "bf16"), weights(gemm, b, "bf16")]
-    arguments += [1.0, 0.0, pitch, 0, pitch, 0, 2 * k, 0, 2 * k, 0, m, n, k, split, int(not wide)]
-    arguments += [codes(bias, "bf16"), 1] if gemm.takes_bias else [None, 0]
-    arguments.append(np.zeros((16, 64), np.uint32) if split > 1 else None)
-    grid = (tiles(n, gemm.tile_n), tiles(m, gemm.tile_m), split)
-    return case(gemm, grid, arguments, a @ b.T + bias, split)
+    operands = [result, encode(a, "bf16"), weights(gemm, b, "bf16")]
+    addend = codes(bias, "bf16") if gemm.takes_bias else None
+    launch = bf16_launch(gemm, (m, n, k, split), operands, addend)
+    return Case(launch, a @ b.T + bias, 0 if wide else rounding(split))
 
 
 def i8(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
     a, b, bias = integers(m, k, 0), integers(n, k, 1), integers(1, n, 2)
     a_scales, b_scales = 2 ** exponents(m, 1, 3), 2 ** exponents(1, n, 4)
-    arguments: list[Argument] = [np.zeros((m, n), np.uint16), encode(a, "i8")]
-    arguments += [weights(gemm, b, "i8"), a_scales, b_scales, bias, m, n, k, k, k, 2 * n, split]
-    grid = (n // gemm.tile_n * split, tiles(m, gemm.tile_m), 1)
-    return case(gemm, grid, arguments, a @ b.T * a_scales * b_scales + bias, split)
+    operands = [np.zeros((m, n), np.uint16), encode(a, "i8"), weights(gemm, b, "i8")]
+    launch = scaled_launch(gemm, (m, n, k, split), [*operands, a_scales, b_scales, bias])
+    return Case(launch, a @ b.T * a_scales * b_scales + bias, rounding(split))
 
 
 def block_scaled(gemm: Gemm, m: int, n: int, k: int) -> tuple[Array, Array, Array, Array, Array]:
@@ -93,10 +122,8 @@ def block_scaled(gemm: Gemm, m: int, n: int, k: int) -> tuple[Array, Array, Arra
 
 def fp8(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
     a, b, a_scales, b_scales, product = block_scaled(gemm, m, n, k)
-    arguments: list[Argument] = [np.zeros((m, n), np.uint16), a, b, a_scales.T, b_scales]
-    arguments += [np.zeros(n, np.float32), m, n, k, k, k, 2 * n, split, m, n // 128, k // 128]
-    grid = (n // gemm.tile_n * split, tiles(m, gemm.tile_m), 1)
-    return case(gemm, grid, arguments, product, split)
+    operands = [np.zeros((m, n), np.uint16), a, b, a_scales.T, b_scales, np.zeros(n, np.float32)]
+    return Case(scaled_launch(gemm, (m, n, k, split), operands), product, rounding(split))
 
 
 def flat_fp8(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
@@ -118,17 +145,10 @@ def e8m0_tiles(powers: Array) -> Array:
 def mxfp4(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
     a, b = integers(m, k, 0), integers(n, k, 1)
     a_powers, b_powers = exponents(m, k // 32, 3), exponents(n, k // 32, 4)
-    a_scales, b_scales = e8m0_tiles(a_powers), e8m0_tiles(b_powers)
-    # aiter pads the result to 32 rows, but the kernel for an unshuffled B writes whole tiles.
-    rows = 32 if gemm.shuffled else gemm.tile_m
-    arguments: list[Argument] = [np.zeros((tiles(m, rows) * rows, n), np.uint16), None]
-    arguments += [encode(a, "e2m1"), weights(gemm, b, "e2m1"), 1.0, 0.0, 0, 0, n, 0, k, 0, k, 0]
-    arguments += [m, n, k, a_scales, b_scales, a_scales.shape[1], 0, b_scales.shape[1], 0]
-    arguments.append(split.bit_length() - 1)
-    parts = tiles(k, tiles(k // split, 256) * 256)
+    operands = [np.zeros((mxfp4_rows(gemm, m), n), np.uint16), encode(a, "e2m1")]
+    operands += [weights(gemm, b, "e2m1"), e8m0_tiles(a_powers), e8m0_tiles(b_powers)]
     product = (a * 2 ** a_powers.repeat(32, 1)) @ (b * 2 ** b_powers.repeat(32, 1)).T
-    grid = (tiles(n, gemm.tile_n), tiles(m, gemm.tile_m), parts)
-    return case(gemm, grid, arguments, product, split)
+    return Case(mxfp4_launch(gemm, (m, n, k, split), operands), product, rounding(split))
 
 
 Builder = Callable[[Gemm, int, int, int, int], Case]

@@ -48,6 +48,7 @@ def verdict(emulator: Emulator, case: Case) -> tuple[bool, str]:
         emulator.run(case.launch)
     except HipError as error:
         return False, str(error)
+    assert case.launch.result is not None
     result = decode(case.launch.result)[: len(case.wanted)]
     errors, sizes = (np.linalg.norm(x, axis=-1) for x in (result - case.wanted, case.wanted))
     share = (errors / np.maximum(sizes, np.median(sizes))).max()

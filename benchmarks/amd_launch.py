@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import shutil
 import struct
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +55,11 @@ def encode(values: Array, kind: str) -> Array:
     return np.packbits(bits.reshape(*values.shape[:-1], -1), -1, "little")
 
 
+def blank(size: int) -> Array:
+    """So many bytes of zeros, which take no memory until a kernel touches them."""
+    return np.broadcast_to(np.uint8(0), size)
+
+
 def decode(result: Array) -> Array:
     """Arrays of uint16 hold bf16."""
     if result.dtype == np.uint16:
@@ -67,7 +74,8 @@ class Launch:
     grid: Sequence[int]
     block: int
     arguments: Sequence[Argument]
-    result: Array
+    # None if it is not wanted back.
+    result: Array | None
     # Each argument is padded to a multiple of this many bytes.
     slot: int = 16
 
@@ -85,13 +93,18 @@ class HipError(Exception):
 
 
 class Emulator:
-    """A process can have only one, since the library reads its settings once."""
+    """A private copy of the library, since each reads its settings once."""
 
-    def __init__(self, chip: str) -> None:
-        os.environ["TILEWRIGHT_EMULATOR_CHIP"] = chip
-        self.hip = ctypes.CDLL(str(BUILD / "lib/tilewright/emulator/libamdhip64.so"))
+    def __init__(self, chip: str, **settings: str) -> None:
+        for name, value in {"chip": chip, **settings}.items():
+            os.environ[f"TILEWRIGHT_EMULATOR_{name.upper()}"] = value
+        with tempfile.TemporaryDirectory() as folder:
+            library = BUILD / "lib/tilewright/emulator/libamdhip64.so"
+            self.hip = ctypes.CDLL(shutil.copy(library, folder))
+        self.hip.tilewrightEmulatorCounts.restype = ctypes.c_char_p
         self.hip.hipGetErrorName.restype = ctypes.c_char_p
         self.function = functools.cache(self._load)
+        self.call("hipInit", 0)
 
     def call(self, name: str, *arguments: object) -> None:
         if status := getattr(self.hip, name)(*arguments):
@@ -127,8 +140,9 @@ class Emulator:
             shape = (*launch.grid, launch.block, 1, 1)
             self.call("hipModuleLaunchKernel", function, *shape, 0, None, None, extra)
             self.call("hipDeviceSynchronize")
-            result, nbytes = launch.result, ctypes.c_size_t(launch.result.nbytes)
-            self.call("hipMemcpyDtoH", result.ctypes, pointers[id(result)], nbytes)
+            if (result := launch.result) is not None:
+                size = ctypes.c_size_t(result.nbytes)
+                self.call("hipMemcpyDtoH", result.ctypes, pointers[id(result)], size)
         finally:
             for pointer in pointers.values():
                 self.call("hipFree", pointer)
@@ -136,5 +150,6 @@ class Emulator:
     def _upload(self, array: Array) -> ctypes.c_void_p:
         size = ctypes.c_size_t(array.nbytes)
         pointer = self.create("hipMalloc", size)
-        self.call("hipMemcpyHtoD", pointer, np.ascontiguousarray(array).ctypes, size)
+        if any(array.strides):
+            self.call("hipMemcpyHtoD", pointer, np.ascontiguousarray(array).ctypes, size)
         return pointer

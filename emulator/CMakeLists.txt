@@ -8,7 +8,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS base/*.cpp object/*.cpp isa/*.cpp exec/*.cpp check/*.cpp
-     counts/*.cpp)
+     counts/*.cpp predict/*.cpp)
 add_library(tw_emulator STATIC ${sources})
 target_include_directories(tw_emulator SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(tw_emulator PRIVATE tw_support LLVM nlohmann_json::nlohmann_json

@@ -51,6 +51,20 @@ void setSeverities(const char *name, Severities &severities) {
   }
 }
 
+const Product *productOf(const char *name, const Chip &chip) {
+  std::string wanted = variable(name), known;
+  for (const Product &product : kProducts) {
+    if (product.arch != chip.arch)
+      continue;
+    if (wanted.empty() || wanted == product.name)
+      return &product;
+    known += std::string(known.empty() ? "; choose " : " or ") + product.name;
+  }
+  if (!wanted.empty())
+    throw Error(name, "there is no model of '" + wanted + "' with " + chip.name + known);
+  return nullptr;
+}
+
 } // namespace
 
 Options Options::fromEnvironment() {
@@ -61,7 +75,13 @@ Options Options::fromEnvironment() {
       throw Error("TILEWRIGHT_EMULATOR_CHIP",
                   "unknown chip '" + name + "'; choose gfx90a, gfx942 or gfx950");
   }
-  options.checks = number("TILEWRIGHT_EMULATOR_CHECKS", 0, 1, 1);
+  options.product = productOf("TILEWRIGHT_EMULATOR_PRODUCT", *options.chip);
+  options.samplesOnly = number("TILEWRIGHT_EMULATOR_SAMPLE", 0, 1, 0);
+  options.trace = variable("TILEWRIGHT_EMULATOR_TRACE");
+  if (!options.product && options.samplesOnly)
+    throw Error("TILEWRIGHT_EMULATOR_SAMPLE",
+                std::string("there is no model of time for ") + options.chip->name);
+  options.checks = number("TILEWRIGHT_EMULATOR_CHECKS", 0, 1, 1) && !options.samplesOnly;
   std::ranges::transform(kChecks, options.severities.begin(), &CheckInfo::byDefault);
   if (number("TILEWRIGHT_EMULATOR_STRICT", 0, 1, 0))
     options.severities.fill(Severity::Error);
@@ -74,6 +94,8 @@ Options Options::fromEnvironment() {
   options.instructionLimit =
       number("TILEWRIGHT_EMULATOR_LIMIT", 1, u64{1} << 62, options.instructionLimit);
   options.counts = variable("TILEWRIGHT_EMULATOR_COUNTS");
+  if (options.counts.empty() && (options.samplesOnly || !options.trace.empty()))
+    options.counts = options.samplesOnly ? "-" : "api";
   return options;
 }
 

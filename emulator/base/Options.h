@@ -2,7 +2,7 @@
 #pragma once
 
 #include "emulator/base/Checks.h"
-#include "emulator/base/Chip.h"
+#include "emulator/base/Product.h"
 
 #include <optional>
 
@@ -20,6 +20,12 @@ struct Options {
   u64 instructionLimit = 200'000'000;
   /// Empty for no counts; otherwise `-`, `api` or a file.
   std::string counts;
+  /// Whose time is predicted along with the counts; null for a chip that has no model.
+  const Product *product = nullptr;
+  /// Runs only what the prediction needs, which leaves a kernel's results wrong.
+  bool samplesOnly = false;
+  /// A file for the predicted schedule of each kernel, or empty.
+  std::string trace;
 
   Severity severityOf(Check check) const { return severities[static_cast<size_t>(check)]; }
 

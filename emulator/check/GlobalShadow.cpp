@@ -277,9 +277,12 @@ void GlobalShadow::cutWithinBudget(const Request &request, Pieces &pieces) {
   u64 jumps = 0;
   for (unsigned lane = 1; lane < kLanes && request.lanes == kAllLanes; ++lane)
     jumps += addresses[lane] - addresses[lane - 1] > kUnitBytes;
-  if (jumps <= kLanes / 2 ||
-      (scatteredAccesses < kMaxScatteredAccesses && ++scatteredAccesses <= kMaxScatteredAccesses))
-    cut(request, pieces);
+  if (jumps > kLanes / 2) {
+    if (scatteredAccesses >= kMaxScatteredAccesses)
+      return;
+    ++scatteredAccesses;
+  }
+  cut(request, pieces);
 }
 
 void GlobalShadow::markWritten(Allocation &allocation) {

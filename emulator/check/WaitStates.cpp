@@ -258,12 +258,6 @@ private:
   std::optional<Hazard> &worst;
 };
 
-/// These cannot overlap an MFMA.
-bool isPackedFloat(const Instruction &inst) {
-  return inst.encoding == Encoding::Vop3p && inst.unit == Unit::Valu &&
-         inst.mnemonic.starts_with("v_pk_") && inst.mnemonic.ends_with("_f32");
-}
-
 bool mayReplay(const Instruction &first, const Instruction &second, const CodeObject &object) {
   return (object.xnack == Feature::On || object.xnack == Feature::Any) &&
          first.unit == second.unit && (second.unit == Unit::Smem || second.unit == Unit::Vmem);
@@ -328,7 +322,7 @@ std::optional<Hazard> findHazard(std::span<const Instruction *const> before,
     bool superseded = matrix && first->writes.overlaps(second.touched) &&
                       (second.unit == Unit::Mfma || covered(second.dst)) &&
                       std::ranges::all_of(second.src, covered);
-    drainsMatrixUnit |= after->unit == Unit::Mfma || isPackedFloat(*after);
+    drainsMatrixUnit |= after->unit == Unit::Mfma || after->is(PackedFloat);
     unsigned passed = std::max<unsigned>(elapsed, drainsMatrixUnit ? first->passes : 0);
     Pair(*first, second, present, passed, arch, worst).check(superseded);
     if (matrix)

@@ -10,8 +10,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr const char *kUnitNames[kUnitCount] = {"valu", "mfma",   "salu", "smem",    "lds",
-                                                "vmem", "branch", "wait", "barrier", "nop"};
 constexpr const char *kStallNames[kStallCount] = {"vmem", "lds", "smem", "barrier", "mfma", "valu"};
 
 double rounded(double value) { return std::round(value * 100) / 100; }
@@ -88,13 +86,28 @@ Json describeLoop(const Loop &loop, const Counts::Entry &entry, const Occupancy 
   return json;
 }
 
-Json describeKernel(const Counts::Entry &entry) {
+Json describePrediction(const Counts::Entry &entry, bool withWorkload) {
+  Json json;
+  json["microseconds"] = std::round(entry.microseconds * 1000) / 1000;
+  json["limited_by"] = entry.longest.limit;
+  json["gigahertz"] = rounded(entry.longest.gigahertz);
+  if (withWorkload)
+    json["workload"] =
+        std::bit_cast<std::array<double, sizeof(Workload) / sizeof(double)>>(entry.workload);
+  return json;
+}
+
+Json describeKernel(const Counts::Entry &entry, const Options &options, bool forProgram) {
   const Program &program = *entry.program;
   const Kernel &kernel = program.kernel;
   Json json;
   json["name"] = kernel.name;
   json["launches"] = entry.launches;
   json["workgroups"] = entry.workgroups;
+  if (options.samplesOnly) {
+    json["predicted"] = describePrediction(entry, forProgram);
+    return json;
+  }
   json["waves"] = entry.waves;
   Totals<u64> totals;
   for (const Instruction &inst : program.code)
@@ -110,6 +123,8 @@ Json describeKernel(const Counts::Entry &entry) {
   json["occupancy"]["waves_per_simd"] = occupancy.wavesPerSimd;
   json["occupancy"]["workgroups_per_cu"] = occupancy.workgroups;
   json["occupancy"]["limited_by"] = occupancy.limit;
+  if (options.product)
+    json["predicted"] = describePrediction(entry, false);
   std::optional<Loop> loop = findHottestLoop(program, entry.profile);
   json["hottest_loop"] = loop ? describeLoop(*loop, entry, occupancy) : Json();
   return json;
@@ -151,8 +166,15 @@ void appendRows(const Json &object, size_t indent, std::string &table) {
 
 } // namespace
 
-void Counts::record(const std::shared_ptr<const Program> &program, const LaunchShape &shape,
+void Counts::record(const std::shared_ptr<const Program> &program, const Dispatch &dispatch,
                     const Profile &profile) {
+  const LaunchShape &shape = dispatch.shape;
+  Workload workload;
+  Prediction predicted;
+  if (const Product *product = dispatch.options.product) {
+    workload = workloadOf(dispatch);
+    predicted = predict(workload, *product, modelOf(*product).constants);
+  }
   std::lock_guard lock(mutex);
   auto entry = std::ranges::find(entries, program, &Entry::program);
   if (entry == entries.end())
@@ -160,12 +182,18 @@ void Counts::record(const std::shared_ptr<const Program> &program, const LaunchS
   if (shape.groupCount() > entry->shape.groupCount())
     entry->shape = shape;
   entry->profile.add(profile);
+  entry->microseconds += predicted.microseconds;
+  if (predicted.microseconds > entry->longest.microseconds) {
+    entry->longest = predicted;
+    entry->workload = workload;
+  }
   entry->launches += 1;
   entry->workgroups += shape.groupCount();
   entry->waves += profile.waves;
 }
 
-std::string Counts::take(const Chip &chip, bool json) {
+std::string Counts::take(const Options &options, bool json) {
+  const Chip &chip = *options.chip;
   std::vector<Entry> taken;
   {
     std::lock_guard lock(mutex);
@@ -174,13 +202,30 @@ std::string Counts::take(const Chip &chip, bool json) {
   Json all;
   all["chip"] = chip.name;
   all["emulated"] = true;
+  std::string headline;
+  if (const Product *product = options.product) {
+    double microseconds = 0;
+    for (const Entry &entry : taken)
+      microseconds += entry.microseconds;
+    const Model &model = modelOf(*product);
+    all["predicted"] = {{"product", product->name},
+                        {"microseconds", rounded(microseconds)},
+                        {"median_error_percent", model.medianError},
+                        {"p90_error_percent", model.errorAt90}};
+    headline = "Predicted for an " + std::string(product->name) + ": " +
+               Json(rounded(microseconds)).dump() +
+               " us. On AMD's GEMMs the model's median error is " +
+               std::to_string(model.medianError) + "%, and " + std::to_string(model.errorAt90) +
+               "% at the 90th percentile.\n";
+  }
   all["kernels"] = Json::array();
   for (const Entry &entry : taken)
-    all["kernels"].push_back(describeKernel(entry));
+    all["kernels"].push_back(describeKernel(entry, options, json));
   if (json)
     return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-  std::string table = std::string("Counts from the ") + chip.name +
-                      " emulator. Cycles under 'modelled' come from its issue model, not a GPU.\n";
+  std::string table =
+      std::string("Counts from the ") + chip.name +
+      " emulator. What is 'predicted' or 'modelled' comes from its models, not a GPU.\n" + headline;
   for (const Json &kernel : all["kernels"]) {
     table += "\nkernel " + textOf(kernel["name"]) + "\n";
     appendRows(kernel, 2, table);

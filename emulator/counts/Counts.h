@@ -1,18 +1,18 @@
 // Sums the profiles of launches by kernel, and prints them.
 #pragma once
 
-#include "emulator/exec/Dispatch.h"
+#include "emulator/predict/Time.h"
 
 namespace tw::emulator {
 
 /// Thread-safe.
 class Counts {
 public:
-  void record(const std::shared_ptr<const Program> &program, const LaunchShape &shape,
+  void record(const std::shared_ptr<const Program> &program, const Dispatch &dispatch,
               const Profile &profile);
 
   /// The counts since the last call, as JSON or as a table.
-  std::string take(const Chip &chip, bool json);
+  std::string take(const Options &options, bool json);
 
   struct Entry {
     std::shared_ptr<const Program> program;
@@ -22,6 +22,10 @@ public:
     u64 launches = 0;
     u64 workgroups = 0;
     u64 waves = 0;
+    /// The predicted time of all launches, and the prediction for the longest.
+    double microseconds = 0;
+    Prediction longest;
+    Workload workload;
   };
 
 private:

@@ -50,6 +50,8 @@ void bindInstruction(Instruction &inst, const CodeObject &object) {
   if (inst.problem.empty() && !bindFamily(inst, object))
     inst.problem = "the emulator does not implement " + inst.mnemonic + " in this form";
   if (inst.problem.empty()) {
+    if (inst.mnemonic.starts_with("v_pk_") && inst.mnemonic.ends_with("_f32"))
+      inst.traits |= PackedFloat;
     inst.collectRegisters();
     return;
   }

@@ -1,6 +1,7 @@
 #include "emulator/exec/Dispatch.h"
 
 #include "emulator/exec/Workgroup.h"
+#include "emulator/predict/Workload.h"
 
 #include <algorithm>
 #include <atomic>
@@ -211,6 +212,8 @@ Dispatch::Dispatch(const Program &program, const LaunchShape &shape, std::span<c
   storeAs<u32>(reinterpret_cast<u8 *>(queueAddress) + 68, kPrivateAperture >> 32);
   if (shape.groupCount() > 1 && options.severityOf(Check::GlobalRace) != Severity::Off)
     shadow = std::make_unique<GlobalShadow>(*this->memory, shape.groupCount());
+  if (options.product && !options.counts.empty())
+    samples = std::make_unique<Samples>(samplesFor(*this));
 }
 
 static unsigned rankOf(const LaunchShape &shape) {
@@ -269,6 +272,29 @@ const Region *Dispatch::regionBefore(u64 address) const {
   return region;
 }
 
-Profile Dispatch::run() const { return Scheduler(*this).run(); }
+/// A workgroup stops once it has nothing more to record, or waits for one that will not run.
+Profile Dispatch::runSamples() const {
+  constexpr unsigned kPatience = 4;
+  DefaultFloatEnvironment environment;
+  Profile profile(program.code.size());
+  Workgroup group(*this, profile);
+  for (auto &[number, sample] : *samples) {
+    group.start(number);
+    u64 executed = 0;
+    for (unsigned spins = 0; spins < kPatience && (!sample.waves.empty() || sample.wantsLines());) {
+      Workgroup::Progress progress = group.run(executed);
+      if (progress == Workgroup::Done)
+        break;
+      spins = progress == Workgroup::Spinning ? spins + 1 : 0;
+      if (executed > options.instructionLimit)
+        group.failRunaway();
+    }
+  }
+  return profile;
+}
+
+Profile Dispatch::run() const {
+  return options.samplesOnly ? runSamples() : Scheduler(*this).run();
+}
 
 } // namespace tw::emulator

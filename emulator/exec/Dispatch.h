@@ -6,6 +6,7 @@
 #include "emulator/counts/Profile.h"
 #include "emulator/exec/Hostcall.h"
 #include "emulator/exec/Program.h"
+#include "emulator/predict/Samples.h"
 
 #include <array>
 
@@ -54,8 +55,11 @@ public:
   std::unique_ptr<Hostcall> hostcall;
   /// Only if workgroups could race, and that is checked.
   std::unique_ptr<GlobalShadow> shadow;
+  /// Only if time is predicted. Each is filled by the thread that runs its workgroup.
+  std::unique_ptr<Samples> samples;
 
 private:
+  Profile runSamples() const;
   void fillHiddenArguments(u8 *segment);
   void fillPacket(u8 *packet) const;
 

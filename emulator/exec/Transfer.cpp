@@ -222,7 +222,11 @@ void Transfer::setReturned(unsigned lane, u64 old, unsigned first) {
 void Transfer::countGlobal(const u64 *addresses, u64 lanes, unsigned offset, unsigned bytes) {
   Profile::Events &events = wave.group.eventsOf(inst);
   events.globalBytes += std::popcount(lanes) * bytes;
-  events.transactions += countTransactions(addresses, lanes, offset, bytes);
+  unsigned transactions = countTransactions(addresses, lanes, offset, bytes);
+  events.transactions += transactions;
+  if (wave.group.sample && inst.is(Load))
+    wave.group.sample->addLoad(*wave.group.recentRegion, addresses, lanes, offset, bytes,
+                               transactions);
 }
 
 /// Where a tensor ends in part of a tile, AMD's kernels load the whole tile to LDS, or its one-byte

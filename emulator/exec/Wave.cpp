@@ -59,6 +59,15 @@ void Wave::issueToMemory(const Instruction &inst) {
   now = std::max(now, waits.issue(inst, exec(), {now, group.timing.request(inst, now)}));
 }
 
+void Wave::runSampled(const Instruction &inst) {
+  const Profile::Events &events = group.eventsOf(inst);
+  const u64 &cost = inst.unit == Unit::Lds ? events.ldsCycles : events.transactions;
+  u64 before = cost;
+  if (inst.unit != Unit::Mfma || !group.dispatch.options.samplesOnly)
+    inst.run(*this, inst);
+  group.sample->addStep(number, {&inst, static_cast<u16>(cost - before), pc != inst.next});
+}
+
 u64 Wave::run(Cycle end) {
   const Instruction *code = program().code.data();
   u64 *executions = group.profile.executions.data();
@@ -78,7 +87,7 @@ u64 Wave::run(Cycle end) {
       bool toMemory = inst.unit >= Unit::Smem && inst.unit <= Unit::Vmem;
       if (toMemory)
         issueToMemory(inst);
-      inst.run(*this, inst);
+      group.sample ? runSampled(inst) : inst.run(*this, inst);
       if (toMemory)
         now += group.timing.stall();
     }
@@ -108,6 +117,8 @@ void Wave::runIndexed(const Instruction &inst) {
   if (checks)
     check(moved);
   moved.run(*this, moved);
+  if (group.sample)
+    group.sample->addStep(number, {&inst, 0, false});
 }
 
 void Wave::checkWaitStates(const Instruction &inst) {

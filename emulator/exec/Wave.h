@@ -144,6 +144,7 @@ private:
   void reportUndefined(const Taint &taint, const char *use) const;
   std::string describe(const char *severity, const Report &report) const;
   void check(const Instruction &inst);
+  void runSampled(const Instruction &inst);
   void issueToMemory(const Instruction &inst);
   void checkWaitStates(const Instruction &inst);
   void warnOfAliasing() const;

@@ -87,6 +87,8 @@ void Workgroup::start(u64 which) {
   const LaunchShape &shape = dispatch.shape;
   number = which;
   id = shape.idOf(which);
+  bool sampled = dispatch.samples && dispatch.samples->contains(which);
+  sample = sampled ? &dispatch.samples->at(which) : nullptr;
   acquired = 0;
   lastBarrier = 0;
   loads.clear();
@@ -189,6 +191,8 @@ Workgroup::Progress Workgroup::run(u64 &executed) {
     spinning |= wave->state == Wave::Yielded;
     waiting |= wave->state == Wave::AtBarrier;
   }
+  if (sample && spinning && !working)
+    sample->waited = true;
   if (working || spinning)
     return working ? Working : Spinning;
   if (!waiting)

@@ -28,6 +28,8 @@ public:
   const Chip &chip;
   const bool counting;
   Profile &profile;
+  /// Null unless this workgroup is one of the samples.
+  Sample *sample = nullptr;
   u64 number = 0;
   std::array<u32, 3> id = {};
   std::vector<u8> lds;

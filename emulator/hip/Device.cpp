@@ -24,11 +24,20 @@ void writeCounts() {
   Device &device = Device::get();
   const std::string &destination = device.options().counts;
   try {
-    std::string text = device.counts.take(device.chip(), /*json=*/destination != "-");
+    std::string text = device.counts.take(device.options(), /*json=*/destination != "-");
     if (destination == "-")
       std::fputs(text.c_str(), stderr);
     else
       writeFile(destination, text);
+  } catch (const std::exception &error) {
+    std::fprintf(stderr, "tilewright-emulator: %s\n", error.what());
+  }
+}
+
+void writeTrace() {
+  try {
+    if (std::string text = Device::get().timeline.json(); !text.empty())
+      writeFile(Device::get().options().trace, text);
   } catch (const std::exception &error) {
     std::fprintf(stderr, "tilewright-emulator: %s\n", error.what());
   }
@@ -82,6 +91,8 @@ void Device::initialize() {
   }
   if (!chosen->counts.empty() && chosen->counts != "api")
     std::atexit(writeCounts);
+  if (!chosen->trace.empty())
+    std::atexit(writeTrace);
 }
 
 const Options &Device::options() {

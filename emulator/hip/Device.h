@@ -7,6 +7,7 @@
 #include "emulator/base/Options.h"
 #include "emulator/counts/Counts.h"
 #include "emulator/hip/Abi.h"
+#include "emulator/predict/Timeline.h"
 
 #include <atomic>
 #include <chrono>
@@ -150,6 +151,7 @@ public:
 
   AddressSpace memory;
   Counts counts;
+  Timeline timeline;
   Handles<Stream> streams;
   Handles<Event> events;
   Handles<Graph> graphs;

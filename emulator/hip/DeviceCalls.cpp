@@ -140,8 +140,22 @@ TW_HIP_EXPORT const char *tilewrightEmulatorCounts(int json) {
   // An exit handler may ask, after its thread's destructors have run.
   [[clang::no_destroy]] thread_local std::string text;
   text.clear();
-  call([&](Device &device) { text = device.counts.take(device.chip(), json); });
+  call([&](Device &device) { text = device.counts.take(device.options(), json); });
   return text.c_str();
+}
+
+/// For fitting the model: the times of `count` workloads, under these constants or else its own.
+TW_HIP_EXPORT hipError_t tilewrightEmulatorPredict(const Workload *workloads, size_t count,
+                                                   const Constants *constants,
+                                                   double *microseconds) {
+  return call([&](Device &device) {
+    const Product *product = device.options().product;
+    require(product && workloads && microseconds);
+    for (size_t at = 0; at < count; ++at)
+      microseconds[at] =
+          predict(workloads[at], *product, constants ? *constants : modelOf(*product).constants)
+              .microseconds;
+  });
 }
 
 TW_HIP_EXPORT hipError_t hipInit(unsigned flags) {

@@ -72,7 +72,7 @@ Handles<UserObject> &userObjects() {
 void release(void *handle, unsigned count) {
   std::shared_ptr<UserObject> object = userObjects().get(handle);
   require(count && count <= object->references);
-  if ((object->references -= count) == 0)
+  if (object->references.fetch_sub(count) == count)
     userObjects().remove(handle);
 }
 

@@ -107,10 +107,12 @@ Work launchWork(Device &device, const std::shared_ptr<Function> &function, Launc
   shape.stackBytes = device.stackBytes;
   auto run = [&device, function, shape, bytes = packArguments(function->kernel, arguments, extra)] {
     const Program &program = function->program();
-    Profile profile =
-        Dispatch(program, shape, bytes, device.memory.snapshot(), device.options()).run();
+    Dispatch dispatch(program, shape, bytes, device.memory.snapshot(), device.options());
+    Profile profile = dispatch.run();
     if (!device.options().counts.empty())
-      device.counts.record({function, &program}, shape, profile);
+      device.counts.record({function, &program}, dispatch, profile);
+    if (!device.options().trace.empty())
+      device.timeline.add(dispatch);
   };
   return {NodeType::Kernel, std::move(run)};
 }

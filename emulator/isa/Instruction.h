@@ -110,6 +110,8 @@ enum class Encoding : u8 {
 /// The classes that counts report.
 enum class Unit : u8 { Valu, Mfma, Salu, Smem, Lds, Vmem, Branch, Wait, Barrier, Nop };
 constexpr unsigned kUnitCount = 10;
+inline constexpr const char *kUnitNames[kUnitCount] = {"valu", "mfma",   "salu", "smem",    "lds",
+                                                       "vmem", "branch", "wait", "barrier", "nop"};
 
 /// What the checks and the issue model need to know about an opcode.
 enum Trait : u32 {
@@ -153,6 +155,8 @@ enum Trait : u32 {
   MergesResult = 1 << 28,
   /// An atomic, or an access that bypasses the cache with glc, sc0 or sc1, as code that polls must.
   Coherent = 1 << 29,
+  /// Packed f32 arithmetic, which cannot overlap an MFMA.
+  PackedFloat = 1 << 30,
 };
 
 class Wave;

@@ -4,6 +4,7 @@
 #include "tools/cli/Compare.h"
 #include "tools/cli/Console.h"
 #include "tools/cli/Json.h"
+#include "tools/cli/Prediction.h"
 #include "tools/cli/Shares.h"
 #include "tools/cli/Trace.h"
 
@@ -104,6 +105,9 @@ int benchCommand(Session &session) {
   const Settings &settings = session.settings;
   bool passed = true;
   Trace trace;
+  // An emulator replaces the file with its own trace when the process ends.
+  if (!settings.traceFile.empty())
+    ::setenv("TILEWRIGHT_EMULATOR_TRACE", settings.traceFile.c_str(), 1);
   int failures = session.forEachFile([&](const std::string &path) {
     std::unique_ptr<runtime::Program> counterpart;
     if (!settings.compareWith.empty())
@@ -123,7 +127,7 @@ int benchCommand(Session &session) {
       std::vector<runtime::Value> arguments = program->upload(*function, inputs);
       if (program->device().isEmulated()) {
         if (!settings.traceFile.empty())
-          throw Error("", "--trace needs a real device, as the emulator has no times");
+          requireTimes(program->device(), "--trace");
         printCounts(subject, arguments, settings.json);
         continue;
       }

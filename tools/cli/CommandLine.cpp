@@ -66,7 +66,7 @@ public:
       : tool(tool), app(std::string(help.summary), tool.name + " " + std::string(help.name)) {
     settings.command = help.command;
     settings.compile.report = settings.device.report = report;
-    settings.device.counts = help.command == Command::Bench;
+    settings.device.counts = is({Command::Bench, Command::Explain, Command::Tune});
     if (help.command == Command::Tune)
       settings.benchmark = {.warmupSeconds = 0.02, .seconds = 0.1};
     if (help.command == Command::Conv)
@@ -328,6 +328,8 @@ private:
     });
     text("--counts", "FILE", "Write each kernel's counts at exit; - prints them",
          settings.countsFile);
+    text("--trace", "FILE", "Write each kernel's predicted schedule as JSON that Perfetto opens",
+         settings.traceFile);
   }
 
   void declareConvFlags() {

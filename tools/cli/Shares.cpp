@@ -13,7 +13,11 @@ std::string Share::ofPeakText() const {
 }
 
 void Share::addTo(JsonObject &json) const {
-  json.integer("launches", launches).number("median_ms", milliseconds).number("share", ofTime);
+  json.integer("launches", launches)
+      .number(limit.empty() ? "median_ms" : "predicted_ms", milliseconds)
+      .number("share", ofTime);
+  if (!limit.empty())
+    json.text("limited_by", limit);
   if (ofPeak > 0)
     json.number("flops", work.flops)
         .number("bytes", work.bytes)

@@ -10,6 +10,8 @@ struct Share : runtime::KernelTime {
   /// Fractions. That of the peak is zero where it is not known.
   double ofTime = 0, ofPeak = 0;
   bool isMemoryBound = false;
+  /// Only for a predicted time: what takes most of it.
+  std::string limit;
 
   std::string ofTimeText() const;
   std::string ofPeakText() const;

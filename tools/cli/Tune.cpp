@@ -5,6 +5,7 @@
 #include "tools/cli/Commands.h"
 #include "tools/cli/Compare.h"
 #include "tools/cli/Console.h"
+#include "tools/cli/Prediction.h"
 #include "tools/cli/TuningFiles.h"
 
 #include <filesystem>
@@ -50,9 +51,7 @@ private:
     std::unique_ptr<runtime::Program> usual = session.load(moduleOf(0)), counterpart;
     target = usual->module().target->name;
     device = usual->device().description();
-    if (usual->device().isEmulated())
-      throw Error("", "tuning needs a real device, and this is " + device +
-                          "; --emit-candidates takes the work to one");
+    requireTimes(usual->device(), "tuning", "; --emit-candidates takes the work to one");
     if (!settings.compareWith.empty())
       counterpart = loadCounterpart(session, settings.files.front());
     runtime::Program &standard = counterpart ? *counterpart : *usual;
@@ -87,14 +86,22 @@ private:
     std::vector<double> totals(kernels.size());
     for (const Baseline &call : calls) {
       const format::FunctionT &function = program->function(call.function());
-      runtime::Timing timing = runtime::benchmark(
-          *program, function, program->upload(function, call.inputs()), settings.benchmark);
+      runtime::Timing timing = time(*program, function, program->upload(function, call.inputs()));
       for (size_t kernel = 0; kernel < kernels.size(); ++kernel)
         totals[kernel] += timeOf(kernels[kernel].key, timing, program->module());
     }
     for (size_t kernel = 0; kernel < kernels.size(); ++kernel)
       if (round < kernels[kernel].candidates.size())
         times[kernel][round].push_back(totals[kernel]);
+  }
+
+  runtime::Timing time(runtime::Program &program, const format::FunctionT &function,
+                       std::span<const runtime::Value> arguments) {
+    if (!program.device().isEmulated())
+      return runtime::benchmark(program, function, arguments, settings.benchmark);
+    Prediction prediction = predictCall(program, function, arguments);
+    device = program.device().description() + ", by times " + prediction.label;
+    return prediction.timing;
   }
 
   /// Where a call has only one kernel to tune, its whole time serves, which no marks disturb.

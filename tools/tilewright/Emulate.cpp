@@ -43,6 +43,7 @@ void prepareEnvironment(const Settings &settings) {
   set("TILEWRIGHT_EMULATOR_SEVERITY", !settings.severities.empty(), settings.severities);
   set("TILEWRIGHT_EMULATOR_SEED", settings.scheduleSeed.has_value(),
       std::to_string(settings.scheduleSeed.value_or(0)));
+  set("TILEWRIGHT_EMULATOR_TRACE", !settings.traceFile.empty(), settings.traceFile);
   set("TILEWRIGHT_EMULATOR_COUNTS", !settings.countsFile.empty(), settings.countsFile);
 }
 

@@ -1,6 +1,7 @@
 #include "support/Error.h"
 #include "support/Text.h"
 #include "tools/cli/Console.h"
+#include "tools/cli/Prediction.h"
 #include "tools/cli/Shares.h"
 #include "tools/tilewright/Commands.h"
 
@@ -13,18 +14,26 @@ const format::KernelReportT &reportOf(const format::KernelT &kernel) {
 }
 
 /// By kernel. Kernels that ran only at load, or not at all, have none.
-using Shares = std::map<const format::KernelT *, Share>;
+struct Shares : std::map<const format::KernelT *, Share> {
+  /// Empty unless the times are predicted.
+  std::string prediction;
+};
 
 Shares timeKernels(Session &session, runtime::Program &program) {
-  if (program.device().isEmulated())
-    throw Error("", "--time needs a real device, as the emulator has no times");
+  requireTimes(program.device(), "--time");
   const format::FunctionT &function = program.function(session.settings.function);
   std::vector<runtime::Value> arguments =
       program.upload(function, session.completeInputs(function));
+  Prediction times =
+      program.device().isEmulated()
+          ? predictCall(program, function, arguments)
+          : Prediction{runtime::benchmark(program, function, arguments, {.samples = 1})};
   Shares shares;
-  runtime::Timing timing = runtime::benchmark(program, function, arguments, {.samples = 1});
-  for (const Share &share : sharesOf(timing, program.device()))
+  shares.prediction = times.label;
+  for (Share &share : sharesOf(times.timing, program.device())) {
+    share.limit = times.limits[share.kernelIndex];
     shares.emplace(program.module().kernels[share.kernelIndex].get(), share);
+  }
   return shares;
 }
 
@@ -49,6 +58,8 @@ void printJson(const format::ModuleT &module, const Shares &shares) {
   }
   JsonObject json;
   json.text("target", module.target->name).text("cpu", module.target->cpu);
+  if (!shares.prediction.empty())
+    json.text("prediction", shares.prediction);
   print(json.objects("kernels", kernels).str());
 }
 
@@ -70,8 +81,12 @@ void printText(const format::ModuleT &module, const Shares &shares) {
     return;
   std::vector<std::vector<std::string>> rows{
       {"kernel", "source", "fused ops", "path", "plan", "instruction", "resources", "reason"}};
+  bool predicted = !shares.prediction.empty();
+  if (predicted)
+    print("times are " + shares.prediction);
   if (!shares.empty())
-    rows[0].insert(rows[0].begin() + 1, {"share", "of peak"});
+    rows[0].insert(rows[0].begin() + 1,
+                   {predicted ? "time" : "share", predicted ? "limited by" : "of peak"});
   for (const auto &kernel : module.kernels) {
     const format::KernelReportT &facts = reportOf(*kernel);
     std::vector<std::string> resources;
@@ -81,8 +96,10 @@ void printText(const format::ModuleT &module, const Shares &shares) {
     rows.push_back({kernel->name, facts.source, opsText(facts.ops), facts.path, facts.plan,
                     facts.instruction, join(resources, " "), facts.reason});
     if (auto found = shares.find(kernel.get()); found != shares.end())
-      rows.back().insert(rows.back().begin() + 1,
-                         {found->second.ofTimeText(), found->second.ofPeakText()});
+      rows.back().insert(
+          rows.back().begin() + 1,
+          {predicted ? timeText(found->second.milliseconds, "us") : found->second.ofTimeText(),
+           predicted ? found->second.limit : found->second.ofPeakText()});
     else if (!shares.empty())
       rows.back().insert(rows.back().begin() + 1, 2, "");
     std::ranges::replace(rows.back(), std::string(), std::string("-"));

@@ -1,0 +1,180 @@
+"""Predicted times follow the documented rules, and reach the commands."""
+
+import ctypes
+import json
+from ctypes import c_size_t
+
+import numpy as np
+import pytest
+from emulator_harness import Device, HipError, build_assembly, device
+from test_emulator_counts import loop
+
+MFMA = "v_mfma_f32_32x32x8_f16 a[0:15], v[0:1], v[0:1], 0\n"
+SETUP = "v_and_b32 v2, 63, v0\nv_lshlrev_b32 v3, 4, v2\ns_nop 1\n"
+# The fields of a workload.
+CYCLES, SLOWEST, LOADED, MISSED = 0, 3, 9, 10
+
+
+def predicted(body, groups=1, block=256, chip="gfx950", size=1 << 20, lds=65536, **settings):
+    on = device(chip, sample=1, counts="api", **settings)
+    image = build_assembly(SETUP + body, chip, lds=lds, vgprs=16, agprs=16)
+    module = on.handle("hipModuleLoadData", image)
+    memory = on.handle("hipMalloc", c_size_t(size))
+    on.launch(on.handle("hipModuleGetFunction", module, b"kernel"), groups, block, [memory] * 2)
+    on.call("hipDeviceSynchronize")
+    on.call("hipFree", memory)
+    (kernel,) = on.counts()
+    return kernel["predicted"]
+
+
+def cycles_of(body, field=CYCLES, **options):
+    """For one copy of the body among many."""
+    few, many = (predicted(body * n, **options)["workload"][field] for n in (40, 140))
+    return (many - few) / 100
+
+
+@pytest.mark.parametrize(
+    ("beside", "cycles"),
+    [
+        ("v_mov_b32 v9, 0\n" * 6, 32),
+        ("v_mov_b32 v9, 0\n" * 8, 40),
+        ("v_exp_f32 v9, v2\n" * 3, 32),
+        ("v_pk_add_f32 v[8:9], v[2:3], v[2:3]\n", 36),
+    ],
+)
+def test_what_overlaps_an_mfma(beside, cycles):
+    assert cycles_of(MFMA + beside) == cycles
+
+
+@pytest.mark.parametrize(
+    ("waves", "stride", "cycles"),
+    [(1, 16, 8), (1, 32, 8), (1, 64, 16), (4, 16, 16), (4, 32, 32), (4, 128, 128)],
+)
+def test_lds_reads_take_what_amd_measured(waves, stride, cycles):
+    body = f"v_mul_u32_u24 v3, {stride}, v2\n"
+    few, many = (
+        predicted(body + "ds_read_b128 v[4:7], v3\n" * n, block=64 * waves)["workload"][CYCLES]
+        for n in (40, 140)
+    )
+    assert (many - few) / 100 == cycles
+
+
+def test_waves_of_a_simd_share_its_matrix_unit():
+    assert [cycles_of(MFMA, block=block) for block in (64, 256, 512)] == [32, 32, 64]
+
+
+def test_a_wait_exposes_latency_and_other_work_hides_it():
+    load, wait = "global_load_dword v4, v1, s[4:5]\n", "s_waitcnt vmcnt(0)\n"
+    assert cycles_of(load + wait, SLOWEST) > 3000 and cycles_of(load + wait) < 250
+    assert cycles_of(load + MFMA * 10 + wait) == pytest.approx(320, abs=8)
+    assert predicted(loop(load + wait, 100))["limited_by"] == "memory latency"
+
+
+@pytest.mark.parametrize(("groups", "rounds"), [(256, 1), (257, 2), (2560, 10), (2561, 11)])
+def test_a_partial_round_takes_as_long_as_a_whole_one(groups, rounds):
+    one, many = (predicted(loop(MFMA * 8), n, lds=160 << 10)["workload"] for n in (1, groups))
+    assert many[CYCLES] == pytest.approx(rounds * one[CYCLES])
+
+
+def test_the_clock_falls_under_load():
+    idle, busy = (predicted(loop(MFMA * 20, 100), groups) for groups in (1, 256))
+    assert idle["gigahertz"] == 2.4 and busy["gigahertz"] < 2 and busy["limited_by"] == "MFMA"
+
+
+def test_workgroups_of_a_chiplet_share_their_misses():
+    def missed(offset):
+        body = f"{offset}\nv_add_u32 v1, s8, v1\nglobal_load_dword v4, v1, s[4:5]"
+        workload = predicted(body, 256)["workload"]
+        assert workload[LOADED] == 256 * 1024
+        return workload[MISSED] / 1024
+
+    assert missed("s_mov_b32 s8, 0") == 8
+    assert missed("s_lshl_b32 s8, s2, 10") == 256
+
+
+def test_a_huge_launch_is_sampled_and_is_bound_by_hbm():
+    body = "s_lshl_b32 s8, s2, 12\nv_lshl_add_u32 v1, v0, 4, s8\n"
+    body += "global_load_dwordx4 v[4:7], v1, s[4:5]"
+    time = predicted(body, 1 << 20, size=1 << 32, lds=0)
+    assert time["limited_by"] == "HBM bandwidth"
+    assert 4 < (1 << 32) / time["microseconds"] / 1e6 < 8  # TB/s, of a nominal 8
+
+
+def test_sampling_predicts_what_a_whole_run_does():
+    body = SETUP + loop("global_load_dword v4, v1, s[4:5]\ns_waitcnt vmcnt(0)\n" + MFMA)
+    on, memory = device("gfx950", counts="api"), np.zeros(1 << 18, np.uint32)
+    on.run(build_assembly(body, "gfx950", lds=65536), "kernel", 300, 256, memory, memory)
+    sampled = predicted(body.removeprefix(SETUP), 300)
+    assert on.counts()[0]["predicted"]["microseconds"] == sampled["microseconds"]
+
+
+def test_the_product_chooses_the_compute_units(capfd):
+    large, small = (
+        predicted(loop(MFMA * 8), 304, chip="gfx942", product=name)["workload"][CYCLES]
+        for name in ("MI300X", "MI308X")
+    )
+    assert small == pytest.approx(4 * large)
+    with pytest.raises(HipError):
+        Device(chip="gfx950", product="MI300X")
+    assert "choose MI355X" in capfd.readouterr().err
+
+
+def test_constants_can_be_tried_on_a_workload():
+    time, result = predicted(loop(MFMA, 100)), ctypes.c_double()
+    workload = np.array(time["workload"])
+    on = device("gfx950", sample=1, counts="api")
+    on.call("tilewrightEmulatorPredict", workload.ctypes, c_size_t(1), None, ctypes.byref(result))
+    assert result.value == pytest.approx(time["microseconds"], abs=1e-3)
+    constants = np.array([10, 200, 0, 0, 0, 1, 1, 1, 1.0])
+    arguments = workload.ctypes, c_size_t(1), constants.ctypes, ctypes.byref(result)
+    on.call("tilewrightEmulatorPredict", *arguments)
+    assert result.value == pytest.approx(10 + workload[CYCLES] / 2400)
+
+
+MATMUL = """func.func @main(%a: tensor<128x256xf16>, %b: tensor<256x128xf16>,
+    %c: tensor<128x128xf32>) -> tensor<128x128xf32> {
+  %d = linalg.matmul ins(%a, %b : tensor<128x256xf16>, tensor<256x128xf16>)
+      outs(%c : tensor<128x128xf32>) -> tensor<128x128xf32>
+  return %d : tensor<128x128xf32>
+}"""
+
+
+@pytest.fixture
+def on_emulator(tilewright, write):
+    source = write("matmul.mlir", MATMUL)
+
+    def run(command, *flags):
+        return tilewright(command, source, "--target=gfx942", "--device=emulator", *flags).stdout
+
+    return run
+
+
+def test_bench_and_explain_label_one_prediction(on_emulator):
+    time = json.loads(on_emulator("bench", "--json"))["counts"]["predicted"]
+    assert f"Predicted for an MI300X: {time['microseconds']} us" in on_emulator("bench")
+    report = json.loads(on_emulator("explain", "--time", "--json"))
+    total = sum(kernel["predicted_ms"] for kernel in report["kernels"])
+    assert 1e3 * total == pytest.approx(time["microseconds"], abs=0.01)
+    assert f"median error of {time['median_error_percent']}%" in report["prediction"]
+    table = on_emulator("explain", "--time")
+    assert report["prediction"] in table and report["kernels"][0]["limited_by"] in table
+
+
+def test_tune_chooses_by_predicted_time(on_emulator, tmp_path):
+    def microseconds(*flags):
+        report = json.loads(on_emulator("bench", "--json", *flags))
+        return report["counts"]["predicted"]["microseconds"]
+
+    plans = tmp_path / "plans.json"
+    assert "by times predicted for an MI300X" in on_emulator("tune", "--candidates=4", "-o", plans)
+    assert "predicted" in plans.read_text()
+    assert microseconds(f"--tuning={plans}") <= microseconds()
+
+
+def test_trace_shows_waves_and_stalls(on_emulator, tmp_path):
+    on_emulator("bench", f"--trace={tmp_path / 'trace.json'}")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    slices = [e for e in events if e["ph"] == "X" and (e["pid"], e["tid"]) == (1, 1)]
+    assert {"mfma", "vmem", "stall: memory"} <= {event["name"] for event in slices}
+    ends = [event["ts"] + event["dur"] for event in slices[:-1]]
+    assert ends == pytest.approx([event["ts"] for event in slices[1:]])
