@@ -60,7 +60,8 @@ def launch_of(gemm: gemms.Gemm, row: dict[str, str]) -> tuple[Launch, int]:
     if row["family"] == "f4gemm":
         split = 1 << split if gemm.splits else 1
         scales = [gemms.tiles(rows, 256) * 256 * gemms.tiles(k, 256) * 8 for rows in (m, n)]
-        sizes = [gemms.mxfp4_rows(gemm, m) * n * 2, m * k // 2, n * k // 2, *scales]
+        # A partial tile of N may spill into one more row.
+        sizes = [(gemms.mxfp4_rows(gemm, m) + 1) * n * 2, m * k // 2, n * k // 2, *scales]
         launch = gemms.mxfp4_launch(gemm, (m, n, k, split), [*map(blank, sizes)])
         return launch, sizes[0] * (split > 1)
     size = (m, n, k, max(split, 1))
