@@ -24,11 +24,20 @@ void writeCounts() {
   Device &device = Device::get();
   const std::string &destination = device.options().counts;
   try {
-    std::string text = device.counts.take(device.chip(), /*json=*/destination != "-");
+    std::string text = device.counts.take(device.options(), /*json=*/destination != "-");
     if (destination == "-")
       std::fputs(text.c_str(), stderr);
     else
       writeFile(destination, text);
+  } catch (const std::exception &error) {
+    std::fprintf(stderr, "tilewright-emulator: %s\n", error.what());
+  }
+}
+
+void writeTrace() {
+  try {
+    if (std::string text = Device::get().timeline.json(); !text.empty())
+      writeFile(Device::get().options().trace, text);
   } catch (const std::exception &error) {
     std::fprintf(stderr, "tilewright-emulator: %s\n", error.what());
   }
@@ -57,11 +66,14 @@ void refuse(hipError_t code, const std::string &cause) {
   throw Status{code};
 }
 
-void *Graph::add(Work work) {
+void *Graph::add(Work work, Nodes dependencies) {
   std::lock_guard lock(mutex);
-  auto node = std::make_shared<Work>(std::move(work));
-  nodes.push_back(node);
-  return node.get();
+  // From the end, since a capture's nodes depend on the latest ones.
+  for (void *dependency : dependencies)
+    require(std::any_of(nodes.rbegin(), nodes.rend(),
+                        [&](const auto &node) { return node.get() == dependency; }));
+  nodes.push_back(std::make_shared<Node>(Node{std::move(work), std::move(dependencies)}));
+  return nodes.back().get();
 }
 
 Device &Device::get() {
@@ -79,6 +91,8 @@ void Device::initialize() {
   }
   if (!chosen->counts.empty() && chosen->counts != "api")
     std::atexit(writeCounts);
+  if (!chosen->trace.empty())
+    std::atexit(writeTrace);
 }
 
 const Options &Device::options() {
@@ -96,18 +110,25 @@ void Device::submit(const void *handle, Work work) {
   std::shared_ptr<Stream> target = stream(handle);
   {
     std::lock_guard lock(streamMutex);
-    if (target->capture) {
-      target->capture->add(std::move(work));
+    if (Capture &capture = target->capture) {
+      capture.last = {capture.graph->add(std::move(work), capture.last)};
       return;
     }
   }
   try {
-    work();
+    work.run();
   } catch (const Fault &fault) {
     std::fputs(fault.what(), stderr);
     std::lock_guard lock(streamMutex);
     faults.emplace(target, statusOf(fault.kind));
   }
+}
+
+Work Device::stamp(const std::shared_ptr<Event> &event) {
+  return {NodeType::RecordEvent, [this, event] {
+            std::lock_guard lock(streamMutex);
+            event->time = std::chrono::steady_clock::now();
+          }};
 }
 
 void Device::synchronize(const Stream *stream) {

@@ -105,13 +105,16 @@ Work launchWork(Device &device, const std::shared_ptr<Function> &function, Launc
                 void **arguments, void **extra) {
   checkShape(device, function->kernel, shape);
   shape.stackBytes = device.stackBytes;
-  return [&device, function, shape, bytes = packArguments(function->kernel, arguments, extra)] {
+  auto run = [&device, function, shape, bytes = packArguments(function->kernel, arguments, extra)] {
     const Program &program = function->program();
-    Profile profile =
-        Dispatch(program, shape, bytes, device.memory.snapshot(), device.options()).run();
+    Dispatch dispatch(program, shape, bytes, device.memory.snapshot(), device.options());
+    Profile profile = dispatch.run();
     if (!device.options().counts.empty())
-      device.counts.record({function, &program}, shape, profile);
+      device.counts.record({function, &program}, dispatch, profile);
+    if (!device.options().trace.empty())
+      device.timeline.add(dispatch);
   };
+  return {NodeType::Kernel, std::move(run)};
 }
 
 TW_HIP_EXPORT hipError_t hipModuleLaunchKernel(void *function, unsigned gridX, unsigned gridY,
