@@ -19,13 +19,14 @@ constexpr double headroom = 8;
 constexpr size_t shortestLine = 4;
 
 /// Masks and other stand-ins may outnumber the data. They lie far above it, and have few values.
-void removeMasks(std::vector<double> &magnitudes) {
+/// The data may be nothing but zeros, which are not among the magnitudes.
+void removeMasks(std::vector<double> &magnitudes, bool hasZeros) {
   constexpr double gap = 256;
   constexpr size_t mostValues = 4, mostLevels = 3;
   for (size_t level = 0; level < mostLevels && !magnitudes.empty(); ++level) {
     double floor = std::ranges::max(magnitudes) / gap;
     auto high = std::ranges::partition(magnitudes, [&](double each) { return each < floor; });
-    if (high.size() == magnitudes.size())
+    if (high.size() == magnitudes.size() && !hasZeros)
       return;
     std::set<uint64_t> values;
     for (double magnitude : high) {
@@ -70,9 +71,10 @@ double Expectation::typicalAt(Lines &lines, int64_t position) const {
   std::vector<double> magnitudes;
   for (int64_t step = 0; step < lines.length; ++step)
     if (double value = expected.number(outer * span + step * lines.stride + inner);
-        value != 0 && std::isfinite(value))
+        std::isfinite(value))
       magnitudes.push_back(std::abs(value));
-  removeMasks(magnitudes);
+  bool hasZeros = std::erase(magnitudes, 0.0) > 0;
+  removeMasks(magnitudes, hasZeros);
   if (magnitudes.size() < (lines.length == expected.count() ? 1 : shortestLine))
     return typical = INFINITY;
   auto middle = magnitudes.begin() + std::ssize(magnitudes) / 2;
@@ -84,6 +86,8 @@ double Expectation::scaleAt(int64_t position) const {
   double typical = INFINITY;
   for (Lines &lines : axes)
     typical = std::min(typical, typicalAt(lines, position));
+  if (std::isinf(typical))
+    typical = 0;
   return std::min(peak, headroom * std::fmax(typical, std::abs(expected.number(position))));
 }
 

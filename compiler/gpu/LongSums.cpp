@@ -12,14 +12,15 @@ namespace {
 constexpr StringLiteral longPrefix = "long.", limitEntry = "model.longest_sum";
 constexpr StringLiteral blockEntry = "sum_block";
 
-/// Multiply-adds round at every term.
-constexpr int64_t longestWideSum = 4096;
+/// Multiply-adds round at every term. A CPU's BLAS adds a few hundred in a row.
+constexpr int64_t longestWideSum = 1024;
 /// Matrix instructions round once for several terms, and 16-bit operands are far coarser anyway.
 constexpr int64_t longestNarrowSum = 32768;
 /// Attention rounds each weight to 16 bits. Up to here its sums lose less than that.
 constexpr int64_t longestNarrowAttention = 131072;
-/// The blocks in a sum of the longest kind that needs none.
-constexpr int64_t blocksInLimit = 8;
+
+/// A block is an eighth of the longest sum that needs none, but long enough to repay its addition.
+int64_t blockFor(int64_t longest) { return std::max<int64_t>(longest / 8, 256); }
 
 } // namespace
 
@@ -36,10 +37,10 @@ SumLimit SumLimit::ofAttention(Type operand) {
 int64_t SumLimit::stepsInBlock(const Index &terms, int64_t termsInStep) const {
   if (!isExceededBy(terms) && !mayBeExceededBy(terms))
     return 0;
-  return std::max<int64_t>(longest / blocksInLimit / termsInStep, 1);
+  return std::max<int64_t>(blockFor(longest) / termsInStep, 1);
 }
 
-void SumLimit::cutIntoBlocks(Plan &plan) const { plan.set(blockEntry, longest / blocksInLimit); }
+void SumLimit::cutIntoBlocks(Plan &plan) const { plan.set(blockEntry, blockFor(longest)); }
 
 void SumLimit::provide(Plan &plan, const Plan &forLongSums) const {
   plan.set(limitEntry, longest).include(longPrefix, forLongSums);

@@ -2,6 +2,7 @@
 // Fold, and outputs that are not written once per element need a kernel that runs in order.
 #include "compiler/graph/Lowering.h"
 #include "compiler/ir/Pass.h"
+#include "compiler/kernel/Analysis.h"
 #include "compiler/kernel/Rewriter.h"
 
 using namespace mlir;
@@ -31,10 +32,37 @@ Index indexOf(AffineExpr expr, ArrayRef<Index> position) {
   }
 }
 
-/// What one step adds to `carry`, and how, if the step is `carry` combined with values free of it.
-std::optional<std::pair<Combiner, Expr>> matchStep(Pool &pool, Expr next, Expr carry) {
+/// How one step of a reduction combines its running value, and with what.
+using Step = std::pair<Combiner, Expr>;
+std::optional<Step> matchStep(Pool &pool, Expr next, Expr carry);
+
+/// A choice between two steps of one kind, or between a step and none, as in a masked sum.
+std::optional<Step> matchChoice(Pool &pool, Expr select, Expr carry) {
+  Expr condition = select->operands[0], first = select->operands[1], second = select->operands[2];
+  // Two choices could share their arms, level after level.
+  if (condition->varies[firstCarryLevel] ||
+      (first->is<arith::SelectOp>() && second->is<arith::SelectOp>()))
+    return std::nullopt;
+  std::optional<Step> taken = matchStep(pool, first, carry), other = matchStep(pool, second, carry);
+  auto none = [&](const Step &like) {
+    return Step{like.first, pool.identity(like.first, like.second->type)};
+  };
+  if (taken && second == carry)
+    other = none(*taken);
+  else if (other && first == carry)
+    taken = none(*other);
+  if (!taken || !other || taken->first != other->first ||
+      taken->second->type != other->second->type)
+    return std::nullopt;
+  return Step{taken->first, pool.select(condition, taken->second, other->second)};
+}
+
+/// Nothing unless `next` is `carry` combined with values that are free of it.
+std::optional<Step> matchStep(Pool &pool, Expr next, Expr carry) {
   if (next->is<arith::TruncFOp>())
     next = next->operands[0], carry = pool.resize(carry, next->type);
+  if (next->is<arith::SelectOp>())
+    return matchChoice(pool, next, carry);
   if (next->is<math::FmaOp>())
     next = pool.combine(Combiner::Add, next->operands[2],
                         pool.combine(Combiner::Mul, next->operands[0], next->operands[1]));
@@ -61,7 +89,7 @@ std::optional<std::pair<Combiner, Expr>> matchStep(Pool &pool, Expr next, Expr c
     step = step ? pool.combine(*combiner, other, step) : other;
     next = next->operands[!carryFirst];
   }
-  return step ? std::optional(std::pair(*combiner, step)) : std::nullopt;
+  return step ? std::optional(Step(*combiner, step)) : std::nullopt;
 }
 
 /// `initial` combined with `step` over `loops`. Narrow floats accumulate in f32, and narrow integer
@@ -74,6 +102,8 @@ Expr accumulate(Pool &pool, Combiner combiner, const Loops &loops, Expr initial,
     step = pool.combine(Combiner::Mul, pool.resize(step->operands[0], type),
                         pool.resize(step->operands[1], type));
   Expr reduced = pool.reduce(combiner, loops, pool.resize(step, type));
+  if (storageBits(initial->type) > storageBits(type))
+    return pool.combine(combiner, initial, pool.resize(reduced, initial->type));
   return pool.resize(pool.combine(combiner, pool.resize(initial, type), reduced), initial->type);
 }
 
@@ -106,7 +136,8 @@ public:
     for (Kernel &kernel : kernels)
       lowering.run(std::move(kernel));
     for (const auto &[value, tensor] : results)
-      lowering.define(value, tensor);
+      lowering.define(value,
+                      converted(tensor, initial(cast<OpResult>(value).getResultNumber()).element));
   }
 
 private:
@@ -250,28 +281,72 @@ private:
     return values;
   }
 
+  Tensor converted(const Tensor &tensor, Type element) {
+    if (tensor.element == element)
+      return tensor;
+    Loops loops = lowering.loopsOver(tensor.shape);
+    return lowering.fill(loops, pool.resize(lowering.load(tensor, indicesOf(loops)), element));
+  }
+
+  /// The type in which an output collects sums in place, so that it keeps their digits.
+  Type runningType(const Tensor &output, const Loops &loops) {
+    constexpr int64_t fewTerms = 64;
+    if (!isa<FloatType>(output.element))
+      return output.element;
+    bool hasFew = tripCount(loops).isBelow(product(output.shape) * fewTerms + 1);
+    return hasFew && !output.element.isF64() ? Type(Float32Type::get(pool.context))
+                                             : Float64Type::get(pool.context);
+  }
+
   /// Updates the outputs in place. A loop is parallel only if it separates the writes to each one.
   Kernel buildOrdered() {
     Loops loops = lowering.loopsOver(extents);
-    LoopSet parallel = setOf(loops);
-    Kernel kernel;
-    Exprs current;
+    LoopSet parallel = setOf(loops), addressing;
+    Exprs carries;
     SmallVector<Shape> places;
     for (unsigned i = 0; i < op.getNumResults(); ++i) {
-      Tensor start = initial(i), made{pool.buffer(), start.element, start.shape};
-      kernel.outputs.push_back({made.buffer, made.element, made.shape, start.buffer});
-      const Shape &indices = places.emplace_back(locate(*op.getDpsInitOperand(i), loops));
-      current.push_back(lowering.load(made, indices));
-      results[op.getResult(i)] = made;
+      carries.push_back(carry(initial(i).element, i));
       LoopSet separating;
-      for (const Index &index : indices)
+      for (const Index &index : places.emplace_back(locate(*op.getDpsInitOperand(i), loops))) {
+        addressing |= index.loops();
         if (isInjective(index))
           separating |= index.loops();
+      }
       parallel &= separating;
     }
-    Exprs next = translateBody(loops, current);
-    for (auto [output, value, place] : llvm::zip_equal(kernel.outputs, next, places))
-      kernel.stores.push_back(pool.store(output.buffer, value, output.shape, place));
+    Exprs next = translateBody(loops, carries);
+    SmallVector<Step> steps;
+    for (auto [value, running] : llvm::zip_equal(next, carries))
+      if (std::optional<Step> step = matchStep(pool, value, running))
+        steps.push_back(*step);
+
+    // If all outputs are reductions, the loops that address none are reduced before each update.
+    bool reduces = steps.size() == next.size();
+    Rewriter toReduction(pool), toLoads(pool);
+    Loops reduced;
+    if (reduces) {
+      for (const Loop &loop : filter(loops, ~addressing)) {
+        reduced.push_back({firstReductionLoop + unsigned(reduced.size()), loop.extent});
+        toReduction.set(loop, reduced.back().index());
+      }
+      loops = filter(loops, addressing);
+    }
+    Kernel kernel;
+    Exprs current;
+    for (unsigned i = 0; i < op.getNumResults(); ++i) {
+      Tensor start = initial(i);
+      if (reduces && steps[i].first == Combiner::Add && (addressing & ~parallel).any())
+        start = converted(start, runningType(start, loops));
+      Tensor made = results[op.getResult(i)] = {pool.buffer(), start.element, start.shape};
+      kernel.outputs.push_back({made.buffer, made.element, made.shape, start.buffer});
+      toLoads.replace(carries[i], current.emplace_back(lowering.load(made, places[i])));
+    }
+    for (auto [i, output] : llvm::enumerate(kernel.outputs)) {
+      Expr value = reduces ? accumulate(pool, steps[i].first, reduced, current[i],
+                                        toReduction(steps[i].second))
+                           : toLoads(next[i]);
+      kernel.stores.push_back(pool.store(output.buffer, value, output.shape, places[i]));
+    }
     for (bool wanted : {true, false})
       for (const Loop &loop : loops)
         if (parallel[loop.id] == wanted) {

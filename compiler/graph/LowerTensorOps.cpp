@@ -159,8 +159,8 @@ public:
       l.sizes.checkReach(after);
       shape.push_back(before + size + after);
       l.sizes.requireAtMost(0, shape.back(), "{op} needs a size of at least {}, but makes {}");
-      shape.back() = named(shape.back(), termLimit);
     }
+    nameLongSums(shape);
     Loops loops = l.loopsOver(shape);
     Exprs position =
         llvm::map_to_vector<4>(loops, [&](const Loop &loop) { return pool.indexOf(loop.index()); });
@@ -243,6 +243,14 @@ private:
   /// `size`, or a symbol for it if it has more than `most` terms.
   Index named(const Index &size, size_t most) {
     return size.terms().size() > most ? pool.symbol(l.sizes.valueOf(size)) : size;
+  }
+
+  /// Also names the short ones if there are many, as their product doubles in length with each.
+  void nameLongSums(Shape &shape) {
+    auto isSum = [](const Index &size) { return size.terms().size() + (size.offset() != 0) > 1; };
+    bool areMany = size_t(llvm::count_if(shape, isSum)) > termLimit;
+    for (Index &size : shape)
+      size = named(size, areMany && isSum(size) ? 0 : termLimit);
   }
 
   static Shape withoutDropped(const Shape &shape, const llvm::SmallBitVector &dropped) {

@@ -59,6 +59,14 @@ def test_one_wrong_element_is_found(tilewright, write, tmp_path, case):
     tilewright("run", "-", *flags, input=scaled("1.00001"))
 
 
+def test_a_wrong_zero_is_found_beside_nothing_but_masks(tilewright, write, tmp_path):
+    flags = inputs(tmp_path, [np.float32(at(3, 8)), at(3, 8), np.float32(NOTHING + 1)])
+    np.save(tmp_path / "masks.npy", np.float32(NOTHING + (np.arange(40) > 20) * -1e9))
+    flags.append(f"--input=@{tmp_path}/masks.npy")
+    flags.append(f"--compare-with={write('right.mlir', scaled('0.0'))}")
+    assert "at [3, 8] got" in tilewright.error("run", "-", *flags, input=scaled("5.0"))
+
+
 def test_rounding_may_reach_infinity(tilewright, write, tmp_path):
     x = np.full((24, 40), 65504, "f2")
     flags = inputs(tmp_path, [x, at(1, 1), np.ones_like(x), np.zeros_like(x)])

@@ -111,6 +111,34 @@ def test_emulate_passes_on_flags_and_exit_code(tilewright):
     assert done.stdout == "['gfx90a', '0', '5', 'all=off']\n"
 
 
+def test_emulate_takes_products_repeated_severities_and_relative_files(tilewright):
+    flags = [
+        "--target=MI308X",
+        "--severity=all=off",
+        "--severity=lds-race=error",
+        "--counts=c.json",
+    ]
+    names = [f"TILEWRIGHT_EMULATOR_{name}" for name in ("CHIP", "PRODUCT", "SEVERITY", "COUNTS")]
+    *values, counts = tilewright("emulate", *flags, "--", "printenv", *names).stdout.splitlines()
+    assert values == ["gfx942", "MI308X", "all=off,lds-race=error"]
+    assert counts.startswith("/") and counts.endswith("/c.json")
+
+
+@pytest.mark.parametrize(
+    ("flag", "code", "cause"),
+    [
+        ("--severity=races=off", 2, "--severity: unknown check 'races'"),
+        ("--severity=lds-race=warn", 2, "is not CHECK=off"),
+        ("--target=gfx1100", 2, "not 'gfx1100'"),
+        ("--counts=absent/counts.json", 1, "cannot write the file"),
+        ("--trace=.", 1, "Is a directory"),
+    ],
+)
+def test_emulate_refuses_a_bad_flag_before_the_program_starts(tilewright, flag, code, cause):
+    done = tilewright("emulate", flag, "--", "echo", "started", code=code)
+    assert cause in done.stderr and not done.stdout
+
+
 def test_emulate_reports_how_a_program_failed(tilewright):
     assert "cannot run" in tilewright.error("emulate", "--", "./absent")
     assert "ended by a signal" in tilewright.error("emulate", "--", "sh", "-c", "kill -TERM $$")

@@ -53,6 +53,49 @@ def test_more_ones_than_an_f32_counts(run):
     np.testing.assert_array_equal(run(text, ["40000000", "4xf32=0"], "-O1")[0], [4e7] * 4)
 
 
+def accumulating(source, result, place, body):
+    """A generic over (i, j, n) whose body makes %next of the term %x and the running %sum."""
+    element = result.rpartition("x")[2]
+    return f"""func.func @main(%a: tensor<{source}>, %b: tensor<{result}>) -> tensor<{result}> {{
+      %r = linalg.generic {{
+          indexing_maps = [affine_map<(i, j, n) -> (i, j, n)>, affine_map<(i, j, n) -> ({place})>],
+          iterator_types = ["parallel", "reduction", "reduction"]}}
+          ins(%a : tensor<{source}>) outs(%b : tensor<{result}>) {{
+      ^bb0(%x: {element}, %sum: {element}):
+        {body.replace("TYPE", element)}
+        linalg.yield %next : {element}
+      }} -> tensor<{result}>
+      return %r : tensor<{result}>
+    }}"""
+
+
+PLAIN = "%next = arith.addf %sum, %x : TYPE"
+MASKED = """%j = linalg.index 1 : index
+        %c0 = arith.constant 0 : index
+        %skips = arith.cmpi eq, %j, %c0 : index
+        %more = arith.addf %sum, %x : TYPE
+        %next = arith.select %skips, %sum, %more : TYPE"""
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
+@pytest.mark.parametrize(("element", "bound"), [("f16", 2.0**-10), ("f32", 16 * EPSILON)])
+@pytest.mark.parametrize(
+    ("shape", "place", "body", "counts"),
+    [
+        ((2, 3, 9000), "i", MASKED, [18000] * 2),
+        ((2, 2, 9000), "2 * i", PLAIN, [18000, 0, 18000]),
+        ((2, 2, 9000), "i + j", PLAIN, [9000, 18000, 9000]),
+        ((2, 1, 9000), "i + n floordiv 4500", PLAIN, [4500, 9000, 4500]),
+    ],
+    ids=["masked", "strided", "overlapping", "segments"],
+)
+def test_sums_in_other_forms(run, target, element, bound, shape, place, body, counts):
+    source, result = spelled(shape) + element, f"{len(counts)}x{element}"
+    text = accumulating(source, result, place, body)
+    (got,) = run(text, [f"{source}=0.1", f"{result}=0"], f"--target={target}")
+    np.testing.assert_allclose(got, float(got.dtype.type(0.1)) * np.array(counts), rtol=bound)
+
+
 def test_f64(run):
     text, start = summing((200_000, 8), [0], False, "f64")
     np.testing.assert_allclose(run(text, ["200000x8xf64=0.1", start])[0], 20000, rtol=2.0**-49)

@@ -27,7 +27,7 @@ def test_small_terms_still_count_after_a_large_one(run, target, element, k, size
     a[1, 9], a[2, k // 2], a[3, -1] = np.inf, -np.inf, np.nan
     (got,) = run(product(element, k if size == "static" else "?"), [a, b], target, flags)
     # Those in its own block are lost, as a blocked BLAS loses them; and the result is rounded.
-    block = 512 if element == "f32" else 4096
+    block = 256 if element == "f32" else 4096
     wanted = np.full((16, 16), 2.0**20 + (k - 1) * 2.0**-12)
     wanted[1], wanted[2], wanted[3] = np.inf, -np.inf, np.nan
     np.testing.assert_allclose(got, wanted, rtol=0, atol=block * 2.0**-12 + 0.125)
@@ -46,7 +46,7 @@ def test_attention_over_many_keys(run, explain, target, dynamic):
     case = Case(608 if "sm_" in target else 1216, 4400, 8, "f32", heads=(), scale=1.0)
     case.dynamic = dynamic
     text = Program([case]).text
-    assert "sum_block=512" in explain(text, target)[-1]["plan"]
+    assert "sum_block=256" in explain(text, target)[-1]["plan"]
     q, k = np.zeros((case.queries, 8), np.float32), np.zeros((4400, 8), np.float32)
     # In the second half of the queries the maximum keeps growing instead, from block to block.
     q[: case.queries // 2, 0], q[case.queries // 2 :, 1] = 1, 1
@@ -79,5 +79,5 @@ def test_only_long_sums_pay_for_blocks(explain, chip):
 
     assert blocks(product("f16", 32768, 1024)) == [False]
     assert blocks(product("f16", 32776, 1024)) == [True]
-    assert blocks(product("f32", 4096, 64)) == [False]
+    assert blocks(product("f32", 1024, 64)) == [False]
     assert blocks(product("f32", "?", 64)) == [False, True, True]
