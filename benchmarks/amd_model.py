@@ -75,7 +75,10 @@ def launch_of(gemm: gemms.Gemm, row: dict[str, str]) -> tuple[Launch, int]:
 
 
 def sample(checkout: Path, row: dict[str, str]) -> Row:
-    product = PRODUCTS[row["gfx"], row["cu_num"]]
+    if not (product := PRODUCTS.get((row["gfx"], row["cu_num"]))):
+        raise ValueError(f"there is no model of {row['gfx']} with {row['cu_num']} compute units")
+    if not 0 < float(row["us"]) < np.inf:
+        raise ValueError(f"the measured time is {row['us']}")
     launch, cleared = launch_of(gemm_at(row["gfx"], checkout / row["co_path"]), row)
     emulator(product).run(dataclasses.replace(launch, result=None))
     (kernel,) = json.loads(emulator(product).hip.tilewrightEmulatorCounts(1))["kernels"]
@@ -86,11 +89,14 @@ def sample(checkout: Path, row: dict[str, str]) -> Row:
 
 
 def sample_all(checkout: Path, table: Path) -> Iterator[Row]:
-    for line, row in enumerate(csv.DictReader(table.read_text("utf-8-sig").splitlines()), 2):
+    rows = csv.DictReader(table.read_text("utf-8-sig").splitlines(), restval="")
+    for row in rows:
         try:
             yield sample(checkout, row)
-        except (HipError, KeyError, ValueError) as error:
-            sys.exit(f"{table}:{line}: error: cannot predict this row: {error!r}")
+        except KeyError as column:
+            sys.exit(f"{table}: error: there is no column {column}")
+        except (HipError, ValueError) as error:
+            sys.exit(f"{table}:{rows.line_num}: error: cannot predict this row: {error}")
 
 
 class Rows:

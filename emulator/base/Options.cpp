@@ -1,12 +1,12 @@
 #include "emulator/base/Options.h"
 
+#include "emulator/base/SeverityList.h"
 #include "support/Error.h"
 #include "support/Machine.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <sstream>
 
 namespace tw::emulator {
 namespace {
@@ -26,29 +26,6 @@ u64 number(const char *name, u64 least, u64 most, u64 otherwise) {
     throw Error(name, "'" + text + "' is not a number from " + std::to_string(least) + " to " +
                           std::to_string(most));
   return value;
-}
-
-/// Applies a list such as `all=warning,lds-race=error`, from left to right.
-void setSeverities(const char *name, Severities &severities) {
-  constexpr std::array<std::string_view, 3> kLevels = {"off", "warning", "error"};
-  std::istringstream list(variable(name));
-  for (std::string item; std::getline(list >> std::ws, item, ',');) {
-    size_t sign = item.find('=');
-    auto level = std::ranges::find(kLevels, sign == item.npos ? "" : item.substr(sign + 1));
-    if (level == kLevels.end())
-      throw Error(name, "'" + item + "' is not CHECK=off, CHECK=warning or CHECK=error");
-    std::string check = item.substr(0, sign), known = "all";
-    bool found = false;
-    for (size_t position = 0; position < severities.size(); ++position) {
-      known += std::string(", ") + kChecks[position].name;
-      if (check != "all" && check != kChecks[position].name)
-        continue;
-      severities[position] = static_cast<Severity>(level - kLevels.begin());
-      found = true;
-    }
-    if (!found)
-      throw Error(name, "unknown check '" + check + "'; choose from " + std::move(known));
-  }
 }
 
 const Product *productOf(const char *name, const Chip &chip) {
@@ -85,7 +62,8 @@ Options Options::fromEnvironment() {
   std::ranges::transform(kChecks, options.severities.begin(), &CheckInfo::byDefault);
   if (number("TILEWRIGHT_EMULATOR_STRICT", 0, 1, 0))
     options.severities.fill(Severity::Error);
-  setSeverities("TILEWRIGHT_EMULATOR_SEVERITY", options.severities);
+  applySeverities("TILEWRIGHT_EMULATOR_SEVERITY", variable("TILEWRIGHT_EMULATOR_SEVERITY"),
+                  options.severities);
   if (!options.checks)
     options.severities.fill(Severity::Off);
   if (!variable("TILEWRIGHT_EMULATOR_SEED").empty())

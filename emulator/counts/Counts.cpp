@@ -202,6 +202,8 @@ std::string Counts::take(const Options &options, bool json) {
   Json all;
   all["chip"] = chip.name;
   all["emulated"] = true;
+  if (options.samplesOnly)
+    all["sampled"] = true;
   std::string headline;
   if (const Product *product = options.product) {
     double microseconds = 0;

@@ -89,6 +89,11 @@ void Device::initialize() {
     std::fprintf(stderr, "tilewright-emulator: %s\n", error.what());
     return;
   }
+  // A program that asks for counts through the API is after times. Any other may trust its results.
+  if (chosen->samplesOnly && chosen->counts != "api")
+    std::fputs("tilewright-emulator: warning: TILEWRIGHT_EMULATOR_SAMPLE is set, so results are "
+               "wrong and nothing is checked\n",
+               stderr);
   if (!chosen->counts.empty() && chosen->counts != "api")
     std::atexit(writeCounts);
   if (!chosen->trace.empty())

@@ -171,6 +171,28 @@ def test_tune_chooses_by_predicted_time(on_emulator, tmp_path):
     assert microseconds(f"--tuning={plans}") <= microseconds()
 
 
+def test_a_products_name_as_the_target_chooses_its_model(on_emulator):
+    assert "predicted for an MI308X" in on_emulator("explain", "--time", "--target=mi308x")
+
+
+def test_tune_chooses_the_same_plans_from_samples(on_emulator, tmp_path, monkeypatch):
+    def tuned():
+        on_emulator("tune", "--candidates=3", "-o", tmp_path / "plans.json")
+        (kernel,) = json.loads((tmp_path / "plans.json").read_text())["kernels"]
+        return kernel
+
+    whole = tuned()
+    monkeypatch.setenv("TILEWRIGHT_EMULATOR_SAMPLE", "1")
+    assert tuned() == whole
+
+
+def test_results_of_samples_come_with_a_warning(tilewright, write, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_EMULATOR_SAMPLE", "1")
+    flags = [write("matmul.mlir", MATMUL), "--target=gfx942", "--device=emulator"]
+    assert "results are wrong" in tilewright("run", *flags, *["--input=random"] * 3).stderr
+    assert not tilewright("bench", *flags).stderr
+
+
 def test_trace_shows_waves_and_stalls(on_emulator, tmp_path):
     on_emulator("bench", f"--trace={tmp_path / 'trace.json'}")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

@@ -317,12 +317,13 @@ private:
   void declareEmulateFlags() {
     app.add_option("PROGRAM", settings.files, "After --: the program and its arguments")
         ->type_name("");
-    declareTarget("gfx90a, gfx942 or gfx950");
+    declareTarget("gfx90a, gfx942, gfx950, or a product: mi300x");
     declareThreads();
     flag("--strict", "Make warnings errors", settings.device.strict);
     flag("--no-checks", "Only compute, which is faster", settings.skipsChecks);
-    text("--severity", "LIST", "Such as lds-race=warning,overread=error,global-race=off",
-         settings.severities);
+    option("--severity", "LIST", "Such as lds-race=warning,overread=error; may repeat",
+           [&](const std::string &given) { settings.severities = given; })
+        ->join(',');
     option("--seed", "N", "Run waves in a random schedule", [&](const std::string &given) {
       settings.scheduleSeed = parseNumber<uint64_t>("--seed", given, 0, UINT64_MAX);
     });

@@ -1,5 +1,7 @@
 #include "tools/cli/Prediction.h"
 
+#include "emulator/base/Product.h"
+#include "format/Targets.h"
 #include "support/Error.h"
 
 #include <nlohmann/json.hpp>
@@ -10,6 +12,18 @@ void requireTimes(runtime::Device &device, const std::string &user, const std::s
   if (device.isEmulated() && !nlohmann::json::parse(device.counts(true)).contains("predicted"))
     throw Error("", user + " needs a real device, as " + device.description() +
                         " predicts no times" + advice);
+}
+
+void chooseProduct(const std::string &target, const std::string &chip) {
+  const emulator::Chip *emulated = emulator::findChip(chip);
+  for (const emulator::Product &product : emulator::kProducts)
+    if (emulated && product.arch == emulated->arch &&
+        format::plainChipName(product.name) == format::plainChipName(target))
+      ::setenv("TILEWRIGHT_EMULATOR_PRODUCT", product.name, 1);
+}
+
+bool onlySamples(runtime::Device &device) {
+  return device.isEmulated() && nlohmann::json::parse(device.counts(true)).contains("sampled");
 }
 
 Prediction predictCall(runtime::Program &program, const format::FunctionT &function,

@@ -5,6 +5,7 @@
 #include "support/Error.h"
 #include "tools/cli/Console.h"
 #include "tools/cli/Crash.h"
+#include "tools/cli/Prediction.h"
 
 #include <filesystem>
 
@@ -99,8 +100,10 @@ std::unique_ptr<runtime::Program> Session::loadReference(format::ModuleT module)
 std::shared_ptr<runtime::Device> Session::device(const std::string &target,
                                                  const runtime::DeviceOptions &options) {
   std::pair key(target, options.name);
-  if (!devices.contains(key))
+  if (!devices.contains(key)) {
+    chooseProduct(settings.compile.target, target);
     devices.emplace(key, runtime::openDevice(target, options));
+  }
   return devices[key];
 }
 

@@ -52,12 +52,19 @@ private:
     target = usual->module().target->name;
     device = usual->device().description();
     requireTimes(usual->device(), "tuning", "; --emit-candidates takes the work to one");
+    compares = !onlySamples(usual->device());
+    if (!compares && !settings.compareWith.empty())
+      throw UsageError("--compare-with needs results, and TILEWRIGHT_EMULATOR_SAMPLE leaves none");
+    if (!compares)
+      report("note: TILEWRIGHT_EMULATOR_SAMPLE is set, so the plans' results are not compared");
     if (!settings.compareWith.empty())
       counterpart = loadCounterpart(session, settings.files.front());
     runtime::Program &standard = counterpart ? *counterpart : *usual;
-    for (const format::FunctionT *function : session.chosenFunctions(usual->module()))
-      calls.emplace_back(settings, standard, function->name, session.completeInputs(*function))
-          .probe();
+    for (const format::FunctionT *function : session.chosenFunctions(usual->module())) {
+      calls.emplace_back(settings, standard, function->name, session.completeInputs(*function));
+      if (compares)
+        calls.back().probe();
+    }
   }
 
   void attempt(size_t round) {
@@ -81,8 +88,9 @@ private:
 
   void measure(size_t round) {
     std::unique_ptr<runtime::Program> program = session.load(moduleOf(round));
-    for (Baseline &call : calls)
-      call.compare(*program);
+    if (compares)
+      for (Baseline &call : calls)
+        call.compare(*program);
     std::vector<double> totals(kernels.size());
     for (const Baseline &call : calls) {
       const format::FunctionT &function = program->function(call.function());
@@ -168,6 +176,7 @@ private:
   const ModuleOfRound &moduleOf;
   std::string target, device;
   std::vector<Baseline> calls;
+  bool compares = true;
   /// For each kernel, by round: the milliseconds of each timing.
   std::vector<std::map<size_t, std::vector<double>>> times;
   std::set<size_t> wrong;

@@ -1,6 +1,10 @@
 // Runs another program with the emulator in the place of AMD's HIP library.
+#include "compiler/gpu/amd/Amd.h"
+#include "emulator/base/SeverityList.h"
+#include "format/Targets.h"
 #include "support/Error.h"
 #include "tools/cli/Crash.h"
+#include "tools/cli/Prediction.h"
 #include "tools/tilewright/Commands.h"
 
 #include <csignal>
@@ -19,12 +23,47 @@ void prepend(const char *variable, const std::string &entry) {
   ::setenv(variable, (old && *old ? entry + ":" + old : entry).c_str(), 1);
 }
 
+std::string chipOf(const std::string &target) {
+  if (const gpu::Chip *chip = gpu::findChip(gpu::amd::chips(), format::plainChipName(target)))
+    return chip->name.str();
+  throw UsageError(
+      "emulate needs --target=gfx90a, gfx942, gfx950 or a product such as mi300x, not '" +
+      excerpt(target) + "'");
+}
+
+void checkSeverities(const std::string &list) {
+  try {
+    emulator::Severities unused{};
+    emulator::applySeverities("", list, unused);
+  } catch (const Error &error) {
+    throw UsageError("--severity: " + error.cause());
+  }
+}
+
+/// The emulator writes the file at exit, when the program may be in another folder and it is too
+/// late to refuse.
+std::string fileForExit(const std::string &path) {
+  if (path.empty() || path == "-")
+    return path;
+  std::filesystem::path file = std::filesystem::absolute(path);
+  std::error_code ignored;
+  std::filesystem::path judged =
+      std::filesystem::exists(file, ignored) ? file : file.parent_path() / "";
+  int fault = std::filesystem::is_directory(file, ignored) ? EISDIR
+              : ::access(judged.c_str(), W_OK) != 0        ? errno
+                                                           : 0;
+  if (fault != 0)
+    throw Error(path, std::string("cannot write the file: ") + std::strerror(fault));
+  return file;
+}
+
 void prepareEnvironment(const Settings &settings) {
   std::filesystem::path library = runtime::defaultEmulatorPath();
   if (std::error_code ignored; !std::filesystem::exists(library, ignored))
     throw Error(library, "the emulator is not installed");
-  if (settings.targetGiven && !settings.compile.target.starts_with("gfx"))
-    throw UsageError("emulate needs an AMD chip's own name, as in --target=gfx942");
+  std::string chip = settings.targetGiven ? chipOf(settings.compile.target) : "";
+  chooseProduct(settings.compile.target, chip);
+  checkSeverities(settings.severities);
   prepend("LD_LIBRARY_PATH", library.parent_path());
   // Triton finds the emulator's driver as a plugin.
   prepend("PYTHONPATH", library.parent_path() / "python");
@@ -35,7 +74,7 @@ void prepareEnvironment(const Settings &settings) {
     if (given)
       ::setenv(variable, value.c_str(), 1);
   };
-  set("TILEWRIGHT_EMULATOR_CHIP", settings.targetGiven, settings.compile.target);
+  set("TILEWRIGHT_EMULATOR_CHIP", settings.targetGiven, chip);
   set("TILEWRIGHT_EMULATOR_STRICT", settings.device.strict, "1");
   set("TILEWRIGHT_EMULATOR_THREADS", settings.device.threads > 0,
       std::to_string(settings.device.threads));
@@ -43,8 +82,9 @@ void prepareEnvironment(const Settings &settings) {
   set("TILEWRIGHT_EMULATOR_SEVERITY", !settings.severities.empty(), settings.severities);
   set("TILEWRIGHT_EMULATOR_SEED", settings.scheduleSeed.has_value(),
       std::to_string(settings.scheduleSeed.value_or(0)));
-  set("TILEWRIGHT_EMULATOR_TRACE", !settings.traceFile.empty(), settings.traceFile);
-  set("TILEWRIGHT_EMULATOR_COUNTS", !settings.countsFile.empty(), settings.countsFile);
+  set("TILEWRIGHT_EMULATOR_TRACE", !settings.traceFile.empty(), fileForExit(settings.traceFile));
+  set("TILEWRIGHT_EMULATOR_COUNTS", !settings.countsFile.empty(),
+      settings.countsFile == "api" ? settings.countsFile : fileForExit(settings.countsFile));
 }
 
 /// Returns the wait status. The program is our child, so that its crash is an error of ours.
