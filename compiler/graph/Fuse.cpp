@@ -30,8 +30,9 @@ enum class Stage {
 constexpr int64_t costLimit = 600;
 constexpr size_t bufferLimit = 32;
 constexpr size_t reductionLimit = 8;
-/// For one access. Each reshape of a transposed tensor multiplies their number.
-constexpr int64_t divisionLimit = 48;
+/// The terms and divisions in the indices of one access. Each slice at a dynamic offset adds a
+/// term, and each reshape of a transposed tensor multiplies the divisions.
+constexpr int64_t addressLimit = 80;
 /// What may be computed again for each use of a broadcast.
 constexpr int64_t recomputeLimit = 12;
 /// A row belongs to one workgroup or thread, so few rows must be short.
@@ -55,14 +56,16 @@ bool isView(const Kernel &kernel) {
          });
 }
 
-int64_t mostDivisions(const Kernel &kernel) {
+int64_t longestAddress(const Kernel &kernel) {
   int64_t most = 0;
   for (Expr expr : postOrder(kernel.stores)) {
     int64_t count = 0;
-    for (const Index &index : expr->indices)
+    for (const Index &index : expr->indices) {
+      count += std::ssize(index.terms());
       index.walk([&](const Atom &atom) {
         count += atom.kind == Atom::Quotient && atom.numerator.loops().any();
       });
+    }
     most = std::max(most, count);
   }
   return most;
@@ -288,8 +291,8 @@ private:
     if (costOf(fused.stores) > std::max(costLimit, costOf(consumer.kernel.stores)) ||
         fused.inputs().size() + fused.outputs.size() > bufferLimit)
       return false;
-    if (int64_t divisions = mostDivisions(fused);
-        divisions > divisionLimit && divisions > mostDivisions(consumer.kernel))
+    if (int64_t length = longestAddress(fused);
+        length > addressLimit && length > longestAddress(consumer.kernel))
       return false;
 
     fused.origins.insert(rows.reductions.empty() ? fused.origins.end() : fused.origins.begin(),

@@ -274,7 +274,10 @@ private:
   /// Loops over a slice, and where each of their points lies in `whole`.
   std::pair<Loops, Shape> slice(OffsetSizeAndStrideOpInterface op, const Tensor &whole) {
     Shape offsets = l.sizesOf(op.getMixedOffsets()), indices;
-    Loops loops = l.loopsOver(l.sizesOf(op.getMixedSizes()));
+    Shape sizes = l.sizesOf(op.getMixedSizes());
+    for (Index &size : sizes)
+      size = named(size, termLimit);
+    Loops loops = l.loopsOver(sizes);
     for (auto [i, loop, step] : llvm::enumerate(loops, op.getMixedStrides())) {
       Index stride = l.indexOf(step), last = offsets[i] + (loop.extent - 1) * stride;
       l.sizes.checkReach(offsets[i]);

@@ -41,12 +41,13 @@ const char *largest(std::initializer_list<Cost> costs) {
 const char *limitOfComputeUnit(const Workload &load, double cycles) {
   double waiting = cycles - load.cycles[0];
   double busiest = std::max({load.matrix, load.vector, load.lds, load.cache});
+  if (2 * busiest < cycles)
+    return largest({{waiting, "memory latency"},
+                    {cycles - waiting - busiest, "instruction issue and barriers"}});
   return largest({{load.matrix, "MFMA"},
                   {load.vector, "VALU"},
                   {load.lds, "LDS"},
-                  {load.cache, "L1 bandwidth"},
-                  {waiting, "memory latency"},
-                  {cycles - waiting - busiest, "instruction issue and barriers"}});
+                  {load.cache, "L1 bandwidth"}});
 }
 
 } // namespace

@@ -49,7 +49,8 @@ std::string Timeline::json() {
                         {"args", {{"name", text}}}});
     };
     name("process_name", 0, launch.kernel + " (predicted, one SIMD)");
-    double cyclesPerMicrosecond = 1e3 * launch.gigahertz;
+    // Perfetto keeps whole nanoseconds, and drops slices that overlap once they are rounded.
+    auto microseconds = [&](double cycles) { return std::round(cycles / launch.gigahertz) / 1e3; };
     for (const auto &[wave, slices] : launch.slices) {
       name("thread_name", wave + 1, "wave " + std::to_string(wave));
       for (const Slice &slice : slices)
@@ -57,8 +58,8 @@ std::string Timeline::json() {
                           {"name", slice.activity},
                           {"pid", process},
                           {"tid", wave + 1},
-                          {"ts", slice.begin / cyclesPerMicrosecond},
-                          {"dur", (slice.end - slice.begin) / cyclesPerMicrosecond},
+                          {"ts", microseconds(slice.begin)},
+                          {"dur", microseconds(slice.end) - microseconds(slice.begin)},
                           {"args", {{"cycles", slice.end - slice.begin}}}});
     }
   }
