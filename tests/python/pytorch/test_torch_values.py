@@ -231,6 +231,10 @@ REJECTED = {
     "histc": (lambda x: x.histc(2), [1.0, 2.0], [1.0, INF]),
     "bincount": (torch.bincount, [1, 2], [1, -2]),
     "repeat_interleave": (torch.repeat_interleave, [2, 1], [2, -1]),
+    "floor_divide": (lambda x: x // x.flip(0), [7, 2], [7, 0]),
+    "remainder": (lambda x: 7 % x, [7, 2], [7, 0]),
+    "fmod": (lambda x: x.fmod(x[1].item()), [7, 2], [7, 0]),
+    "div": (lambda x: torch.div(x, x[1], rounding_mode="trunc"), [7, 2], [7, 0]),
 }
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from tilewright._torch.formulas.table import FORMULAS, aten, formula, prims, widened
 from tilewright._torch.layouts import inverse, memory_order
@@ -97,7 +98,7 @@ def _ldexp(x: Tensor, exponent: Tensor) -> Any:
         return x * torch.pow(2.0, exponent)
     wide = widened(x)
     most = 3 * (math.frexp(torch.finfo(wide.dtype).max)[1] - 3)
-    whole = exponent.to(wide.dtype).clamp(-most, most)
+    whole = exponent.int().to(wide.dtype).clamp(-most, most)
     third = (whole / 3).trunc()
     return (wide * third.exp2() * third.exp2() * (whole - 2 * third).exp2()).to(x.dtype)
 
@@ -124,6 +125,35 @@ FORMULAS |= {
         aten.bucketize,
     )
 }
+
+
+@formula(
+    *(
+        aten.floor_divide.default,
+        aten.floor_divide.Scalar,
+        aten.div.Tensor_mode,
+        aten.div.Scalar_mode,
+    ),
+    *(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor),
+    *(aten.fmod.Tensor, aten.fmod.Scalar),
+)
+def _check_divisor(a: Any, b: Any, *, rounding_mode: str | None = "floor") -> Any:
+    """An integer division by zero is an error in eager on the CPU. On a GPU it is none."""
+    tensors = [x for x in (a, b) if isinstance(x, Tensor)]
+    is_whole = not any(
+        x.is_floating_point() or x.is_complex()
+        if isinstance(x, Tensor)
+        else isinstance(x, float | torch.SymFloat)
+        for x in (a, b)
+    )
+    is_checked = all(x.is_cpu and not guard_or_false(x.numel() == 0) for x in tensors)
+    if not (tensors and rounding_mode and is_whole and is_checked):
+        return NotImplemented
+    if isinstance(b, torch.SymInt) and not statically_known_true(b != 0):
+        b = torch.scalar_tensor(b, dtype=torch.int64, device="cpu")
+    if isinstance(b, Tensor):
+        aten._assert_async.msg((b != 0).all(), "an integer is divided by zero")
+    return NotImplemented
 
 
 @formula(aten.isin.Scalar_Tensor)

@@ -169,7 +169,9 @@ def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[
     own = scores.gather(1, labels.where(is_listed[:, :, 0], 0))
     excess = 1 - own[:, :, None] + scores[:, None]
     losses = excess.where((excess > 0) & is_listed & ~is_target[:, None], 0).sum(1).mean(1)
-    loss = _reduced(losses.view(x.shape[:-1]), reduction)
+    # Here the mean of an empty batch is 0.
+    is_empty = reduction == 1 and guard_or_false(losses.numel() == 0)
+    loss = losses.sum() if is_empty else _reduced(losses.view(x.shape[:-1]), reduction)
     return loss.to(x.dtype), is_target.to(x.dtype).view(target.shape)
 
 
