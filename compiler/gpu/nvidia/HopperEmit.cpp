@@ -152,7 +152,7 @@ private:
     e.loop(count, e.index(emission.workgroup.floorDiv(cluster)), e.index(count),
            {e.constant(0), word(phase)}, [&](const Index &number, ValueRange ring) {
              // The evaluator takes only constant steps.
-          cast<scf::ForOp>(b.getBlock()->getParentOp()).setStep(clusters);
+             cast<scf::ForOp>(b.getBlock()->getParentOp()).setStep(clusters);
              TilePosition tile = placeTile(emission, number, tiles);
              return body({tile.batch, (tile.m * cluster + rank()) * tileM, tile.n * tileN}, ring);
            });
