@@ -229,7 +229,12 @@ void Evaluator::defineCarries(Expr fold, ValueRange values) {
 Value Evaluator::runReduction(Expr reduce, ArrayRef<Loop> loops, Value accumulator) {
   if (loops.empty())
     return accumulate(reduce->combiner(), accumulator, reduce->operands[0]);
-  return Summation(*this, reduce->combiner())
+  // A GPU's thread hides the latency of a matrix-vector product's loads only in a long loop.
+  constexpr int64_t matvecBlock = 128;
+  Expr term = reduce->operands[0];
+  bool isMatvec = memory.maxAccessBytes && term->is<arith::MulFOp>() &&
+                  term->operands[0]->varies != term->operands[1]->varies;
+  return Summation(*this, reduce->combiner(), isMatvec ? matvecBlock : Summation::usualBlock)
       .around(extentsOf(loops.drop_front()))
       .loop(loops[0].extent, accumulator, [&](const Index &position, ValueRange before) -> Values {
         scopes.back().loops[loops[0].id] = index(position);
