@@ -1,5 +1,6 @@
 #include "compiler/gpu/LongSums.h"
 
+#include "compiler/codegen/Summation.h"
 #include "compiler/kernel/Attention.h"
 
 using namespace mlir;
@@ -61,14 +62,9 @@ int64_t stepsInBlock(const Plan &plan, int64_t termsInStep) {
 void carryOver(ImplicitLocOpBuilder &b, MutableArrayRef<Value> totals,
                MutableArrayRef<Value> sums) {
   for (auto [total, sum] : llvm::zip_equal(totals, sums)) {
-    Value next = arith::AddFOp::create(b, total, sum);
-    Value lost = arith::SubFOp::create(b, sum, arith::SubFOp::create(b, next, total));
-    // An infinite total must stay so, and leaves NaN or the opposite infinity here.
-    Value zero = arith::ConstantOp::create(b, b.getZeroAttr(sum.getType()));
-    Value isFinite = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ,
-                                           arith::SubFOp::create(b, lost, lost), zero);
-    total = next;
-    sum = arith::SelectOp::create(b, isFinite, lost, zero);
+    CompensatedSum next = addCompensated(b, total, sum);
+    total = next.sum;
+    sum = next.lost;
   }
 }
 
