@@ -79,7 +79,7 @@ def test_the_example_builds_with_pkg_config(prefix, example, c_compiler, tmp_pat
         ("tilewright verify f.mlir --sw", "--sweep"),
         ("tilewright conv --in_ch", "--in_channels"),
         ("tilewright compile --backend =", "direct llvm"),
-        ("tilewright compile --target = sm", "sm_80 sm_90"),
+        ("tilewright compile --target = sm_8", "sm_80 sm_86 sm_89"),
         ("tilewright compile --ukernels=n", "--ukernels=none"),
         ("tilewright compile f", ""),
         ("tilewright-opt --tw-set-t", "--tw-set-target"),
