@@ -14,7 +14,7 @@ constexpr StringLiteral longPrefix = "long.", limitEntry = "model.longest_sum";
 constexpr StringLiteral blockEntry = "sum_block";
 
 /// Multiply-adds round at every term. A CPU's BLAS adds a few hundred in a row.
-constexpr int64_t longestWideSum = 1024;
+constexpr int64_t longestWideSum = 512;
 /// Matrix instructions round once for several terms, and 16-bit operands are far coarser anyway.
 constexpr int64_t longestNarrowSum = 32768;
 /// Attention rounds each weight to 16 bits. Up to here its sums lose less than that.

@@ -79,5 +79,5 @@ def test_only_long_sums_pay_for_blocks(explain, chip):
 
     assert blocks(product("f16", 32768, 1024)) == [False]
     assert blocks(product("f16", 32776, 1024)) == [True]
-    assert blocks(product("f32", 1024, 64)) == [False]
+    assert blocks(product("f32", 512, 64)) == [False]
     assert blocks(product("f32", "?", 64)) == [False, True, True]
