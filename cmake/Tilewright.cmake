@@ -5,9 +5,22 @@ if(TILEWRIGHT_LLD AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   add_link_options(--ld-path=${TILEWRIGHT_LLD})
 endif()
 
+# tw_sources(VARIABLE): the sources of this folder and of those in it, but for folders that have a
+# CMakeLists.txt of their own.
+function(tw_sources variable)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp */*.cpp)
+  file(GLOB lists */CMakeLists.txt)
+  foreach(list ${lists})
+    cmake_path(GET list PARENT_PATH folder)
+    file(GLOB others ${folder}/*.cpp)
+    list(REMOVE_ITEM sources ${others})
+  endforeach()
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
 # tw_library(NAME [DEPENDENCY...]): a static library of this folder's sources, without LLVM.
 function(tw_library name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  tw_sources(sources)
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
@@ -23,7 +36,7 @@ endfunction()
 # tw_mlir_library(NAME [DEPENDENCY...]): a shared library of this folder's sources. It may leave no
 # symbol undefined, so using a folder that is not among its dependencies fails to link.
 function(tw_mlir_library name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  tw_sources(sources)
   add_library(${name} SHARED ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
   if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
@@ -39,6 +52,8 @@ endfunction()
 function(tw_dialect target stem dialect)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/${stem}.td)
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  cmake_path(GET stem PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
   set(outputs)
   foreach(part "Dialect;dialect;-dialect=${dialect}" "Ops;op"
                "Types;typedef;-typedefs-dialect=${dialect}"

@@ -1,4 +1,5 @@
-// Compares every element of a result with the reference; docs/convolution.md has the bounds.
+// Compares every element of a result with the reference; docs/reference/miopen-driver.md has the
+// bounds.
 #pragma once
 
 #include "conv/Data.h"

@@ -1,7 +1,7 @@
 #include "conv/Data.h"
 
-#include "runtime/Random.h"
 #include "runtime/io/Raw.h"
+#include "runtime/measure/Random.h"
 
 #include <random>
 

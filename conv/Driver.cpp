@@ -4,7 +4,7 @@
 #include "conv/Flags.h"
 #include "conv/Output.h"
 #include "conv/Source.h"
-#include "runtime/Program.h"
+#include "runtime/core/Program.h"
 #include "support/Error.h"
 #include "support/Files.h"
 #include "support/Machine.h"

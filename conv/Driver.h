@@ -3,7 +3,7 @@
 
 #include "compiler/driver/Compiler.h"
 #include "conv/Data.h"
-#include "runtime/Device.h"
+#include "runtime/core/Device.h"
 #include "verify/Verify.h"
 
 namespace tw::conv {

@@ -1,7 +1,7 @@
 // Writes the few linalg and tensor ops that a convolution needs, as text. Shapes are static.
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/core/Tensor.h"
 
 namespace tw::conv {
 

@@ -15,7 +15,7 @@ Texts spatialTexts(const Shape &shape) {
   return texts;
 }
 
-/// These keep MIOpenDriver's quirks, which docs/convolution.md lists.
+/// These keep MIOpenDriver's quirks, which docs/reference/miopen-driver.md lists.
 Texts statsLines(const Problem &problem, Direction direction, double milliseconds) {
   Shape input = problem.input(), output = problem.output(), filter = problem.filter();
   size_t rank = problem.axes.size();

@@ -4,7 +4,7 @@
 // A transposed convolution is the same relation with the features as its input.
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/core/Tensor.h"
 
 namespace tw::conv {
 

@@ -3,8 +3,6 @@ find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 
 tw_library(tw_runtime tw_format Threads::Threads ${CMAKE_DL_LIBS})
-file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp gpu/*.cpp io/*.cpp)
-target_sources(tw_runtime PRIVATE ${sources})
 target_link_libraries(tw_runtime PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
 # Random values must be the same on machines with and without fused multiply-add.
 target_compile_options(tw_runtime PRIVATE -ffp-contract=off)

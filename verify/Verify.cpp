@@ -1,11 +1,11 @@
 #include "verify/Verify.h"
 
 #include "compiler/ir/Tw.h"
-#include "runtime/Program.h"
+#include "runtime/core/Program.h"
 #include "support/Error.h"
-#include "verify/Bisect.h"
-#include "verify/Inputs.h"
-#include "verify/Sweep.h"
+#include "verify/bisect/Bisect.h"
+#include "verify/compare/Inputs.h"
+#include "verify/compare/Sweep.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"

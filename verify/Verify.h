@@ -1,10 +1,10 @@
-// Compares a compiled program with the reference; docs/verify.md has the method. This header needs
-// no LLVM.
+// Compares a compiled program with the reference; docs/reference/verification.md has the method.
+// This header needs no LLVM.
 #pragma once
 
 #include "compiler/driver/Compiler.h"
-#include "runtime/Device.h"
-#include "runtime/Parameters.h"
+#include "runtime/core/Device.h"
+#include "runtime/core/Parameters.h"
 
 namespace tw::verify {
 

@@ -1,7 +1,7 @@
 // The order of the stages, once for the passes and for `compile`.
-#include "compiler/amdgcn/Assembler.h"
-#include "compiler/amdgcn/Dialect.h"
 #include "compiler/amdgcn/Stages.h"
+#include "compiler/amdgcn/emit/Assembler.h"
+#include "compiler/amdgcn/ir/Dialect.h"
 #include "compiler/link/Link.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"

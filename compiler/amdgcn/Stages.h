@@ -3,7 +3,7 @@
 #pragma once
 
 #include "compiler/amdgcn/Direct.h"
-#include "compiler/amdgcn/Program.h"
+#include "compiler/amdgcn/ir/Program.h"
 
 namespace tw::amdgcn {
 

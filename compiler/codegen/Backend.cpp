@@ -6,7 +6,6 @@ namespace tw::codegen {
 namespace {
 
 constexpr StringLiteral planAttrName = "kernel.plan", launchAttrName = "kernel.launch";
-constexpr StringLiteral mapsAttrName = "kernel.tensor_maps";
 
 } // namespace
 
@@ -15,43 +14,17 @@ std::unique_ptr<Backend> backendOf(ModuleOp module) {
 }
 
 void KernelInfo::attachTo(Operation *container) const {
-  kernel::Plan launch;
-  launch.set("workgroup_size", workgroupSize).set("shared_bytes", sharedBytes);
-  launch.set("scratch_bytes", scratchBytes);
-  container->setAttr(planAttrName, plan.toAttribute(container->getContext()));
-  container->setAttr(launchAttrName, launch.toAttribute(container->getContext()));
-  Builder builder(container->getContext());
-  SmallVector<Attribute> maps;
-  for (const TensorMap &map : tensorMaps) {
-    SmallVector<int32_t> numbers;
-    llvm::append_values(numbers, map.argument, map.elementBytes, map.swizzleBytes);
-    llvm::append_range(numbers, llvm::concat<const uint32_t>(map.box, map.steps));
-    maps.push_back(builder.getDenseI32ArrayAttr(numbers));
-  }
-  if (!maps.empty())
-    container->setAttr(mapsAttrName, builder.getArrayAttr(maps));
+  MLIRContext *context = container->getContext();
+  container->setAttr(planAttrName, plan.toAttribute(context));
+  container->setAttr(launchAttrName, kernel::Fields::of(*this).toAttribute(context));
 }
 
 bool KernelInfo::isAttachedTo(Operation *container) { return container->hasAttr(launchAttrName); }
 
 KernelInfo KernelInfo::of(Operation *container) {
-  kernel::Plan launch(container->getAttrOfType<DictionaryAttr>(launchAttrName));
-  KernelInfo info{kernel::Plan(container->getAttrOfType<DictionaryAttr>(planAttrName)),
-                  launch.number("workgroup_size"), launch.number("shared_bytes"),
-                  launch.number("scratch_bytes")};
-  auto maps = container->getAttrOfType<ArrayAttr>(mapsAttrName);
-  for (Attribute map : maps ? maps.getValue() : ArrayRef<Attribute>()) {
-    auto numbers = dyn_cast<DenseI32ArrayAttr>(map);
-    if (!numbers || numbers.size() < 5)
-      throw std::invalid_argument("the kernel's tensor maps are malformed");
-    ArrayRef<int32_t> rest = numbers.asArrayRef().drop_front(3);
-    const int32_t *middle = rest.begin() + rest.size() / 2;
-    info.tensorMaps.push_back({uint32_t(numbers[0]),
-                               uint32_t(numbers[1]),
-                               uint32_t(numbers[2]),
-                               {rest.begin(), middle},
-                               {middle, rest.end()}});
-  }
+  kernel::Fields launch(container->getAttrOfType<DictionaryAttr>(launchAttrName));
+  auto info = launch.as<KernelInfo>();
+  info.plan = kernel::Plan(container->getAttrOfType<DictionaryAttr>(planAttrName));
   return info;
 }
 

@@ -4,7 +4,7 @@
 
 #include "compiler/codegen/math/Math.h"
 #include "compiler/ir/Pass.h"
-#include "compiler/kernel/Target.h"
+#include "compiler/kernel/plan/Target.h"
 
 namespace tw::codegen {
 
@@ -49,6 +49,14 @@ std::unique_ptr<Backend> backendOf(mlir::ModuleOp module);
 struct TensorMap {
   uint32_t argument, elementBytes, swizzleBytes;
   std::vector<uint32_t> box, steps;
+
+  static void fields(auto &self, auto &&field) {
+    field("argument", self.argument);
+    field("element_bytes", self.elementBytes);
+    field("swizzle_bytes", self.swizzleBytes);
+    field("box", self.box);
+    field("steps", self.steps);
+  }
 };
 
 /// How a kernel is launched and why it is as it is. It travels on the kernel's container.
@@ -56,6 +64,14 @@ struct KernelInfo {
   kernel::Plan plan;
   int64_t workgroupSize = 0, sharedBytes = 0, scratchBytes = 0;
   std::vector<TensorMap> tensorMaps;
+
+  /// All but the plan, which is an attribute of its own.
+  static void fields(auto &self, auto &&field) {
+    field("workgroup_size", self.workgroupSize);
+    field("shared_bytes", self.sharedBytes);
+    field("scratch_bytes", self.scratchBytes);
+    field("tensor_maps", self.tensorMaps);
+  }
 
   void attachTo(mlir::Operation *container) const;
   static bool isAttachedTo(mlir::Operation *container);

@@ -7,6 +7,7 @@
 
 #include "compiler/codegen/Accessor.h"
 #include "compiler/codegen/Summation.h"
+#include "support/Error.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -31,7 +32,7 @@ BufferId Evaluator::scratch(Value pointer) {
 Index Evaluator::variable(const Index &extent, Value value, bool perThread) {
   Scope &scope = scopes.back();
   if (scope.nextVariable == laneLoop)
-    throw std::invalid_argument("the kernel has too many loops");
+    throw Error("", "the kernel has too many loops");
   scope.loops[scope.nextVariable] = value;
   divergent[scope.nextVariable] = perThread;
   return Index::loop(scope.nextVariable++, extent);
@@ -186,7 +187,7 @@ Evaluator::Placed Evaluator::evaluateNode(Expr expr) {
     return {first.value.getDefiningOp()->getResult(expr->position), first.depth};
   }
   default:
-    throw std::invalid_argument("the kernel uses a value outside the loop that carries it");
+    throw InternalError("the kernel uses a value outside the loop that carries it");
   }
 }
 

@@ -5,8 +5,8 @@
 // a vector. Each value is computed once, in the outermost loop where its operands exist.
 #pragma once
 
-#include "compiler/kernel/Rewriter.h"
-#include "compiler/kernel/Target.h"
+#include "compiler/kernel/expr/Rewriter.h"
+#include "compiler/kernel/plan/Target.h"
 
 #include "mlir/IR/ImplicitLocOpBuilder.h"
 

@@ -1,5 +1,6 @@
 // Indices, tests of their bounds, and addresses, as integer arithmetic.
 #include "compiler/codegen/Evaluator.h"
+#include "support/Error.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -83,7 +84,7 @@ Evaluator::Placed Evaluator::evaluate(const Atom &atom, ArrayRef<Expr> data) {
       });
     if (auto bound = lookup(&Scope::loops, atom.id))
       return *bound;
-    throw std::invalid_argument("the kernel uses a loop that its plan does not run");
+    throw InternalError("the kernel uses a loop that its plan does not run");
   case Atom::Data:
     return apply({evaluate(data[atom.id]), evaluate(atom.bound - 1, {})}, [&](ValueRange v) {
       Value below = arith::MinSIOp::create(b, v[0], resize(v[1], b.getI64Type()));

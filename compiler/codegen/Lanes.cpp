@@ -1,6 +1,7 @@
 #include "compiler/codegen/Lanes.h"
 
-#include "compiler/kernel/Analysis.h"
+#include "compiler/kernel/cores/Analysis.h"
+#include "support/Error.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -34,7 +35,7 @@ Lanes Lanes::parse(StringRef text, ArrayRef<Loop> loops) {
     uint8_t id = 0, width = 0;
     if (!rest.consume_front("d") || rest.consumeInteger(10, id) || !rest.consume_front("*") ||
         rest.consumeInteger(10, width) || width == 0 || !setOf(loops)[id])
-      throw std::invalid_argument("the plan's lanes \"" + text.str() + "\" are malformed");
+      throw Error("", "the plan's lanes \"" + text.str() + "\" are malformed");
     lanes.parts.push_back({filter(loops, LoopSet().set(id))[0], width});
   }
   return lanes;

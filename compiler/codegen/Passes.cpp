@@ -1,5 +1,6 @@
 // From emitted kernels to the LLVM dialect. Each pass works on all kernels side by side.
 #include "compiler/codegen/Backend.h"
+#include "compiler/ir/Parallel.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -10,7 +11,6 @@
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/IR/Dominance.h"
-#include "mlir/IR/Threading.h"
 #include "mlir/Transforms/CSE.h"
 
 using namespace mlir;
@@ -19,15 +19,13 @@ namespace tw::codegen {
 namespace {
 
 LogicalResult forEachKernel(ModuleOp module, function_ref<LogicalResult(Operation *)> work) {
-  return failableParallelForEach(module.getContext(), containersOf(module), [&](Operation *kernel) {
-    try {
-      return work(kernel);
-    } catch (const Refusal &refusal) {
-      return LogicalResult(emitError(refusal.location) << refusal.what());
-    } catch (const std::invalid_argument &error) {
-      return LogicalResult(emitError(kernel->getLoc()) << error.what());
-    }
+  SmallVector<Operation *> kernels = containersOf(module);
+  std::atomic<bool> hasFailed = false;
+  forEachInParallel(module.getContext(), kernels.size(), [&](size_t i) {
+    if (failed(work(kernels[i])))
+      hasFailed = true;
   });
+  return failure(hasFailed);
 }
 
 /// Applies the patterns, and names the user's op if anything of the given dialects is left.

@@ -1,22 +1,6 @@
 tw_mlir_library(tw_cpu tw_codegen)
-
-# The microkernels are compiled to bitcode, once for each register file, and embedded. Bitcode holds
-# no instructions yet, so a variant needs only the features that its own intrinsics do.
-find_program(TILEWRIGHT_CLANG clang++ HINTS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
-function(tw_microkernels name registers)
-  set(bitcode ${CMAKE_CURRENT_BINARY_DIR}/${name}.bc)
-  add_custom_command(OUTPUT ${bitcode} DEPENDS ukernels/Mmt4d.cpp ukernels/Prefetches.h ukernels/Tiles.def
-    COMMAND ${TILEWRIGHT_CLANG} -std=c++20 -O2 -ffreestanding -nostdlibinc -fno-exceptions
-            -fno-stack-protector -emit-llvm -c -DTW_BUILD_${registers} ${ARGN}
-            ${CMAKE_CURRENT_SOURCE_DIR}/ukernels/Mmt4d.cpp -o ${bitcode})
-  set_property(SOURCE Microkernels.cpp APPEND PROPERTY OBJECT_DEPENDS ${bitcode})
-  target_sources(tw_cpu PRIVATE ${bitcode})
-endfunction()
-set(x86 --target=x86_64-linux-gnu)
-tw_microkernels(avx2 avx2 ${x86} -march=x86-64-v3 -mavxvnni)
-tw_microkernels(avx512 avx512 ${x86} -march=x86-64-v4 -mavx512vnni -mavx512bf16)
-tw_microkernels(neon neon --target=aarch64-linux-gnu -march=armv8.6-a)
-tw_microkernels(avx2Portable avx2 ${x86} -march=x86-64-v3 -DTW_PORTABLE)
-tw_microkernels(avx512Portable avx512 ${x86} -march=x86-64-v4 -DTW_PORTABLE)
-set_property(SOURCE Microkernels.cpp APPEND PROPERTY
-  COMPILE_DEFINITIONS TW_BITCODE_DIR="${CMAKE_CURRENT_BINARY_DIR}")
+add_subdirectory(ukernels)
+add_dependencies(tw_cpu tw_ukernels)
+set_source_files_properties(matmul/Microkernels.cpp PROPERTIES
+  OBJECT_DEPENDS "${TILEWRIGHT_BITCODE}"
+  COMPILE_DEFINITIONS TW_BITCODE_DIR="${CMAKE_CURRENT_BINARY_DIR}/ukernels")

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "compiler/codegen/Evaluator.h"
-#include "compiler/kernel/Analysis.h"
+#include "compiler/cpu/Plans.h"
+#include "compiler/kernel/cores/Analysis.h"
 
 namespace tw::cpu {
 
-/// Its settings are `cpu`, `features`, `triple`, `O`, `ukernels`, `portable` and its choices.
 extern const kernel::TargetFamily family;
 
 struct Cpu {
@@ -20,8 +20,7 @@ struct Cpu {
   /// The microkernels are built from plain C++, for a machine that lacks those features.
   bool isPortable = false;
   int optLevel = 3;
-  /// The choices that the user has made.
-  kernel::Plan forced;
+  Forced forced;
 };
 
 inline constexpr int64_t cacheLineBytes = 64;
@@ -59,15 +58,14 @@ void emitWorkCounter(const kernel::Kernel &kernel, kernel::Pool &pool, kernel::S
 
 /// The plain and vector paths, which take any kernel.
 std::vector<kernel::Kernel> planLoops(kernel::Kernel kernel, kernel::Pool &pool, const Cpu &cpu);
-void emitLoops(const kernel::Kernel &kernel, Emission &emission);
+void emitLoops(const kernel::Kernel &kernel, const LoopPlan &plan, Emission &emission);
 
-/// The data-tiled path for matrix products. Returns nothing for a product that is better off as
-/// loops.
+/// The data-tiled path for matmuls. Returns nothing for one that is better off as loops.
 std::vector<kernel::Kernel> planMmt4d(kernel::Kernel kernel, kernel::Pool &pool, const Cpu &cpu);
-void emitMmt4d(const kernel::Kernel &kernel, Emission &emission);
+void emitMmt4d(const kernel::Kernel &kernel, const Mmt4dPlan &plan, Emission &emission);
 
-/// The path for a few rows times a matrix that lies along the sum. Returns nothing for others.
+/// The path for a few rows times a matrix that is contiguous along K. Returns nothing for others.
 std::vector<kernel::Kernel> planDots(kernel::Kernel kernel, kernel::Pool &pool, const Cpu &cpu);
-void emitDots(const kernel::Kernel &kernel, Emission &emission);
+void emitDots(const kernel::Kernel &kernel, const DotsPlan &plan, Emission &emission);
 
 } // namespace tw::cpu

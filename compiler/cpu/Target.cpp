@@ -1,10 +1,11 @@
 #include "compiler/codegen/Backend.h"
 #include "compiler/codegen/Llvm.h"
-#include "compiler/cpu/Attention.h"
 #include "compiler/cpu/Masks.h"
-#include "compiler/cpu/Microkernels.h"
+#include "compiler/cpu/attention/OnlineAttention.h"
+#include "compiler/cpu/matmul/Microkernels.h"
 #include "compiler/ir/Workarounds.h"
-#include "compiler/kernel/Transforms.h"
+#include "compiler/kernel/cores/Transforms.h"
+#include "support/Error.h"
 
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -24,31 +25,46 @@ bool isBestCentered(const Contraction &c) {
   return !(isByte(c.lhs) && isByte(c.rhs)) && std::min(estimate(c.m), estimate(c.n)) > 8;
 }
 
+void emitBody(const Kernel &kernel, Emission &emission) {
+  if (auto loops = kernel.plan.getIf<LoopPlan>())
+    emitLoops(kernel, *loops, emission);
+  else if (auto mmt4d = kernel.plan.getIf<Mmt4dPlan>())
+    emitMmt4d(kernel, *mmt4d, emission);
+  else if (auto dots = kernel.plan.getIf<DotsPlan>())
+    emitDots(kernel, *dots, emission);
+  else if (auto attention = kernel.plan.getIf<AttentionPlan>())
+    emitAttention(kernel, *attention, emission);
+  else
+    kernel.plan.refuseKind();
+}
+
 class CpuTarget : public Backend {
 public:
-  explicit CpuTarget(DictionaryAttr settings)
-      : triple(wordSetting(settings, "triple")), name(wordSetting(settings, "cpu", "host")) {
+  CpuTarget(const Settings &settings, const Fields &forced)
+      : triple(settings.triple), name(settings.cpu) {
     triple = triple.empty() ? llvm::sys::getProcessTriple() : llvm::Triple::normalize(triple);
     llvm::Triple parsed(triple);
     if (parsed.getArch() != llvm::Triple::x86_64 && parsed.getArch() != llvm::Triple::aarch64)
-      throw std::invalid_argument("the triple '" + triple + "' is neither x86_64 nor aarch64");
-    resolveFeatures(parsed, wordSetting(settings, "features"));
+      throw UsageError("the triple '" + triple + "' is neither x86_64 nor aarch64");
+    resolveFeatures(parsed, settings.features);
 
-    cpu.optLevel = numberSetting(settings, "O", 3);
-    cpu.useMicrokernels = numberSetting(settings, "ukernels", 1);
+    cpu.optLevel = settings.optLevel;
+    cpu.useMicrokernels = settings.useMicrokernels;
     cpu.hasFma = parsed.isAArch64() || has("fma");
     bool avx2 = has("avx2") && has("fma") && has("f16c");
     bool avx512 = avx2 && has("avx512bw") && has("avx512dq") && has("avx512vl");
     cpu.isa = avx512 ? "avx512" : avx2 ? "avx2" : has("neon") ? "neon" : "";
     cpu.features = enabled;
-    cpu.forced = Plan(settings);
+    cpu.forced = forced.as<Forced>();
     cpu.vectorBytes = avx512 ? 64 : has("avx") ? 32 : 16;
     cpu.vectorRegisters = avx512 || parsed.isAArch64() ? 32 : 16;
-    cpu.isPortable = numberSetting(settings, "portable", 0);
+    cpu.isPortable = settings.portableMicrokernels;
     if (cpu.isPortable) {
       if (!parsed.isX86())
-        throw std::invalid_argument("--ukernels=portable stands in only for x86-64 CPUs");
-      triple = llvm::sys::getProcessTriple(), name = "host", parsed = llvm::Triple(triple);
+        throw UsageError("--ukernels=portable stands in only for x86-64 CPUs");
+      triple = llvm::sys::getProcessTriple();
+      name = "host";
+      parsed = llvm::Triple(triple);
       enabled.clear();
       resolveFeatures(parsed, "");
       cpu.hasFma = parsed.isAArch64() || has("fma");
@@ -99,11 +115,7 @@ public:
       evaluator.markWritten(output.buffer);
     Emission emission{evaluator, cpu, entry->getArgument(1), entry->getArgument(2),
                       entry->getArgument(3)};
-    const std::string &path = kernel.plan.path();
-    if (path == attentionPath)
-      emitAttention(kernel, emission);
-    else
-      (path == "mmt4d" ? emitMmt4d : path == "dots" ? emitDots : emitLoops)(kernel, emission);
+    emitBody(kernel, emission);
     LLVM::ReturnOp::create(b, ValueRange());
     b.setInsertionPointToEnd(container.getBody());
     emitWorkCounter(kernel, pool, signature, symbol, b);
@@ -164,8 +176,7 @@ private:
     auto known = createMachine(triple, generic, "", 0);
     const llvm::MCSubtargetInfo &all = *known->getMCSubtargetInfo();
     if (!all.isCPUStringValid(name))
-      throw std::invalid_argument("LLVM knows no " + parsed.getArchName().str() + " CPU named '" +
-                                  name + "'");
+      throw UsageError("LLVM knows no " + parsed.getArchName().str() + " CPU named '" + name + "'");
     features = llvm::join(list, ",");
     for (StringRef change : llvm::split(changes, ',')) {
       if (change.empty() || change == "host")
@@ -173,7 +184,7 @@ private:
       if (!llvm::SubtargetFeatures::hasFlag(change) ||
           llvm::none_of(all.getAllProcessorFeatures(),
                         [&](const auto &feature) { return change.drop_front() == feature.Key; }))
-        throw std::invalid_argument("'" + change.str() + "' is not + or - and a CPU feature");
+        throw UsageError("'" + change.str() + "' is not + or - and a CPU feature");
       features += (features.empty() ? "" : ",") + change.str();
     }
     std::unique_ptr<llvm::MCSubtargetInfo> chosen(
@@ -181,7 +192,7 @@ private:
     for (const llvm::SubtargetFeatureKV &feature : chosen->getEnabledProcessorFeatures())
       enabled.insert(feature.Key);
     if (parsed.isX86() && !(has("64bit") && has("sse2")))
-      throw std::invalid_argument("the CPU '" + name + "' lacks 64-bit mode or SSE2");
+      throw UsageError("the CPU '" + name + "' lacks 64-bit mode or SSE2");
   }
 
   std::string triple, name, features;
@@ -192,9 +203,10 @@ private:
 
 } // namespace
 
-const TargetFamily family{"cpu", registerCommonDialects,
-                          [](DictionaryAttr settings) -> std::unique_ptr<Target> {
-                            return std::make_unique<CpuTarget>(settings);
-                          }};
+const TargetFamily family{
+    "cpu", registerCommonDialects,
+    [](const Settings &settings, const Fields &forced) -> std::unique_ptr<Target> {
+      return std::make_unique<CpuTarget>(settings, forced);
+    }};
 
 } // namespace tw::cpu

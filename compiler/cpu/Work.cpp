@@ -7,13 +7,14 @@ using namespace tw::kernel;
 namespace tw::cpu {
 namespace {
 
-/// As runtime/Device.h describes it.
+/// As runtime/core/Device.h describes it.
 struct Work {
   Index flops, f32Flops, bytes;
 };
 
 Work leastWork(const Kernel &kernel) {
   Work work;
+  int64_t termsPerStep = kernel.plan.getIf<Mmt4dPlan>().value_or(Mmt4dPlan()).k0;
   std::map<std::pair<BufferId, bool>, Index> touched;
   DenseSet<Expr> seen;
   auto visit = [&](auto &self, Expr expr, Loops around) -> void {
@@ -21,16 +22,15 @@ Work leastWork(const Kernel &kernel) {
       return;
     Index times = tripCount(filter(around, expr->varies));
     if (expr->isAccess()) {
-      // A window, or a second pass over a row, reads nothing new.
+      // A convolution, or a second pass over a row, reads nothing new.
       Index size = product(expr->shape), &bytes = touched[{expr->id, expr->kind == Node::Store}];
       Index own = ((times.isBelow(size) ? times : size) * storageBits(expr->type)).ceilDiv(8);
       bytes = bytes.isBelow(own) || bytes == 0 ? own : bytes;
     } else if (expr->kind == Node::Reduce && expr->combiner() == Combiner::Add &&
                combinerOf(expr->operands[0]) == Combiner::Mul) {
       Index flops = times * tripCount(expr->loops) * 2;
-      int64_t terms = kernel.plan.has("k0") ? kernel.plan.number("k0") : 1;
       work.flops = work.flops + flops;
-      work.f32Flops = work.f32Flops + (flops * storageBits(expr->type)).floorDiv(32 * terms);
+      work.f32Flops = work.f32Flops + (flops * storageBits(expr->type)).floorDiv(32 * termsPerStep);
     }
     around = filter(around, ~expr->bound());
     llvm::append_range(around, expr->loops);

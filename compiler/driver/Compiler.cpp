@@ -11,12 +11,11 @@
 #include "compiler/gpu/Gpu.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/input/Input.h"
+#include "compiler/ir/Parallel.h"
 #include "compiler/ir/Workarounds.h"
 #include "support/Error.h"
 #include "support/Files.h"
-#include "support/Threads.h"
 
-#include "mlir/IR/Threading.h"
 #include "mlir/IR/Verifier.h"
 #include "llvm/Support/ThreadPool.h"
 
@@ -92,8 +91,10 @@ private:
       work();
     } catch (const Refusal &refusal) {
       throw Error(placeOrFile(refusal.location), refusal.what());
-    } catch (const std::invalid_argument &error) {
-      throw Error(source.name, error.what());
+    } catch (const Error &error) {
+      if (error.hasPlace())
+        throw;
+      throw Error(source.name, error.cause());
     }
   }
 
@@ -133,15 +134,19 @@ private:
     module = std::move(original);
   }
 
+  void loadDialectsOf(const PassInfo &pass) {
+    DialectRegistry needed;
+    pass.dialects(needed);
+    context.appendDialectRegistry(needed);
+    for (StringRef name : needed.getDialectNames())
+      context.getOrLoadDialect(name);
+  }
+
   void runPass(const PassInfo &pass) {
-    PassManager manager(&context);
-    manager.enableVerifier(false);
-    manager.addPass(createPass(pass));
-    if (failed(manager.run(*module))) {
+    loadDialectsOf(pass);
+    if (failed(pass.run(*module))) {
       if (!firstError)
-        throw Error(source.name, pass.name.str() + " failed");
-      if (StringRef cause = firstError->second; cause.consume_front("internal error: "))
-        throw InternalError(pass.name.str() + ": " + cause.str());
+        throw InternalError(pass.name.str() + " failed and gave no reason");
       throw Error(firstError->first, firstError->second);
     }
     // What a pass accepts is the user's business, but what it makes is ours. Checking after each
@@ -194,9 +199,9 @@ private:
       return named ? WalkResult::skip() : WalkResult::advance();
     });
     report.path = info.plan.path();
-    report.reason = info.plan.word("reason");
-    report.plan = info.plan.describe();
-    report.instruction = info.plan.has("instruction") ? info.plan.word("instruction") : "";
+    report.reason = info.plan.reason;
+    report.plan = info.plan.choices().describe();
+    report.instruction = info.plan.instruction;
     for (const auto &[name, value] : object.resources)
       report.resources.push_back(
           std::make_unique<format::ResourceT>(format::ResourceT{.name = name, .value = value}));
@@ -213,22 +218,12 @@ private:
     if (containers.empty())
       return {};
     std::vector<codegen::Object> objects(containers.size());
-    std::vector<std::exception_ptr> faults(containers.size());
     std::atomic<size_t> begun = 0;
-    parallelFor(&context, 0, containers.size(), [&](size_t i) {
-      reserveSignalStack();
-      try {
-        if (options.progress)
-          options.progress("compiling: kernel", begun++, containers.size());
-        objects[i] =
-            backend->compile(containers[i], {options.codegenOpt, !options.dumpDir.empty()});
-      } catch (...) {
-        faults[i] = std::current_exception();
-      }
+    forEachInParallel(&context, containers.size(), [&](size_t i) {
+      if (options.progress)
+        options.progress("compiling: kernel", begun++, containers.size());
+      objects[i] = backend->compile(containers[i], {options.codegenOpt, !options.dumpDir.empty()});
     });
-    for (const std::exception_ptr &fault : faults)
-      if (fault)
-        std::rethrow_exception(fault);
 
     std::vector<std::string> binaries = backend->link(objects);
     auto [assemblySuffix, binarySuffix] = backend->suffixes();

@@ -1,6 +1,6 @@
 #include "compiler/driver/Launchers.h"
 
-#include "compiler/graph/Values.h"
+#include "compiler/graph/host/Values.h"
 #include "compiler/ir/Pass.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

@@ -6,8 +6,8 @@
 #include "compiler/driver/SetTarget.h"
 #include "compiler/gpu/amd/Amd.h"
 #include "compiler/gpu/nvidia/Nvidia.h"
-#include "compiler/graph/Host.h"
 #include "compiler/graph/Passes.h"
+#include "compiler/graph/host/Host.h"
 #include "compiler/input/Input.h"
 
 #include "mlir/Dialect/DLTI/DLTI.h"
@@ -25,7 +25,7 @@ std::vector<const PassInfo *> pipeline() {
                     &graph::formKernels,
                     &graph::fuseKernels,
                     &graph::chooseLayouts,
-                    &graph::mergeProducts,
+                    &graph::mergeMatmuls,
                     // Late, as other passes do not look into its nested reductions.
                     &graph::fuseAttention,
                     // Plans add kernels and buffers, so memory is given out only after them.

@@ -3,8 +3,8 @@
 #include "compiler/codegen/Backend.h"
 #include "compiler/gpu/Gpu.h"
 #include "compiler/ir/Pass.h"
-#include "compiler/kernel/Candidates.h"
-#include "compiler/kernel/Key.h"
+#include "compiler/kernel/plan/Candidates.h"
+#include "compiler/kernel/plan/Key.h"
 #include "support/Error.h"
 #include "support/Text.h"
 
@@ -17,9 +17,9 @@ using namespace mlir;
 namespace tw::driver {
 namespace {
 
-kernel::Plan parseGroup(StringRef text, ArrayRef<kernel::Choice> choices) {
+kernel::Fields parseGroup(StringRef text, ArrayRef<kernel::Choice> choices) {
   auto names = llvm::map_range(choices, [](const kernel::Choice &choice) { return choice.name; });
-  kernel::Plan forced;
+  kernel::Fields forced;
   for (StringRef entry : llvm::split(text, ',')) {
     auto [name, digits] = entry.split('=');
     uint16_t value = 0;
@@ -33,20 +33,15 @@ kernel::Plan parseGroup(StringRef text, ArrayRef<kernel::Choice> choices) {
   return forced;
 }
 
-struct Groups {
-  kernel::Plan forAll;
-  std::map<std::string, kernel::Plan> byKey;
-};
-
-Groups parseGroups(StringRef text, ArrayRef<kernel::Choice> choices) {
-  Groups groups;
+kernel::ForcedChoices parseGroups(StringRef text, ArrayRef<kernel::Choice> choices) {
+  kernel::ForcedChoices groups;
   for (StringRef group : llvm::split(text, ';')) {
     auto [key, rest] = group.split(':');
     if (!group.contains(':')) {
-      kernel::Plan forced = parseGroup(group, choices);
-      groups.forAll.include("", forced);
+      kernel::Fields forced = parseGroup(group, choices);
+      groups.forAll.update(forced);
       for (auto &earlier : groups.byKey)
-        earlier.second.include("", forced);
+        earlier.second.update(forced);
     } else if (!key.empty() && llvm::all_of(key, llvm::isHexDigit)) {
       groups.byKey[key.lower()] = parseGroup(rest, choices);
     } else {
@@ -80,17 +75,11 @@ KernelsByKey distinctKernels(ModuleOp module) {
   return kernels;
 }
 
-std::string textOf(const kernel::Plan &choices) {
-  std::string text = choices.describe();
-  llvm::replace(text, ' ', ',');
-  return text;
-}
+std::string textOf(const kernel::Fields &choices) { return choices.describe(","); }
 
 struct EmittedKernel {
   Operation *container;
   kernel::Plan plan;
-
-  std::string key() const { return plan.has("key") ? plan.word("key") : ""; }
 };
 
 /// Why `choice=wanted` is not what `kernels` do, or nothing if it is.
@@ -115,16 +104,13 @@ std::string objectionTo(StringRef choice, int64_t wanted, ArrayRef<EmittedKernel
 
 } // namespace
 
-kernel::Plan parseChoices(const Options &options, ArrayRef<kernel::Choice> choices) {
+kernel::ForcedChoices parseChoices(const Options &options, ArrayRef<kernel::Choice> choices) {
   try {
     parseGroups(options.tunedPlan, choices);
   } catch (const UsageError &error) {
     throw Error(options.tuningFile, StringRef(error.what()).split("error: ").second.str());
   }
-  auto [settings, byKey] = parseGroups(options.plan, choices);
-  for (const auto &[key, forced] : byKey)
-    kernel::forceForKey(settings, key, forced);
-  return settings;
+  return parseGroups(options.plan, choices);
 }
 
 std::vector<KernelPlans> plansOf(ModuleOp module, const std::string &fileName) {
@@ -150,7 +136,7 @@ void warnOfUnusedTuning(ModuleOp module, const Options &options) {
     options.report((options.tuningFile + ": warning: " + text).str());
   };
   KernelsByKey kernels = distinctKernels(module);
-  Groups tuned = parseGroups(options.tunedPlan, kernel::targetOf(module)->choices());
+  kernel::ForcedChoices tuned = parseGroups(options.tunedPlan, kernel::targetOf(module)->choices());
   if (llvm::none_of(tuned.byKey, [&](auto &entry) { return kernels.contains(entry.first); }))
     return warn("none of its kernels is in this program");
   std::vector<std::string> absent;
@@ -175,7 +161,7 @@ void warnOfDeclinedChoices(ModuleOp module, const Options &options) {
   if (!options.report || !options.checksPlan || text.empty())
     return;
   std::vector<kernel::Choice> choices = kernel::targetOf(module)->choices();
-  Groups groups = parseGroups(text, choices);
+  kernel::ForcedChoices groups = parseGroups(text, choices);
   std::vector<EmittedKernel> kernels;
   for (Operation *container : codegen::containersOf(module))
     if (codegen::KernelInfo::isAttachedTo(container))
@@ -189,30 +175,29 @@ void warnOfDeclinedChoices(ModuleOp module, const Options &options) {
                                    choice, wanted, objection));
   };
   for (const kernel::Choice &choice : choices) {
-    if (!groups.forAll.has(choice.name))
+    std::optional<int64_t> wanted = groups.forAll.number(choice.name);
+    if (!wanted)
       continue;
-    int64_t wanted = groups.forAll.number(choice.name);
     auto isOverridden = [&](const EmittedKernel &kernel) {
-      auto own = groups.byKey.find(kernel.key());
-      return own != groups.byKey.end() && own->second.has(choice.name) &&
-             own->second.number(choice.name) != wanted;
+      auto own = groups.byKey.find(kernel.plan.key);
+      return own != groups.byKey.end() &&
+             own->second.number(choice.name).value_or(*wanted) != wanted;
     };
     auto others = llvm::filter_to_vector<1>(kernels, std::not_fn(isOverridden));
     if (kernels.empty() || !others.empty())
-      check("", choice.name, wanted, others);
+      check("", choice.name, *wanted, others);
   }
   for (const auto &[key, forced] : groups.byKey) {
     auto own =
-        llvm::filter_to_vector<1>(kernels, [&](auto &kernel) { return kernel.key() == key; });
+        llvm::filter_to_vector<1>(kernels, [&](auto &kernel) { return kernel.plan.key == key; });
     if (own.empty()) {
       options.report("warning: --plan names the key " + excerpt(key) + ", which no kernel has");
       continue;
     }
     for (const kernel::Choice &choice : choices)
-      if (forced.has(choice.name) &&
-          !(groups.forAll.has(choice.name) &&
-            groups.forAll.number(choice.name) == forced.number(choice.name)))
-        check(key + ":", choice.name, forced.number(choice.name), own);
+      if (std::optional<int64_t> wanted = forced.number(choice.name);
+          wanted && wanted != groups.forAll.number(choice.name))
+        check(key + ":", choice.name, *wanted, own);
   }
 }
 

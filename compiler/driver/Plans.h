@@ -2,13 +2,14 @@
 #pragma once
 
 #include "compiler/driver/Compiler.h"
-#include "compiler/kernel/Target.h"
+#include "compiler/kernel/plan/Forcing.h"
+#include "compiler/kernel/plan/Target.h"
 
 namespace tw::driver {
 
 /// Options::plan as a target's settings. For what is not among `choices` it throws
 /// tw::UsageError, or tw::Error if that came from a tuning file.
-kernel::Plan parseChoices(const Options &options, llvm::ArrayRef<kernel::Choice> choices);
+kernel::ForcedChoices parseChoices(const Options &options, llvm::ArrayRef<kernel::Choice> choices);
 
 /// listPlans, for a module whose kernels are about to be planned.
 std::vector<KernelPlans> plansOf(mlir::ModuleOp module, const std::string &fileName);

@@ -46,24 +46,24 @@ std::string targetNames() {
 } // namespace
 
 void setTarget(ModuleOp module, const Options &options) {
-  kernel::Plan settings;
-  settings.set("O", options.optLevel);
+  kernel::Settings settings{.optLevel = options.optLevel};
   StringRef family = cpu::family.name;
   module->removeAttr(amdgcn::chipAttrName);
   std::string chipName = format::plainChipName(options.target);
   if (options.target == "cpu") {
-    settings.set("cpu", options.cpu).set("features", options.cpuFeatures);
-    settings.set("triple", options.triple).set("ukernels", options.ukernels);
-    if (options.portableUkernels)
-      settings.set("portable", 1);
+    settings.cpu = options.cpu;
+    settings.features = options.cpuFeatures;
+    settings.triple = options.triple;
+    settings.useMicrokernels = options.ukernels;
+    settings.portableMicrokernels = options.portableUkernels;
   } else if (const gpu::Chip *chip = gpu::findChip(gpu::amd::chips(), chipName)) {
     family = gpu::amd::family.name;
-    settings.set("chip", chip->name);
+    settings.chip = chip->name;
     if (options.backend == "direct")
       selectDirectBackend(module, chip->name, options);
   } else if (const gpu::Chip *chip = gpu::findChip(gpu::nvidia::chips(), chipName)) {
     family = gpu::nvidia::family.name;
-    settings.set("chip", chip->name);
+    settings.chip = chip->name;
   } else {
     throw UsageError("unknown target '" + options.target + "'; the targets are " + targetNames());
   }
@@ -71,23 +71,14 @@ void setTarget(ModuleOp module, const Options &options) {
     throw UsageError("--backend=direct needs an AMD target, not '" + options.target + "'");
   if (options.maxRegisters && options.backend != "direct")
     throw UsageError("--max-registers needs --backend=direct");
-  std::string name =
-      settings.has("chip") ? format::targetServing(settings.word("chip")) : options.target;
+  std::string name = settings.chip.empty() ? options.target : format::targetServing(settings.chip);
   if (!options.tuningFile.empty() && options.tunedTarget != name)
     throw Error(options.tuningFile,
                 "these plans are for " + excerpt(options.tunedTarget) + ", not for " + name);
   switchOffWorkarounds(module, name, options);
-  auto record = [&] {
-    module->setAttr(kernel::targetAttrName,
-                    kernel::makeTargetAttr(family, settings.toAttribute(module.getContext())));
-  };
-  try {
-    record();
-    settings.include("", parseChoices(options, kernel::targetOf(module)->choices()));
-    record();
-  } catch (const std::invalid_argument &error) {
-    throw UsageError(error.what());
-  }
+  DictionaryAttr text = kernel::Fields::of(settings).toAttribute(module.getContext());
+  module->setAttr(kernel::targetAttrName, kernel::makeTargetAttr(family, text));
+  parseChoices(options, kernel::targetOf(module)->choices()).attachTo(module);
 }
 
 namespace {

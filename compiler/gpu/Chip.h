@@ -1,7 +1,7 @@
 // A chip is a table: its budgets, and its matrix instructions with their lane layouts.
 #pragma once
 
-#include "compiler/kernel/Index.h"
+#include "compiler/kernel/index/Index.h"
 
 #include "mlir/IR/Types.h"
 #include "llvm/ADT/StringRef.h"

@@ -1,6 +1,6 @@
 // What `--plan` may force in the GPU planners, and the values that sweeps and tuners try.
-#include "compiler/gpu/Matrix.h"
-#include "compiler/kernel/Attention.h"
+#include "compiler/gpu/matmul/Matmul.h"
+#include "compiler/kernel/cores/Attention.h"
 
 namespace tw::gpu {
 

@@ -4,8 +4,8 @@
 #include "compiler/codegen/Backend.h"
 #include "compiler/codegen/Evaluator.h"
 #include "compiler/gpu/Chip.h"
-#include "compiler/gpu/Simt.h"
-#include "compiler/kernel/Analysis.h"
+#include "compiler/gpu/simt/Simt.h"
+#include "compiler/kernel/cores/Analysis.h"
 
 namespace tw::gpu {
 
@@ -31,8 +31,8 @@ std::optional<int64_t> valueTaken(const kernel::Plan &plan, llvm::StringRef choi
 
 class GpuTarget : public codegen::Backend {
 public:
-  /// The settings are `chip`, `O`, and any of the planners' choices that the user forces.
-  GpuTarget(llvm::ArrayRef<Chip> chips, mlir::DictionaryAttr settings);
+  GpuTarget(llvm::ArrayRef<Chip> chips, const kernel::Settings &settings,
+            const kernel::Fields &forced);
 
   std::vector<kernel::Kernel> plan(kernel::Kernel kernel, kernel::Pool &pool) const override;
   std::vector<kernel::Code> emit(const kernel::Kernel &kernel, kernel::Pool &pool,
@@ -56,8 +56,8 @@ public:
 
 protected:
   /// Kernels for a matrix product, or none for any other kernel.
-  virtual std::vector<kernel::Kernel> planProduct(const kernel::Kernel &kernel,
-                                                  kernel::Pool &pool) const;
+  virtual std::vector<kernel::Kernel> planTiled(const kernel::Kernel &kernel,
+                                                kernel::Pool &pool) const;
   virtual std::vector<Alternative> alternatives(const kernel::Kernel &kernel) const { return {}; }
   virtual void emitBody(const kernel::Kernel &kernel, Emission &emission) const;
   /// Marks the function as a kernel, and returns the global that is its shared memory, if any.
@@ -73,7 +73,7 @@ private:
                            kernel::Signature signature, llvm::StringRef name,
                            const Version &version, bool isLast, mlir::OpBuilder &builder) const;
 
-  mlir::DictionaryAttr settings;
+  kernel::Fields forcedChoices;
 };
 
 /// Whether a matrix op's operand is one chunk long.
@@ -125,8 +125,8 @@ private:
 };
 
 /// Each thread computes some points on its own: the plain and vector paths, which take any kernel.
-void planThreads(kernel::Kernel &kernel, const GpuTarget &target);
-void emitThreads(const kernel::Kernel &kernel, Emission &emission);
+void planElementwise(kernel::Kernel &kernel, const GpuTarget &target);
+void emitElementwise(const kernel::Kernel &kernel, Emission &emission);
 /// Elements in a thread's widest access along `loop`.
 int64_t threadWidth(llvm::ArrayRef<kernel::Expr> roots, const kernel::Loop &loop);
 
@@ -138,8 +138,8 @@ void emitRows(const kernel::Kernel &kernel, Emission &emission);
 
 /// Matrix products through shared memory. Returns nothing for any other kernel, and just one kernel
 /// unless it `mayAddKernels`.
-std::vector<kernel::Kernel> planMatrix(kernel::Kernel kernel, kernel::Pool &pool,
+std::vector<kernel::Kernel> planMatmul(kernel::Kernel kernel, kernel::Pool &pool,
                                        const GpuTarget &target, bool mayAddKernels);
-void emitMatrix(const kernel::Kernel &kernel, Emission &emission);
+void emitMatmul(const kernel::Kernel &kernel, Emission &emission);
 
 } // namespace tw::gpu

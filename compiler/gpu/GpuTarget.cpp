@@ -1,9 +1,10 @@
 #include "compiler/codegen/Llvm.h"
-#include "compiler/gpu/Attention.h"
-#include "compiler/gpu/LongSums.h"
-#include "compiler/gpu/Matrix.h"
 #include "compiler/gpu/Versions.h"
-#include "compiler/kernel/Transforms.h"
+#include "compiler/gpu/attention/TiledAttention.h"
+#include "compiler/gpu/matmul/Matmul.h"
+#include "compiler/gpu/pipeline/LongSums.h"
+#include "compiler/kernel/cores/Transforms.h"
+#include "support/Error.h"
 
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 
@@ -20,11 +21,10 @@ constexpr double busyThreads = 512;
 /// The least that a part of a split reduction leaves each of its threads.
 constexpr double stepsPerThread = 16;
 
-const Chip &chipOf(ArrayRef<Chip> chips, DictionaryAttr settings) {
-  std::string name = wordSetting(settings, "chip");
+const Chip &chipOf(ArrayRef<Chip> chips, const std::string &name) {
   if (const Chip *chip = findChip(chips, name))
     return *chip;
-  throw std::invalid_argument("unknown chip '" + name + "'");
+  throw UsageError("unknown chip '" + name + "'");
 }
 
 /// If the rows give the chip too few threads, takes the first reduction out into a kernel that
@@ -70,13 +70,11 @@ void registerGpuDialects(DialectRegistry &registry) {
   registerGPUDialectTranslation(registry);
 }
 
-GpuTarget::GpuTarget(ArrayRef<Chip> chips, DictionaryAttr settings)
-    : chip(chipOf(chips, settings)), optLevel(numberSetting(settings, "O", 3)), settings(settings) {
-}
+GpuTarget::GpuTarget(ArrayRef<Chip> chips, const Settings &settings, const Fields &forced)
+    : chip(chipOf(chips, settings.chip)), optLevel(settings.optLevel), forcedChoices(forced) {}
 
 std::optional<int64_t> GpuTarget::forced(StringRef choice) const {
-  return settings.contains(choice) ? std::optional(numberSetting(settings, choice, 0))
-                                   : std::nullopt;
+  return forcedChoices.number(choice);
 }
 
 double GpuTarget::handicap(ArrayRef<std::pair<StringRef, int64_t>> made) const {
@@ -103,7 +101,7 @@ std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
       return parts;
     }
   if (optLevel >= 2)
-    if (std::vector<Kernel> tiled = planProduct(kernel, pool); !tiled.empty())
+    if (std::vector<Kernel> tiled = planTiled(kernel, pool); !tiled.empty())
       return tiled;
   flatten(kernel, pool);
   Rows rows = rowsOf(kernel);
@@ -112,7 +110,7 @@ std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
       return planEach({*first, kernel}, pool);
   bool shares = optLevel >= 2 && !rows.reductions.empty() && !rows.hasFold && !kernel.ordered &&
                 !loopAcrossRows(kernel, rows);
-  shares ? planRows(kernel, pool, *this) : planThreads(kernel, *this);
+  shares ? planRows(kernel, pool, *this) : planElementwise(kernel, *this);
   return {kernel};
 }
 
@@ -123,19 +121,19 @@ std::vector<Kernel> GpuTarget::planEach(ArrayRef<Kernel> kernels, Pool &pool) co
   return planned;
 }
 
-std::vector<Kernel> GpuTarget::planProduct(const Kernel &kernel, Pool &pool) const {
+std::vector<Kernel> GpuTarget::planTiled(const Kernel &kernel, Pool &pool) const {
   return matchAttention(kernel) ? planAttention(kernel, pool, *this)
-                                : planMatrix(kernel, pool, *this, true);
+                                : planMatmul(kernel, pool, *this, true);
 }
 
 void GpuTarget::emitBody(const Kernel &kernel, Emission &emission) const {
   const std::string &path = kernel.plan.path();
   if (path == "matrix" || path == "fma")
-    emitMatrix(kernel, emission);
+    emitMatmul(kernel, emission);
   else if (path == attentionPath)
     emitAttention(kernel, emission);
   else
-    path == "rows" ? emitRows(kernel, emission) : emitThreads(kernel, emission);
+    path == "rows" ? emitRows(kernel, emission) : emitElementwise(kernel, emission);
 }
 
 Code GpuTarget::emitVersion(const Kernel &kernel, Pool &pool, Signature signature, StringRef name,

@@ -1,7 +1,7 @@
 #include "compiler/gpu/Versions.h"
 
 #include "compiler/gpu/Chip.h"
-#include "compiler/kernel/Rewriter.h"
+#include "compiler/kernel/expr/Rewriter.h"
 
 using namespace mlir;
 using namespace tw::kernel;

@@ -1,2 +1,2 @@
 tw_mlir_library(tw_graph tw_kernel tw_format)
-tw_dialect(tw_graph Host host)
+tw_dialect(tw_graph host/Host host)

@@ -1,7 +1,7 @@
 // The kernels of a function, seen from outside.
 #pragma once
 
-#include "compiler/kernel/Dialect.h"
+#include "compiler/kernel/dialect/Dialect.h"
 
 namespace tw::graph {
 

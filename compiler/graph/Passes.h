@@ -9,7 +9,7 @@ namespace tw::graph {
 extern const PassInfo formKernels;
 extern const PassInfo fuseKernels;
 extern const PassInfo chooseLayouts;
-extern const PassInfo mergeProducts;
+extern const PassInfo mergeMatmuls;
 extern const PassInfo fuseAttention;
 extern const PassInfo planKernels;
 extern const PassInfo hoistWeights;

@@ -1,6 +1,6 @@
-#include "compiler/graph/Host.h"
 #include "compiler/graph/Passes.h"
-#include "compiler/kernel/Dialect.h"
+#include "compiler/graph/host/Host.h"
+#include "compiler/kernel/dialect/Dialect.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/Iterators.h"

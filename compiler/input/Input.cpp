@@ -1,7 +1,7 @@
 #include "compiler/input/Input.h"
 
 #include "compiler/input/Rewriting.h"
-#include "compiler/input/Spellings.h"
+#include "compiler/input/compat/Spellings.h"
 #include "compiler/input/torch/Torch.h"
 #include "compiler/ir/Tw.h"
 

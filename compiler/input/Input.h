@@ -1,4 +1,5 @@
-// The input stage: any accepted source becomes the core form that docs/input.md describes.
+// The input stage: any accepted source becomes the core form that docs/internals/input.md
+// describes.
 #pragma once
 
 #include "compiler/ir/Pass.h"

@@ -1,5 +1,7 @@
 #include "compiler/ir/Pass.h"
 
+#include "support/Error.h"
+
 #include <map>
 #include <mutex>
 
@@ -16,6 +18,8 @@ TypeID idOf(const PassInfo &info) {
   return ids[&info];
 }
 
+/// No exception may unwind a pass manager's frames, so they become diagnostics here. The driver
+/// calls `PassInfo::run` itself, and keeps their types.
 class ModulePass : public OperationPass<ModuleOp> {
 public:
   explicit ModulePass(const PassInfo &info) : OperationPass(idOf(info)), info(info) {}
@@ -32,15 +36,10 @@ public:
         return;
     } catch (const Refusal &refusal) {
       emitError(refusal.location) << refusal.what();
-    } catch (const std::invalid_argument &error) {
-      emitError(getOperation().getLoc()) << error.what();
-    } catch (const std::logic_error &bug) {
-      // No exception may unwind MLIR's frames, so the driver knows a bug by these words.
-      StringRef cause = bug.what();
-      cause.consume_front("internal error: ");
-      emitError(getOperation().getLoc()) << "internal error: " << cause;
-    } catch (const std::exception &error) {
-      emitError(getOperation().getLoc()) << error.what();
+    } catch (const Error &error) {
+      emitError(getOperation().getLoc()) << error.cause();
+    } catch (const std::exception &bug) {
+      emitError(getOperation().getLoc()) << bug.what();
     }
     signalPassFailure();
   }

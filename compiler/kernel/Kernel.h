@@ -1,9 +1,9 @@
 // A kernel: an iteration space, and the stores that happen at each of its points.
 #pragma once
 
-#include "compiler/kernel/Dialect.h"
-#include "compiler/kernel/Expr.h"
-#include "compiler/kernel/Plan.h"
+#include "compiler/kernel/dialect/Dialect.h"
+#include "compiler/kernel/expr/Expr.h"
+#include "compiler/kernel/plan/Plan.h"
 
 namespace tw::kernel {
 

@@ -1,6 +1,6 @@
 #include "compiler/kernel/Weights.h"
 
-#include "compiler/kernel/Dialect.h"
+#include "compiler/kernel/dialect/Dialect.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 // Which buffers hold the same values in every call. Kernels that read only those run once, at load.
 #pragma once
 
-#include "compiler/kernel/Expr.h"
+#include "compiler/kernel/expr/Expr.h"
 
 namespace tw::kernel {
 

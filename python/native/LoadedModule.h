@@ -2,7 +2,7 @@
 #pragma once
 
 #include "python/native/Result.h"
-#include "runtime/Replayer.h"
+#include "runtime/core/Replayer.h"
 
 #include <deque>
 

@@ -1,6 +1,6 @@
 #include "python/native/Operand.h"
 
-#include "runtime/Program.h"
+#include "runtime/core/Program.h"
 #include "support/Error.h"
 #include "support/Text.h"
 

@@ -1,7 +1,7 @@
 // Python's arrays and numbers as the runtime's tensors.
 #pragma once
 
-#include "runtime/Device.h"
+#include "runtime/core/Device.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>

@@ -1,6 +1,6 @@
 #include "runtime/c/tilewright.h"
 
-#include "runtime/Replayer.h"
+#include "runtime/core/Replayer.h"
 #include "support/Error.h"
 #include "support/Text.h"
 

@@ -1,4 +1,4 @@
-// Tilewright's runtime: loads a compiled module and calls its functions. See docs/c-api.md.
+// Tilewright's runtime: loads a compiled module and calls its functions. See docs/guides/c-api.md.
 //
 // A module is native code. Trust it as you would a shared library.
 #ifndef TILEWRIGHT_H

@@ -1,7 +1,7 @@
 #include "runtime/cpu/CpuDevice.h"
 
-#include "runtime/HostMemory.h"
-#include "runtime/SharedLibrary.h"
+#include "runtime/core/HostMemory.h"
+#include "runtime/core/SharedLibrary.h"
 #include "runtime/cpu/Features.h"
 #include "runtime/cpu/Peak.h"
 #include "support/Error.h"

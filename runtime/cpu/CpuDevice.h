@@ -1,7 +1,7 @@
 // The host's own processor as a device.
 #pragma once
 
-#include "runtime/Device.h"
+#include "runtime/core/Device.h"
 
 namespace tw::runtime {
 

@@ -1,6 +1,6 @@
 #include "runtime/cpu/Peak.h"
 
-#include "runtime/HostMemory.h"
+#include "runtime/core/HostMemory.h"
 #include "runtime/cpu/Features.h"
 
 #include <chrono>

@@ -1,7 +1,7 @@
 // What this processor can do at best, measured when first asked for.
 #pragma once
 
-#include "runtime/Device.h"
+#include "runtime/core/Device.h"
 #include "runtime/cpu/TaskPool.h"
 
 #include <map>

@@ -7,7 +7,7 @@
 // sequentially consistent, so no helper can hold a job whose caller has returned.
 #include "runtime/cpu/TaskPool.h"
 
-#include "runtime/HostMemory.h"
+#include "runtime/core/HostMemory.h"
 #include "support/Error.h"
 #include "support/Threads.h"
 

@@ -1,6 +1,6 @@
 // NVIDIA GPUs through the CUDA driver API. The symbols and numbers are those that cuda.h of
 // CUDA 12.0 stands for, which later drivers keep.
-#include "runtime/SharedLibrary.h"
+#include "runtime/core/SharedLibrary.h"
 #include "runtime/gpu/Drivers.h"
 #include "runtime/gpu/GpuDevice.h"
 #include "support/Error.h"

@@ -1,7 +1,7 @@
 // Finding a GPU that runs a target's code. The drivers are opened with dlopen.
 #pragma once
 
-#include "runtime/Device.h"
+#include "runtime/core/Device.h"
 
 namespace tw::runtime {
 

@@ -1,7 +1,7 @@
 // What CUDA's driver API and HIP share, which is nearly everything that we use.
 #pragma once
 
-#include "runtime/Device.h"
+#include "runtime/core/Device.h"
 
 namespace tw::runtime {
 

@@ -1,7 +1,7 @@
 // Which libamdhip64.so to use: AMD's, wherever it is installed, or the emulator.
 #pragma once
 
-#include "runtime/SharedLibrary.h"
+#include "runtime/core/SharedLibrary.h"
 
 #include <memory>
 

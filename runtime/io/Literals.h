@@ -1,7 +1,7 @@
 // Types and values as they are typed on a command line. All throw tw::Error without a place.
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/core/Tensor.h"
 
 namespace tw::runtime {
 

@@ -1,7 +1,7 @@
 // NumPy's .npy files.
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/core/Tensor.h"
 
 namespace tw::runtime {
 

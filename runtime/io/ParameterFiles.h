@@ -1,7 +1,7 @@
 // The formats of parameter files. All throw tw::Error, naming the file.
 #pragma once
 
-#include "runtime/Parameters.h"
+#include "runtime/core/Parameters.h"
 #include "support/Files.h"
 
 namespace tw::runtime {

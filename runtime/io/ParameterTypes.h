@@ -1,7 +1,7 @@
 // Whether an entry of a parameter file is what the program takes it for.
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/core/Tensor.h"
 
 namespace tw::runtime {
 

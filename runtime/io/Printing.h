@@ -1,7 +1,7 @@
 // Values as text, in the form that IREE's tools print and that inputs are read in.
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/core/Tensor.h"
 
 namespace tw::runtime {
 

@@ -2,7 +2,7 @@
 // that they are not files of some other format.
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/core/Tensor.h"
 
 namespace tw::runtime {
 

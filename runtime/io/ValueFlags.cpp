@@ -1,6 +1,6 @@
 #include "runtime/io/ValueFlags.h"
 
-#include "runtime/Program.h"
+#include "runtime/core/Program.h"
 #include "runtime/io/Literals.h"
 #include "runtime/io/Npy.h"
 #include "runtime/io/Raw.h"

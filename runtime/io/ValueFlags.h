@@ -1,7 +1,8 @@
-// The values of --input, --expected_output and --output; docs/commands.md lists their forms.
+// The values of --input, --expected_output and --output; docs/reference/values.md lists their
+// forms.
 #pragma once
 
-#include "runtime/Random.h"
+#include "runtime/measure/Random.h"
 
 namespace tw::runtime {
 

@@ -3,7 +3,7 @@
 #include "conv/Driver.h"
 #include "conv/Flags.h"
 #include "conv/Source.h"
-#include "runtime/Program.h"
+#include "runtime/core/Program.h"
 #include "tests/verify/Faults.h"
 
 #include <gtest/gtest.h>

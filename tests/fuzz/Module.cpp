@@ -2,8 +2,8 @@
 // never runs.
 #include "format/Module.h"
 
-#include "runtime/Program.h"
-#include "runtime/Random.h"
+#include "runtime/core/Program.h"
+#include "runtime/measure/Random.h"
 #include "support/Error.h"
 #include "tests/fuzz/Fuzz.h"
 

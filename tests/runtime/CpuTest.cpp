@@ -1,7 +1,7 @@
-#include "runtime/Comparison.h"
-#include "runtime/HostMemory.h"
+#include "runtime/core/HostMemory.h"
 #include "runtime/cpu/Features.h"
 #include "runtime/cpu/TaskPool.h"
+#include "runtime/measure/Comparison.h"
 #include "support/Machine.h"
 #include "tests/runtime/Helpers.h"
 

@@ -1,5 +1,5 @@
-#include "runtime/Benchmark.h"
-#include "runtime/Replayer.h"
+#include "runtime/core/Replayer.h"
+#include "runtime/measure/Benchmark.h"
 #include "tests/runtime/Helpers.h"
 #include "tests/runtime/MockCuda.h"
 

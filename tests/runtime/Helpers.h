@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/Program.h"
+#include "runtime/core/Program.h"
 #include "runtime/io/Literals.h"
 #include "runtime/io/Printing.h"
 #include "support/Files.h"

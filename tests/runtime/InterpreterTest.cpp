@@ -1,5 +1,5 @@
 // Every device must pass these.
-#include "runtime/Benchmark.h"
+#include "runtime/measure/Benchmark.h"
 #include "tests/runtime/Helpers.h"
 
 namespace tw::test {

@@ -1,6 +1,6 @@
-#include "runtime/Arithmetic.h"
-#include "runtime/Comparison.h"
-#include "runtime/Random.h"
+#include "runtime/core/Arithmetic.h"
+#include "runtime/measure/Comparison.h"
+#include "runtime/measure/Random.h"
 #include "tests/runtime/Helpers.h"
 
 #include <cmath>

@@ -1,7 +1,7 @@
 // What the comparison accepts and what it catches. The results are computed here, by hand, in the
 // ways a kernel might; no compiled code takes part.
-#include "runtime/Random.h"
-#include "verify/Compare.h"
+#include "runtime/measure/Random.h"
+#include "verify/compare/Compare.h"
 
 #include <gtest/gtest.h>
 

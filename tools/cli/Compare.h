@@ -1,7 +1,7 @@
 // Checks one module against another on the same inputs, with no compiler or reference at hand.
 #pragma once
 
-#include "runtime/Agreement.h"
+#include "runtime/measure/Agreement.h"
 #include "tools/cli/Session.h"
 
 namespace tw::tools {

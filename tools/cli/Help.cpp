@@ -122,7 +122,8 @@ std::string overviewText(const Tool &tool) {
   return text + "\nExamples:" + examples + "\n\n`" + tool.name +
          " COMMAND --help` lists a command's flags, and --version prints the version.\n"
          "Exit codes: 0 success; 1 bad input, a failed check or a device fault; 2 bad usage; "
-         "70 a bug of ours.\ndocs/compatibility.md says what stays the same in later releases.";
+         "70 a bug of ours.\ndocs/reference/compatibility.md says what stays the same in later "
+         "releases.";
 }
 
 std::string examplesText(const Tool &tool, const CommandHelp &command) {

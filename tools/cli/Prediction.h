@@ -1,7 +1,7 @@
 // The time that the emulator predicts for a call on a GPU.
 #pragma once
 
-#include "runtime/Benchmark.h"
+#include "runtime/measure/Benchmark.h"
 
 #include <map>
 

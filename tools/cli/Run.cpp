@@ -1,6 +1,6 @@
-#include "runtime/Comparison.h"
 #include "runtime/io/Printing.h"
 #include "runtime/io/ValueFlags.h"
+#include "runtime/measure/Comparison.h"
 #include "support/Error.h"
 #include "support/Text.h"
 #include "tools/cli/Commands.h"

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "compiler/driver/Compiler.h"
-#include "runtime/Benchmark.h"
-#include "runtime/Random.h"
+#include "runtime/measure/Benchmark.h"
+#include "runtime/measure/Random.h"
 
 namespace tw::tools {
 

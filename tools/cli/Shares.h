@@ -1,7 +1,7 @@
 // Each kernel's share of a call's time, and of the device's measured peak.
 #pragma once
 
-#include "runtime/Benchmark.h"
+#include "runtime/measure/Benchmark.h"
 #include "tools/cli/Json.h"
 
 namespace tw::tools {

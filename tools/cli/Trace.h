@@ -1,7 +1,7 @@
 // Calls as a trace in Chrome's JSON format, which Perfetto opens.
 #pragma once
 
-#include "runtime/Benchmark.h"
+#include "runtime/measure/Benchmark.h"
 #include "tools/cli/Json.h"
 
 namespace tw::tools {

@@ -1,4 +1,4 @@
-// The two JSON files of tuning, which docs/tuning.md describes. Readers throw tw::Error.
+// The two JSON files of tuning, which docs/reference/plans.md describes. Readers throw tw::Error.
 #pragma once
 
 #include "compiler/driver/Compiler.h"

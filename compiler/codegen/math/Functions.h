@@ -1,5 +1,6 @@
 // What each op expands to. Unless it says otherwise, a function takes f32 or f64 and treats NaN,
-// infinities, signed zeros and denormals as C does. docs/numerics.md has the error bounds.
+// infinities, signed zeros and denormals as C does. docs/reference/numerics.md has the error
+// bounds.
 #pragma once
 
 #include "compiler/codegen/math/Lanes.h"

@@ -1,4 +1,4 @@
-// The innermost loop of a matrix product, for one tile that lives in registers. No state, no calls.
+// The innermost loop of a matmul, for one tile that lives in registers. No state, no calls.
 //
 //   tile[i][j] += sum over s < steps and e < k0 of
 //                 rows[i][s * lhsStep + e] * rhs[s * rhsStep + j * k0 + e]

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/gpu/Chip.h"
-#include "compiler/kernel/Target.h"
+#include "compiler/kernel/plan/Target.h"
 
 namespace tw::gpu::amd {
 

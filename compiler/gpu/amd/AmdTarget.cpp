@@ -62,7 +62,8 @@ void refuseUndefinedSymbols(const llvm::Module &module, Location location) {
 
 class AmdTarget : public GpuTarget {
 public:
-  explicit AmdTarget(DictionaryAttr settings) : GpuTarget(chips(), settings) {}
+  AmdTarget(const kernel::Settings &settings, const kernel::Fields &forced)
+      : GpuTarget(chips(), settings, forced) {}
 
   MathSupport mathSupport() const override {
     return {.f16Conversions = true, .bf16Conversions = chip.convertsBf16};
@@ -130,8 +131,9 @@ const kernel::TargetFamily family{"amd",
                                     registerGpuDialects(registry);
                                     registerROCDLDialectTranslation(registry);
                                   },
-                                  [](DictionaryAttr settings) -> std::unique_ptr<kernel::Target> {
-                                    return std::make_unique<AmdTarget>(settings);
+                                  [](const kernel::Settings &settings, const kernel::Fields &forced)
+                                      -> std::unique_ptr<kernel::Target> {
+                                    return std::make_unique<AmdTarget>(settings, forced);
                                   }};
 
 } // namespace tw::gpu::amd

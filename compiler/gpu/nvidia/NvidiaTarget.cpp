@@ -1,9 +1,9 @@
 #include "compiler/codegen/Llvm.h"
-#include "compiler/gpu/nvidia/Attention.h"
-#include "compiler/gpu/nvidia/Hopper.h"
 #include "compiler/gpu/nvidia/Nvidia.h"
 #include "compiler/gpu/nvidia/Ptx.h"
 #include "compiler/gpu/nvidia/PtxasFaults.h"
+#include "compiler/gpu/nvidia/hopper/HopperAttention.h"
+#include "compiler/gpu/nvidia/hopper/HopperMatmul.h"
 #include "compiler/ir/Workarounds.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -17,7 +17,8 @@ namespace {
 
 class NvidiaTarget : public GpuTarget {
 public:
-  explicit NvidiaTarget(DictionaryAttr settings) : GpuTarget(chips(), settings) {}
+  NvidiaTarget(const kernel::Settings &settings, const kernel::Fields &forced)
+      : GpuTarget(chips(), settings, forced) {}
 
   MathSupport mathSupport() const override {
     return {.f16Conversions = true, .bf16Conversions = chip.convertsBf16};
@@ -45,15 +46,15 @@ public:
 private:
   bool isHopper() const { return chip.name == "sm_90"; }
 
-  std::vector<kernel::Kernel> planProduct(const kernel::Kernel &kernel,
-                                          kernel::Pool &pool) const override {
+  std::vector<kernel::Kernel> planTiled(const kernel::Kernel &kernel,
+                                        kernel::Pool &pool) const override {
     if (isHopper() && optLevel >= 3 && forced("wgmma") != 0)
       if (std::vector<kernel::Kernel> kernels =
               (kernel::matchAttention(kernel) ? planWgmmaAttention : planWgmma)(kernel, pool,
                                                                                 *this);
           !kernels.empty())
         return kernels;
-    return GpuTarget::planProduct(kernel, pool);
+    return GpuTarget::planTiled(kernel, pool);
   }
 
   std::vector<Alternative> alternatives(const kernel::Kernel &kernel) const override {
@@ -179,8 +180,9 @@ const kernel::TargetFamily family{"nvidia",
                                     registerGpuDialects(registry);
                                     registerNVVMDialectTranslation(registry);
                                   },
-                                  [](DictionaryAttr settings) -> std::unique_ptr<kernel::Target> {
-                                    return std::make_unique<NvidiaTarget>(settings);
+                                  [](const kernel::Settings &settings, const kernel::Fields &forced)
+                                      -> std::unique_ptr<kernel::Target> {
+                                    return std::make_unique<NvidiaTarget>(settings, forced);
                                   }};
 
 } // namespace tw::gpu::nvidia

@@ -1,6 +1,6 @@
 // Ops whose indices are data. An index outside its tensor is clamped, as everywhere, but one into
 // a dimension without elements is an error.
-#include "compiler/input/torch/Order.h"
+#include "compiler/input/build/Order.h"
 #include "compiler/input/torch/Rules.h"
 
 using namespace mlir;

@@ -1,9 +1,10 @@
 // tw-lower-torch: applies the rules, and checks the symbolic sizes of each function's arguments.
-#include "compiler/input/Attention.h"
 #include "compiler/input/Rewriting.h"
+#include "compiler/input/normalize/ExpandAttention.h"
 #include "compiler/input/torch/Rules.h"
 #include "compiler/input/torch/Storage.h"
 #include "compiler/input/torch/Torch.h"
+#include "support/Error.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -26,8 +27,8 @@ const Rule *ruleFor(Operation *op) {
   static const llvm::StringMap<const Rule *> table = [] {
     llvm::StringMap<const Rule *> all;
     for (ArrayRef<Rule> rules :
-         {convolutionRules(), elementwiseRules(), indexingRules(), orderRules(), productRules(),
-          reductionRules(), scalarRules(), viewRules(), windowRules()})
+         {convolutionRules(), elementwiseRules(), indexingRules(), orderRules(), matmulRules(),
+          reductionRules(), scalarRules(), viewRules(), poolingRules()})
       for (const Rule &rule : rules)
         for (StringRef name : llvm::split(rule.names, ' '))
           all[name] = &rule;
@@ -191,8 +192,8 @@ void apply(Operation *op, function_ref<void(Call &)> action) {
   try {
     Call call(op);
     action(call);
-  } catch (const std::invalid_argument &fault) {
-    refuse(op, fault.what());
+  } catch (const Error &fault) {
+    refuse(op, fault.cause());
   }
 }
 

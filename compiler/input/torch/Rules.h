@@ -3,7 +3,7 @@
 // and then checked against the export's.
 #pragma once
 
-#include "compiler/input/torch/Tensors.h"
+#include "compiler/input/build/Tensors.h"
 
 namespace tw::input::torch {
 
@@ -81,10 +81,10 @@ llvm::ArrayRef<Rule> convolutionRules();
 llvm::ArrayRef<Rule> elementwiseRules();
 llvm::ArrayRef<Rule> indexingRules();
 llvm::ArrayRef<Rule> orderRules();
-llvm::ArrayRef<Rule> productRules();
+llvm::ArrayRef<Rule> matmulRules();
 llvm::ArrayRef<Rule> reductionRules();
 llvm::ArrayRef<Rule> scalarRules();
 llvm::ArrayRef<Rule> viewRules();
-llvm::ArrayRef<Rule> windowRules();
+llvm::ArrayRef<Rule> poolingRules();
 
 } // namespace tw::input::torch

@@ -20,7 +20,7 @@ from direct_harness import (
 )
 
 every_chip = pytest.mark.parametrize("chip", CHIPS)
-TABLE = (Path(__file__).parents[3] / "compiler/amdgcn/Opcodes.def").read_text()
+TABLE = (Path(__file__).parents[3] / "compiler/amdgcn/ir/Opcodes.def").read_text()
 
 
 @pytest.mark.parametrize("bits", [32, 64])

@@ -1,4 +1,5 @@
-#include "compiler/kernel/IndexText.h"
+#include "compiler/kernel/index/IndexText.h"
+#include "support/Error.h"
 
 #include <gtest/gtest.h>
 
@@ -120,7 +121,7 @@ TEST(Index, TextGivesTheSameValues) {
     ASSERT_EQ(valueAt(parser.parseIndices(printer.print(index))[0], at), valueAt(index, at))
         << seed;
   }
-  EXPECT_THROW(IndexParser({}).parseIndices("d0 + 1"), std::invalid_argument);
+  EXPECT_THROW(IndexParser({}).parseIndices("d0 + 1"), tw::Error);
 }
 
 TEST(Index, AReshapeAndItsInverseCancel) {

@@ -1,0 +1,105 @@
+#include "compiler/amdgcn/Stages.h"
+#include "compiler/amdgcn/allocate/Allocator.h"
+#include "compiler/ir/Pass.h"
+
+namespace tw::amdgcn {
+namespace {
+
+using Op = Opcode;
+
+/// With VCC and the other special registers, more SGPRs than this cost the eighth wave.
+constexpr unsigned kSgprsAtFullOccupancy = 90;
+
+class Allocation {
+public:
+  explicit Allocation(Program &program)
+      : program(program), facts(program.facts), spiller(program) {}
+
+  void run() {
+    prepare();
+    while (!attempt())
+      ++failures;
+    insertMoves(program);
+    program.stage = Stage::Allocated;
+  }
+
+private:
+  /// Gives masked control flow a place to keep EXEC, and a loop's condition values of its own: the
+  /// arguments are overwritten before it is tested.
+  void prepare() {
+    walk(program.top, [&](Instr &instr) {
+      hasMatrix |= instr.format() == Format::Mfma;
+      if (instr.isMasked()) {
+        instr.results.push_back(program.newValue(Bank::Sgpr, 2));
+        program[instr.results.back()].definition = &instr;
+        spiller.pin(instr.results.back());
+      }
+      if (instr.op != Op::loop)
+        return;
+      Region &body = instr.regions[0];
+      for (Operand &operand : llvm::drop_begin(body.terminator().operands, instr.carriedCount()))
+        if (operand.isTemp() && !program[operand].definition) {
+          Operand copy = program.newValue(Bank::Sgpr, operand.size);
+          body.body.insert(body.body.end() - 1,
+                           program.addCopy(copy, std::exchange(operand, copy)));
+        }
+    });
+  }
+
+  void spill(const Liveness &liveness, Bank from, Bank to, int limit, StringRef kind,
+             unsigned total) {
+    // Gaps between tuples can defeat a placement whose pressure fits, so each failure asks for
+    // more.
+    if (!spiller.spill(liveness, from, to, limit - int(failures)))
+      throw Refusal(
+          program.location,
+          "@" + program.name + " does not fit " + llvm::Twine(total) + " " + kind +
+              " registers even with spills; raise the register limit or use a smaller workgroup");
+  }
+
+  bool attempt() {
+    Liveness liveness(program);
+    int scalars = program.scalarLimit(), vectors = program.vectorLimit();
+    facts.sgprs =
+        color(program, liveness, Bank::Sgpr, std::min<unsigned>(scalars, kSgprsAtFullOccupancy));
+    if (facts.sgprs > scalars)
+      return spill(liveness, Bank::Sgpr, Bank::Lane, scalars, "scalar", scalars), false;
+
+    int agprLimit = std::max(vectors - int(kVgprs), 0);
+    facts.agprs = color(program, liveness, Bank::Agpr, agprLimit);
+    if (facts.agprs > agprLimit)
+      return spill(liveness, Bank::Agpr, Bank::Scratch, agprLimit, "vector", vectors), false;
+
+    unsigned holders = llvm::divideCeil(color(program, liveness, Bank::Lane, ~0u), kWaveSize);
+    unsigned slots = color(program, liveness, Bank::Scratch, ~0u);
+    // One spare breaks cycles of moves, and another carries a value from memory to memory.
+    int reserved = holders + (slots ? 2 : facts.agprs > 0), limit = vectors - agprLimit - reserved;
+    int goal = int(program.vectorBudget(peakPressure(program, liveness, Bank::Vgpr))) - reserved;
+    int used = color(program, liveness, Bank::Vgpr, std::max(std::min(goal, limit), 0));
+    if (used > limit && agprLimit && std::exchange(hasMatrix, false))
+      return spiller.moveAccumulators(), false;
+    if (used > limit)
+      return spill(liveness, Bank::Vgpr, agprLimit ? Bank::Agpr : Bank::Scratch, limit - 2,
+                   "vector", vectors),
+             false;
+
+    facts.laneVgpr = used;
+    facts.spareVgpr = used + holders;
+    facts.vgprs = used + reserved;
+    facts.spillOffset = llvm::alignTo(facts.scratchBytes, 4);
+    facts.scratchBytes = facts.spillOffset + 4 * slots;
+    return true;
+  }
+
+  Program &program;
+  KernelFacts &facts;
+  Spiller spiller;
+  bool hasMatrix = false;
+  unsigned failures = 0;
+};
+
+} // namespace
+
+void allocate(Program &program) { Allocation(program).run(); }
+
+} // namespace tw::amdgcn

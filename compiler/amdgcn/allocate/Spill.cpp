@@ -1,0 +1,201 @@
+// A spilled value changes its bank. Copies read and write any bank, so they use it as it is; any
+// other instruction gets a short-lived register and a copy. Loads, stores and the inputs of matrix
+// instructions can also use an AGPR as it is. A constant is made again at each use.
+#include "compiler/amdgcn/allocate/Allocator.h"
+
+namespace tw::amdgcn {
+namespace {
+
+using Op = Opcode;
+
+template <typename Visit>
+void forEachSegment(const Program &program, const Liveness &liveness, unsigned id, Visit visit) {
+  unsigned first = liveness.index({.kind = Operand::Temp, .bits = id});
+  for (unsigned i = 0; i < program.values[id].size; ++i)
+    llvm::for_each(liveness.segments[first + i], visit);
+}
+
+std::vector<int> pressureOf(const Program &program, const Liveness &liveness, Bank bank) {
+  std::vector<int> pressure(liveness.positions + 1);
+  for (auto [id, value] : llvm::enumerate(program.values))
+    if (value.bank == bank)
+      forEachSegment(program, liveness, id, [&](const Segment &segment) {
+        ++pressure[segment.from], --pressure[segment.to];
+      });
+  std::partial_sum(pressure.begin(), pressure.end(), pressure.begin());
+  return pressure;
+}
+
+} // namespace
+
+unsigned peakPressure(const Program &program, const Liveness &liveness, Bank bank) {
+  return *llvm::max_element(pressureOf(program, liveness, bank));
+}
+
+void Spiller::pin(const Operand &value) {
+  pinned.resize(program.values.size());
+  pinned[value.id()] = true;
+}
+
+Operand Spiller::temporary(Bank bank, unsigned size) {
+  Operand value = program.newValue(bank, size);
+  pin(value);
+  return value;
+}
+
+bool Spiller::isConstant(const Operand &value) const {
+  const Instr *source = program[value].definition;
+  return source && source->op == Op::pack &&
+         llvm::none_of(source->operands, [](const Operand &o) { return o.isTemp(); });
+}
+
+/// First the values that free the most positions for the least traffic.
+std::vector<bool> Spiller::choose(const Liveness &liveness, Bank from, int limit) const {
+  std::vector<int> pressure = pressureOf(program, liveness, from);
+  limit = std::min(limit, *llvm::max_element(pressure) - 1);
+  std::vector<std::pair<float, unsigned>> candidates;
+  for (auto [id, value] : llvm::enumerate(program.values)) {
+    unsigned length = 0;
+    if (value.bank == from && !pinned[id])
+      forEachSegment(program, liveness, id, [&](const Segment &s) { length += s.to - s.from; });
+    float cost =
+        liveness.traffic[id] * (isConstant({.kind = Operand::Temp, .bits = id}) ? 0.1f : 1);
+    if (length)
+      candidates.emplace_back(cost * value.size / float(length), id);
+  }
+  llvm::sort(candidates);
+  std::vector<bool> spilled(program.values.size());
+  for (bool any = false; !any && limit >= 0; limit -= 2)
+    for (auto [cost, id] : candidates) {
+      bool helps = false;
+      forEachSegment(program, liveness, id, [&](const Segment &s) {
+        helps = helps || *std::max_element(&pressure[s.from], &pressure[s.to]) > limit;
+      });
+      if (!helps)
+        continue;
+      any = spilled[id] = true;
+      // The value still takes a register where it is written and last read.
+      forEachSegment(program, liveness, id, [&](const Segment &s) {
+        for (unsigned at = s.from + 2; at + 1 < s.to; ++at)
+          --pressure[at];
+      });
+    }
+  return spilled;
+}
+
+void Spiller::rewrite(Region &region, const std::vector<bool> &spilled, Bank from) {
+  auto isSpilled = [&](const Operand &o) {
+    return o.isTemp() && o.id() < spilled.size() && spilled[o.id()];
+  };
+  std::vector<Instr *> body;
+  for (Instr *instr : region.body) {
+    if (instr->op == Op::pack && isSpilled(instr->results[0]) && isConstant(instr->results[0]))
+      continue;
+    // Two mentions of one SGPR must stay one, for the constant bus.
+    SmallVector<std::pair<Operand, Operand>> reloads;
+    for (auto [i, operand] : llvm::enumerate(instr->operands)) {
+      if (!isSpilled(operand))
+        continue;
+      const Instr *constants = isConstant(operand) ? program[operand].definition : nullptr;
+      if (instr->constraintOf(i) == 'a' && !constants && program[operand].bank == Bank::Agpr)
+        continue;
+      if (instr->constraintOf(i) == '*' && (!constants || operand.size == 1)) {
+        operand = constants ? constants->operands[operand.offset] : operand;
+        continue;
+      }
+      auto *known =
+          llvm::find_if(reloads, [&](const auto &pair) { return pair.first == operand.plain(); });
+      if (known == reloads.end()) {
+        known = &reloads.emplace_back(operand.plain(), temporary(from, operand.size));
+        body.push_back(
+            constants
+                ? program.add(Op::pack, known->second,
+                              ArrayRef(constants->operands).slice(operand.offset, operand.size))
+                : program.addCopy(known->second, operand));
+      }
+      operand.bits = known->second.bits;
+      operand.offset = 0;
+    }
+    body.push_back(instr);
+    for (Region &inner : instr->regions)
+      rewrite(inner, spilled, from);
+    bool isLoad = instr->has(Reads) && !instr->has(Writes);
+    for (Operand &result : instr->results)
+      if (isSpilled(result) && instr->op != Op::pack && instr->regions.empty() &&
+          !(isLoad && program[result].bank == Bank::Agpr)) {
+        Operand home = std::exchange(result, temporary(from, result.size));
+        program[result].definition = instr;
+        body.push_back(program.addCopy(home, result));
+      }
+  }
+  region.body = std::move(body);
+}
+
+bool Spiller::spill(const Liveness &liveness, Bank from, Bank to, int limit) {
+  pinned.resize(program.values.size());
+  std::vector<bool> spilled = choose(liveness, from, limit);
+  for (const auto &[argument, result] : liveness.loopSlots)
+    spilled[argument.id()] = spilled[result.id()] = spilled[argument.id()] || spilled[result.id()];
+  // Decided before the rewrite, which turns the operands of some packs into constants.
+  walk(program.top, [&](Instr &instr) {
+    for (Operand &operand : instr.operands)
+      if (instr.op == Op::pack && operand.isTemp() && spilled[operand.id()] && isConstant(operand))
+        operand = program[operand].definition->operands[operand.offset];
+  });
+  for (auto [id, value] : llvm::enumerate(program.values))
+    if (spilled[id] && !isConstant({.kind = Operand::Temp, .bits = id})) {
+      value.bank = to;
+      (to == Bank::Lane ? program.facts.spilledSgprs : program.facts.spilledVgprs) +=
+          to == Bank::Agpr ? 0 : value.size;
+    }
+  rewrite(program.top, spilled, from);
+  return llvm::is_contained(spilled, true);
+}
+
+/// Copies an operand that is in the wrong one of the two vector banks.
+void Spiller::repairBanks(Region &region) {
+  std::vector<Instr *> body;
+  for (Instr *instr : region.body) {
+    for (auto [i, operand] : llvm::enumerate(instr->operands)) {
+      char letter = instr->constraintOf(i);
+      Bank bank = program.bankOf(operand), wanted = letter == 'z' ? Bank::Agpr : Bank::Vgpr;
+      if ((bank != Bank::Vgpr && bank != Bank::Agpr) || bank == wanted || letter == '*' ||
+          letter == 'a')
+        continue;
+      Operand copy = temporary(wanted, operand.size);
+      body.push_back(program.addCopy(copy, operand));
+      operand.bits = copy.bits;
+      operand.offset = 0;
+    }
+    body.push_back(instr);
+    for (Region &inner : instr->regions)
+      repairBanks(inner);
+  }
+  region.body = std::move(body);
+}
+
+void Spiller::moveAccumulators() {
+  walk(program.top, [&](const Instr &instr) {
+    if (instr.format() != Format::Mfma)
+      return;
+    program[instr.results[0]].bank = Bank::Agpr;
+    if (program.definedBy(instr.operands[2], Op::pack))
+      program[instr.operands[2]].bank = Bank::Agpr;
+  });
+  for (bool changed = true; std::exchange(changed, false);)
+    walk(program.top, [&](const Instr &instr) {
+      for (const Region &inner : instr.regions)
+        for (unsigned i = 0; i < instr.carriedCount(); ++i) {
+          if (program.bankOf(inner.terminator().operands[i]) != Bank::Agpr ||
+              program[instr.results[i]].bank == Bank::Agpr)
+            continue;
+          program[instr.results[i]].bank = Bank::Agpr;
+          if (instr.op == Op::loop)
+            program[inner.arguments[i]].bank = Bank::Agpr;
+          changed = true;
+        }
+    });
+  repairBanks(program.top);
+}
+
+} // namespace tw::amdgcn

@@ -1,0 +1,122 @@
+#include "compiler/amdgcn/schedule/Dependences.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+namespace tw::amdgcn {
+namespace {
+
+constexpr unsigned kArgument = ~0u;
+
+/// Accesses to one kind of memory: reads may pass each other, and nothing passes a write.
+struct Space {
+  std::optional<unsigned> lastWrite;
+  SmallVector<unsigned> reads;
+
+  void access(unsigned index, bool writes, Node &node) {
+    if (lastWrite)
+      node.before.push_back(*lastWrite);
+    if (!writes)
+      return reads.push_back(index);
+    node.before.append(std::exchange(reads, {}));
+    lastWrite = index;
+  }
+};
+
+void orderMemory(std::vector<Node> &nodes) {
+  // Invariant loads conflict with nothing but effects, such as a wait that counts them.
+  Space lds, global, scratch, constant, everything;
+  for (auto [i, node] : llvm::enumerate(nodes)) {
+    const Instr &instr = *node.instr;
+    everything.access(i, instr.op == Opcode::order || instr.op == Opcode::entry, node);
+    bool isEffect = instr.has(Effect) || !instr.regions.empty() || instr.isTerminator();
+    if (!isEffect && !instr.has(Reads | Writes))
+      continue;
+    Format format = instr.format();
+    bool anywhere = isEffect || format == Format::Flat;
+    bool isFixed = format == Format::Smem || (instr.access & Invariant);
+    if (anywhere || format == Format::Lds || instr.has(ToLds))
+      lds.access(i, isEffect || instr.hasEffect(), node);
+    if (anywhere || format == Format::Scratch)
+      scratch.access(i, isEffect || instr.hasEffect(), node);
+    if (anywhere || (!isFixed && (format == Format::Global || format == Format::Buffer)))
+      global.access(i, isEffect || instr.hasEffect(), node);
+    if (isEffect || isFixed || instr.has(ToLds))
+      constant.access(i, isEffect || instr.has(ToLds), node);
+  }
+}
+
+/// Divisions take turns, so that each can keep its flag in VCC.
+void orderDivisions(std::vector<Node> &nodes) {
+  Space vcc;
+  for (auto [i, node] : llvm::enumerate(nodes)) {
+    const Instr &instr = *node.instr;
+    bool scales = instr.op == Opcode::v_div_scale_f32 || instr.op == Opcode::v_div_scale_f64;
+    if (instr.has(ReadsVcc) || (scales && instr.operands[0] == instr.operands[2]))
+      vcc.access(i, true, node);
+  }
+}
+
+/// A carried value's successor can take its registers only after the old one's last use.
+void orderCarriedValues(const Region &region, std::vector<Node> &nodes,
+                        const llvm::DenseMap<unsigned, unsigned> &definers) {
+  llvm::DenseMap<unsigned, SmallVector<unsigned, 2>> users;
+  for (auto [i, node] : llvm::enumerate(nodes))
+    for (const Operand &dword : node.reads)
+      users[dword.id()].push_back(i);
+  for (auto [argument, next] : llvm::zip(region.arguments, region.terminator().operands)) {
+    unsigned writer = next.isTemp() ? definers.lookup_or(next.id(), kArgument) : kArgument;
+    if (writer == kArgument)
+      continue;
+    SmallVector<unsigned> readers(users.lookup(argument.id()));
+    for (size_t i = 0, direct = readers.size(); i < direct; ++i)
+      if (const Instr &copy = *nodes[readers[i]].instr; copy.op == Opcode::pack)
+        readers.append(users.lookup(copy.results[0].id()));
+    for (unsigned reader : readers)
+      if (reader < writer)
+        nodes[writer].before.push_back(reader);
+  }
+}
+
+} // namespace
+
+std::vector<Node> findDependences(const Program &program, const Region &region) {
+  std::vector<Node> nodes;
+  nodes.reserve(region.body.size());
+  llvm::DenseMap<unsigned, unsigned> definers;
+  for (const Operand &argument : region.arguments)
+    definers[argument.id()] = kArgument;
+  for (Instr *instr : region.body) {
+    Node &node = nodes.emplace_back(instr);
+    auto read = [&](const Instr &reader) {
+      for (const Operand &operand : reader.operands) {
+        auto found = operand.isTemp() ? definers.find(operand.id()) : definers.end();
+        if (found == definers.end())
+          continue;
+        if (found->second != kArgument)
+          node.before.push_back(found->second);
+        for (unsigned i = 0; i < operand.size; ++i)
+          node.reads.push_back(operand.plain().part(i));
+      }
+    };
+    read(*instr);
+    for (const Region &inner : instr->regions)
+      walk(inner, read);
+    llvm::sort(node.reads, [](const Operand &a, const Operand &b) {
+      return std::pair(a.bits, a.offset) < std::pair(b.bits, b.offset);
+    });
+    node.reads.erase(llvm::unique(node.reads), node.reads.end());
+    for (const Operand &result : instr->results)
+      definers[result.id()] = nodes.size() - 1;
+  }
+  orderMemory(nodes);
+  orderDivisions(nodes);
+  if (!region.arguments.empty())
+    orderCarriedValues(region, nodes, definers);
+  for (Node &node : nodes) {
+    llvm::sort(node.before);
+    node.before.erase(llvm::unique(node.before), node.before.end());
+  }
+  return nodes;
+}
+
+} // namespace tw::amdgcn

@@ -1,0 +1,22 @@
+// What Attention.cpp and AttentionSpellings.cpp both ask of an expression.
+#pragma once
+
+#include "compiler/kernel/cores/Attention.h"
+
+namespace tw::kernel {
+
+inline constexpr unsigned keyLoop = firstReductionLoop, depthLoop = keyLoop + 1;
+
+/// Whether it widens or narrows a float.
+bool isCast(Expr expr);
+Expr uncast(Expr expr);
+/// NaN unless `expr` is a constant.
+double numberOf(Expr expr);
+/// Whether it is -infinity.
+bool isHidden(Expr expr);
+/// `expr` as a value times a positive constant.
+std::optional<std::pair<Expr, double>> asScaled(Expr expr);
+/// The Reduce and Fold nodes, operands first.
+Exprs loopsIn(llvm::ArrayRef<Expr> roots);
+
+} // namespace tw::kernel

@@ -1,0 +1,169 @@
+// What a kernel computes for one point of its iteration space, as a graph of scalar expressions.
+//
+// Expressions are immutable and unique in their Pool, so equal ones are one pointer. They have no
+// scopes: each knows which loops it varies with, and emitters place it accordingly. Fusing two
+// kernels is therefore substitution, and the maximum that a softmax needs twice is computed once.
+#pragma once
+
+#include "compiler/kernel/index/Index.h"
+
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/OperationSupport.h"
+#include "llvm/ADT/DenseMap.h"
+
+#include <unordered_map>
+
+namespace tw::kernel {
+
+enum class Combiner : uint8_t {
+  Add,
+  Mul,
+  And,
+  Or,
+  Xor,
+  MinS,
+  MinU,
+  MaxS,
+  MaxU,
+  Minimum,
+  Maximum,
+  MinNum,
+  MaxNum
+};
+
+struct Node;
+using Expr = const Node *;
+using Exprs = llvm::SmallVector<Expr, 4>;
+/// A flat array in device memory. Each access gives the shape under which it sees it.
+using BufferId = unsigned;
+
+struct Node {
+  enum Kind : uint8_t {
+    Constant, // attribute
+    Scalar,   // the host integer `id`, of any sign, as an i64
+    IndexOf,  // indices[0], wrapped to an i64; operands: data
+    Within,   // 0 <= indices[0] < indices[1]
+    Op,       // the arith or math op `name`, with `attribute` as its predicate
+    Load,     // buffer `id`, zero where the guard is false; operands: guard, data
+    Store,    // buffer `id`; operands: guard, value, data
+    Reduce,   // operands[0] over `loops` in any order, with Combiner `id`
+    Fold,     // a loop in order, at level `id`; operands: initial values, next values, condition
+    Carry,    // the value at `position` in the enclosing fold of level `id`
+    Result,   // the final value at `position` of the fold operands[0]
+  };
+  Kind kind;
+  mlir::Type type;
+  Exprs operands;
+  unsigned id = 0;
+  unsigned position = 0;
+  mlir::Attribute attribute;
+  std::optional<mlir::OperationName> name;
+  Shape indices;
+  Shape shape;
+  /// A fold without loops repeats while its condition holds.
+  Loops loops;
+
+  // The pool derives the rest.
+  /// The loops and carry levels that the value varies with.
+  LoopSet varies;
+  /// The extent of the lane loop if it is among them, or else 1.
+  int64_t width = 1;
+
+  template <typename... Ops>
+  bool is() const {
+    return kind == Op && ((name->getTypeID() == mlir::TypeID::get<Ops>()) || ...);
+  }
+  bool isAccess() const { return kind == Load || kind == Store; }
+  bool isLoop() const { return kind == Reduce || kind == Fold; }
+  bool isTrue() const;
+  bool isFalse() const { return type.isInteger(1) && isZero(); }
+  /// Whether this is a constant with no bit set.
+  bool isZero() const;
+  Expr guard() const { return operands[0]; }
+  Expr stored() const { return operands[1]; }
+  /// The operands that Data atoms refer to.
+  llvm::ArrayRef<Expr> data() const;
+  Index offset() const { return linearize(indices, shape); }
+  Combiner combiner() const { return Combiner(id); }
+  llvm::ArrayRef<Expr> initial() const { return llvm::ArrayRef(operands).take_front(carried()); }
+  llvm::ArrayRef<Expr> next() const { return llvm::ArrayRef(operands).slice(carried(), carried()); }
+  Expr condition() const { return operands.back(); }
+  unsigned carried() const { return operands.size() / 2; }
+  /// The loops and the carry level that a Reduce or Fold binds.
+  LoopSet bound() const;
+};
+
+class Pool {
+public:
+  explicit Pool(mlir::MLIRContext *context) : context(context) {}
+  Pool(const Pool &) = delete;
+
+  /// The unique, simplified form of `node`.
+  Expr make(Node node);
+
+  Expr constant(mlir::TypedAttr value);
+  Expr integer(mlir::Type type, int64_t value);
+  Expr zero(mlir::Type type);
+  Expr truth(bool value) { return integer(intType(1), value); }
+  Expr indexOf(const Index &index, llvm::ArrayRef<Expr> data = {});
+  Expr within(const Index &index, const Index &bound);
+  Expr op(llvm::StringRef name, mlir::Type type, llvm::ArrayRef<Expr> operands,
+          mlir::Attribute predicate = {});
+  template <typename Op>
+  Expr op(mlir::Type type, llvm::ArrayRef<Expr> operands, mlir::Attribute predicate = {}) {
+    return op(Op::getOperationName(), type, operands, predicate);
+  }
+  Expr both(Expr a, Expr b);
+  Expr select(Expr condition, Expr whenTrue, Expr whenFalse);
+  /// Widens or narrows between two floats or two integers.
+  Expr resize(Expr value, mlir::Type type, bool isSigned = true);
+  Expr load(BufferId buffer, mlir::Type type, Shape shape, Shape indices, Expr guard = nullptr,
+            llvm::ArrayRef<Expr> data = {});
+  Expr store(BufferId buffer, Expr value, Shape shape, Shape indices, Expr guard = nullptr,
+             llvm::ArrayRef<Expr> data = {});
+  Expr reduce(Combiner combiner, Loops loops, Expr value);
+  Expr combine(Combiner combiner, Expr a, Expr b);
+  Expr identity(Combiner combiner, mlir::Type type);
+
+  mlir::Type intType(unsigned bits) const { return mlir::IntegerType::get(context, bits); }
+
+  /// Buffers and symbols stand for values of the host program. A null value gets a fresh number.
+  BufferId buffer(mlir::Value value = {}) { return number(value); }
+  Index symbol(mlir::Value value) { return Index::symbol(number(value)); }
+  unsigned number(mlir::Value value);
+  mlir::Value valueOf(unsigned number) const { return values[number]; }
+  void assign(unsigned number, mlir::Value value);
+
+  /// The expressions that it holds.
+  size_t size() const { return unique.size(); }
+  /// Frees every expression that `roots` do not need. Pointers to those must not be used again.
+  void keepOnly(llvm::ArrayRef<Expr> roots);
+
+  mlir::MLIRContext *const context;
+
+private:
+  Expr simplify(Node &node);
+  Expr simplifyOp(const Node &node);
+
+  std::unordered_multimap<size_t, Node> unique;
+  std::vector<mlir::Value> values;
+  llvm::DenseMap<mlir::Value, unsigned> numbers;
+};
+
+/// The arith op that applies `combiner` to values of `type`.
+llvm::StringRef opNameOf(Combiner combiner, mlir::Type type);
+/// The combiner that `expr` applies to its two operands.
+std::optional<Combiner> combinerOf(Expr expr);
+/// Whether it is either maximum of floats.
+inline bool isMaximum(std::optional<Combiner> combiner) {
+  return combiner == Combiner::MaxNum || combiner == Combiner::Maximum;
+}
+
+/// Every expression that `roots` need, each once, operands first.
+std::vector<Expr> postOrder(llvm::ArrayRef<Expr> roots);
+
+/// The bits that an element takes in memory.
+unsigned storageBits(mlir::Type type);
+
+} // namespace tw::kernel

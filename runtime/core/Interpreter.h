@@ -1,0 +1,40 @@
+// Runs one call of a host function.
+#pragma once
+
+#include "runtime/core/Program.h"
+
+namespace tw::runtime {
+
+class Interpreter {
+public:
+  Interpreter(Program &program, Frame &frame, Observer *observer)
+      : program(program), device(program.device()), frame(frame), registers(frame.registers),
+        slots(frame.slots), observer(observer) {}
+
+  void run(const format::FunctionT &function, std::span<const Value> arguments);
+
+private:
+  /// Returns the position of the next instruction.
+  size_t step(const format::ActionUnion &action, size_t next);
+  void allocate(const format::AllocateT &allocate);
+  void view(const format::ViewT &view);
+  void launch(const format::LaunchT &launch);
+  void check(const format::CheckT &check);
+  [[noreturn]] void fail(const format::RequireT &require) const;
+
+  void bind(const format::PortT &port, const Value &value);
+  void capture(const format::PortT &port, Value &value) const;
+  Tensor fetch(const format::PortT &port) const;
+  const Buffer &held(uint32_t slot) const;
+  const std::string &place() const { return placeOf(program.module(), placeIndex); }
+
+  Program &program;
+  Device &device;
+  Frame &frame;
+  std::vector<int64_t> &registers;
+  std::vector<Buffer> &slots;
+  Observer *observer;
+  uint32_t placeIndex = 0;
+};
+
+} // namespace tw::runtime
