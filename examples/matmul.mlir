@@ -1,4 +1,4 @@
-// One matrix product, which docs/tutorial-matmul.md follows to machine code.
+// One matmul, which docs/guides/tutorial-matmul.md follows to machine code.
 func.func @main(%a: tensor<384x512xf32>, %b: tensor<512x256xf32>) -> tensor<384x256xf32> {
   %zero = arith.constant 0.0 : f32
   %empty = tensor.empty() : tensor<384x256xf32>

@@ -1,4 +1,4 @@
-// relu(x * w + bias): three ops that become one product with its writes fused.
+// relu(x * w + bias): three ops that become one matmul with a fused epilogue.
 func.func @main(%x: tensor<512x768xf32>, %w: tensor<768x1024xf32>, %bias: tensor<1024xf32>)
     -> tensor<512x1024xf32> {
   %zero = arith.constant 0.0 : f32

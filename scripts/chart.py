@@ -11,17 +11,18 @@ README = Path(__file__).resolve().parent.parent / "README.md"
 ROW = re.compile(
     r"^\| (.+?) \| (.+?) \| (.+?) \| \[([0-9.]+)\N{MULTIPLICATION SIGN}\]\(.+?\) \|$", re.MULTILINE
 )
-WIDTH, LABELS, LINE, TOP = 820, 330, 26, 44
-COLOURS = ["#2f6fb3", "#3f9b5b", "#b3702f"]
+WIDTH, LABELS, LINE, TOP = 900, 390, 26, 44
+COLOURS = ["#2f6fb3", "#3f9b5b", "#b3702f", "#8a5fb0"]
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}"{style and " "}{style}>{escape(words)}</text>'
+    plain = words.replace("`", "")
+    return f'<text x="{x:.0f}" y="{y:.0f}"{style and " "}{style}>{escape(plain)}</text>'
 
 
 def chart(rows: list[tuple[str, str, str, str]]) -> str:
     most = math.ceil(max(float(row[3]) for row in rows))
-    unit, bottom = (WIDTH - LABELS - 170) / most, TOP + LINE * len(rows)
+    unit, bottom = (WIDTH - LABELS - 120) / most, TOP + LINE * len(rows)
     machines = list(dict.fromkeys(row[0] for row in rows))
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" '
@@ -38,7 +39,7 @@ def chart(rows: list[tuple[str, str, str, str]]) -> str:
             text(
                 LABELS + max(length, unit) + 6,
                 y + 14,
-                f"{ratio}\N{MULTIPLICATION SIGN} {peer.replace('`', '')}",
+                f"{ratio}\N{MULTIPLICATION SIGN} {peer}",
             ),
         ]
     parts += [

@@ -1,4 +1,4 @@
-"""Holds the README and docs/ to the product: their commands run, and their links and flags exist.
+"""Holds the README and docs/ to the product: their commands run, and what they name exists.
 
 In a `console` block, a line that starts with `$ ` is a command, and what follows is its standard
 output. There `...` stands for any text in a line, or alone for any lines; spacing does not count.
@@ -12,7 +12,28 @@ import sys
 import pytest
 from built_tools import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+README, DOCS = REPOSITORY / "README.md", REPOSITORY / "docs"
+PAGES = [README, *sorted(DOCS.rglob("*.md"))]
+SOURCE_FOLDERS = [
+    "benchmarks",
+    "cmake",
+    "compiler",
+    "conv",
+    "emulator",
+    "examples",
+    "format",
+    "python",
+    "runtime",
+    "scripts",
+    "support",
+    "tests",
+    "tools",
+    "verify",
+]
+
+
+def name_of(page):
+    return str(page.relative_to(REPOSITORY))
 
 
 def blocks_of(page, language):
@@ -68,10 +89,9 @@ def test_shown_output_is_matched_whole_and_in_order():
     assert not is_shown("a\nb\n", ["...", "b", "...", "a", "..."])
 
 
-@pytest.mark.parametrize("name", ["tutorial-matmul", "tutorial-fusion"])
-def test_a_tutorial_shows_what_its_commands_print(shell, name):
-    blocks = blocks_of(REPOSITORY / "docs" / f"{name}.md", "console")
-    steps = [step for block in blocks for step in steps_of(block)]
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks_of(p, "console")], ids=name_of)
+def test_a_page_shows_what_its_commands_print(shell, page):
+    steps = [step for block in blocks_of(page, "console") for step in steps_of(block)]
     assert steps
     for command, shown in steps:
         output = shell(command)
@@ -80,7 +100,7 @@ def test_a_tutorial_shows_what_its_commands_print(shell, name):
 
 def test_the_commands_of_the_readme_run(shell):
     """All of Tilewright's own, but for those whose comment says that they need a GPU."""
-    text = "".join(blocks_of(REPOSITORY / "README.md", "sh")).replace("\\\n", "")
+    text = "".join(blocks_of(README, "sh")).replace("\\\n", "")
     commands = re.findall(r"^tilewright(?!.*# needs.*GPU).*", text, re.MULTILINE)
     assert commands
     for command in commands:
@@ -88,28 +108,56 @@ def test_the_commands_of_the_readme_run(shell):
 
 
 def test_the_python_example_runs(shell, write):
-    (example,) = blocks_of(REPOSITORY / "docs/python.md", "python")
+    (example,) = blocks_of(DOCS / "reference/python.md", "python")
     write("example.py", example + "print(repr(y))")
     assert f"# {shell(f'{sys.executable} example.py').strip()}\n" in example
 
 
-def anchors_of(page):
+def sections_of(page):
+    """The text under each heading, by the anchor that GitHub gives the heading."""
     prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
-    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    _, *parts = re.split(r"^#+ (.*)", prose, flags=re.MULTILINE)
+    anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in parts[::2]]
+    return dict(zip(anchors, parts[1::2], strict=True))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+def links_of(page):
+    """The file and the anchor of each link within the repository."""
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+        yield (page.parent / path).resolve() if path else page, anchor
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+@pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "CHANGELOG.md"], ids=name_of)
+def test_links_lead_somewhere(page):
+    for target, anchor in links_of(page):
+        assert target.exists(), target
+        assert not anchor or anchor in sections_of(target), f"{target}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_named_sources_exist(page):
+    """A path may hold wildcards. A last part in capitals, as in `findings/NAME`, is a variable."""
+    paths = re.findall(rf"(?<![\w/.-])(?:{'|'.join(SOURCE_FOLDERS)})/[\w./*-]+", page.read_text())
+    patterns = [re.sub(r"/[A-Z]+$", "", path.rstrip("./")) for path in paths]
+    assert [pattern for pattern in patterns if not any(REPOSITORY.glob(pattern))] == []
+
+
+def test_pages_that_the_sources_name_exist():
+    files = [f for folder in SOURCE_FOLDERS for f in (REPOSITORY / folder).rglob("*")]
+    named = {
+        (name_of(file), page.decode())
+        for file in files
+        if file.is_file() and file.suffix != ".pyc"
+        for page in re.findall(rb"\bdocs/[\w/-]+\.md", file.read_bytes())
+    }
+    assert named
+    assert sorted(pair for pair in named if not (REPOSITORY / pair[1]).exists()) == []
+
+
+def test_the_index_lists_every_page():
+    index = DOCS / "README.md"
+    listed = {target for target, _ in links_of(index)} | {README, index}
+    assert [name_of(page) for page in PAGES if page.resolve() not in listed] == []
 
 
 def test_every_flag_is_documented(tilewright):
@@ -120,7 +168,26 @@ def test_every_flag_is_documented(tilewright):
         assert set(flags) - documented - {"--help"} == set(), command
 
 
+def test_every_pass_is_documented(shell):
+    documented = "".join(page.read_text() for page in (DOCS / "internals").glob("*.md"))
+    passes = re.findall(r"^ +--(tw-[\w-]+)", shell("tilewright-opt --help"), re.MULTILINE)
+    assert passes
+    assert [name for name in passes if f"`{name}`" not in documented] == []
+
+
+def ratios_of_the_readme():
+    """Each figure, with the anchor in performance.md that it links to."""
+    return re.findall(r"\[([0-9.]+)\W\]\(docs/performance\.md#(.*?)\)", README.read_text())
+
+
+def test_the_readme_s_figures_are_those_of_the_performance_page():
+    sections = sections_of(DOCS / "performance.md")
+    assert ratios_of_the_readme()
+    for ratio, anchor in ratios_of_the_readme():
+        assert f"| {ratio} " in sections[anchor], anchor
+
+
 def test_the_chart_shows_the_readme_s_figures(shell):
     drawn = shell(f"{sys.executable} {REPOSITORY / 'scripts/chart.py'}")
-    assert drawn.count("<rect x=") == len(re.findall(r"\| \[[0-9.]+\W\]", PAGES[0].read_text())) > 0
-    assert drawn == (REPOSITORY / "docs/speed.svg").read_text()
+    assert drawn.count("<rect x=") == len(ratios_of_the_readme())
+    assert drawn == (DOCS / "speed.svg").read_text()

@@ -9,7 +9,7 @@ from .elements import ALL, I1, INDEX
 from .program import names
 from .values import Rejected, known, require, rounded
 
-# A little above the worst of docs/numerics.md, whose own test holds each function to its bound.
+# A little above the worst bound in docs/reference/numerics.md, which has a test of its own.
 FUNCTION_ULPS = 5
 
 

@@ -1,8 +1,8 @@
 """An SSA value and what it must hold.
 
 A float's `data` is the result of unrounded arithmetic, and `error` bounds how far from it any
-evaluation that docs/numerics.md allows may land: fused, reordered, or wider than written. Inputs
-are mostly small multiples of 1/8, so the bound is mostly zero. Whatever is discontinuous (a
+evaluation that docs/reference/numerics.md allows may land: fused, reordered, or wider than written.
+Inputs are mostly small multiples of 1/8, so the bound is mostly zero. Whatever is discontinuous (a
 comparison, a rounding, an index) only takes values whose bound is zero, so no comparison is left to
 chance.
 """

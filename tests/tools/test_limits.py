@@ -1,4 +1,4 @@
-"""Input past the limits of docs/limits.md. InputTest.cpp has those on nesting, ranks and calls."""
+"""Input past the limits of docs/reference/limits.md. InputTest.cpp has nesting, ranks and calls."""
 
 import struct
 

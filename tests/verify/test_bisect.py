@@ -45,7 +45,7 @@ def test_every_workaround_has_a_reproducer_and_a_row(tilewright, write, reposito
         )
         names |= set(line.partition("which has ")[2].split(", ")) - {"none"}
     assert names == {path.stem for path in (repository / "tests/compiler/workarounds").iterdir()}
-    manual = (repository / "docs/verify.md").read_text()
+    manual = (repository / "docs/reference/verification.md").read_text()
     assert all(f"| `{name}` |" in manual for name in names)
 
 

@@ -1,4 +1,4 @@
-"""PyTorch's graphs, from `torch.compile` and `torch.export`. See docs/torch-compile.md."""
+"""PyTorch's graphs, from `torch.compile` and `torch.export`. See docs/guides/pytorch.md."""
 
 from tilewright._torch.dynamo import backend
 from tilewright._torch.exported import compile_exported

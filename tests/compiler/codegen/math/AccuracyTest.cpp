@@ -1,5 +1,5 @@
-// Holds each function to the bound that docs/numerics.md states, against the C library in a wider
-// type: double for f32, and long double for f64.
+// Holds each function to the bound that docs/reference/numerics.md states, against the C library in
+// a wider type: double for f32, and long double for f64.
 #include "tests/compiler/codegen/math/Expanded.h"
 #include "tests/compiler/codegen/math/Samples.h"
 
@@ -26,7 +26,7 @@ double documentedBound(const std::string &name) {
     if (row >> bar >> first >> bar >> f32 >> bar >> f64 && first == "`" + name + "`")
       return sizeof(T) == 4 ? f32 : f64;
   }
-  ADD_FAILURE() << "docs/numerics.md has no bound for " << name;
+  ADD_FAILURE() << "docs/reference/numerics.md has no bound for " << name;
   return 0;
 }
 

@@ -45,7 +45,7 @@ def test_every_rule_is_tested_documented_and_known_to_the_backend(repository):
     tested |= {name.removeprefix("torch.").removeprefix("aten.") for name in by_hand}
     assert sorted(names - tested) == []
 
-    page = (repository / "docs/torch.md").read_text()
+    page = (repository / "docs/reference/torch-ops.md").read_text()
     documented = set(re.findall(r"\w+", " ".join(re.findall("`([^`]*)`", page))))
     stems = {re.sub(r"^(prims?|torch_c)\.", "", name).partition(".")[0] for name in names}
     assert sorted(s for s in stems if not {s, re.sub(r"[123]d", "Nd", s)} & documented) == []
