@@ -58,6 +58,11 @@ void registerPasses() {
   for (const std::vector<const PassInfo *> &passes : {pipeline(), amdgcn::passes()})
     for (const PassInfo *info : passes)
       registerPass([info] { return createPass(*info); });
+  PassPipelineRegistration<>("tw-input", "All passes from tw-import to tw-check-core-form",
+                             [](OpPassManager &manager) {
+                               for (const PassInfo *info : input::passes())
+                                 manager.addPass(createPass(*info));
+                             });
 }
 
 } // namespace tw::driver

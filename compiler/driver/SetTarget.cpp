@@ -95,9 +95,11 @@ struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
     try {
       setTarget(getOperation(), {.target = target,
                                  .cpu = cpu,
+                                 .triple = triple,
                                  .backend = backend,
                                  .optLevel = level,
                                  .ukernels = ukernels,
+                                 .plan = plan,
                                  .disabledWorkarounds = {disabled.begin(), disabled.end()}});
     } catch (const UsageError &error) {
       emitError(getOperation().getLoc()) << StringRef(error.what()).substr(strlen("error: "));
@@ -107,11 +109,13 @@ struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
 
   Option<std::string> target{*this, "target", llvm::cl::desc("As --target"), llvm::cl::init("cpu")};
   Option<std::string> cpu{*this, "cpu", llvm::cl::desc("As --cpu"), llvm::cl::init("host")};
+  Option<std::string> triple{*this, "triple", llvm::cl::desc("As --triple")};
   Option<std::string> backend{*this, "backend", llvm::cl::desc("As --backend"),
                               llvm::cl::init("llvm")};
   Option<int> level{*this, "O", llvm::cl::desc("As -O"), llvm::cl::init(3)};
   Option<bool> ukernels{*this, "ukernels", llvm::cl::desc("Use microkernels"),
                         llvm::cl::init(true)};
+  Option<std::string> plan{*this, "plan", llvm::cl::desc("As --plan")};
   ListOption<std::string> disabled{*this, "no-workaround", llvm::cl::desc("As --no-workaround")};
 };
 
