@@ -11,8 +11,10 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <dlfcn.h>
 #include <list>
 #include <mutex>
@@ -51,7 +53,8 @@ Object &objectOf(Handle handle) {
 }
 template <typename Handle, typename Object>
 hsa_status_t publish(Handle *handle, Object *object) {
-  return handle->handle = reinterpret_cast<uint64_t>(object), ok;
+  handle->handle = reinterpret_cast<uint64_t>(object);
+  return ok;
 }
 
 uint64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
@@ -152,8 +155,88 @@ hsa_status_t copy(void *to, const void *from, size_t bytes, uint32_t count,
     await(after[i]);
   uint64_t start = now();
   std::memmove(to, from, bytes);
-  return complete(done, start), ok;
+  complete(done, start);
+  return ok;
 }
+
+/// Runs the handlers with which HIP learns that a batch of commands is done. As in ROCr there is
+/// one thread for all of them, and hsa_shut_down joins it.
+///
+/// HIP relies on that thread being prompt. Before it frees a stream it waits only for the last
+/// batch's handler, and at exit it frees its devices before it calls hsa_shut_down, although every
+/// handler uses both. Here a whole program ends within one time slice of a busy machine, so
+/// promptness is made a rule: handlers run in the order given, and all have returned before HIP's
+/// destructors start.
+class HandlerThread {
+public:
+  struct Handler {
+    hsa_signal_t signal;
+    hsa_signal_condition_t condition;
+    hsa_signal_value_t other;
+    hsa_amd_signal_handler function;
+    void *data;
+  };
+
+  /// Never destroyed, since HIP's destructors call hsa_shut_down.
+  static HandlerThread &instance() {
+    static auto *only = new HandlerThread;
+    return *only;
+  }
+
+  void add(const Handler &handler) {
+    std::lock_guard lock(mutex);
+    if (!thread.joinable()) {
+      thread = std::thread([this] { serve(); });
+      // HIP has registered its destructors by now, so this runs before them.
+      std::atexit([] { instance().drain(); });
+    }
+    pending.push_back(handler);
+    changed.notify_all();
+  }
+
+  void stop() {
+    {
+      std::lock_guard lock(mutex);
+      isStopping = true;
+      changed.notify_all();
+    }
+    if (thread.joinable())
+      thread.join();
+  }
+
+private:
+  void drain() {
+    std::unique_lock lock(mutex);
+    changed.wait(lock, [&] { return pending.empty(); });
+  }
+
+  void serve() {
+    std::unique_lock lock(mutex);
+    while (true) {
+      changed.wait(lock, [&] { return isStopping || !pending.empty(); });
+      if (pending.empty())
+        return;
+      Handler handler = pending.front();
+      lock.unlock();
+      // HIP gives a handler just before it rings the doorbell, so this wait is short.
+      while (!holds(handler.signal, handler.condition, handler.other))
+        std::this_thread::yield();
+      bool isKept = handler.function(objectOf<Signal>(handler.signal).value, handler.data);
+      lock.lock();
+      pending.pop_front();
+      if (isKept)
+        pending.push_back(handler);
+      changed.notify_all();
+    }
+  }
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  /// The first is the one that is running.
+  std::deque<Handler> pending;
+  bool isStopping = false;
+  std::thread thread;
+};
 
 } // namespace
 
@@ -161,7 +244,10 @@ extern "C" {
 
 hsa_status_t unsupported() { return HSA_STATUS_ERROR; }
 hsa_status_t hsa_init() { return ok; }
-hsa_status_t hsa_shut_down() { return ok; }
+hsa_status_t hsa_shut_down() {
+  HandlerThread::instance().stop();
+  return ok;
+}
 
 hsa_status_t hsa_system_get_info(hsa_system_info_t attribute, void *value) {
   switch (int{attribute}) {
@@ -176,7 +262,10 @@ hsa_status_t hsa_system_get_info(hsa_system_info_t attribute, void *value) {
 
 hsa_status_t hsa_system_get_major_extension_table(uint16_t, uint16_t, size_t, void *table) {
   static_cast<hsa_ven_amd_loader_1_00_pfn_t *>(table)->hsa_ven_amd_loader_query_host_address =
-      [](const void *device, const void **host) { return *host = device, ok; };
+      [](const void *device, const void **host) {
+        *host = device;
+        return ok;
+      };
   return ok;
 }
 
@@ -300,7 +389,8 @@ hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t, size_t bytes, u
 
 hsa_status_t hsa_amd_memory_pool_free(void *address) {
   emulator("hipHostUnregister", address);
-  return std::free(address), ok;
+  std::free(address);
+  return ok;
 }
 
 /// HIP then copies through buffers of its own.
@@ -332,10 +422,11 @@ hsa_status_t hsa_amd_memory_async_copy_on_engine(void *to, hsa_agent_t, const vo
 }
 
 hsa_status_t hsa_amd_memory_copy_engine_status(hsa_agent_t, hsa_agent_t, uint32_t *engines) {
-  return *engines = 0xf, ok;
+  *engines = 0xf;
+  return ok;
 }
 
-// Signals. They are never freed, so a handler's thread cannot outlive its own.
+// Signals. They are never freed, so a handler cannot outlive its own.
 
 hsa_status_t hsa_signal_create(hsa_signal_value_t value, uint32_t, const hsa_agent_t *,
                                hsa_signal_t *signal) {
@@ -378,15 +469,7 @@ hsa_signal_value_t hsa_signal_wait_scacquire(hsa_signal_t signal, hsa_signal_con
 hsa_status_t hsa_amd_signal_async_handler(hsa_signal_t signal, hsa_signal_condition_t condition,
                                           hsa_signal_value_t other, hsa_amd_signal_handler handler,
                                           void *data) {
-  std::thread([=] {
-    static auto *oneAtATime = new std::mutex;
-    for (bool again = true; again;) {
-      hsa_signal_value_t value =
-          hsa_signal_wait_scacquire(signal, condition, other, UINT64_MAX, {});
-      std::lock_guard lock(*oneAtATime);
-      again = handler(value, data);
-    }
-  }).detach();
+  HandlerThread::instance().add({signal, condition, other, handler, data});
   return ok;
 }
 
@@ -418,11 +501,13 @@ hsa_status_t hsa_amd_profiling_set_profiler_enabled(hsa_queue_t *, int) { return
 hsa_status_t hsa_amd_profiling_async_copy_enable(bool) { return ok; }
 hsa_status_t hsa_amd_profiling_get_dispatch_time(hsa_agent_t, hsa_signal_t signal,
                                                  hsa_amd_profiling_dispatch_time_t *time) {
-  return *time = {objectOf<Signal>(signal).start, objectOf<Signal>(signal).end}, ok;
+  *time = {objectOf<Signal>(signal).start, objectOf<Signal>(signal).end};
+  return ok;
 }
 hsa_status_t hsa_amd_profiling_get_async_copy_time(hsa_signal_t signal,
                                                    hsa_amd_profiling_async_copy_time_t *time) {
-  return *time = {objectOf<Signal>(signal).start, objectOf<Signal>(signal).end}, ok;
+  *time = {objectOf<Signal>(signal).start, objectOf<Signal>(signal).end};
+  return ok;
 }
 
 // Code.
@@ -447,7 +532,8 @@ hsa_status_t hsa_executable_load_agent_code_object(hsa_executable_t executable, 
 hsa_status_t hsa_executable_freeze(hsa_executable_t, const char *) { return ok; }
 hsa_status_t hsa_executable_destroy(hsa_executable_t executable) {
   emulator("hipModuleUnload", objectOf<Executable>(executable).module);
-  return delete &objectOf<Executable>(executable), ok;
+  delete &objectOf<Executable>(executable);
+  return ok;
 }
 
 /// HIP asks for each kernel's descriptor, NAME.kd.

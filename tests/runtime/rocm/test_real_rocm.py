@@ -37,7 +37,7 @@ def on(rocm, chip="gfx942"):
     )
 
 
-# A product, a reduction with a dynamic size, and a copy on the device.
+# A matmul, a reduction with a dynamic size, and a copy on the device.
 LAYERS = """
 func.func @main(%a: tensor<?x96xf16>, %b: tensor<96x80xf16>, %c: tensor<?x80xf32>)
     -> (tensor<?x80xf32>, tensor<96x80xf16>) {
