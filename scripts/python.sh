@@ -3,6 +3,9 @@
 # The one on PATH is often a version manager's, which does not see the system's packages.
 set -euo pipefail
 
+# Otherwise this script would start itself without end.
+if [[ ${PYTHON:-} -ef $0 ]]; then unset PYTHON; fi
+
 for python in ${PYTHON:-/usr/bin/python3 python3}; do
   if "$python" -c 'import sys, numpy, pytest; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
     exec "$python" "$@"
