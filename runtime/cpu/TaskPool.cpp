@@ -1,6 +1,9 @@
-// Eigen's pool owns the threads and puts them to sleep. Waking one takes longer than many kernels
-// do, so a helper that has been woken stays a short while and watches for the next job, and the
-// caller starts at once and never waits for a helper that has not arrived.
+// A fork-join pool for kernels that may take only a microsecond. Waking a thread takes longer than
+// that, which is why a general pool with a queue of closures does not serve. So:
+//
+// - The caller starts on the job at once, and never waits for a helper that has not arrived.
+// - A helper that has finished a job lingers, watching `generation` for the next one. Only after
+//   `lingerTime` does it sleep. A caller wakes as many sleepers as `awake` falls short by.
 //
 // A job lives on its caller's stack. A helper counts itself `inside` before it reads `current`, and
 // the caller clears `current` before it waits for `inside` to be zero. Those four accesses are
@@ -11,13 +14,18 @@
 #include "support/Error.h"
 #include "support/Threads.h"
 
-#include <unsupported/Eigen/CXX11/ThreadPool>
-
+#include <algorithm>
+#include <cerrno>
 #include <cfenv>
 #include <chrono>
-#include <optional>
+#include <mutex>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
 
 namespace tw::runtime {
 namespace {
@@ -105,31 +113,21 @@ struct Job {
   std::atomic<int64_t> next = 0;
 };
 
-/// Eigen's pool cannot unwind from a thread that fails to start, so this one carries on without it.
-struct Environment : Eigen::StlThreadEnvironment {
-  class EnvThread {
-  public:
-    EnvThread(std::function<void()> body, std::atomic<int> &running) {
-      ++running;
-      try {
-        thread = std::jthread([body = std::move(body), &running] {
-          body();
-          --running;
-        });
-      } catch (const std::system_error &) {
-        --running;
-      }
-    }
-    void OnCancel() {}
+/// POSIX's, because std::counting_semaphore can lose a wake-up in libstdc++ (GCC bug 104928).
+class Semaphore {
+public:
+  Semaphore() { ::sem_init(&handle, /*pshared=*/0, /*value=*/0); }
+  Semaphore(const Semaphore &) = delete;
+  ~Semaphore() { ::sem_destroy(&handle); }
 
-  private:
-    std::jthread thread;
-  };
-  EnvThread *CreateThread(std::function<void()> body) const {
-    return new EnvThread(std::move(body), *running);
+  void release() { ::sem_post(&handle); }
+  void acquire() {
+    while (::sem_wait(&handle) != 0 && errno == EINTR)
+      continue;
   }
 
-  std::atomic<int> *running = nullptr;
+private:
+  sem_t handle{};
 };
 
 } // namespace
@@ -139,14 +137,10 @@ public:
   Team() = default;
   Team(const Team &) = delete;
   ~Team() {
-    if (!pool)
-      return;
-    // The pool's own way of stopping waits for threads that never started. Cancelling does not, but
-    // misses a thread that is about to sleep, so it is repeated.
-    do {
-      pool->Cancel();
-      std::this_thread::yield();
-    } while (running != 0);
+    isStopping = true;
+    for (size_t left = helpers.size(); left > 0; --left)
+      wakeUps.release();
+    helpers.clear();
   }
 
   /// False if another caller has the team.
@@ -154,14 +148,15 @@ public:
     std::unique_lock lock(mutex, std::try_to_lock);
     if (!lock)
       return false;
-    if (!pool)
-      pool.emplace(job.threads - 1, /*allow_spinning=*/false, Environment{{}, &running});
+    if (!std::exchange(hasStarted, true))
+      startHelpers(job.threads - 1);
     callersCore.store(sched_getcpu(), std::memory_order_relaxed);
     current = &job;
     ++generation;
-    for (int64_t wanted = std::min<int64_t>(job.threads, job.count) - 1; awake < wanted;) {
+    int64_t wanted = std::min<int64_t>(std::ssize(helpers), job.count - 1);
+    while (awake < wanted) {
       ++awake;
-      pool->Schedule([this] { help(); });
+      wakeUps.release();
     }
     job.work(scratch);
     current = nullptr;
@@ -174,8 +169,27 @@ public:
   const unsigned birth = forks;
 
 private:
-  void help() {
+  void startHelpers(int count) {
+    try {
+      while (std::ssize(helpers) < count)
+        helpers.emplace_back([this] { serve(); });
+    } catch (const std::system_error &) {
+      // The system allows no more threads, and those that we have can do all of the work.
+      return;
+    }
+  }
+
+  void serve() {
     reserveSignalStack();
+    while (true) {
+      wakeUps.acquire();
+      if (isStopping)
+        return;
+      helpUntilIdle();
+    }
+  }
+
+  void helpUntilIdle() {
     uint64_t seen = 0;
     while (awaitJob(seen)) {
       seen = generation;
@@ -218,13 +232,21 @@ private:
     job.work(scratch);
   }
 
+  // Held by the caller whose job the team has.
   std::mutex mutex;
+  bool hasStarted = false;
+  std::vector<std::jthread> helpers;
+
+  // Written by the caller, and watched by the helpers. `generation` counts the jobs so far.
   alignas(cacheLine) std::atomic<uint64_t> generation = 0;
   std::atomic<Job *> current = nullptr;
   std::atomic<int> callersCore = -1;
+  std::atomic<bool> isStopping = false;
+
+  // Written by the helpers. One counts as `awake` from when a wake-up is released for it.
   alignas(cacheLine) std::atomic<int> inside = 0;
-  std::atomic<int> awake = 0, running = 0;
-  std::optional<Eigen::ThreadPoolTempl<Environment>> pool;
+  std::atomic<int> awake = 0;
+  Semaphore wakeUps;
 };
 
 TaskPool::TaskPool(int threads) : threads(threads), team(new Team) {
