@@ -2,20 +2,16 @@
 
 import importlib
 import os
-import re
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Protocol, overload
 
 from tilewright import _files
-from tilewright._compiler import Job
 from tilewright._errors import UsageError
 from tilewright._files import StrPath
 from tilewright._module import Module
 from tilewright._operands import Parameters
-
-_MOST_THREADS = 1024
+from tilewright._source import check_options, check_placement, compile_source
 
 
 class _ExportedProgram(Protocol):
@@ -77,10 +73,6 @@ def compile(
     after this returns. Without parameters no device is opened until the first call.
     An exported program reads its weights on every call, unless `pack_weights` takes a snapshot now.
     """
-    _check_placement(device, threads)
-    for what, path in [("tuning", tuning), ("dump_dir", dump_dir)]:
-        if path is not None:
-            _files.check_path(what, path)
     options: dict[str, Any] = {
         "target": target,
         "cpu": cpu,
@@ -89,22 +81,19 @@ def compile(
         "tuning": tuning,
         "threads": threads,
         "dump_dir": dump_dir,
+        "device": device,
+        "parameters": parameters,
+        "cache": cache,
     }
     if _is_exported_program(source):
-        options |= {"device": device, "parameters": parameters, "cache": cache}
+        # Tracing takes seconds, so a wrong option is reported first.
+        check_options(device, threads, tuning, dump_dir)
         options["pack_weights"] = pack_weights
         given = {name: value for name, value in options.items() if value is not None}
         return importlib.import_module("tilewright._torch").compile_exported(source, **given)
     if pack_weights:
         raise UsageError("pack_weights is for PyTorch's programs; `parameters` are always packed")
-
-    options["target"] = "cpu" if target is None else target
-    job = Job(_content_or_path(source), **options)
-    image = job.run_cached() if cache and dump_dir is None else job.run()
-    module = Module(image, "", device, threads or 0)
-    if parameters is not None:
-        module._instance.get(parameters)
-    return module
+    return compile_source(source, **options)
 
 
 def load(
@@ -115,7 +104,7 @@ def load(
     parameters: Parameters | None = None,
 ) -> Module:
     """Loads a `.twm` file, or its bytes, on a device. It is native code, like a shared library."""
-    _check_placement(device, threads)
+    check_placement(device, threads)
     if isinstance(source, bytes | bytearray | memoryview):
         module = Module(bytes(source), "", device, threads or 0)
     elif isinstance(source, str | os.PathLike):
@@ -127,32 +116,7 @@ def load(
     return module
 
 
-def _check_placement(device: object, threads: object) -> None:
-    if not isinstance(device, str) or not re.fullmatch(
-        r"auto|cpu|emulator|(cuda|hip)(://[0-9]{1,3})?", device
-    ):
-        raise UsageError(
-            f"device must be auto, cpu, cuda, hip, emulator or such as cuda://1, not {device!r}"
-        )
-    if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= _MOST_THREADS):
-        raise UsageError(f"threads must be an integer from 1 to {_MOST_THREADS}, not {threads!r}")
-
-
 def _is_exported_program(source: object) -> bool:
     # Whoever has such a program has imported PyTorch already.
     export = sys.modules.get("torch.export")
     return export is not None and isinstance(source, export.ExportedProgram)
-
-
-def _content_or_path(source: object) -> bytes | Path:
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source)
-    if isinstance(source, str):
-        is_path = os.path.isfile(source) or re.fullmatch(r"[^\s{\0]+|[^\n{\0]+\.mlir(bc)?", source)
-        return Path(source) if is_path else source.encode(errors="surrogateescape")
-    if isinstance(source, os.PathLike):
-        return Path(source)
-    raise UsageError(
-        "the source must be MLIR text, bytes, a path or a torch.export.ExportedProgram, "
-        f"not {type(source).__name__}"
-    )

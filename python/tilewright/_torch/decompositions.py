@@ -11,7 +11,7 @@ import torch
 from torch._decomp import decomposition_table
 
 from tilewright._torch.formulas import FORMULAS
-from tilewright._torch.formulas.products import grouped_product
+from tilewright._torch.formulas.matmuls import grouped_matmul
 from tilewright._torch.formulas.resizing import RESIZING
 from tilewright._torch.rules import rule_for
 
@@ -55,7 +55,7 @@ def _for_aten() -> Table:
 def decompositions() -> Table:
     # Hugging Face's mixtures of experts use this op of their own for aten._grouped_mm.
     own = getattr(torch.ops.transformers, "grouped_mm_fallback", None)
-    return _for_aten() | ({own.default: grouped_product} if own else {})
+    return _for_aten() | ({own.default: grouped_matmul} if own else {})
 
 
 def export_decompositions() -> Table:

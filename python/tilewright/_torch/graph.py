@@ -11,8 +11,8 @@ import torch
 from torch.fx import GraphModule
 from torch.utils.dlpack import to_dlpack
 
-from tilewright._api import compile
 from tilewright._errors import Error, UsageError
+from tilewright._source import compile_source
 from tilewright._torch import scope
 from tilewright._torch.dialect import PARAMETER_SCOPE
 from tilewright._torch.layouts import meta, transposition
@@ -20,7 +20,10 @@ from tilewright._torch.outputs import Outputs
 from tilewright._torch.weights import Snapshots
 from tilewright._torch.writer import Source
 
-_OPTIONS = [x for x in inspect.signature(compile).parameters if x not in ("source", "parameters")]
+_OPTIONS = [
+    *(x for x in inspect.signature(compile_source).parameters if x not in ("source", "parameters")),
+    "pack_weights",
+]
 
 
 def _device_of(module: GraphModule) -> torch.device:
@@ -132,6 +135,8 @@ class CompiledGraph:
             key: x.detach().to(self._device).contiguous() for key, x in source.constants.items()
         }
         try:
-            return compile(source.text, parameters={PARAMETER_SCOPE: tensors}, **self._options)
+            return compile_source(
+                source.text, parameters={PARAMETER_SCOPE: tensors}, **self._options
+            )
         except Error as error:
             raise source.explain(error) from None

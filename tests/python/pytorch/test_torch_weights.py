@@ -18,14 +18,14 @@ def loads(monkeypatch):
     """For each load of a module: how many parameters it has, and a weak reference to it."""
     from tilewright._torch import graph
 
-    seen, real = [], graph.compile
+    seen, real = [], graph.compile_source
 
     def counting(text, **options):
         module = real(text, **options)
         seen.append((len(options["parameters"]["model"]), weakref.ref(module)))
         return module
 
-    monkeypatch.setattr(graph, "compile", counting)
+    monkeypatch.setattr(graph, "compile_source", counting)
     return seen
 
 

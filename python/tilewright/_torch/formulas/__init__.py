@@ -10,7 +10,7 @@ from tilewright._torch.formulas import (  # noqa: F401
     elementwise,
     indexing,
     layers,
-    products,
+    matmuls,
     resizing,
     sampling,
     statistics,

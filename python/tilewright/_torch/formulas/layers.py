@@ -80,7 +80,9 @@ def _multi_head_attention(
         scores = scores.masked_fill((mask[:, None, None] if hides_keys else mask).bool(), -math.inf)
     weights = scores.softmax(-1)
     result = functional.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
-    return result, (weights.mean(1) if averages_weights else weights) if needs_weights else None
+    if not needs_weights:
+        return result, None
+    return result, weights.mean(1) if averages_weights else weights
 
 
 @formula(aten._transformer_encoder_layer_fwd.default)

@@ -18,12 +18,12 @@ def _addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -
 
 
 @formula(aten._weight_int8pack_mm.default)
-def _scaled_product(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
+def _scaled_matmul(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
     return (torch.mm(widened(x), widened(weight.to(x.dtype)).t()) * scales).to(x.dtype)
 
 
 @formula(aten._grouped_mm.default)
-def grouped_product(x: Tensor, weights: Tensor, ends: Tensor | None = None, *rest: Any) -> Any:
+def grouped_matmul(x: Tensor, weights: Tensor, ends: Tensor | None = None, *rest: Any) -> Any:
     """Each run of rows times its own matrix, as in a mixture of experts."""
     if ends is None or (x.dim(), weights.dim()) != (2, 3) or any(r is not None for r in rest):
         return NotImplemented

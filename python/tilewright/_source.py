@@ -1,0 +1,82 @@
+"""From MLIR to a module. `tilewright.compile` and the PyTorch front end both end here."""
+
+import os
+import re
+from pathlib import Path
+
+from tilewright import _files
+from tilewright._compiler import Job
+from tilewright._errors import UsageError
+from tilewright._files import StrPath
+from tilewright._module import Module
+from tilewright._operands import Parameters
+
+_MOST_THREADS = 1024
+
+
+def compile_source(
+    source: object,
+    *,
+    target: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    parameters: Parameters | None = None,
+    cpu: str | None = None,
+    backend: str | None = None,
+    opt_level: int | None = None,
+    tuning: StrPath | None = None,
+    dump_dir: StrPath | None = None,
+    cache: bool = True,
+) -> Module:
+    """`tilewright.compile` of MLIR text, bytecode or a file of either."""
+    check_options(device, threads, tuning, dump_dir)
+    job = Job(
+        _content_or_path(source),
+        target="cpu" if target is None else target,
+        cpu=cpu,
+        backend=backend,
+        opt_level=opt_level,
+        tuning=tuning,
+        threads=threads,
+        dump_dir=dump_dir,
+    )
+    image = job.run_cached() if cache and dump_dir is None else job.run()
+    module = Module(image, "", device, threads or 0)
+    if parameters is not None:
+        module._instance.get(parameters)
+    return module
+
+
+def check_options(
+    device: object, threads: object, tuning: StrPath | None, dump_dir: StrPath | None
+) -> None:
+    """Checks the options that the compiler's own process does not."""
+    check_placement(device, threads)
+    for what, path in [("tuning", tuning), ("dump_dir", dump_dir)]:
+        if path is not None:
+            _files.check_path(what, path)
+
+
+def check_placement(device: object, threads: object) -> None:
+    if not isinstance(device, str) or not re.fullmatch(
+        r"auto|cpu|emulator|(cuda|hip)(://[0-9]{1,3})?", device
+    ):
+        raise UsageError(
+            f"device must be auto, cpu, cuda, hip, emulator or such as cuda://1, not {device!r}"
+        )
+    if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= _MOST_THREADS):
+        raise UsageError(f"threads must be an integer from 1 to {_MOST_THREADS}, not {threads!r}")
+
+
+def _content_or_path(source: object) -> bytes | Path:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, str):
+        is_path = os.path.isfile(source) or re.fullmatch(r"[^\s{\0]+|[^\n{\0]+\.mlir(bc)?", source)
+        return Path(source) if is_path else source.encode(errors="surrogateescape")
+    if isinstance(source, os.PathLike):
+        return Path(source)
+    raise UsageError(
+        "the source must be MLIR text, bytes, a path or a torch.export.ExportedProgram, "
+        f"not {type(source).__name__}"
+    )
