@@ -3,16 +3,15 @@
 
 #include "format/Module_generated.h"
 
-#include <optional>
 #include <string_view>
 
 namespace tw::runtime {
 
-/// Whether the processor and the operating system support a feature, by LLVM's name. Nothing for a
-/// name that stands for no instruction that a compiler picks by itself, such as `xsaves`.
-std::optional<bool> hostHasFeature(std::string_view name);
+/// Whether the processor and the operating system support a feature, by LLVM's name. False for a
+/// name that FeatureTable.h gives no test for.
+bool hostHasFeature(std::string_view name);
 
-/// Throws tw::Error, naming what the host lacks.
+/// Throws tw::Error, naming the features that the host lacks or that we cannot test for.
 void requireHostCanRun(const format::TargetT &target);
 
 } // namespace tw::runtime

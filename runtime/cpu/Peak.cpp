@@ -9,7 +9,7 @@
 namespace tw::runtime {
 namespace {
 
-/// Enough independent sums to hide the latency of any processor's multiply-add.
+/// Enough independent accumulators to hide the latency of any processor's multiply-add.
 constexpr int chains = 12;
 constexpr uint64_t multiplyAddRounds = 1 << 17;
 /// Beyond this size nothing stays in cache.
@@ -50,8 +50,12 @@ template <int Bytes>
 /// A kernel that multiplies if it has no arguments, and otherwise reads.
 template <int Bytes>
 [[gnu::always_inline]] inline void probe(const uint64_t *arguments, int64_t begin, int64_t end) {
-  for (int64_t task = begin; task < end; ++task)
-    arguments ? read<Bytes>(arguments, task) : multiplyAdds<Bytes>();
+  for (int64_t task = begin; task < end; ++task) {
+    if (arguments)
+      read<Bytes>(arguments, task);
+    else
+      multiplyAdds<Bytes>();
+  }
 }
 
 void probe16(const uint64_t *arguments, int64_t begin, int64_t end, void *) {
@@ -73,9 +77,9 @@ void probe16(const uint64_t *arguments, int64_t begin, int64_t end, void *) {
 /// The probe with the widest vectors, and their bytes.
 std::pair<CpuKernel, int> widestProbe() {
 #if defined(__x86_64__)
-  if (hostHasFeature("avx512f") == true)
+  if (hostHasFeature("avx512f"))
     return {{probe64}, 64};
-  if (hostHasFeature("fma") == true)
+  if (hostHasFeature("fma"))
     return {{probe32}, 32};
 #endif
   return {{probe16}, 16};
