@@ -1,3 +1,5 @@
+// The allocator's loop: place each bank in turn, and after a bank that does not fit, spill and
+// start again. Allocator.h has the idea.
 #include "compiler/amdgcn/Stages.h"
 #include "compiler/amdgcn/allocate/Allocator.h"
 #include "compiler/ir/Pass.h"
@@ -62,26 +64,35 @@ private:
     int scalars = program.scalarLimit(), vectors = program.vectorLimit();
     facts.sgprs =
         color(program, liveness, Bank::Sgpr, std::min<unsigned>(scalars, kSgprsAtFullOccupancy));
-    if (facts.sgprs > scalars)
-      return spill(liveness, Bank::Sgpr, Bank::Lane, scalars, "scalar", scalars), false;
+    if (facts.sgprs > scalars) {
+      spill(liveness, Bank::Sgpr, Bank::Lane, scalars, "scalar", scalars);
+      return false;
+    }
 
     int agprLimit = std::max(vectors - int(kVgprs), 0);
     facts.agprs = color(program, liveness, Bank::Agpr, agprLimit);
-    if (facts.agprs > agprLimit)
-      return spill(liveness, Bank::Agpr, Bank::Scratch, agprLimit, "vector", vectors), false;
+    if (facts.agprs > agprLimit) {
+      spill(liveness, Bank::Agpr, Bank::Scratch, agprLimit, "vector", vectors);
+      return false;
+    }
 
     unsigned holders = llvm::divideCeil(color(program, liveness, Bank::Lane, ~0u), kWaveSize);
     unsigned slots = color(program, liveness, Bank::Scratch, ~0u);
     // One spare breaks cycles of moves, and another carries a value from memory to memory.
-    int reserved = holders + (slots ? 2 : facts.agprs > 0), limit = vectors - agprLimit - reserved;
+    int spares = slots ? 2 : facts.agprs > 0;
+    int reserved = holders + spares;
+    int limit = vectors - agprLimit - reserved;
     int goal = int(program.vectorBudget(peakPressure(program, liveness, Bank::Vgpr))) - reserved;
     int used = color(program, liveness, Bank::Vgpr, std::max(std::min(goal, limit), 0));
-    if (used > limit && agprLimit && std::exchange(hasMatrix, false))
-      return spiller.moveAccumulators(), false;
-    if (used > limit)
-      return spill(liveness, Bank::Vgpr, agprLimit ? Bank::Agpr : Bank::Scratch, limit - 2,
-                   "vector", vectors),
-             false;
+    if (used > limit && agprLimit && std::exchange(hasMatrix, false)) {
+      spiller.moveAccumulators();
+      return false;
+    }
+    if (used > limit) {
+      spill(liveness, Bank::Vgpr, agprLimit ? Bank::Agpr : Bank::Scratch, limit - 2, "vector",
+            vectors);
+      return false;
+    }
 
     facts.laneVgpr = used;
     facts.spareVgpr = used + holders;

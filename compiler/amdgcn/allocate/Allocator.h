@@ -1,4 +1,4 @@
-// Register allocation. Internal to Liveness.cpp, Color.cpp, Spill.cpp, Moves.cpp and Allocate.cpp.
+// Register allocation. Internal to this folder.
 //
 // Each value keeps one place for its whole life. Values that a copy relates are merged into a group
 // where their lives allow it, at the offset that makes the copy vanish, and groups are placed first
@@ -21,7 +21,7 @@ struct Segment {
 
 /// Two values that had better lie so that these dwords coincide.
 struct Affinity {
-  Operand a, b;
+  Operand first, second;
   float weight;
 };
 
@@ -51,7 +51,7 @@ public:
   /// Moves values of `from` to `to` until at most `limit` dwords are live, and at least one.
   /// Returns false if none is left to move.
   bool spill(const Liveness &liveness, Bank from, Bank to, int limit);
-  /// Gives the matrix instructions' sums to the AGPRs.
+  /// Gives the matrix instructions' accumulators to the AGPRs.
   void moveAccumulators();
   void pin(const Operand &value);
 

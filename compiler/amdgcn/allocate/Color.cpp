@@ -40,10 +40,10 @@ public:
         merge(argument, result);
     std::vector<Affinity> wishes;
     llvm::copy_if(liveness.affinities, std::back_inserter(wishes),
-                  [&](const Affinity &wish) { return program[wish.a].bank == bank; });
+                  [&](const Affinity &wish) { return program[wish.first].bank == bank; });
     stableSort(wishes, [](const Affinity &a, const Affinity &b) { return a.weight > b.weight; });
     for (const Affinity &wish : wishes)
-      merge(wish.a, wish.b);
+      merge(wish.first, wish.second);
     for (Group &group : groups)
       for (const auto &slot : group.slots)
         for (const Segment &segment : slot) {

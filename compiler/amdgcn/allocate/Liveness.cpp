@@ -129,7 +129,10 @@ private:
           define(result, end);
         if (instr->isMasked())
           use(instr->results.back(), end + 1);
-        instr->op == Op::loop ? visitLoop(*instr, end) : visitWhen(*instr, end);
+        if (instr->op == Op::loop)
+          visitLoop(*instr, end);
+        else
+          visitWhen(*instr, end);
         if (instr->isMasked())
           define(instr->results.back(), position + (instr->op == Op::when));
       } else {
@@ -143,8 +146,10 @@ private:
       if (!isLoad)
         clauseEnd = 0;
       else if (!clauseEnd || isScalarClause == instr->isVmem() ||
-               clauseEnd > position + kLongestClause)
-        clauseEnd = position + 3, isScalarClause = !instr->isVmem();
+               clauseEnd > position + kLongestClause) {
+        clauseEnd = position + 3;
+        isScalarClause = !instr->isVmem();
+      }
       int tied = instr->tiedOperand();
       for (auto [i, operand] : llvm::enumerate(instr->operands)) {
         bool isCondition =

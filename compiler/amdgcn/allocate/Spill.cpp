@@ -20,7 +20,8 @@ std::vector<int> pressureOf(const Program &program, const Liveness &liveness, Ba
   for (auto [id, value] : llvm::enumerate(program.values))
     if (value.bank == bank)
       forEachSegment(program, liveness, id, [&](const Segment &segment) {
-        ++pressure[segment.from], --pressure[segment.to];
+        ++pressure[segment.from];
+        --pressure[segment.to];
       });
   std::partial_sum(pressure.begin(), pressure.end(), pressure.begin());
   return pressure;
@@ -145,8 +146,10 @@ bool Spiller::spill(const Liveness &liveness, Bank from, Bank to, int limit) {
   for (auto [id, value] : llvm::enumerate(program.values))
     if (spilled[id] && !isConstant({.kind = Operand::Temp, .bits = id})) {
       value.bank = to;
-      (to == Bank::Lane ? program.facts.spilledSgprs : program.facts.spilledVgprs) +=
-          to == Bank::Agpr ? 0 : value.size;
+      if (to == Bank::Lane)
+        program.facts.spilledSgprs += value.size;
+      else if (to != Bank::Agpr)
+        program.facts.spilledVgprs += value.size;
     }
   rewrite(program.top, spilled, from);
   return llvm::is_contained(spilled, true);

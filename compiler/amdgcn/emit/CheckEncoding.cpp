@@ -106,7 +106,8 @@ void checkKernel(const Program &program, Disassembler &code) {
     // Addresses are the assembler's to work out: the three instructions that find the constants,
     // and a branch, which if it is long ends in s_setpc.
     if (instr->op == Op::constants) {
-      code.next(), code.next();
+      code.next();
+      code.next();
     } else if (instr->isBranch()) {
       if (!isMnemonic(wordsOf(decoded.text).front(), *instr))
         while (!code.next().text.starts_with("s_setpc")) {

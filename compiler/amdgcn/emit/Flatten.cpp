@@ -91,7 +91,10 @@ private:
     auto holder = [&](const Operand &lane) {
       return Operand::reg(Bank::Vgpr, facts.laneVgpr + lane.bits / kWaveSize);
     };
-    auto through = [&](const Operand &spare) { move(spare, from), move(to, spare); };
+    auto through = [&](const Operand &spare) {
+      move(spare, from);
+      move(to, spare);
+    };
     // The first spare may hold a value of a cycle, but constants are written only outside cycles.
     Operand spare = Operand::reg(Bank::Vgpr, facts.spareVgpr + (to.bank == Bank::Scratch));
     bool isVector = from.bank == Bank::Vgpr || from.bank == Bank::Agpr;
@@ -103,8 +106,10 @@ private:
       add(Op::v_writelane_b32, holder(to), {from, dword(to.bits % kWaveSize)});
     else if ((to.bank == Bank::Scratch && !isVector) || (to.bank == Bank::Agpr && from.isLiteral()))
       through(spare);
-    else if (to.bank == Bank::Scratch || from.bank == Bank::Scratch)
-      to.bank == Bank::Scratch ? accessScratch(to, from, true) : accessScratch(from, to, false);
+    else if (to.bank == Bank::Scratch)
+      accessScratch(to, from, true);
+    else if (from.bank == Bank::Scratch)
+      accessScratch(from, to, false);
     else if (to.bank == Bank::Sgpr)
       moveScalar(to, from);
     else if (to.bank == Bank::Agpr)
@@ -127,7 +132,8 @@ private:
         add(instr.test, {}, tested);
       }
     }
-    lastTest = instr.test, lastTested = tested;
+    lastTest = instr.test;
+    lastTested = tested;
     return instr.test == Op::s_cmp_ge_u64;
   }
 

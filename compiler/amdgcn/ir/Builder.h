@@ -2,7 +2,7 @@
 // reused, and generic operations are simplified as they are made (Fold.cpp).
 #pragma once
 
-#include "compiler/amdgcn/optimize/Facts.h"
+#include "compiler/amdgcn/ir/Facts.h"
 
 #include "llvm/ADT/DenseSet.h"
 

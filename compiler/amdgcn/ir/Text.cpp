@@ -31,13 +31,14 @@ constexpr std::pair<StringLiteral, unsigned KernelFacts::*> factNames[] = {
 
 class Writer {
 public:
-  Writer(const Program &program, OpBuilder &b)
-      : program(program), b(b), dialect(*b.getContext()->getOrLoadDialect<AmdgcnDialect>()),
+  Writer(const Program &program, OpBuilder &builder)
+      : program(program), builder(builder),
+        dialect(*builder.getContext()->getOrLoadDialect<AmdgcnDialect>()),
         values(program.values.size()) {}
 
   void write(const Region &region, mlir::Region &target) {
-    OpBuilder::InsertionGuard guard(b);
-    Block *block = b.createBlock(&target);
+    OpBuilder::InsertionGuard guard(builder);
+    Block *block = builder.createBlock(&target);
     for (const Operand &argument : region.arguments)
       values[argument.id()] =
           block->addArgument(dialect.typeOf(program[argument]), program.location);
@@ -67,27 +68,27 @@ private:
     OperationState state(program.location, ("amdgcn." + instr.info().name).str());
     bool hasValues = instr.results.empty() || instr.results[0].isTemp();
     std::string form = hasValues ? "" : formOf(instr.results, state) + " = ";
-    state.addAttribute(formAttrName, b.getStringAttr(form + formOf(instr.operands, state)));
+    state.addAttribute(formAttrName, builder.getStringAttr(form + formOf(instr.operands, state)));
     if (instr.imm)
-      state.addAttribute("imm", b.getI64IntegerAttr(instr.imm));
+      state.addAttribute("imm", builder.getI64IntegerAttr(instr.imm));
     if (instr.test != Opcode::none)
-      state.addAttribute("test", b.getStringAttr(infoOf(instr.test).name));
+      state.addAttribute("test", builder.getStringAttr(infoOf(instr.test).name));
     if (!instr.modifiers.empty())
-      state.addAttribute("modifiers", b.getStringAttr(instr.modifiers));
+      state.addAttribute("modifiers", builder.getStringAttr(instr.modifiers));
     for (auto [name, bit] : accessNames)
       if (instr.access & bit)
-        state.addAttribute(name, b.getUnitAttr());
+        state.addAttribute(name, builder.getUnitAttr());
     for (const Operand &result : instr.results)
       if (hasValues)
         state.addTypes(dialect.typeOf(program[result]));
     for (const Region &inner : instr.regions)
       write(inner, *state.addRegion());
-    for (auto [value, result] : llvm::zip(b.create(state)->getResults(), instr.results))
+    for (auto [value, result] : llvm::zip(builder.create(state)->getResults(), instr.results))
       values[result.id()] = value;
   }
 
   const Program &program;
-  OpBuilder &b;
+  OpBuilder &builder;
   AmdgcnDialect &dialect;
   std::vector<Value> values;
 };
@@ -166,7 +167,8 @@ private:
     }
     operand = operand ? operand : registerNamed(text);
     check(operand.has_value(), op, "has the malformed operand '" + whole + "'");
-    operand->neg = neg, operand->abs = abs;
+    operand->neg = neg;
+    operand->abs = abs;
     return *operand;
   }
 

@@ -2,7 +2,7 @@
 // it, and its range.
 #pragma once
 
-#include "compiler/amdgcn/optimize/Facts.h"
+#include "compiler/amdgcn/ir/Facts.h"
 
 namespace tw::amdgcn {
 

@@ -87,8 +87,10 @@ private:
     if (!any)
       return false;
     bool isNew = needed.insert(&instr).second;
-    if (instr.op == Opcode::when)
-      return use(instr.operands), true;
+    if (instr.op == Opcode::when) {
+      use(instr.operands);
+      return true;
+    }
     use(ArrayRef(instr.regions[0].terminator().operands).drop_front(instr.results.size()));
     for (size_t now; (now = markSlots(instr)) != slots || isNew; slots = now, isNew = false)
       mark(instr.regions[0]);

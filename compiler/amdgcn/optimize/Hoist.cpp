@@ -55,7 +55,8 @@ private:
           ++uses[operand.id()];
       return false;
     }
-    budget[0] -= growth[0], budget[1] -= growth[1];
+    budget[0] -= growth[0];
+    budget[1] -= growth[1];
     for (const Operand &result : instr.results)
       inside.erase(result.id());
     return true;
@@ -69,7 +70,8 @@ private:
     budget[0] -= 4;
     Operand words = program.newValue(Bank::Sgpr, 2);
     before.push_back(program.add(Op::pack, words, ArrayRef(instr.operands).take_back(2)));
-    instr.operands[2] = words.part(0), instr.operands[3] = words.part(1);
+    instr.operands[2] = words.part(0);
+    instr.operands[3] = words.part(1);
   }
 
   void hoist(Region &region, std::vector<Instr *> &before) {
@@ -77,8 +79,10 @@ private:
       if (instr->op == Op::when)
         for (Region &side : instr->regions)
           hoist(side, before);
-      if (take(*instr))
-        return before.push_back(instr), true;
+      if (take(*instr)) {
+        before.push_back(instr);
+        return true;
+      }
       keepConstantWords(*instr, before);
       return false;
     });

@@ -24,36 +24,58 @@ bool reads(const Instr &instr, ArrayRef<Operand> written) {
          (instr.op == Op::v_writelane_b32 && overlap(written, instr.results));
 }
 
-int afterMatrix(const Instr &first, const Instr &second, Chip chip) {
+/// The wait states after a matrix instruction until an ordinary operand may read its result.
+int untilResultIsReadable(const Instr &matrix, Chip chip) {
+  int passes = matrix.passes(chip);
+  if (matrix.has(Double)) {
+    if (passes <= 4)
+      return 6;
+    return chip == Chip::Gfx950 ? 19 : 11;
+  }
+  if (chip != Chip::Gfx90a && matrix.has(Single))
+    return passes + 2;
+  return chip == Chip::Gfx950 && passes > 2 ? passes + 4 : passes + 3;
+}
+
+/// The same, until the matrix instruction `second` may read it as its accumulator.
+int untilResultIsAddable(const Instr &first, const Instr &second, Chip chip) {
   int passes = first.passes(chip);
-  bool isDouble = first.has(Double), isLarge = passes > 4, is90a = chip == Chip::Gfx90a,
-       is950 = chip == Chip::Gfx950;
-  int toUse = isDouble                      ? (!isLarge ? 6
-                                               : is950  ? 19
-                                                        : 11)
-              : !is90a && first.has(Single) ? passes + 2
-              : is950 && passes > 2         ? passes + 4
-                                            : passes + 3;
-  const Operand &sum = first.results[0];
+  bool isLarge = passes > 4;
+  bool continuesChain = second.operands[2] == first.results[0] && first.op == second.op;
+  if (first.has(Double)) {
+    if (!isLarge)
+      return 4;
+    if (continuesChain)
+      return 0;
+    return chip == Chip::Gfx950 ? 17 : 9;
+  }
+  if (continuesChain)
+    return chip != Chip::Gfx90a && passes == 2 ? 2 : 0;
+  if (chip == Chip::Gfx90a)
+    return passes + (second.has(Double) ? 1 : 0);
+  if (first.has(Single))
+    return passes;
+  return passes + (chip == Chip::Gfx950 ? 2 : 1);
+}
+
+int afterMatrix(const Instr &first, const Instr &second, Chip chip) {
+  int passes = first.passes(chip), toRead = untilResultIsReadable(first, chip);
+  bool isDouble = first.has(Double);
+  const Operand &result = first.results[0], &accumulator = first.operands[2];
   if (second.format() == Format::Mfma) {
     for (auto [i, operand] : llvm::enumerate(second.operands))
-      if (i != 2 && operand.overlaps(sum))
-        return toUse;
-    if (!second.operands[2].overlaps(sum))
-      return 0;
-    if (second.operands[2] == sum && first.op == second.op)
-      return isDouble ? (isLarge ? 0 : 4) : !is90a && passes == 2 ? 2 : 0;
-    if (isDouble)
-      return !isLarge ? 4 : is950 ? 17 : 9;
-    return passes + (is90a ? second.has(Double) : first.has(Single) ? 0 : is950 ? 2 : 1);
+      if (i != 2 && operand.overlaps(result))
+        return toRead;
+    return second.operands[2].overlaps(result) ? untilResultIsAddable(first, second, chip) : 0;
   }
   if (second.format() != Format::Valu && !second.isMemory())
     return 0;
-  if (overlap(sum, second.operands) && second.isMemory() && isDouble)
-    return std::max(isLarge ? 18 : 9, toUse);
-  if (overlap(sum, second.operands) || overlap(sum, second.results))
-    return toUse;
-  if (overlap(first.operands[2], second.results) && !isDouble && (is90a || !first.has(Single)))
+  if (overlap(result, second.operands) && second.isMemory() && isDouble)
+    return std::max(passes > 4 ? 18 : 9, toRead);
+  if (overlap(result, second.operands) || overlap(result, second.results))
+    return toRead;
+  bool readsAccumulatorLate = !isDouble && (chip == Chip::Gfx90a || !first.has(Single));
+  if (readsAccumulatorLate && overlap(accumulator, second.results))
     return passes - 1;
   return isDouble && second.op == Op::v_fma_f64 ? 2 : 0;
 }
@@ -68,7 +90,12 @@ int afterValu(const Instr &first, const Instr &second, Chip chip) {
         continue;
       bool isControl = (second.op == Op::v_readlane_b32 || second.has(ReadsVcc)) &&
                        result.overlaps(second.operands.back());
-      states = std::max(states, second.isVmem() ? 5 : isControl ? 4 : isValu && isNew ? 2 : 0);
+      if (second.isVmem())
+        states = std::max(states, 5);
+      else if (isControl)
+        states = std::max(states, 4);
+      else if (isValu && isNew)
+        states = std::max(states, 2);
       continue;
     }
     bool isRead = reads(second, result);

@@ -43,9 +43,9 @@ public:
     Pressure peak = chooseOrder(program.top);
     // Tuples leave gaps, so the allocator needs somewhat more than the peak.
     int budget = program.vectorBudget(peak.vector + 1);
-    // Only sums are at home in the AGPRs, and even they cost a move to read.
+    // Only accumulators are at home in the AGPRs, and even they cost a move to read.
     bool needsAgprs = peak.vector >= int(kVgprs) * 15 / 16;
-    budget = std::min<int>(budget, kVgprs + (needsAgprs ? carriedSums() : 0));
+    budget = std::min<int>(budget, kVgprs + (needsAgprs ? carriedAccumulators() : 0));
     reorder(program.top, peak.max({budget - 2 - budget / 16, int(program.scalarLimit()) * 3 / 4}));
   }
 
@@ -60,7 +60,7 @@ private:
   }
 
   /// The most dwords that one loop carries from matrix instructions.
-  unsigned carriedSums() const {
+  unsigned carriedAccumulators() const {
     unsigned most = 0;
     walk(program.top, [&](const Instr &instr) {
       unsigned dwords = 0;
@@ -278,8 +278,11 @@ private:
           continue;
         Pressure more = needed(node.instr->results) - freedBy(node), total = skipped + more;
         if ((more.vector <= 0 || total.vector <= limit.vector) &&
-            (more.scalar <= 0 || total.scalar <= limit.scalar))
-          chosen = at, best = rank(plan.order[at]), growth = more;
+            (more.scalar <= 0 || total.scalar <= limit.scalar)) {
+          chosen = at;
+          best = rank(plan.order[at]);
+          growth = more;
+        }
       }
       unsigned picked = plan.order[chosen];
       Pressure around = plan.demand[chosen];

@@ -20,7 +20,10 @@ constexpr uint8_t kDone = 255;
 struct Counter {
   std::array<uint8_t, kSlots> ordered, unordered;
 
-  Counter() { ordered.fill(kDone), unordered.fill(kDone); }
+  Counter() {
+    ordered.fill(kDone);
+    unordered.fill(kDone);
+  }
   uint8_t need(unsigned slot) const { return std::min(ordered[slot], unordered[slot]); }
   /// A field of all ones means no wait, so ages stop short of it.
   void issue(uint8_t most) {
@@ -44,7 +47,10 @@ struct Counter {
 
 struct State {
   Counter vm, lgkm;
-  void merge(const State &other) { vm.merge(other.vm), lgkm.merge(other.lgkm); }
+  void merge(const State &other) {
+    vm.merge(other.vm);
+    lgkm.merge(other.lgkm);
+  }
   bool operator==(const State &) const = default;
 };
 
@@ -80,7 +86,10 @@ Wait neededBy(const Instr &instr, const State &state) {
       vm(kAnyAccess);
   }
   bool isFlat = instr.format() == Format::Flat;
-  forEachSlot(instr.operands, [&](unsigned slot) { vm(slot), lgkm(slot); });
+  forEachSlot(instr.operands, [&](unsigned slot) {
+    vm(slot);
+    lgkm(slot);
+  });
   forEachSlot(instr.results, [&](unsigned slot) {
     // A later vector load lands later.
     if (!instr.isVmem() || isFlat || state.vm.unordered[slot] != kDone)

@@ -1,3 +1,5 @@
+// Puts each operand where its instruction can read it, and gives control flow its scalar tests or
+// lane masks.
 #include "compiler/amdgcn/Stages.h"
 #include "compiler/amdgcn/select/Legalizer.h"
 
@@ -246,7 +248,8 @@ Operand Legalizer::lookupSigned(Operand source) {
       bool neg = source.neg ^ (op == Op::bit_xor && !source.abs),
            abs = source.abs || op == Op::bit_and;
       source = change->operands[0];
-      source.neg = neg, source.abs = abs;
+      source.neg = neg;
+      source.abs = abs;
     }
   return lookup(source);
 }

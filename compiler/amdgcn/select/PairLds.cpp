@@ -69,7 +69,10 @@ private:
           first.results[0] = pair;
           program[pair].definition = &first;
         }
-        (writes ? code[0] : later) = nullptr;
+        if (writes)
+          code[0] = nullptr;
+        else
+          later = nullptr;
         return;
       }
       bool touchesLds =

@@ -163,7 +163,8 @@ Operand Legalizer::multiplyAdd(const Instr &product, Operand addend) {
     high = machine(isSigned ? Op::s_mul_hi_i32 : Op::s_mul_hi_u32, {a, b});
   } else {
     Operand both = machine(isSigned ? Op::v_mad_i64_i32 : Op::v_mad_u64_u32, {a, b, addend}, 2);
-    low = both.part(0), high = both.part(1);
+    low = both.part(0);
+    high = both.part(1);
   }
   for (unsigned i = 0; i < 2 && !isSigned; ++i)
     if (!analysis.facts[product.operands[i]].fitsUnsigned(32)) {

@@ -31,8 +31,10 @@ Operand atomic(Translator &b, Place place, StringRef name, StringRef ldsName,
   if (place.format == Format::Lds) {
     auto [stem, type] = ldsName.split('_');
     Op silent = opcodeNamed(("ds_" + ldsName + bits).str());
-    if (!returns && silent != Op::none)
-      return b.access(silent, place, data, 0), Operand::undef(size);
+    if (!returns && silent != Op::none) {
+      b.access(silent, place, data, 0);
+      return Operand::undef(size);
+    }
     return b.access(opcodeNamed(("ds_" + stem + "_rtn_" + type + bits).str()), place,
                     llvm::to_vector(llvm::reverse(data)), size);
   }
@@ -214,9 +216,9 @@ Values translateExchange(Translator &b, Operation *op) {
 
 template <Update kind>
 Operand bufferUpdate(const Call &c) {
-  Place place = c.b.bufferPlace(c, 1);
-  return update(c.b, c.op, place, kind, c.words(0), c.op->getOperand(0).getType(), Scope::Agent,
-                true);
+  Place place = c.builder.bufferPlace(c, 1);
+  return update(c.builder, c.op, place, kind, c.words(0), c.op->getOperand(0).getType(),
+                Scope::Agent, true);
 }
 
 } // namespace
@@ -253,10 +255,14 @@ void addAtomicOps(Handlers &handlers) {
     return Values();
   };
   auto &calls = handlers.calls;
-  calls["s.barrier"] = [](const Call &c) { return c.b.effect(Op::s_barrier), Operand(); };
+  calls["s.barrier"] = [](const Call &c) {
+    c.builder.effect(Op::s_barrier);
+    return Operand();
+  };
   calls["barrier"] = [](const Call &c) {
-    c.b.fence(Ordering::release, "workgroup", true, false);
-    return c.b.effect(Op::s_barrier), Operand();
+    c.builder.fence(Ordering::release, "workgroup", true, false);
+    c.builder.effect(Op::s_barrier);
+    return Operand();
   };
   for (std::string stem : {"raw.ptr.buffer.atomic.", "raw.buffer.atomic."}) {
     calls[stem + "fadd"] = bufferUpdate<Update::fadd>;
@@ -265,10 +271,10 @@ void addAtomicOps(Handlers &handlers) {
     calls[stem + "umin"] = bufferUpdate<Update::umin>;
     calls[stem + "add"] = bufferUpdate<Update::add>;
     calls[stem + "cmpswap"] = [](const Call &c) {
-      Place place = c.b.bufferPlace(c, 2);
+      Place place = c.builder.bufferPlace(c, 2);
       if (c.words(0).size > 2)
         refuse(c.op, "on more than 64 bits");
-      return exchangeIfEqual(c.b, place, c.words(1), c.words(0), Scope::Agent);
+      return exchangeIfEqual(c.builder, place, c.words(1), c.words(0), Scope::Agent);
     };
   }
 }

@@ -42,56 +42,57 @@ Operand number(const Lane &l, uint64_t bits) {
   return Operand::constant(bits, l.width() > 32 ? 2 : 1);
 }
 Operand exact(const Lane &l, unsigned i, bool isSigned) {
-  return l.b.extend(l.in[i], l.width(), isSigned);
+  return l.builder.extend(l.in[i], l.width(), isSigned);
 }
 /// Only an i1 needs it: elsewhere the upper bits do not matter.
 Operand loose(const Lane &l, unsigned i) { return l.width() == 1 ? exact(l, i, false) : l.in[i]; }
 Operand finish(const Lane &l, Operand value) {
-  return l.result.isInteger(1) ? l.b.resize(value, 32, 1, false) : value;
+  return l.result.isInteger(1) ? l.builder.resize(value, 32, 1, false) : value;
 }
 
 template <Op op, Op onMasks>
 Operand wrapping(const Lane &l) {
-  return l.width() == 1 ? l.b.logic(onMasks, l.in[0], l.in[1]) : l.b.binary(op, l.in[0], l.in[1]);
+  return l.width() == 1 ? l.builder.logic(onMasks, l.in[0], l.in[1])
+                        : l.builder.binary(op, l.in[0], l.in[1]);
 }
 
 template <Op op>
 Operand shift(const Lane &l) {
   Operand value = op == Op::shl ? loose(l, 0) : exact(l, 0, op == Op::ashr);
-  return finish(l, l.b.binary(op, value, l.b.narrow(exact(l, 1, false))));
+  return finish(l, l.builder.binary(op, value, l.builder.narrow(exact(l, 1, false))));
 }
 
 template <Op op, bool isSigned>
 Operand ordered(const Lane &l) {
   Operand left = exact(l, 0, isSigned);
-  return finish(l, l.b.binary(op, left, exact(l, 1, isSigned)));
+  return finish(l, l.builder.binary(op, left, exact(l, 1, isSigned)));
 }
 
 template <Operand (Builder::*method)(Operand, Operand, bool), bool isSigned>
 Operand dividing(const Lane &l) {
   Operand left = exact(l, 0, isSigned);
-  return finish(l, (l.b.*method)(left, exact(l, 1, isSigned), isSigned));
+  return finish(l, (l.builder.*method)(left, exact(l, 1, isSigned), isSigned));
 }
 
 template <bool isSigned>
 Operand resizing(const Lane &l) {
-  return l.b.resize(l.in[0], l.width(), widthOf(l.result), isSigned);
+  return l.builder.resize(l.in[0], l.width(), widthOf(l.result), isSigned);
 }
 
 Operand comparison(const Lane &l) {
   Predicate predicate = predicateOf(cast<LLVM::ICmpOp>(l.op));
   bool isSigned = isSignedOrder(predicate);
   Operand left = exact(l, 0, isSigned);
-  return l.b.compare(predicate, left, exact(l, 1, isSigned));
+  return l.builder.compare(predicate, left, exact(l, 1, isSigned));
 }
 
 Operand counted(const Lane &l, Operand count) {
-  return finish(l, l.width() > 32 ? l.b.widen(count, false) : count);
+  return finish(l, l.width() > 32 ? l.builder.widen(count, false) : count);
 }
 
 template <bool leading>
 Operand zeros(const Lane &l) {
-  Builder &b = l.b;
+  Builder &b = l.builder;
   Operand value = exact(l, 0, false);
   unsigned size = value.size;
   Operand count = dword(leading ? 32 * size : l.width());
@@ -108,13 +109,13 @@ Operand reversed(const Lane &l, function_ref<Operand(Operand)> flip) {
   Operand value = loose(l, 0);
   Values dwords;
   for (unsigned i = value.size; i-- > 0;)
-    dwords.push_back(flip(l.b.part(value, i)));
-  return finish(l, l.b.lshr(l.b.pack(dwords), 32 * value.size - l.width()));
+    dwords.push_back(flip(l.builder.part(value, i)));
+  return finish(l, l.builder.lshr(l.builder.pack(dwords), 32 * value.size - l.width()));
 }
 
 template <bool left>
 Operand funnel(const Lane &l) {
-  Builder &b = l.b;
+  Builder &b = l.builder;
   Operand by = b.narrow(b.remainder(exact(l, 2, false), number(l, l.width()), false));
   Operand rest = b.sub(dword(l.width() - 1), by), high = loose(l, 0), low = exact(l, 1, false);
   high = left ? b.binary(Op::shl, high, by) : b.binary(Op::shl, b.shl(high, 1), rest);
@@ -124,7 +125,7 @@ Operand funnel(const Lane &l) {
 
 template <Op op, bool isSigned>
 Operand saturating(const Lane &l) {
-  Translator &b = l.b;
+  Translator &b = l.builder;
   Operand x = exact(l, 0, isSigned), y = exact(l, 1, isSigned);
   Operand result = b.extend(finish(l, b.binary(op, x, y)), l.width(), isSigned);
   if (!isSigned)
@@ -140,14 +141,14 @@ Operand saturating(const Lane &l) {
 template <bool isSigned>
 Operand threeWay(const Lane &l) {
   Operand x = exact(l, 0, isSigned), y = exact(l, 1, isSigned);
-  Operand above = l.b.select(l.b.compare(Predicate::Ne, x, y), dword(1), dword(0));
-  Operand order =
-      l.b.select(l.b.compare(isSigned ? Predicate::Lt : Predicate::Ult, x, y), dword(-1), above);
-  return l.b.resize(order, 32, widthOf(l.result), true);
+  Operand above = l.builder.select(l.builder.compare(Predicate::Ne, x, y), dword(1), dword(0));
+  Operand order = l.builder.select(
+      l.builder.compare(isSigned ? Predicate::Lt : Predicate::Ult, x, y), dword(-1), above);
+  return l.builder.resize(order, 32, widthOf(l.result), true);
 }
 
 Operand overflows(const Lane &l, Op op, bool isSigned) {
-  Translator &b = l.b;
+  Translator &b = l.builder;
   Operand x = exact(l, 0, isSigned), y = exact(l, 1, isSigned);
   Operand result = b.extend(finish(l, b.binary(op, x, y)), l.width(), isSigned);
   if (op != Op::mul && !isSigned)
@@ -212,22 +213,22 @@ void addIntegerOps(Handlers &handlers) {
   ops["llvm.intr.umax"] = ordered<Op::umax, false>;
   ops["llvm.intr.abs"] = [](const Lane &l) {
     Operand value = exact(l, 0, true);
-    return finish(l, l.b.binary(Op::smax, value, l.b.sub(number(l, 0), value)));
+    return finish(l, l.builder.binary(Op::smax, value, l.builder.sub(number(l, 0), value)));
   };
   ops["llvm.intr.ctlz"] = zeros<true>;
   ops["llvm.intr.cttz"] = zeros<false>;
   ops["llvm.intr.ctpop"] = [](const Lane &l) {
     Operand value = exact(l, 0, false), count = dword(0);
     for (unsigned i = 0; i < value.size; ++i)
-      count = l.b.add(count, l.b.unary(Op::popcount, l.b.part(value, i)));
+      count = l.builder.add(count, l.builder.unary(Op::popcount, l.builder.part(value, i)));
     return counted(l, count);
   };
   ops["llvm.intr.bitreverse"] = [](const Lane &l) {
-    return reversed(l, [&](Operand part) { return l.b.unary(Op::reverse, part); });
+    return reversed(l, [&](Operand part) { return l.builder.unary(Op::reverse, part); });
   };
   ops["llvm.intr.bswap"] = [](const Lane &l) {
     return reversed(l, [&](Operand part) {
-      return l.b.make(Op::v_perm_b32, 1, {dword(0), part, dword(0x00010203)});
+      return l.builder.make(Op::v_perm_b32, 1, {dword(0), part, dword(0x00010203)});
     });
   };
   ops["llvm.intr.fshl"] = funnel<true>;

@@ -226,12 +226,15 @@ Values translateFill(Translator &b, Operation *op) {
     Operand next = b.add(done[0], qword(1));
     return Values{next, b.compare(Predicate::Ne, next, length)};
   };
-  auto run = [&] { return b.loop(qword(0), step), Values(); };
+  auto run = [&] {
+    b.loop(qword(0), step);
+    return Values();
+  };
   return b.branch(b.compare(Predicate::Ne, length, qword(0)), run, [] { return Values(); });
 }
 
 Operand makeResource(const Call &c) {
-  Translator &b = c.b;
+  Translator &b = c.builder;
   if (c.at(0).size != 2)
     refuse(c.op, "unless the base is a 64-bit pointer");
   Operand high = b.bitAnd(b.part(c.at(0), 1), dword(0xffff));
@@ -247,12 +250,12 @@ Operand loadToLds(const Call &c, Place place, unsigned pointer, unsigned offset)
     refuse(c.op, "of " + Twine(bytes) + " bytes from this address space");
   Op op = (place.format == Format::Buffer ? Op::buffer_load_lds_ubyte : Op::global_load_lds_ubyte) +
           2 * (rowOf(bytes) - (bytes > 4));
-  c.b.require(op, c.op);
+  c.builder.require(op, c.op);
   // The instruction's offset would move both addresses.
-  place = advanced(c.b, place, c.immediate(offset));
+  place = advanced(c.builder, place, c.immediate(offset));
   place.access = 0;
-  place.modifiers = c.b.cachePolicy(c.immediate(offset + 1));
-  return c.b.access(op, place, c.b.add(c.at(pointer), c.at(offset)), 0);
+  place.modifiers = c.builder.cachePolicy(c.immediate(offset + 1));
+  return c.builder.access(op, place, c.builder.add(c.at(pointer), c.at(offset)), 0);
 }
 
 } // namespace
@@ -314,8 +317,10 @@ Operand Translator::access(Opcode op, const Place &place, ArrayRef<Operand> data
   instr.operands.append(data.begin(), data.end());
   if (instr.has(Writes))
     instr.access &= ~Invariant;
-  if (!resultSize)
-    return emit(std::move(instr), {}), Operand();
+  if (!resultSize) {
+    emit(std::move(instr), {});
+    return Operand();
+  }
   return emit(std::move(instr), {{Bank::Any, resultSize}})->results[0];
 }
 
@@ -360,15 +365,15 @@ void addMemoryOps(Handlers &handlers) {
   auto &calls = handlers.calls;
   calls["make.buffer.rsrc"] = makeResource;
   calls["raw.ptr.buffer.load"] = calls["raw.buffer.load"] = [](const Call &c) {
-    Place place = c.b.bufferPlace(c, 0);
+    Place place = c.builder.bufferPlace(c, 0);
     if (c.op->getNumResults() != 1 || storedBytes(c.op->getResult(0).getType()) > 128)
       refuse(c.op, "of more than 128 bytes");
-    return c.b.pack(c.b.load(place, storedBytes(c.op->getResult(0).getType()), 16));
+    return c.builder.pack(c.builder.load(place, storedBytes(c.op->getResult(0).getType()), 16));
   };
   calls["raw.ptr.buffer.store"] = calls["raw.buffer.store"] = [](const Call &c) {
-    Place place = c.b.bufferPlace(c, 1);
+    Place place = c.builder.bufferPlace(c, 1);
     Type type = c.op->getOperand(0).getType();
-    c.b.store(place, c.b.toDwords(c.in[0], type), storedBytes(type), 16);
+    c.builder.store(place, c.builder.toDwords(c.in[0], type), storedBytes(type), 16);
     return Operand();
   };
   calls["raw.ptr.buffer.load.lds"] = [](const Call &c) {
@@ -376,7 +381,7 @@ void addMemoryOps(Handlers &handlers) {
   };
   calls["load.to.lds"] = calls["global.load.lds"] = [](const Call &c) {
     (void)c.at(4);
-    return loadToLds(c, c.b.placeOf(c.op->getOperand(0), c.op), 1, 3);
+    return loadToLds(c, c.builder.placeOf(c.op->getOperand(0), c.op), 1, 3);
   };
 }
 

@@ -184,7 +184,7 @@ void addPointerOps(Handlers &handlers) {
   };
   handlers.lanewise["llvm.intr.ptrmask"] = [](const Lane &l) {
     unsigned width = widthOf(getElementTypeOrSelf(l.op->getOperand(1)));
-    return l.b.bitAnd(l.in[0], l.b.resize(l.in[1], width, l.width(), true));
+    return l.builder.bitAnd(l.in[0], l.builder.resize(l.in[1], width, l.width(), true));
   };
 }
 

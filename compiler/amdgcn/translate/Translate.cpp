@@ -22,8 +22,8 @@ bool isCarriedPacked(Type type) {
 const Handlers &handlers() {
   static const Handlers all = [] {
     Handlers made;
-    for (auto add : {addIntegerOps, addFloatOps, addVectorOps, addPointerOps, addMemoryOps,
-                     addAtomicOps, addWaveOps})
+    for (auto add : {addIntegerOps, addFloatOps, addMathFunctions, addFloatConversions,
+                     addVectorOps, addPointerOps, addMemoryOps, addAtomicOps, addWaveOps})
       add(made);
     return made;
   }();
@@ -59,7 +59,7 @@ uint32_t Call::immediate(unsigned i) const {
 
 Operand Call::words(unsigned i) const {
   (void)at(i);
-  return b.pack(b.toDwords(in[i], op->getOperand(i).getType()));
+  return builder.pack(builder.toDwords(in[i], op->getOperand(i).getType()));
 }
 
 SmallVector<Type> Translator::leavesOf(Type type, Operation *user) {
@@ -318,8 +318,11 @@ Values Translator::translateFor(Operation *op) {
   Operand enters = compare(less, lower, upper);
   bool narrowed = lower.size == 2 && isOrdered && from.fitsSigned(32) && to.fitsSigned(32) &&
                   by.fitsSigned(32) && to.max + by.max <= INT32_MAX;
-  if (narrowed)
-    lower = narrow(lower), upper = narrow(upper), step = narrow(step);
+  if (narrowed) {
+    lower = narrow(lower);
+    upper = narrow(upper);
+    step = narrow(step);
+  }
   Facts range = Facts::anything(lower.size);
   if (isOrdered && to.max > from.min)
     range = {from.min, to.max - 1};

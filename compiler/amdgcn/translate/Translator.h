@@ -1,4 +1,4 @@
-// From the LLVM dialect to a generic program. Internal to the Translate*.cpp files.
+// From the LLVM dialect to a generic program. Internal to this folder.
 //
 // Every value becomes a list of leaves, one for each scalar in it. An i1 is a lane mask. Any other
 // leaf is one dword or two, and the bits above its type's width are arbitrary: whoever cares about
@@ -27,7 +27,7 @@ class Translator;
 
 /// One element of an elementwise op.
 struct Lane {
-  Translator &b;
+  Translator &builder;
   mlir::Operation *op;
   /// The element types of the first operand and of the result.
   mlir::Type type, result;
@@ -37,7 +37,7 @@ struct Lane {
 
 /// A ROCDL op or an AMDGPU intrinsic, whose attributes follow its operands as constants.
 struct Call {
-  Translator &b;
+  Translator &builder;
   mlir::Operation *op;
   StringRef name;
   SmallVector<Values> in;
@@ -55,6 +55,8 @@ struct Handlers {
 };
 void addIntegerOps(Handlers &handlers);
 void addFloatOps(Handlers &handlers);
+void addMathFunctions(Handlers &handlers);
+void addFloatConversions(Handlers &handlers);
 void addVectorOps(Handlers &handlers);
 void addPointerOps(Handlers &handlers);
 void addMemoryOps(Handlers &handlers);
@@ -103,21 +105,21 @@ public:
   SmallVector<mlir::Type> leavesOf(mlir::Type type, mlir::Operation *user);
   void require(Opcode op, mlir::Operation *user) const;
 
-  // TranslateInteger.cpp
+  // Integers.cpp
   /// Defines the bits above `width`. A mask becomes a dword.
   Operand extend(Operand value, unsigned width, bool isSigned);
   Operand resize(Operand value, unsigned from, unsigned to, bool isSigned);
 
-  // TranslateVector.cpp: a value's bits as they lie in memory, and back.
+  // Vectors.cpp: a value's bits as they lie in memory, and back.
   Values toDwords(ArrayRef<Operand> leaves, mlir::Type type);
   Values fromDwords(ArrayRef<Operand> tuples, mlir::Type type);
   /// `low`'s first `width` bits, then `high`'s.
   Operand join(Operand low, Operand high, unsigned width);
 
-  // TranslatePointer.cpp
+  // Pointers.cpp
   Operand addressOf(mlir::LLVM::GlobalOp global, mlir::Operation *user);
 
-  // TranslateMemory.cpp
+  // Memory.cpp
   Place placeOf(mlir::Value pointer, mlir::Operation *user);
   Place bufferPlace(const Call &call, unsigned first);
   Values load(const Place &place, uint64_t bytes, uint64_t alignment);
@@ -126,11 +128,11 @@ public:
   /// The cache bits of a buffer intrinsic's `aux`, as this chip spells them.
   std::string cachePolicy(unsigned aux) const;
 
-  // TranslateAtomic.cpp
+  // Atomics.cpp
   void fence(mlir::LLVM::AtomicOrdering ordering, std::optional<StringRef> scope, bool before,
              bool after, bool onlyLds = false);
 
-  // TranslateKernel.cpp
+  // KernelInterface.cpp
   Operand workitemId(unsigned dimension);
   Operand workgroupId(unsigned dimension);
   Operand workgroupSize(unsigned dimension);

@@ -132,7 +132,8 @@ Values translateSelect(Translator &b, Operation *op) {
   Values conditions = b[op->getOperand(0)], x = b[op->getOperand(1)], y = b[op->getOperand(2)];
   SmallVector<Type> leaves = b.leavesOf(type, op);
   if (isa<VectorType>(type) && llvm::all_equal(conditions) && widthOf(leaves[0]) > 1) {
-    x = b.toDwords(x, type), y = b.toDwords(y, type);
+    x = b.toDwords(x, type);
+    y = b.toDwords(y, type);
     for (auto [left, right] : llvm::zip_equal(x, y))
       left = b.select(conditions[0], left, right);
     return b.fromDwords(x, type);

@@ -10,46 +10,47 @@ using Op = Opcode;
 
 template <Operand (Translator::*method)(unsigned)>
 Operand byDimension(const Call &c) {
-  return (c.b.*method)(c.name.back() - 'x');
+  return (c.builder.*method)(c.name.back() - 'x');
 }
 
 Operand eachDword(const Call &c, unsigned index, function_ref<Operand(Operand, unsigned)> make) {
   Operand whole = c.words(index);
   Values dwords;
   for (unsigned i = 0; i < whole.size; ++i)
-    dwords.push_back(make(c.b.part(whole, i), i));
-  return c.b.pack(dwords);
+    dwords.push_back(make(c.builder.part(whole, i), i));
+  return c.builder.pack(dwords);
 }
 
 /// An instruction on dwords, with the intrinsic's operands in order.
 template <Op op>
 Operand plain(const Call &c) {
-  c.b.require(op, c.op);
+  c.builder.require(op, c.op);
   Values in;
   for (size_t i = 0; i < infoOf(op).operands.size(); ++i) {
     in.push_back(c.at(i));
     if (Type type = c.op->getOperand(i).getType(); !type.isF32() && !type.isInteger(32))
       refuse(c.op, llvm::formatv("on the type {0}", type));
   }
-  return c.b.make(op, 1, in);
+  return c.builder.make(op, 1, in);
 }
 
 template <Op op>
 Operand withImmediate(const Call &c) {
-  return c.b.effect(op, dword(uint16_t(c.immediate(0)))), Operand();
+  c.builder.effect(op, dword(uint16_t(c.immediate(0))));
+  return Operand();
 }
 
 template <Op op, unsigned dwords>
 Operand transposingRead(const Call &c) {
-  c.b.require(op, c.op);
-  return c.b.access(op, {Format::Lds, {c.at(0)}}, {}, dwords);
+  c.builder.require(op, c.op);
+  return c.builder.access(op, {Format::Lds, {c.at(0)}}, {}, dwords);
 }
 
 Operand convertByte(const Call &c, Op op, unsigned byte) {
-  c.b.require(op, c.op);
+  c.builder.require(op, c.op);
   if (byte > 3)
     refuse(c.op, "of byte " + Twine(byte));
-  return c.b.make(op, 1, c.at(0), c.b.program.intern("src0_sel:BYTE_" + Twine(byte)));
+  return c.builder.make(op, 1, c.at(0), c.builder.program.intern("src0_sel:BYTE_" + Twine(byte)));
 }
 
 template <Op op>
@@ -60,14 +61,14 @@ Operand fromEightBits(const Call &c) {
 template <Op op>
 Operand pairFromEightBits(const Call &c) {
   unsigned first = c.immediate(1) ? 2 : 0;
-  return c.b.pack({convertByte(c, op, first), convertByte(c, op, first + 1)});
+  return c.builder.pack({convertByte(c, op, first), convertByte(c, op, first + 1)});
 }
 
 template <Op op>
 Operand toEightBits(const Call &c) {
-  c.b.require(op, c.op);
+  c.builder.require(op, c.op);
   Operand old = c.at(2).isUndef() ? dword(0) : c.at(2);
-  return c.b.make(op, 1, {c.at(0), c.at(1), old}, c.immediate(3) ? "op_sel:[0,0,1]" : "");
+  return c.builder.make(op, 1, {c.at(0), c.at(1), old}, c.immediate(3) ? "op_sel:[0,0,1]" : "");
 }
 
 std::string dppControl(const Call &c, unsigned code) {
@@ -96,13 +97,13 @@ std::string dppControl(const Call &c, unsigned code) {
 /// Operand 0 is what a lane keeps if it receives nothing. It may be the source too.
 template <unsigned source>
 Operand updateDpp(const Call &c) {
-  StringRef modifiers = c.b.program.intern(
+  StringRef modifiers = c.builder.program.intern(
       llvm::formatv("{0} row_mask:{1} bank_mask:{2}{3}", dppControl(c, c.immediate(source + 1)),
                     c.immediate(source + 2) & 15, c.immediate(source + 3) & 15,
                     c.immediate(source + 4) ? " bound_ctrl:1" : ""));
   Operand old = c.words(0);
   return eachDword(c, source, [&](Operand part, unsigned i) {
-    return c.b.make(Op::v_mov_b32_dpp, 1, {part, c.b.part(old, i)}, modifiers);
+    return c.builder.make(Op::v_mov_b32_dpp, 1, {part, c.builder.part(old, i)}, modifiers);
   });
 }
 
@@ -114,7 +115,7 @@ Operand laneId(Translator &b) {
 /// The odd runs of `lanes` in the first operand change places with the even ones of the second.
 template <unsigned lanes>
 Operand swapLanes(const Call &c) {
-  Translator &b = c.b;
+  Translator &b = c.builder;
   if (b.chip != Chip::Gfx950)
     refuse(c.op, "on " + nameOf(b.chip));
   Operand lane = laneId(b),
@@ -129,7 +130,7 @@ Operand dotProduct(const Call &c) {
   Values in{c.words(0), c.words(1), c.words(2)};
   if (llvm::any_of(in, [](const Operand &operand) { return operand.size != 1; }))
     refuse(c.op, "unless each operand has 4 bytes");
-  return c.b.make(op, 1, in, c.immediate(3) ? "clamp" : "");
+  return c.builder.make(op, 1, in, c.immediate(3) ? "clamp" : "");
 }
 
 /// The dwords of A and of C follow from the name: `f32.16x16x4f16` is D's type, M, N, K and A's
@@ -153,7 +154,7 @@ std::pair<unsigned, unsigned> matrixSizes(StringRef name) {
 }
 
 Operand matrix(const Call &c) {
-  Translator &b = c.b;
+  Translator &b = c.builder;
   bool isScaled = c.name.starts_with("mfma.scale.");
   std::string name =
       ("v_" + (isScaled ? c.name.take_front(c.name.find("f8f6f4") + 6) : c.name)).str();
@@ -209,32 +210,32 @@ void addWaveOps(Handlers &handlers) {
     calls["workgroup.dim." + axis] = byDimension<&Translator::workgroupSize>;
     calls["grid.dim." + axis] = byDimension<&Translator::workgroupCount>;
   }
-  calls["implicitarg.ptr"] = [](const Call &c) { return c.b.hiddenArguments(); };
+  calls["implicitarg.ptr"] = [](const Call &c) { return c.builder.hiddenArguments(); };
   calls["wavefrontsize"] = [](const Call &) { return dword(kWaveSize); };
 
   calls["readfirstlane"] = [](const Call &c) {
     return eachDword(c, 0, [&](Operand part, unsigned) {
-      return part.isTemp() ? c.b.make(Op::v_readfirstlane_b32, 1, part) : part;
+      return part.isTemp() ? c.builder.make(Op::v_readfirstlane_b32, 1, part) : part;
     });
   };
   calls["readlane"] = [](const Call &c) {
     return eachDword(c, 0, [&](Operand part, unsigned) {
-      return c.b.make(Op::v_readlane_b32, 1,
-                      {part, c.at(1).isConst() ? dword(c.at(1).bits % kWaveSize) : c.at(1)});
+      return c.builder.make(Op::v_readlane_b32, 1,
+                            {part, c.at(1).isConst() ? dword(c.at(1).bits % kWaveSize) : c.at(1)});
     });
   };
   calls["writelane"] = [](const Call &c) {
-    Operand isChosen =
-        c.b.compare(Predicate::Eq, laneId(c.b), c.b.bitAnd(c.at(1), dword(kWaveSize - 1)));
-    return c.b.select(isChosen, c.words(0), c.words(2));
+    Operand isChosen = c.builder.compare(Predicate::Eq, laneId(c.builder),
+                                         c.builder.bitAnd(c.at(1), dword(kWaveSize - 1)));
+    return c.builder.select(isChosen, c.words(0), c.words(2));
   };
-  calls["ballot"] = [](const Call &c) { return c.b.make(Op::ballot, 2, c.at(0)); };
+  calls["ballot"] = [](const Call &c) { return c.builder.make(Op::ballot, 2, c.at(0)); };
   calls["mbcnt.lo"] = plain<Op::v_mbcnt_lo_u32_b32>;
   calls["mbcnt.hi"] = plain<Op::v_mbcnt_hi_u32_b32>;
   calls["ds_bpermute"] = calls["ds.bpermute"] = plain<Op::ds_bpermute_b32>;
   calls["ds.permute"] = plain<Op::ds_permute_b32>;
   calls["ds_swizzle"] = calls["ds.swizzle"] = [](const Call &c) {
-    return c.b
+    return c.builder
         .emit({.op = Op::ds_swizzle_b32, .imm = uint16_t(c.immediate(1)), .operands = {c.at(0)}},
               {{Bank::Any, 1}})
         ->results[0];
@@ -276,18 +277,26 @@ void addWaveOps(Handlers &handlers) {
 
   calls["s.waitcnt"] = [](const Call &c) {
     uint32_t bits = c.immediate(0);
-    c.b.effect(Op::s_waitcnt, {dword((bits & 15) | (bits >> 10 & 48)), dword(bits >> 8 & 15)});
+    c.builder.effect(Op::s_waitcnt,
+                     {dword((bits & 15) | (bits >> 10 & 48)), dword(bits >> 8 & 15)});
     return Operand();
   };
   calls["s.nop"] = withImmediate<Op::s_nop>;
   calls["s.sleep"] = withImmediate<Op::s_sleep>;
   calls["s.setprio"] = withImmediate<Op::s_setprio>;
-  calls["sched.barrier"] = [](const Call &c) { return c.b.effect(Op::order), Operand(); };
-  calls["wave.barrier"] = [](const Call &c) { return c.b.effect(Op::fence), Operand(); };
+  calls["sched.barrier"] = [](const Call &c) {
+    c.builder.effect(Op::order);
+    return Operand();
+  };
+  calls["wave.barrier"] = [](const Call &c) {
+    c.builder.effect(Op::fence);
+    return Operand();
+  };
   // Hints for LLVM's scheduler.
   calls["sched.group.barrier"] = calls["iglp.opt"] = [](const Call &) { return Operand(); };
   handlers.whole["llvm.intr.trap"] = [](Translator &b, Operation *) {
-    return b.effect(Op::s_trap, dword(2)), Values();
+    b.effect(Op::s_trap, dword(2));
+    return Values();
   };
 }
 

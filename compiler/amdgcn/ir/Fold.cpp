@@ -246,7 +246,8 @@ std::optional<Operand> Builder::foldWithConstant(Op op, Operand a, Operand b) {
 }
 
 Operand Builder::binary(Op op, Operand a, Operand b) {
-  a = defined(a), b = defined(b);
+  a = defined(a);
+  b = defined(b);
   if (isShift(op) && b.isConst())
     b = dword(b.bits & (32 * a.size - 1));
   if (a.isConst() && b.isConst())
@@ -302,7 +303,8 @@ Operand Builder::binary(Op op, Operand a, Operand b) {
 }
 
 Operand Builder::compare(Predicate predicate, Operand a, Operand b) {
-  a = defined(a), b = defined(b);
+  a = defined(a);
+  b = defined(b);
   if (comesAfter(a, b))
     return compare(mirrored(predicate), b, a);
   Facts left = facts[a], right = facts[b];
@@ -345,7 +347,8 @@ Operand Builder::select(Operand condition, Operand a, Operand b) {
 }
 
 Operand Builder::logic(Op op, Operand a, Operand b) {
-  a = defined(a), b = defined(b);
+  a = defined(a);
+  b = defined(b);
   if (comesAfter(a, b))
     std::swap(a, b);
   if (a == b)

@@ -1,4 +1,4 @@
-#include "compiler/amdgcn/optimize/Facts.h"
+#include "compiler/amdgcn/ir/Facts.h"
 
 #include <bit>
 
@@ -58,9 +58,11 @@ std::optional<Facts> FactTable::exactly(const Instr &instr, unsigned size) const
   Facts a = (*this)[instr.operands[0]], b = (*this)[instr.operands[1]];
   __int128 least, greatest;
   if (instr.op == Op::add) {
-    least = __int128(a.min) + b.min, greatest = __int128(a.max) + b.max;
+    least = __int128(a.min) + b.min;
+    greatest = __int128(a.max) + b.max;
   } else if (instr.op == Op::sub) {
-    least = __int128(a.min) - b.max, greatest = __int128(a.max) - b.min;
+    least = __int128(a.min) - b.max;
+    greatest = __int128(a.max) - b.min;
   } else {
     if (instr.op == Op::shl) {
       if (!b.within(0, 32 * size - 2))

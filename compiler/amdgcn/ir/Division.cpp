@@ -138,7 +138,8 @@ Operand Builder::remainder(Operand a, Operand b, bool isSigned) {
   if (dividend.isNatural())
     range = {0, std::min(range.max, dividend.max)};
   if (a.size == 2 && range.fitsSigned(32)) {
-    a = narrow(a), b = narrow(b);
+    a = narrow(a);
+    b = narrow(b);
     return widen(bounded(sub(a, mul(narrow(quotient), b)), range), true);
   }
   return bounded(sub(a, mul(quotient, b)), range);
