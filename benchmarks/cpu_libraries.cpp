@@ -1,5 +1,5 @@
 // Times one operation of OpenBLAS or oneDNN for cpu_peers.py, from C++, as a Python call would cost
-// more than a small product does.
+// more than a small matmul does.
 //
 //   cpu_libraries OPERATION SECONDS A.npy B.npy RESULT.bin SIZE...
 //

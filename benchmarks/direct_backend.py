@@ -28,8 +28,8 @@ BUFFER_BYTES = 64 << 20
 def programs() -> dict[str, str]:
     found = {}
     for m, n, k in SDXL_GEMMS:
-        f, product = matmul(m, n, k, "f16", transposed=True)
-        found[f"gemm {m}x{n}x{k}"] = f.text(f.narrow(product, "f16"))
+        f, result = matmul(m, n, k, "f16", transposed=True)
+        found[f"gemm {m}x{n}x{k}"] = f.text(f.narrow(result, "f16"))
     # The first fits the registers, and the second needs loops.
     for rows, columns in (4096, 4096), (1024, 131072):
         f = Function()

@@ -38,8 +38,8 @@ def gemm(group: str, size: tuple[int, int, int], element: str, **options: bool) 
 
 
 def quantized_layer(m: int, n: int, k: int) -> Case:
-    f, product = matmul(m, n, k, "i8", transposed=True)
-    inputs = [product, f.argument([n], "i32"), f.argument([n], "f32")]
+    f, accumulators = matmul(m, n, k, "i8", transposed=True)
+    inputs = [accumulators, f.argument([n], "i32"), f.argument([n], "f32")]
     body = (
         "%s = arith.addi %x0, %x1 : i32; %f = arith.sitofp %s : i32 to f32; "
         "%t = arith.mulf %f, %x2 : f32; %y = arith.truncf %t : f32 to f16"
@@ -53,7 +53,7 @@ def quantized_layer(m: int, n: int, k: int) -> Case:
         compiled[:] = compiled or [torch.compile(layer, dynamic=False)]
         return compiled[0](*tensors)
 
-    result = f.generic("m,n;n;n->m,n", inputs, f.like(product, "f16"), body)
+    result = f.generic("m,n;n;n->m,n", inputs, f.like(accumulators, "f16"), body)
     return Case("int8_layer", f"{m}x{n}x{k}", f, result, peer, 2 * m * n * k)
 
 
@@ -70,11 +70,11 @@ def convolution(group: str, size: tuple[int, int, int], batch: int = 2) -> Case:
         "y": arranged(batch, side, side, k),
     }
     plain = {"x": "nhwc", "w": "krsc", "y": "nhwk"}
-    window = {"x": ("n", "h+r", "w+s", "c"), "y": ("n", "h+2-r", "w+2-s", "k")}
+    shifted = {"x": ("n", "h+r", "w+s", "c"), "y": ("n", "h+2-r", "w+2-s", "k")}
     a, b, out = "ywx" if "data" in group else "xyw" if "weights" in group else "xwy"
     f = Function()
     lhs, rhs = f.argument(shapes[a], "f16"), f.argument(shapes[b], "f16")
-    maps = "{};{}->{}".format(*(",".join(arranged(*m)) for m in (window[a], plain[b], plain[out])))
+    maps = "{};{}->{}".format(*(",".join(arranged(*m)) for m in (shifted[a], plain[b], plain[out])))
     like = [(("", shapes[out], "f16"), i) for i in range(4)]
     result = f.product(maps, f.padded(lhs, arranged(0, 1, 1, 0)), rhs, like)
 

@@ -4,8 +4,8 @@
 
 The original int8 export was not available. This spells each linear layer and convolution as its
 exporter does, as far as that could be inferred: activations are rounded to i8, a linear layer's
-operands are widened to i32 and its weight broadcast, and the products are linalg in `util.func`s.
-There is no calibration, so every activation has the same range.
+operands are widened to i32 and its weight broadcast, and the matmuls and convolutions are linalg in
+`util.func`s. There is no calibration, so every activation has the same range.
 
 With --weights the archive holds the quantised layers, and the other weights still come from the
 f16 file. Without, it holds only scales, which suit the planes that --parameters=random draws.
@@ -215,13 +215,13 @@ class Layer:
         x = w.each("mul.Tensor", x, self.plane("q_input:scale", (), "f16"))
         return w.cast(w.each("clamp", w.each("round", x), -128, 127), "si8")
 
-    def corrected(self, products: Value, sums: Value) -> Value:
+    def corrected(self, accumulators: Value, sums: Value) -> Value:
         """Takes away what the weights' zero points have added."""
         w, width = self.w, self.weight[0]
         points = w.cast(self.plane("weight:m", (width, 1, *self.ones), "si8"), "si32")
         points = w.view(points, width, *self.ones)
-        excess = w.op("aten.mul.Tensor", products.shape, "si32", sums, points)
-        return w.each("sub.Tensor", products, excess, 1)
+        excess = w.op("aten.mul.Tensor", accumulators.shape, "si32", sums, points)
+        return w.each("sub.Tensor", accumulators, excess, 1)
 
     def scaled(self, sums: Value) -> Value:
         w, width = self.w, self.weight[0]

@@ -45,18 +45,22 @@ class Unet:
     ) -> None:
         self.torch, self.f, self.config, self.weight = torch, torch.nn.functional, config, weight
 
-    def product(self, name: str, x: Any, weight: Any, bias: Any, apply: Callable[..., Any]) -> Any:
+    def apply_weights(
+        self, name: str, x: Any, weight: Any, bias: Any, apply: Callable[..., Any]
+    ) -> Any:
         return apply(x, weight, bias)
 
     def linear(self, name: str, x: Any, width: int, bias: bool = True) -> Any:
         weight = self.weight(f"{name}.weight", (width, x.shape[-1]))
         offset = self.weight(f"{name}.bias", (width,)) if bias else None
-        return self.product(name, x, weight, offset, self.f.linear)
+        return self.apply_weights(name, x, weight, offset, self.f.linear)
 
     def conv(self, name: str, x: Any, width: int, taps: int = 3, stride: int = 1) -> Any:
         weight = self.weight(f"{name}.weight", (width, x.shape[1], taps, taps))
         bias = self.weight(f"{name}.bias", (width,))
-        return self.product(name, x, weight, bias, lambda *a: self.f.conv2d(*a, stride, taps // 2))
+        return self.apply_weights(
+            name, x, weight, bias, lambda *a: self.f.conv2d(*a, stride, taps // 2)
+        )
 
     def affine(self, name: str, width: int) -> list[Any]:
         return [self.weight(f"{name}.{part}", (width,)) for part in ("weight", "bias")]

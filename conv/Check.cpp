@@ -6,7 +6,7 @@
 #include "conv/Check.h"
 
 #include "conv/Reference.h"
-#include "runtime/measure/Comparison.h"
+#include "runtime/core/Comparison.h"
 #include "support/Text.h"
 
 #include <cmath>

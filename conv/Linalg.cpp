@@ -92,7 +92,7 @@ Value FunctionText::zeros(const Sizes &dims, Element element) {
                     blank.name + " : " + typeOf(blank) + ") ->");
 }
 
-Value FunctionText::window(const Value &source, const Sizes &starts, const Sizes &sizes) {
+Value FunctionText::paddedSlice(const Value &source, const Sizes &starts, const Sizes &sizes) {
   Sizes low, high, padded, offsets;
   std::vector<std::string> indices;
   for (size_t i = 0; i < sizes.size(); ++i) {
@@ -169,8 +169,8 @@ Value FunctionText::generic(const std::vector<Access> &inputs, const Access &out
                     "):\n" + statements + "  } ->");
 }
 
-Value FunctionText::sum(const std::vector<Access> &factors, const Indices &loops, const Sizes &dims,
-                        const Indices &reduced, const Sizes &reducedSizes) {
+Value FunctionText::contract(const std::vector<Access> &factors, const Indices &loops,
+                             const Sizes &dims, const Indices &reduced, const Sizes &reducedSizes) {
   Element narrow = factors[0].value.element;
   Element wide = format::isFloat(narrow) ? Element::F32 : Element::I32;
   std::string statements;

@@ -28,7 +28,7 @@ public:
   Value empty(const Sizes &dims, runtime::Element element);
   Value zeros(const Sizes &dims, runtime::Element element);
   /// The box of `sizes` at `starts`, with zeros wherever it leaves `source`.
-  Value window(const Value &source, const Sizes &starts, const Sizes &sizes);
+  Value paddedSlice(const Value &source, const Sizes &starts, const Sizes &sizes);
   Value insert(const Value &part, const Value &whole, const Sizes &starts, const Sizes &steps);
   /// Splits a dimension into `outer` and the rest.
   Value split(const Value &source, size_t dimension, int64_t outer);
@@ -37,8 +37,8 @@ public:
 
   /// Sums the product of `factors` in f32 or i32. `loops` index the result, whose shape is `dims`.
   /// `reducedSizes` is needed if some reduced loop is no operand's index by itself.
-  Value sum(const std::vector<Access> &factors, const Indices &loops, const Sizes &dims,
-            const Indices &reduced, const Sizes &reducedSizes = {});
+  Value contract(const std::vector<Access> &factors, const Indices &loops, const Sizes &dims,
+                 const Indices &reduced, const Sizes &reducedSizes = {});
   /// Adds the bias, if any, to sums that `loops` index, and rounds them.
   Value round(const Value &sums, const Indices &loops, const std::optional<Access> &bias,
               runtime::Element element);

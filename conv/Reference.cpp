@@ -1,5 +1,5 @@
 // One tap of the filter links each feature position to at most one image position. Over a list of
-// such links, every direction is a small matrix product for each group.
+// such links, every direction is a small matmul for each group.
 #include "conv/Reference.h"
 
 #include <Eigen/Core>
@@ -13,7 +13,7 @@ namespace {
 using Values = std::vector<double>;
 using Matrix = Eigen::MatrixXd;
 
-/// The links of one product, and the positions that a slab should have.
+/// The links of one matmul, and the positions that a slab should have.
 constexpr int64_t blockSize = 256;
 
 /// Positions in a slab.
@@ -106,9 +106,10 @@ private:
       for (int64_t tap = 0; tap < taps; ++tap) {
         Matrix &matrix = filters.emplace_back(byFeature ? k : c, byFeature ? c : k);
         for (int64_t i = 0; i < k; ++i)
-          for (int64_t j = 0; j < c; ++j)
-            (byFeature ? matrix(i, j) : matrix(j, i)) =
-                values[((group * k + i) * taps + tap) * c + j];
+          for (int64_t j = 0; j < c; ++j) {
+            double &entry = byFeature ? matrix(i, j) : matrix(j, i);
+            entry = values[((group * k + i) * taps + tap) * c + j];
+          }
       }
   }
 

@@ -1,12 +1,12 @@
-// The features and the filter are each one sum of products over a padded image.
+// The features and the filter are each one contraction over a padded image.
 //
 // The image is not: position i takes tap f only where i + pad - f * dilation is a multiple of the
 // stride. So positions are taken by phase, i = q * stride + r. Each phase has its own taps and is
 // a convolution of stride 1, with no zeros inserted. For 3 taps, stride 2 and padding 1:
 //   image[2q]     = features[q] * filter[1]
 //   image[2q + 1] = features[q + 1] * filter[0] + features[q] * filter[2]
-// Neighbouring phases that read the same features share a sum, in which r is one more loop. Without
-// dilation that leaves at most three sums an axis, however large the stride.
+// Neighbouring phases that read the same features share a contraction, in which r is one more loop.
+// Without dilation that leaves at most three contractions an axis, however large the stride.
 #include "conv/Source.h"
 
 #include "conv/Linalg.h"
@@ -140,9 +140,9 @@ private:
     return problem.groups > 1 ? text.merge(value, positionOf(indices, "g")) : value;
   }
 
-  Value window(const Value &value, Shape shape, const Sizes &starts, const Sizes &sizes) {
+  Value paddedSlice(const Value &value, Shape shape, const Sizes &starts, const Sizes &sizes) {
     shape.spatial = sizes;
-    return text.window(value, arrange<int64_t>(shape.layout, {0}, {0}, starts), shape.dims());
+    return text.paddedSlice(value, arrange<int64_t>(shape.layout, {0}, {0}, starts), shape.dims());
   }
 
   Access slidingImage() {
@@ -155,7 +155,7 @@ private:
       spatial.push_back(times(loop('o', i), axis.stride) + " + " +
                         times(loop('f', i), axis.dilation));
     }
-    return grouped({window(image, problem.image(), starts, sizes), imageAt(spatial)});
+    return grouped({paddedSlice(image, problem.image(), starts, sizes), imageAt(spatial)});
   }
 
   Value rounded(const Value &sums, const Indices &indices) {
@@ -171,8 +171,8 @@ private:
     Indices indices = featuresAt(loops('o'));
     Sizes dims = arrange(problem.featureLayout, {problem.batch},
                          channelSizes(problem.featureChannels), problem.features().spatial);
-    Value sums = text.sum({slidingImage(), grouped({filter, filterAt(loops('f'))})}, indices, dims,
-                          inOrder(problem.filterLayout, "c", loops('f')));
+    Value sums = text.contract({slidingImage(), grouped({filter, filterAt(loops('f'))})}, indices,
+                               dims, inOrder(problem.filterLayout, "c", loops('f')));
     return ungrouped(rounded(sums, indices), indices);
   }
 
@@ -180,8 +180,9 @@ private:
     Shape shape = problem.filter();
     Indices indices = filterAt(loops('f'));
     Sizes dims = arrange(shape.layout, channelSizes(shape.outer), {shape.channels}, shape.spatial);
-    Value sums = text.sum({slidingImage(), grouped({features, featuresAt(loops('o'))})}, indices,
-                          dims, arrange(problem.featureLayout, {"n"}, {}, loops('o')));
+    Value sums =
+        text.contract({slidingImage(), grouped({features, featuresAt(loops('o'))})}, indices, dims,
+                      arrange(problem.featureLayout, {"n"}, {}, loops('o')));
     return ungrouped(rounded(sums, indices), indices);
   }
 
@@ -189,9 +190,9 @@ private:
     Shape shape = problem.output();
     Access gradient{problem.transposed ? image : features,
                     arrange(shape.layout, {"n"}, {"k"}, loops('o'))};
-    return rounded(
-        text.sum({gradient}, {"k"}, {shape.channels}, arrange(shape.layout, {"n"}, {}, loops('o'))),
-        {"k"});
+    return rounded(text.contract({gradient}, {"k"}, {shape.channels},
+                                 arrange(shape.layout, {"n"}, {}, loops('o'))),
+                   {"k"});
   }
 
   Sizes imageDims(const Sizes &spatial) const {
@@ -203,7 +204,7 @@ private:
   Value writePhases(const std::vector<PhasedAxis> &axes, const std::vector<Phases> &runs,
                     const Indices &indices, const Sizes &wholeDims,
                     const std::optional<Value> &whole) {
-    Sizes windowStarts, windowSizes, sizes, starts, steps, taps;
+    Sizes sliceStarts, sliceSizes, sizes, starts, steps, taps;
     Indices featureIndices, filterIndices;
     for (size_t i = 0; i < rank; ++i) {
       const Axis &axis = problem.axes[i];
@@ -211,8 +212,8 @@ private:
       bool hasLoop = axes[i].hasPhaseLoop;
       int64_t positions = (axis.image - (hasLoop ? 0 : run.first) - 1) / axis.stride + 1;
       int64_t span = (run.taps - 1) * axes[i].featureStep;
-      windowStarts.push_back(run.shift - span);
-      windowSizes.push_back(positions + span);
+      sliceStarts.push_back(run.shift - span);
+      sliceSizes.push_back(positions + span);
       taps.push_back(run.taps);
       featureIndices.push_back(loop('q', i) + " - " + times(loop('f', i), axes[i].featureStep) +
                                plus(span));
@@ -227,9 +228,9 @@ private:
       starts.push_back(run.first);
       steps.push_back(hasLoop ? 1 : axis.stride);
     }
-    Access shifted = grouped({window(features, problem.features(), windowStarts, windowSizes),
+    Access shifted = grouped({paddedSlice(features, problem.features(), sliceStarts, sliceSizes),
                               featuresAt(featureIndices)});
-    Value sums = text.sum(
+    Value sums = text.contract(
         {shifted, grouped({filter, filterAt(filterIndices)})}, indices, imageDims(sizes),
         inOrder(problem.featureLayout, "k", loops('f')),
         arrange(problem.featureLayout, {}, {problem.featureChannels / problem.groups}, taps));
@@ -280,8 +281,8 @@ private:
         whole = text.merge(*whole, position);
         indices.erase(indices.begin() + position);
       }
-    return window(ungrouped(*whole, indices), problem.image(), Sizes(rank),
-                  problem.image().spatial);
+    return paddedSlice(ungrouped(*whole, indices), problem.image(), Sizes(rank),
+                       problem.image().spatial);
   }
 
   const Problem &problem;

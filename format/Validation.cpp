@@ -135,7 +135,10 @@ private:
       index(map->argument, own, "argument");
     for (const Argument &argument : launch.arguments) {
       require(argument.kind() <= ArgumentKind::MAX, "a kind of argument is unknown");
-      argument.kind() == ArgumentKind::Slot ? slot(argument.index()) : reg(argument.index());
+      if (argument.kind() == ArgumentKind::Slot)
+        slot(argument.index());
+      else
+        reg(argument.index());
     }
   }
 

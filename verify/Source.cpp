@@ -70,8 +70,12 @@ void runStockPasses(ModuleOp module, StringRef pipeline) {
 void removeDeadCode(Operation *root) {
   for (Region &region : root->getRegions())
     for (Block &block : region)
-      for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-        isOpTriviallyDead(&op) ? op.erase() : removeDeadCode(&op);
+      for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+        if (isOpTriviallyDead(&op))
+          op.erase();
+        else
+          removeDeadCode(&op);
+      }
 }
 
 SetVector<Value> inputsOf(Operation *op) {
@@ -118,8 +122,12 @@ OwningOpRef<ModuleOp> load(MLIRContext &context, const driver::Source &source) {
   for (func::FuncOp function : functions)
     if (function.isPublic())
       inlineCalls(function, symbols);
-  for (func::FuncOp function : functions)
-    function.isPublic() ? removeDeadCode(function) : function.erase();
+  for (func::FuncOp function : functions) {
+    if (function.isPublic())
+      removeDeadCode(function);
+    else
+      function.erase();
+  }
   return module;
 }
 

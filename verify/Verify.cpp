@@ -3,9 +3,9 @@
 #include "compiler/ir/Tw.h"
 #include "runtime/core/Program.h"
 #include "support/Error.h"
+#include "verify/Sweep.h"
 #include "verify/bisect/Bisect.h"
 #include "verify/compare/Inputs.h"
-#include "verify/compare/Sweep.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"

@@ -36,8 +36,10 @@ bool fitsIn(int64_t value, int bits) {
 
 template <size_t Bytes>
 void copyRow(std::byte *to, const std::byte *from, int64_t count, int64_t stride) {
-  if (stride == 1)
-    return void(std::memcpy(to, from, count * Bytes));
+  if (stride == 1) {
+    std::memcpy(to, from, count * Bytes);
+    return;
+  }
   for (int64_t index = 0; index < count; ++index)
     std::memcpy(to + index * Bytes, from + index * stride * int64_t(Bytes), Bytes);
 }

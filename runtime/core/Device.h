@@ -15,7 +15,8 @@ using Grid = std::array<int64_t, 3>;
 
 /// What a launch must at least do.
 struct Work {
-  /// Operations in sums of products, and as many f32 ones as would take the same instructions.
+  /// Operations in matmuls and convolutions, and as many f32 ones as would take the same
+  /// instructions.
   double flops = 0, f32Flops = 0;
   double bytes = 0;
 };
@@ -95,6 +96,9 @@ public:
   /// An emulator's times are not a GPU's. It has counts in their place, as a table or as JSON.
   virtual bool isEmulated() const { return false; }
   virtual std::string counts(bool json) { return {}; }
+  /// Has an emulator run only a sample of each later launch, which leaves results wrong, and at
+  /// most so many instructions in all. With 0 it runs whole launches again.
+  virtual void sample(uint64_t instructions) {}
 };
 
 struct DeviceOptions {

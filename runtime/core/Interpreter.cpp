@@ -5,8 +5,8 @@
 #include "runtime/core/Interpreter.h"
 
 #include "runtime/core/Arithmetic.h"
+#include "runtime/core/Comparison.h"
 #include "runtime/io/Printing.h"
-#include "runtime/measure/Comparison.h"
 #include "support/Error.h"
 
 #include <utility>

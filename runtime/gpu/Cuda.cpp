@@ -163,7 +163,7 @@ public:
     check(call("cuTensorMapEncodeTiled", &encoded, type, static_cast<unsigned>(rank), address,
                valid.data(), valid.data() + rank, map.box.data(), map.steps.data(), 0, swizzle,
                promoteTo128Bytes, 0),
-          "cannot describe a tensor to the copy engine");
+          "cannot encode a tensor map");
     return encoded;
   }
 

@@ -195,6 +195,7 @@ public:
   std::string description() const override { return driver->description(); }
   bool isEmulated() const override { return driver->isEmulated(); }
   std::string counts(bool json) override { return driver->counts(json); }
+  void sample(uint64_t instructions) override { driver->sample(instructions); }
 
   std::unique_ptr<Executable> load(const format::ModuleT &module) override {
     if (!driver->runs(module.target->name))
@@ -296,9 +297,10 @@ EncodedTensorMap GpuDriver::encode(const format::TensorMapT &, uint64_t,
   throw Error("", "the module needs tensor maps, which " + description() + " lacks");
 }
 
-int GpuDriver::launch(const GpuLaunch &l) const {
-  return functions.launch(l.function, l.grid[0], l.grid[1], l.grid[2], l.size[0], l.size[1],
-                          l.size[2], l.sharedBytes, l.stream, l.arguments, nullptr);
+int GpuDriver::launch(const GpuLaunch &request) const {
+  return functions.launch(request.function, request.grid[0], request.grid[1], request.grid[2],
+                          request.size[0], request.size[1], request.size[2], request.sharedBytes,
+                          request.stream, request.arguments, nullptr);
 }
 
 void GpuDriver::check(int status, std::string_view failure) const {

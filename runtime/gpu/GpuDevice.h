@@ -85,6 +85,7 @@ public:
   virtual Grid largestGrid(const WorkgroupSize &size) const = 0;
   virtual bool isEmulated() const { return false; }
   virtual std::string counts(bool json) const { return {}; }
+  virtual void sample(uint64_t instructions) const {}
 
   /// Throws tw::Error, as `FAILURE: the driver's reason`, unless `status` is 0.
   void check(int status, std::string_view failure) const;

@@ -11,6 +11,7 @@ namespace tw::runtime {
 namespace {
 
 constexpr const char *countsFunction = "tilewrightEmulatorCounts";
+constexpr const char *sampleFunction = "tilewrightEmulatorSample";
 
 /// The emulator reads these once, when HIP starts. What the user has set stays unless a flag
 /// differs.
@@ -30,6 +31,8 @@ public:
     bindFunctions();
     if (library->find(countsFunction))
       library->require(countsFunction, getCounts);
+    if (library->find(sampleFunction))
+      library->require(sampleFunction, setSample);
   }
 
   void start() const { check(init(0), "cannot start " + library->name()); }
@@ -93,6 +96,10 @@ public:
     const char *text = getCounts ? getCounts(json ? 1 : 0) : nullptr;
     return text ? text : "";
   }
+  void sample(uint64_t instructions) const override {
+    if (setSample)
+      setSample(instructions);
+  }
 
 private:
   void bindFunctions() {
@@ -132,6 +139,7 @@ private:
   const char *(*getErrorString)(int status) = nullptr;
   int (*loadData)(void **module, const void *image) = nullptr;
   const char *(*getCounts)(int json) = nullptr;
+  int (*setSample)(uint64_t instructions) = nullptr;
   int device = 0;
   std::string name, chip;
 };

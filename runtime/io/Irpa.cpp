@@ -1,9 +1,9 @@
 // IREE's parameter archive: a chain of headers, each with a table of entries, a segment of names
 // and a segment of data. Fields are little-endian and unaligned; a range is an offset and a length.
 #include "runtime/io/ParameterFiles.h"
+#include "runtime/io/ParseJson.h"
 #include "runtime/io/StatedJson.h"
 #include "support/Error.h"
-#include "support/JsonDepth.h"
 #include "support/Text.h"
 
 namespace tw::runtime {
@@ -53,8 +53,7 @@ StatedType statedIn(std::string_view metadata, const std::string &path) {
   if (!metadata.starts_with(prefix))
     return {};
   metadata.remove_prefix(prefix.size());
-  checkJsonDepth(metadata, path);
-  return statedTypeOf(nlohmann::json::parse(metadata, nullptr, /*allow_exceptions=*/false));
+  return statedTypeOf(parseJson(metadata, path, /*allowExceptions=*/false));
 }
 
 /// `room` is what earlier entries and their names and metadata have left of the file. Were they
@@ -113,7 +112,9 @@ void readArchive(const Region &archive, const MappedFile &file, Region &room, Pa
 
 ParameterList parseIrpa(const MappedFile &file, const std::string &path) {
   ParameterList list;
-  for (Region archive{file.bytes, &path}, room = archive;;) {
+  Region archive{file.bytes, &path};
+  Region room = archive;
+  while (true) {
     readArchive(archive, file, room, list);
     uint64_t next = archive.number(header::next);
     if (next == 0)

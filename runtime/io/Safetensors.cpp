@@ -1,9 +1,9 @@
 // A safetensors file is the length of a JSON header as a u64, the header, and the data. The header
 // maps each name to {"dtype", "shape", "data_offsets": [begin, end]}.
 #include "runtime/io/ParameterFiles.h"
+#include "runtime/io/ParseJson.h"
 #include "runtime/io/StatedJson.h"
 #include "support/Error.h"
-#include "support/JsonDepth.h"
 #include "support/Text.h"
 
 #include <nlohmann/json.hpp>
@@ -28,8 +28,7 @@ ParameterList parseSafetensors(const MappedFile &file, const std::string &path) 
     throw corrupt("its header claims " + counted(length, "byte"));
   std::string_view data = rest.substr(length);
 
-  checkJsonDepth(rest.substr(0, length), path);
-  Json header = Json::parse(rest.substr(0, length), nullptr, /*allow_exceptions=*/false);
+  Json header = parseJson(rest.substr(0, length), path, /*allowExceptions=*/false);
   if (!header.is_object())
     throw corrupt("its header is not a JSON object");
 

@@ -1,7 +1,7 @@
 #include "runtime/measure/Agreement.h"
 
+#include "runtime/core/Comparison.h"
 #include "runtime/core/Program.h"
-#include "runtime/measure/Comparison.h"
 #include "support/Text.h"
 
 #include <algorithm>

@@ -95,7 +95,7 @@ Tensor randomParameter(const Type &type, uint64_t seed, std::string_view name) {
   if (!format::isFloat(type.element) || count == 0)
     return randomTensor(type, seed, stream);
   uint64_t state = streamState(seed, stream);
-  // Exporters put the output channels first. This radius keeps a product's variance at its input's.
+  // Exporters put the output channels first. This radius keeps a matmul's variance at its input's.
   if (int64_t fanIn = type.dims.empty() ? 1 : count / type.dims.front(); fanIn > 1)
     return uniformFloats(type, state, 0, std::sqrt(3.0 / static_cast<double>(fanIn)));
   bool isOffset = name.ends_with("bias") || name.ends_with("mean");

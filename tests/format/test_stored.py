@@ -80,8 +80,8 @@ def test_a_stored_module_runs(tilewright_runtime, module, write, tmp_path):
 def test_a_stored_module_explains_itself(tilewright, version, target):
     report = json.loads(tilewright("explain", STORED / f"{version}/{target}.twm", "--json").stdout)
     assert report["target"] == target
-    (product,) = (k for k in report["kernels"] if k["source"] == "program.mlir:25:8")
-    assert product["ops"] == ["linalg.matmul"]
+    (matmul,) = (k for k in report["kernels"] if k["source"] == "program.mlir:25:8")
+    assert matmul["ops"] == ["linalg.matmul"]
 
 
 @pytest.mark.parametrize("version", VERSIONS)

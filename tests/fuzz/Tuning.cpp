@@ -1,7 +1,7 @@
 // A tuning file.
 #include "support/Files.h"
 #include "tests/fuzz/Fuzz.h"
-#include "tools/cli/TuningFiles.h"
+#include "tools/cli/commands/TuningFiles.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

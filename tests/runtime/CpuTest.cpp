@@ -1,7 +1,7 @@
+#include "runtime/core/Comparison.h"
 #include "runtime/core/HostMemory.h"
 #include "runtime/cpu/Features.h"
 #include "runtime/cpu/TaskPool.h"
-#include "runtime/measure/Comparison.h"
 #include "support/Machine.h"
 #include "tests/runtime/Helpers.h"
 
@@ -155,8 +155,11 @@ TEST(Cpu, RefusesCodeForAnotherProcessor) {
   EXPECT_EQ(hostHasFeature("sse4a"), __builtin_cpu_supports("sse4a") != 0);
   EXPECT_EQ(hostHasFeature("avx512vl"), __builtin_cpu_supports("avx512vl") != 0);
   target.triple = "x86_64-pc-linux-gnu";
-  target.features = {"sse2", "+sse3", "xsaves"};
+  target.features = {"sse2", "+sse3", "xsaves", "fast-gather"};
   EXPECT_NO_THROW(requireHostCanRun(target));
+  target.features = {"sse2", "avx1024"};
+  EXPECT_FALSE(hostHasFeature("avx1024"));
+  EXPECT_TRUE(failsWith([&] { requireHostCanRun(target); }, "whether this one has avx1024"));
   // No processor has both.
   target.features = {"xop", "avx512f"};
   EXPECT_TRUE(failsWith([&] { requireHostCanRun(target); }, "this one lacks"));
@@ -166,7 +169,10 @@ TEST(Cpu, RefusesCodeForAnotherProcessor) {
 TEST(Allocator, ReusesBlocksAndBoundsWhatItKeeps) {
   uint64_t held = 0, next = 0;
   auto allocator = std::make_shared<Allocator>(
-      MemorySource{[&](uint64_t bytes) { return held += bytes, next += 256; },
+      MemorySource{[&](uint64_t bytes) {
+                     held += bytes;
+                     return next += 256;
+                   },
                    [&](uint64_t, uint64_t bytes) { held -= bytes; }, /*exactSizes=*/true});
   uint64_t first = allocator->allocate(1000).address;
   EXPECT_EQ(allocator->allocate(1024).address, first);

@@ -89,10 +89,17 @@ std::vector<void *> &mockCudaContexts() { return contexts; }
 extern "C" {
 
 int cuInit(unsigned) { return Success; }
-int cuDeviceGetCount(int *count) { return *count = 1, Success; }
-int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, Success; }
+int cuDeviceGetCount(int *count) {
+  *count = 1;
+  return Success;
+}
+int cuDeviceGet(int *device, int ordinal) {
+  *device = ordinal;
+  return Success;
+}
 int cuDeviceGetName(char *name, int size, int) {
-  return std::snprintf(name, size, "Mock"), Success;
+  std::snprintf(name, size, "Mock");
+  return Success;
 }
 int cuDeviceGetAttribute(int *value, int attribute, int) {
   std::map<int, int> values = {{16, state.multiprocessors},
@@ -102,14 +109,19 @@ int cuDeviceGetAttribute(int *value, int attribute, int) {
   return values.contains(attribute) ? (*value = values[attribute], Success) : InvalidValue;
 }
 int cuGetErrorName(int code, const char **name) {
-  return *name = code == IllegalAddress ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "CUDA_ERROR", Success;
+  *name = code == IllegalAddress ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "CUDA_ERROR";
+  return Success;
 }
-int cuGetErrorString(int, const char **text) { return *text = "mock failure", Success; }
+int cuGetErrorString(int, const char **text) {
+  *text = "mock failure";
+  return Success;
+}
 
 int cuDevicePrimaryCtxRetain(void **context, int) {
   ++state.liveObjects;
   ++contextCount;
-  return *context = &state, Success;
+  *context = &state;
+  return Success;
 }
 int cuDevicePrimaryCtxRelease_v2(int) {
   --state.liveObjects;
@@ -118,14 +130,19 @@ int cuDevicePrimaryCtxRelease_v2(int) {
   return Success;
 }
 int cuCtxGetCurrent(void **context) {
-  return *context = contexts.empty() ? nullptr : contexts.back(), Success;
+  *context = contexts.empty() ? nullptr : contexts.back();
+  return Success;
 }
-int cuCtxPushCurrent_v2(void *context) { return contexts.push_back(context), Success; }
+int cuCtxPushCurrent_v2(void *context) {
+  contexts.push_back(context);
+  return Success;
+}
 int cuCtxPopCurrent_v2(void **context) {
   if (contexts.empty())
     return InvalidContext;
   *context = contexts.back();
-  return contexts.pop_back(), Success;
+  contexts.pop_back();
+  return Success;
 }
 
 int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
@@ -184,7 +201,8 @@ int cuModuleGetFunction(void **function, void *, const char *name) {
 int cuFuncSetAttribute(void *function, int attribute, int value) {
   if (attribute != 8 || value > state.sharedBytesOfBlock)
     return InvalidValue;
-  return static_cast<Function *>(function)->sharedLimit = value, Success;
+  static_cast<Function *>(function)->sharedLimit = value;
+  return Success;
 }
 /// Here the grid is one cluster.
 int cuOccupancyMaxActiveClusters(int *count, void *, const unsigned *config) {
@@ -217,10 +235,14 @@ int cuEventRecord(void *event, void *) {
   return enqueue([=] { *static_cast<float *>(event) = clockMs; });
 }
 int cuEventElapsedTime(float *milliseconds, void *start, void *end) {
-  return *milliseconds = *static_cast<float *>(end) - *static_cast<float *>(start), status();
+  *milliseconds = *static_cast<float *>(end) - *static_cast<float *>(start);
+  return status();
 }
 
-int cuStreamBeginCapture_v2(void *, int) { return captured.emplace(), status(); }
+int cuStreamBeginCapture_v2(void *, int) {
+  captured.emplace();
+  return status();
+}
 int cuStreamEndCapture(void *, void **graph) { return create(graph, *std::exchange(captured, {})); }
 int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long) {
   return create(executable, *static_cast<Work *>(graph));

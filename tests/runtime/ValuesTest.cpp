@@ -1,5 +1,5 @@
 #include "runtime/core/Arithmetic.h"
-#include "runtime/measure/Comparison.h"
+#include "runtime/core/Comparison.h"
 #include "runtime/measure/Random.h"
 #include "tests/runtime/Helpers.h"
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-PRODUCTS = """func.func @main(%a: tensor<40x96xf32>, %b: tensor<96x72xf32>, %c: tensor<40x72xf32>,
+MATMULS = """func.func @main(%a: tensor<40x96xf32>, %b: tensor<96x72xf32>, %c: tensor<40x72xf32>,
     %d: tensor<72x48xf32>, %e: tensor<40x48xf32>) -> tensor<40x48xf32> {
   %m = linalg.matmul ins(%a, %b : tensor<40x96xf32>, tensor<96x72xf32>)
       outs(%c : tensor<40x72xf32>) -> tensor<40x72xf32>
@@ -19,14 +19,14 @@ BRIEFLY = ["--min-time=0", "--warmup-time=0", "--threads=1"]
 
 @pytest.fixture
 def source(write):
-    return write("products.mlir", PRODUCTS)
+    return write("matmuls.mlir", MATMULS)
 
 
 @pytest.fixture(scope="module")
 def emitted(tilewright, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tune")
-    (folder / "products.mlir").write_text(PRODUCTS)
-    tilewright("tune", "products.mlir", "--candidates=3", "--emit-candidates=c", cwd=folder)
+    (folder / "matmuls.mlir").write_text(MATMULS)
+    tilewright("tune", "matmuls.mlir", "--candidates=3", "--emit-candidates=c", cwd=folder)
     return folder / "c"
 
 
@@ -63,7 +63,7 @@ def test_the_runtime_alone_leaves_out_a_wrong_candidate(
     tilewright, tilewright_runtime, emitted, write, tmp_path
 ):
     folder, saved = shutil.copytree(emitted, tmp_path / "c"), tmp_path / "plans.json"
-    wrong = write("wrong.mlir", PRODUCTS.replace("return %n", "return %e"))
+    wrong = write("wrong.mlir", MATMULS.replace("return %n", "return %e"))
     tilewright("compile", wrong, "-o", folder / "1.twm")
     done = tilewright_runtime("tune", folder, "-o", saved, *BRIEFLY, code=1)
     assert done.stderr.count("is left out: result 0 of @main differs") == 1
@@ -120,7 +120,7 @@ def test_a_plan_that_is_not_followed_gets_a_warning(tilewright, source, emitted,
 
 def test_a_key_outlives_what_is_fused_and_yields_to_plan(tilewright, emitted, write):
     key = json.loads((emitted / "candidates.json").read_text())["kernels"][1]["key"]
-    fused = PRODUCTS.replace("return %n", "%r = math.exp %n : tensor<40x48xf32> return %r")
+    fused = MATMULS.replace("return %n", "%r = math.exp %n : tensor<40x48xf32> return %r")
     saved = write("plans.json", tuning([{"key": key, "plan": "m0=2"}]))
     flags = [write("fused.mlir", fused), f"--tuning={saved}"]
     assert {"m0=2", f"key={key}"} <= plans(tilewright, *flags)[1]

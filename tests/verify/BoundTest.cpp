@@ -20,9 +20,12 @@ Tensor random(Element element, std::vector<int64_t> dims, uint64_t stream = 0) {
 Tensor tabulate(Element element, std::vector<int64_t> dims,
                 const std::function<double(int64_t)> &valueAt) {
   Tensor tensor(format::tensorType(element, std::move(dims)));
-  for (int64_t i = 0; i < tensor.count(); ++i)
-    format::isFloat(element) ? tensor.setFloat(i, valueAt(i))
-                             : tensor.setBits(i, static_cast<int64_t>(valueAt(i)));
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    if (format::isFloat(element))
+      tensor.setFloat(i, valueAt(i));
+    else
+      tensor.setBits(i, static_cast<int64_t>(valueAt(i)));
+  }
   return tensor;
 }
 

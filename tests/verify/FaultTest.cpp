@@ -69,7 +69,7 @@ TEST_F(Fault, BisectionNamesTheOpAndItsKernel) {
     StringRef blame = report.errors[1];
     EXPECT_TRUE(blame.contains("the first wrong kernel is")) << report.errors[1];
     EXPECT_TRUE(blame.contains("' at f:" + std::to_string(line) + ":")) << report.errors[1];
-    // The addition may be fused into the product before it.
+    // The addition may be fused into the matmul before it.
     EXPECT_TRUE(blame.starts_with("f:" + std::to_string(line) + ":") ||
                 (line == 5 && blame.starts_with("f:4:")))
         << report.errors[1];
@@ -153,7 +153,7 @@ TEST_F(Fault, OneKernelOfTwentyIsNamedWithWhatMendsIt) {
   EXPECT_EQ(tw::driver::compile(reproducer, options.compile).kernels.size(), 1);
 }
 
-const tw::driver::Source twoProducts{"f", R"(!m = tensor<100x100xf32>
+const tw::driver::Source twoMatmuls{"f", R"(!m = tensor<100x100xf32>
 func.func @f(%x: !m, %w: !m) -> (!m, !m) {
   %a = linalg.matmul ins(%x, %w : !m, !m) outs(%x : !m) -> !m
   %b = linalg.matmul ins(%w, %w : !m, !m) outs(%x : !m) -> !m
@@ -164,9 +164,9 @@ TEST_F(Fault, BisectionFindsOneWrongElementThatASampleMisses) {
   tw::verify::Options options = faultAt(4, nullptr, true);
   options.budget = 2e4;
   options.bisect = false;
-  EXPECT_TRUE(tw::verify::verify(twoProducts, options).passed);
+  EXPECT_TRUE(tw::verify::verify(twoMatmuls, options).passed);
   options.bisect = true;
-  tw::verify::Report report = tw::verify::verify(twoProducts, options);
+  tw::verify::Report report = tw::verify::verify(twoMatmuls, options);
   EXPECT_TRUE(mentions(report.errors, "'linalg.matmul' at f:4:8, element [41, 42] is"));
 }
 

@@ -66,7 +66,7 @@ def test_sizes_are_found_for_a_convolution():
     ],
     ids=["plain", "collapsed", "packed", "sliced"],
 )
-def test_a_large_product_is_sampled_through_what_follows_it(result, ending):
+def test_a_large_matmul_is_sampled_through_what_follows_it(result, ending):
     output = verify(f"""!m = tensor<700x700xf32>
     func.func @f(%a: !m, %b: !m) {result} {{
       %m = linalg.matmul ins(%a, %b : !m, !m) outs(%a : !m) -> !m
@@ -178,17 +178,17 @@ def test_a_tensor_is_made_of_float_constants():
 
 
 def test_no_chip_may_flush_f16_factors():
-    product = """func.func @f(%a: tensor<32x32xf16>, %c: tensor<32x32xf32>) -> tensor<32x32xf32> {
+    matmul = """func.func @f(%a: tensor<32x32xf16>, %c: tensor<32x32xf32>) -> tensor<32x32xf32> {
       %r = linalg.matmul ins(%a, %a : tensor<32x32xf16>, tensor<32x32xf16>)
           outs(%c : tensor<32x32xf32>) -> tensor<32x32xf32>
       return %r : tensor<32x32xf32>
     }"""
     denormals = ["--input=32x32xf16=3.0517578125e-5", "--input=32x32xf32"]
-    assert "; equal" in verify(product, "--target=gfx90a", *denormals)
-    assert "; equal" in verify(product, "--target=gfx942", *denormals)
+    assert "; equal" in verify(matmul, "--target=gfx90a", *denormals)
+    assert "; equal" in verify(matmul, "--target=gfx942", *denormals)
 
 
-def test_a_product_that_overflows_verifies_and_says_so():
+def test_a_matmul_that_overflows_verifies_and_says_so():
     source = """!m = tensor<40x40xf32>
     func.func @f(%a: !m, %b: !m, %c: !m) -> !m {
       %k = arith.constant dense<2.0e19> : !m

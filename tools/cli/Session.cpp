@@ -3,9 +3,9 @@
 #include "format/Targets.h"
 #include "runtime/io/ValueFlags.h"
 #include "support/Error.h"
-#include "tools/cli/Console.h"
 #include "tools/cli/Crash.h"
-#include "tools/cli/Prediction.h"
+#include "tools/cli/report/Console.h"
+#include "tools/cli/report/Prediction.h"
 
 #include <filesystem>
 

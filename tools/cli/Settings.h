@@ -5,6 +5,8 @@
 #include "runtime/measure/Benchmark.h"
 #include "runtime/measure/Random.h"
 
+#include <algorithm>
+
 namespace tw::tools {
 
 enum class Command { Compile, Run, Bench, Test, Verify, Explain, Tune, Emulate, Conv };
@@ -30,6 +32,10 @@ struct ConvSettings {
 };
 
 struct Settings {
+  bool isFor(std::initializer_list<Command> commands) const {
+    return std::ranges::count(commands, command) != 0;
+  }
+
   Command command = Command::Run;
   /// Sources or modules; for `emulate`, the program and its arguments.
   std::vector<std::string> files;

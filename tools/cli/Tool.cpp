@@ -3,10 +3,10 @@
 #include "runtime/gpu/Drivers.h"
 #include "support/Error.h"
 #include "support/Threads.h"
-#include "tools/cli/CommandLine.h"
-#include "tools/cli/Commands.h"
-#include "tools/cli/Console.h"
 #include "tools/cli/Crash.h"
+#include "tools/cli/commands/Commands.h"
+#include "tools/cli/flags/CommandLine.h"
+#include "tools/cli/report/Console.h"
 
 #include <filesystem>
 

@@ -2,7 +2,7 @@
 #include "conv/Flags.h"
 #include "support/Error.h"
 #include "support/Text.h"
-#include "tools/cli/Console.h"
+#include "tools/cli/report/Console.h"
 #include "tools/tilewright/Commands.h"
 
 #include <charconv>

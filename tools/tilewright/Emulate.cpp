@@ -4,7 +4,7 @@
 #include "format/Targets.h"
 #include "support/Error.h"
 #include "tools/cli/Crash.h"
-#include "tools/cli/Prediction.h"
+#include "tools/cli/report/Prediction.h"
 #include "tools/tilewright/Commands.h"
 
 #include <csignal>

@@ -1,8 +1,8 @@
 #include "support/Error.h"
 #include "support/Text.h"
-#include "tools/cli/Console.h"
-#include "tools/cli/Prediction.h"
-#include "tools/cli/Shares.h"
+#include "tools/cli/report/Console.h"
+#include "tools/cli/report/Prediction.h"
+#include "tools/cli/report/Shares.h"
 #include "tools/tilewright/Commands.h"
 
 namespace tw::tools {

@@ -1,9 +1,9 @@
 #include "support/Error.h"
 #include "support/Files.h"
 #include "support/Text.h"
-#include "tools/cli/Commands.h"
-#include "tools/cli/Console.h"
-#include "tools/cli/TuningFiles.h"
+#include "tools/cli/commands/Commands.h"
+#include "tools/cli/commands/TuningFiles.h"
+#include "tools/cli/report/Console.h"
 #include "tools/tilewright/Commands.h"
 
 #include <filesystem>

@@ -2,7 +2,7 @@
 
 #include "runtime/io/ValueFlags.h"
 #include "support/Text.h"
-#include "tools/cli/Console.h"
+#include "tools/cli/report/Console.h"
 #include "tools/tilewright/Commands.h"
 
 namespace tw::tools {

@@ -1,3 +1,5 @@
+// Which change of options makes a wrong case right. That points at the part of the compiler at
+// fault.
 #include "support/Error.h"
 #include "verify/bisect/Bisect.h"
 

@@ -1,3 +1,5 @@
+// Shrinks a wrong case to the few ops before its culprit, and writes it as a folder that runs
+// alone.
 #include "compiler/ir/Tw.h"
 #include "runtime/io/Npy.h"
 #include "support/Error.h"

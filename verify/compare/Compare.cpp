@@ -2,7 +2,7 @@
 // each trial computes just the elements still in doubt, and those left after the last are wrong.
 #include "verify/compare/Compare.h"
 
-#include "runtime/measure/Comparison.h"
+#include "runtime/core/Comparison.h"
 #include "verify/compare/Sample.h"
 
 #include "llvm/Support/Format.h"

@@ -202,8 +202,10 @@ void lower(Builder &builder, tensor::PadOp op) {
     Value total = arith::AddIOp::create(builder, before, end);
     Value first = clamp(minus(zero, before), size), kept = minus(clamp(end, size), first);
     before = clamp(before, total);
-    offsets[dim] = first, sizes[dim] = kept;
-    low[dim] = before, high[dim] = minus(minus(total, before), kept);
+    offsets[dim] = first;
+    sizes[dim] = kept;
+    low[dim] = before;
+    high[dim] = minus(minus(total, before), kept);
   }
   Value cropped = tensor::ExtractSliceOp::create(builder, op.getSource(), offsets, sizes,
                                                  Sizes(sizes.size(), builder.getIndexAttr(1)));

@@ -1,7 +1,7 @@
 // Which elements the reference has to compute in order to know some elements of the results.
 //
 // A tensor's needed elements are a box: a set of indices for each dimension, and every combination
-// of them. Rows {0, 7} and columns {3} of a product need rows {0, 7} of its left operand and column
+// of them. Rows {0, 7} and columns {3} of a matmul need rows {0, 7} of its left operand and column
 // {3} of its right one. Boxes are carried backwards through the ops and only ever grow; an op that
 // is not understood needs all of its operands.
 #pragma once

@@ -186,8 +186,10 @@ void *allocate(size_t bytes) {
 int64_t power(int64_t base, int64_t exponent) {
   if (exponent < 0 && base == 0)
     return host->trial.arbitrary;
+  if (exponent < 0 && base == -1)
+    return exponent % 2 ? -1 : 1;
   if (exponent < 0)
-    return base == -1 ? (exponent % 2 ? -1 : 1) : base == 1;
+    return base == 1 ? 1 : 0;
   uint64_t result = 1;
   for (uint64_t square = base; exponent; exponent /= 2, square *= square)
     result *= exponent % 2 ? square : 1;

@@ -88,7 +88,7 @@ public:
 private:
   struct Declared {
     Type operand, result;
-    /// For a step of a sum, the operand that holds the sum so far.
+    /// For a step of a sum, the operand that is its accumulator.
     std::optional<unsigned> sumOperand;
     bool narrowInputs = false;
     /// The error of a product that only feeds a sum is part of that step's.

@@ -157,7 +157,7 @@ def record_unet(name, call, inputs):
 class Int8Unet(sdxl_unet.Unet):
     """The int8 reconstruction's arithmetic, in whole numbers that doubles hold exactly."""
 
-    def product(self, name, x, weight, bias, apply):
+    def apply_weights(self, name, x, weight, bias, apply):
         if not sdxl_int8.is_quantised(name):
             return apply(x, weight, bias)
         planes = sdxl_int8.quantise(weight.numpy(), None if bias is None else bias.numpy())

@@ -1,4 +1,4 @@
-#include "tools/cli/IreeFlags.h"
+#include "tools/cli/flags/IreeFlags.h"
 
 #include "support/Error.h"
 #include "support/Files.h"

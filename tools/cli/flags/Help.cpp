@@ -1,4 +1,4 @@
-#include "tools/cli/Help.h"
+#include "tools/cli/flags/Help.h"
 
 #include "support/Error.h"
 #include "support/Text.h"

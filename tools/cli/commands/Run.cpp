@@ -1,10 +1,11 @@
+// `run`: calls one function, and prints, writes or checks its results.
+#include "runtime/core/Comparison.h"
 #include "runtime/io/Printing.h"
 #include "runtime/io/ValueFlags.h"
-#include "runtime/measure/Comparison.h"
 #include "support/Error.h"
 #include "support/Text.h"
-#include "tools/cli/Commands.h"
-#include "tools/cli/Console.h"
+#include "tools/cli/commands/Commands.h"
+#include "tools/cli/report/Console.h"
 
 namespace tw::tools {
 namespace {

@@ -1,8 +1,8 @@
-#include "tools/cli/TuningFiles.h"
+#include "tools/cli/commands/TuningFiles.h"
 
+#include "runtime/io/ParseJson.h"
 #include "support/Error.h"
 #include "support/Files.h"
-#include "support/JsonDepth.h"
 #include "support/Text.h"
 
 #include <nlohmann/json.hpp>
@@ -27,9 +27,8 @@ void write(const std::string &path, const char *format, const Json &fields) {
 void read(const std::string &path, const char *format,
           const std::function<void(const Parsed &)> &use) {
   std::string text = readFile(path);
-  checkJsonDepth(text, path);
   try {
-    Parsed json = Parsed::parse(text);
+    Parsed json = runtime::parseJson(text, path, /*allowExceptions=*/true);
     if (!json.is_object() || !json.contains("format") || json["format"] != format)
       throw Error(path, std::string("this is not a ") + format + " file, as `tune` writes them");
     if (json["version"] != version)

@@ -1,7 +1,8 @@
+// `test`: calls each exported function that has no arguments, and counts those whose checks hold.
 #include "support/Error.h"
 #include "support/Text.h"
-#include "tools/cli/Commands.h"
-#include "tools/cli/Console.h"
+#include "tools/cli/commands/Commands.h"
+#include "tools/cli/report/Console.h"
 
 namespace tw::tools {
 namespace {
@@ -30,7 +31,10 @@ public:
         program = session.load(module);
       bool ok = runTest(*program, function->name);
       print((ok ? "PASS " : "FAIL ") + name);
-      ++(ok ? passed : failed);
+      if (ok)
+        ++passed;
+      else
+        ++failed;
       if (runtime::has(*function, format::Action::StoreGlobal))
         program.reset();
     }

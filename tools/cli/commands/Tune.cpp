@@ -2,11 +2,11 @@
 // and its kernels carry their keys in their names.
 #include "support/Error.h"
 #include "support/Text.h"
-#include "tools/cli/Commands.h"
-#include "tools/cli/Compare.h"
-#include "tools/cli/Console.h"
-#include "tools/cli/Prediction.h"
-#include "tools/cli/TuningFiles.h"
+#include "tools/cli/commands/Commands.h"
+#include "tools/cli/commands/Compare.h"
+#include "tools/cli/commands/TuningFiles.h"
+#include "tools/cli/report/Console.h"
+#include "tools/cli/report/Prediction.h"
 
 #include <filesystem>
 #include <set>

@@ -1,4 +1,4 @@
-#include "tools/cli/Prediction.h"
+#include "tools/cli/report/Prediction.h"
 
 #include "emulator/base/Product.h"
 #include "format/Targets.h"

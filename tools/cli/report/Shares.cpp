@@ -1,4 +1,4 @@
-#include "tools/cli/Shares.h"
+#include "tools/cli/report/Shares.h"
 
 #include "support/Text.h"
 

@@ -1,4 +1,4 @@
-#include "tools/cli/Console.h"
+#include "tools/cli/report/Console.h"
 
 #include "support/Files.h"
 #include "support/Text.h"

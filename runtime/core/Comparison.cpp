@@ -1,4 +1,4 @@
-#include "runtime/measure/Comparison.h"
+#include "runtime/core/Comparison.h"
 
 #include "runtime/core/Program.h"
 #include "runtime/io/Printing.h"

@@ -1,12 +1,13 @@
+// `bench`: times each function on a real device, or prints one call's counts on the emulator.
 #include "support/Error.h"
 #include "support/Text.h"
-#include "tools/cli/Commands.h"
-#include "tools/cli/Compare.h"
-#include "tools/cli/Console.h"
-#include "tools/cli/Json.h"
-#include "tools/cli/Prediction.h"
-#include "tools/cli/Shares.h"
-#include "tools/cli/Trace.h"
+#include "tools/cli/commands/Commands.h"
+#include "tools/cli/commands/Compare.h"
+#include "tools/cli/report/Console.h"
+#include "tools/cli/report/Json.h"
+#include "tools/cli/report/Prediction.h"
+#include "tools/cli/report/Shares.h"
+#include "tools/cli/report/Trace.h"
 
 namespace tw::tools {
 namespace {
@@ -133,7 +134,10 @@ int benchCommand(Session &session) {
       }
       runtime::Timing timing =
           runtime::benchmark(*program, *function, arguments, settings.benchmark);
-      settings.json ? printJson(subject, timing) : printText(subject, timing, settings.timeUnit);
+      if (settings.json)
+        printJson(subject, timing);
+      else
+        printText(subject, timing, settings.timeUnit);
       if (!settings.traceFile.empty())
         trace.add(subject.file + " @" + function->name, *program, *function, timing);
     }

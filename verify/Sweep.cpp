@@ -1,8 +1,8 @@
 // Each round compiles the whole function with the next candidate of every kernel, so the kernels
 // see their real sizes and data, and there are only as many rounds as one kernel has plans.
-#include "verify/compare/Sweep.h"
+#include "verify/Sweep.h"
 
-#include "runtime/measure/Comparison.h"
+#include "runtime/core/Comparison.h"
 #include "support/Error.h"
 #include "support/Text.h"
 #include "verify/bisect/Bisect.h"

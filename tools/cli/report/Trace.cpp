@@ -1,4 +1,4 @@
-#include "tools/cli/Trace.h"
+#include "tools/cli/report/Trace.h"
 
 #include "support/Files.h"
 #include "support/Text.h"

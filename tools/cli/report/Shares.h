@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/measure/Benchmark.h"
-#include "tools/cli/Json.h"
+#include "tools/cli/report/Json.h"
 
 namespace tw::tools {
 

@@ -1,4 +1,4 @@
-#include "tools/cli/Json.h"
+#include "tools/cli/report/Json.h"
 
 #include "support/Text.h"
 

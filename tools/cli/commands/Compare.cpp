@@ -1,9 +1,9 @@
-#include "tools/cli/Compare.h"
+#include "tools/cli/commands/Compare.h"
 
 #include "support/Error.h"
 #include "support/Text.h"
-#include "tools/cli/Commands.h"
-#include "tools/cli/Console.h"
+#include "tools/cli/commands/Commands.h"
+#include "tools/cli/report/Console.h"
 
 #include <cmath>
 #include <filesystem>
