@@ -147,6 +147,35 @@ struct Memcpy3d {
   size_t width, height, depth;
 };
 
+/// hipMemcpy3DParms.
+struct Memcpy3dParams {
+  struct Side {
+    void *array;
+    size_t x, y, z;
+    void *pointer;
+    size_t pitch, width, height;
+  } from, to;
+  size_t width, height, depth;
+  int kind;
+};
+
+/// The start of hipGraphNodeParams.
+struct NodeParams {
+  NodeType type;
+  int reserved[3];
+  union {
+    KernelNodeParams kernel;
+    struct {
+      int flags[4];
+      Memcpy3dParams params;
+    } copy;
+    MemsetParams fill;
+    HostNodeParams host;
+    void *graph;
+    void *event;
+  };
+};
+
 /// HIP_LAUNCH_CONFIG.
 struct DriverLaunchConfig {
   Dim3 grid;

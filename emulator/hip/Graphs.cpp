@@ -25,6 +25,48 @@ std::vector<std::shared_ptr<Node>> nodesOf(Device &device, void *handle) {
   return graph->nodes;
 }
 
+/// Runs the nodes that the graph has now.
+Work graphWork(Device &device, void *handle) {
+  std::shared_ptr<Graph> graph = device.graphs.get(handle);
+  std::lock_guard lock(graph->mutex);
+  return {NodeType::Graph, [nodes = graph->nodes, retained = graph->retained] {
+            for (const auto &node : nodes)
+              node->work.run();
+          }};
+}
+
+/// A copy of a box, as one 2D copy for each of its slices.
+Work boxCopyWork(Device &device, const Memcpy3dParams &copy) {
+  require(!copy.from.array && !copy.to.array && copy.from.pointer && copy.to.pointer);
+  auto pitch = [&](const Memcpy3dParams::Side &side) { return std::max(side.pitch, copy.width); };
+  auto slice = [&](const Memcpy3dParams::Side &side, size_t z) {
+    size_t row = side.y + (side.z + z) * side.height;
+    return static_cast<u8 *>(side.pointer) + row * pitch(side) + side.x;
+  };
+  std::vector<Work> slices;
+  slices.reserve(copy.depth);
+  for (size_t z = 0; z < copy.depth; ++z)
+    slices.push_back(copyWork(device, slice(copy.to, z), pitch(copy.to), slice(copy.from, z),
+                              pitch(copy.from), {copy.width, copy.height}, copy.kind));
+  return {NodeType::Memcpy, [slices] {
+            for (const Work &work : slices)
+              work.run();
+          }};
+}
+
+Memcpy3dParams fromDriverForm(const Memcpy3d &copy) {
+  auto convert = [&](const Memcpy3d::Side &side) {
+    void *pointer = side.type == HostMemory ? side.host : side.device;
+    return Memcpy3dParams::Side{side.array, side.x,     side.y,     side.z,
+                                pointer,    side.pitch, copy.width, side.height};
+  };
+  bool fromDevice = copy.from.type == DeviceMemory;
+  int kind = fromDevice ? DeviceToHost : Default;
+  if (copy.to.type == DeviceMemory)
+    kind = fromDevice ? DeviceToDevice : HostToDevice;
+  return {convert(copy.from), convert(copy.to), copy.width, copy.height, copy.depth, kind};
+}
+
 std::shared_ptr<Node> findNode(Device &device, const void *handle) {
   std::shared_ptr<Node> found;
   require(nullptr != device.graphs.findIf([&](Graph &graph) {
@@ -117,13 +159,7 @@ TW_HIP_EXPORT hipError_t hipGraphExecDestroy(void *executable) {
 }
 
 TW_HIP_EXPORT hipError_t hipGraphLaunch(void *executable, void *stream) {
-  return call([&](Device &device) {
-    auto run = [nodes = nodesOf(device, executable)] {
-      for (const auto &node : nodes)
-        node->work.run();
-    };
-    device.submit(stream, {NodeType::Graph, std::move(run)});
-  });
+  return call([&](Device &device) { device.submit(stream, graphWork(device, executable)); });
 }
 
 TW_HIP_EXPORT hipError_t hipGraphUpload(void *executable, void *stream) {
@@ -182,28 +218,58 @@ TW_HIP_EXPORT hipError_t hipGraphAddMemcpyNode1D(void **node, void *graph, void 
 TW_HIP_EXPORT hipError_t hipDrvGraphAddMemcpyNode(void **node, void *graph, void *const *after,
                                                   size_t count, const Memcpy3d *copy, void *) {
   return addNode(node, graph, after, count, [&](Device &device) {
-    require(copy && !copy->from.array && !copy->to.array);
-    auto pitch = [&](const Memcpy3d::Side &side) { return std::max(side.pitch, copy->width); };
-    auto slice = [&](const Memcpy3d::Side &side, size_t z) {
-      auto base = reinterpret_cast<u64>(side.type == HostMemory ? side.host : side.device);
-      require(base);
-      return reinterpret_cast<u8 *>(base + side.x +
-                                    (side.y + (side.z + z) * side.height) * pitch(side));
-    };
-    int kind = copy->to.type == DeviceMemory
-                   ? (copy->from.type == DeviceMemory ? DeviceToDevice : HostToDevice)
-               : copy->from.type == DeviceMemory ? DeviceToHost
-                                                 : Default;
-    std::vector<Work> slices;
-    slices.reserve(copy->depth);
-    for (size_t z = 0; z < copy->depth; ++z)
-      slices.push_back(copyWork(device, slice(copy->to, z), pitch(copy->to), slice(copy->from, z),
-                                pitch(copy->from), {copy->width, copy->height}, kind));
-    return Work{NodeType::Memcpy, [slices] {
-                  for (const Work &work : slices)
-                    work.run();
-                }};
+    require(copy);
+    return boxCopyWork(device, fromDriverForm(*copy));
   });
+}
+
+TW_HIP_EXPORT hipError_t hipGraphAddMemcpyNode(void **node, void *graph, void *const *after,
+                                               size_t count, const Memcpy3dParams *copy) {
+  return addNode(node, graph, after, count, [&](Device &device) {
+    require(copy);
+    return boxCopyWork(device, *copy);
+  });
+}
+
+TW_HIP_EXPORT hipError_t hipGraphAddChildGraphNode(void **node, void *graph, void *const *after,
+                                                   size_t count, void *child) {
+  return addNode(node, graph, after, count,
+                 [&](Device &device) { return graphWork(device, child); });
+}
+
+/// What the event stands for has already run, as all work has once it is submitted.
+TW_HIP_EXPORT hipError_t hipGraphAddEventWaitNode(void **node, void *graph, void *const *after,
+                                                  size_t count, void *event) {
+  return addNode(node, graph, after, count, [&](Device &device) {
+    device.events.get(event);
+    return Work{NodeType::WaitEvent, [] {}};
+  });
+}
+
+TW_HIP_EXPORT hipError_t hipGraphAddNode(void **node, void *graph, void *const *after, size_t count,
+                                         const NodeParams *params) {
+  if (!params)
+    return lastError() = hipErrorInvalidValue;
+  switch (params->type) {
+  case NodeType::Kernel:
+    return hipGraphAddKernelNode(node, graph, after, count, &params->kernel);
+  case NodeType::Memcpy:
+    return hipGraphAddMemcpyNode(node, graph, after, count, &params->copy.params);
+  case NodeType::Memset:
+    return hipGraphAddMemsetNode(node, graph, after, count, &params->fill);
+  case NodeType::Host:
+    return hipGraphAddHostNode(node, graph, after, count, &params->host);
+  case NodeType::Graph:
+    return hipGraphAddChildGraphNode(node, graph, after, count, params->graph);
+  case NodeType::Empty:
+    return hipGraphAddEmptyNode(node, graph, after, count);
+  case NodeType::WaitEvent:
+    return hipGraphAddEventWaitNode(node, graph, after, count, params->event);
+  case NodeType::RecordEvent:
+    return hipGraphAddEventRecordNode(node, graph, after, count, params->event);
+  }
+  // External semaphores, allocations and the like.
+  return lastError() = hipErrorNotSupported;
 }
 
 TW_HIP_EXPORT hipError_t hipGraphGetNodes(void *graph, void **list, size_t *count) {

@@ -366,6 +366,36 @@ def test_copy_node_checks_its_sides():
     assert value_of(pointer) == 7
 
 
+def test_nodes_of_every_type_from_one_call():
+    on, pointer, event = device(), counter(), device().handle("hipEventCreate")
+    graph, child = on.handle("hipGraphCreate", 0), on.handle("hipGraphCreate", 0)
+    host, seen = np.zeros((2, 2, 2), np.uint32), []
+    notify = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: seen.append(host.ravel().tolist()))
+    arguments = (c_void_p * 1)(ctypes.addressof(pointer))
+
+    def add(to, kind, layout="", *fields):
+        """hipGraphNodeParams."""
+        params = struct.pack(f"i12x{layout}", kind, *fields).ljust(256, b"\0")
+        on.handle("hipGraphAddNode", to, None, c_size_t(0), params)
+
+    kernel = [64, 1, 1, 0, function("increment").value, 3, 1, 1, ctypes.addressof(arguments), 0]
+    add(child, 0, "3I2P3IPI", *kernel)
+    add(graph, 2, "PI2NIN", pointer.value, 4, 1, 4, 10, 1)
+    add(graph, 4, "P", child.value)
+    # Four bytes, to the last element of the host's box.
+    sides = [0, 0, 0, 0, pointer.value, 4, 4, 1, 0, 4, 1, 1, host.ctypes.data, 8, 8, 2]
+    add(graph, 1, "16x19Ni", *sides, 4, 1, 1, 2)
+    add(graph, 3, "2P", ctypes.cast(notify, c_void_p).value, 0)
+    add(graph, 5)
+    add(graph, 7, "P", event.value)
+    add(graph, 6, "P", event.value)
+    with pytest.raises(HipError, match="hipErrorNotSupported"):
+        add(graph, 10)
+    on.call("hipGraphDestroy", child)
+    on.call("hipGraphLaunch", on.handle("hipGraphInstantiateWithFlags", graph, c_size_t(0)), None)
+    assert seen == [[0] * 7 + [13]] and len(listed("hipGraphGetNodes", graph)) == 7
+
+
 def test_calls_from_many_threads():
     on, pointer, kernel = device(), counter(), function("increment")
 
