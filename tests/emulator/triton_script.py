@@ -40,7 +40,31 @@ def check_add(x, y):
     assert torch.equal(out, x + y)
 
 
+def as_for_a_gpu():
+    assert torch.cuda.is_available() and torch.cuda.device_count() == 1
+    properties = torch.cuda.get_device_properties(torch.cuda.current_device())
+    assert properties.multi_processor_count == 304 and properties.gcnArchName.startswith("gfx942")
+    assert "MI300X" in torch.cuda.get_device_name()
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(1000, 1000).to("cuda")
+    x, y = layer(torch.randn(1000, device="cuda:0")).detach(), torch.ones(1000).cuda()
+    assert x.is_cuda and x.device == y.device == DEVICE
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    with torch.cuda.device(x.device), torch.cuda.stream(torch.cuda.Stream()):
+        start.record()
+        check_add(x, y)
+        end.record()
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    assert start.elapsed_time(end) > 0
+    # PyTorch's own code would fail if it believed in the GPU.
+    with torch.random.fork_rng():
+        layer(y).sum().backward()
+        torch.optim.Adam(layer.parameters()).step()
+
+
 def main():
+    as_for_a_gpu()
     values = torch.randn(1200, device=DEVICE)
     check_add(values[:1000], values[200:])
     check_add(*(torch.from_numpy(part) for part in (values.numpy()[:1000], values.numpy()[200:])))

@@ -6,34 +6,22 @@ A kernel may reach only registered memory, so each launch registers the storage 
 from __future__ import annotations
 
 import ctypes
-import functools
 import gc
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from triton.backends.amd import driver as amd
 
+from . import device, torch_cuda
+from .device import hip
+
 # A tensor of at most this many 64-bit integers may be a table of other tensors' addresses.
 MOST_ADDRESSES = 1 << 16
 LOWEST_ADDRESS = 1 << 20
-
-
-@functools.cache
-def hip() -> ctypes.CDLL:
-    library = ctypes.CDLL(os.environ["TRITON_LIBHIP_PATH"])
-    library.hipGetErrorString.restype = ctypes.c_char_p
-    return library
-
-
-def synchronize(device: object = None) -> None:
-    if status := hip().hipDeviceSynchronize():
-        hip().hipGetLastError()
-        cause = hip().hipGetErrorString(status).decode()
-        raise RuntimeError(f"{cause}; the emulator's report is on standard error")
 
 
 def tensors_in(value: Any) -> Iterator[Any]:
@@ -110,33 +98,9 @@ class Launcher(amd.HIPLauncher):  # type: ignore[misc]
         def launch(*arguments: Any) -> None:
             with registered(arguments):
                 unchecked(*arguments)
-                synchronize()
+                device.synchronize()
 
         self.launch = launch
-
-
-class Event:
-    """The time is the emulator's own, and says nothing about a GPU."""
-
-    def __init__(self, enable_timing: bool = False) -> None:
-        self.seconds = 0.0
-
-    def record(self, stream: object = None) -> None:
-        self.seconds = time.perf_counter()
-
-    def elapsed_time(self, later: Event) -> float:
-        return 1e3 * (later.seconds - self.seconds)
-
-
-class DeviceInterface:
-    """What Triton's benchmarks and autotuner use of `torch.cuda`."""
-
-    Event = Event
-    synchronize = staticmethod(synchronize)
-
-    @staticmethod
-    def current_device() -> int:
-        return 0
 
 
 class Driver(amd.HIPDriver):  # type: ignore[misc]
@@ -152,19 +116,17 @@ class Driver(amd.HIPDriver):  # type: ignore[misc]
     def get_current_device(self) -> int:
         return 0
 
-    def set_current_device(self, device: object) -> None:
+    def set_current_device(self, ordinal: object) -> None:
         """There is one device."""
 
-    def get_current_stream(self, device: object = None) -> int:
+    def get_current_stream(self, ordinal: object = None) -> int:
         return 0
 
-    def get_device_capability(self, device: object = None) -> tuple[int, int]:
-        major, minor = ctypes.c_int(), ctypes.c_int()
-        hip().hipDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0)
-        return major.value, minor.value
+    def get_device_capability(self, ordinal: object = None) -> tuple[int, int]:
+        return device.get_device_capability()
 
-    def get_device_interface(self) -> type[DeviceInterface]:
-        return DeviceInterface
+    def get_device_interface(self) -> ModuleType:
+        return device
 
     def get_active_torch_device(self) -> Any:
         import torch
@@ -181,3 +143,8 @@ class Driver(amd.HIPDriver):  # type: ignore[misc]
 
     def clear_cache(self, cache: None) -> None:
         """Nor anything to clear it with."""
+
+
+# Triton imports this module with itself, and so before a script's first use of `torch.cuda`.
+if Driver.is_active():
+    torch_cuda.redirect()
