@@ -54,11 +54,12 @@ Options Options::fromEnvironment() {
   }
   options.product = productOf("TILEWRIGHT_EMULATOR_PRODUCT", *options.chip);
   options.samplesOnly = number("TILEWRIGHT_EMULATOR_SAMPLE", 0, 1, 0);
+  options.samplingIsFixed = !variable("TILEWRIGHT_EMULATOR_SAMPLE").empty();
   options.trace = variable("TILEWRIGHT_EMULATOR_TRACE");
   if (!options.product && options.samplesOnly)
     throw Error("TILEWRIGHT_EMULATOR_SAMPLE",
                 std::string("there is no model of time for ") + options.chip->name);
-  options.checks = number("TILEWRIGHT_EMULATOR_CHECKS", 0, 1, 1) && !options.samplesOnly;
+  options.checks = number("TILEWRIGHT_EMULATOR_CHECKS", 0, 1, 1);
   std::ranges::transform(kChecks, options.severities.begin(), &CheckInfo::byDefault);
   if (number("TILEWRIGHT_EMULATOR_STRICT", 0, 1, 0))
     options.severities.fill(Severity::Error);
@@ -74,6 +75,14 @@ Options Options::fromEnvironment() {
   options.counts = variable("TILEWRIGHT_EMULATOR_COUNTS");
   if (options.counts.empty() && (options.samplesOnly || !options.trace.empty()))
     options.counts = options.samplesOnly ? "-" : "api";
+  return options.samplesOnly ? options.sampling() : options;
+}
+
+Options Options::sampling() const {
+  Options options = *this;
+  options.samplesOnly = true;
+  options.checks = false;
+  options.severities.fill(Severity::Off);
   return options;
 }
 

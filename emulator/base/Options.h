@@ -24,10 +24,15 @@ struct Options {
   const Product *product = nullptr;
   /// Runs only what the prediction needs, which leaves a kernel's results wrong.
   bool samplesOnly = false;
+  /// Whether the user has said whether to sample, which a program then cannot change.
+  bool samplingIsFixed = false;
   /// A file for the predicted schedule of each kernel, or empty.
   std::string trace;
 
   Severity severityOf(Check check) const { return severities[static_cast<size_t>(check)]; }
+
+  /// The same, but with `samplesOnly` and so with no checks.
+  Options sampling() const;
 
   /// Reads the TILEWRIGHT_EMULATOR_* variables; throws tw::Error for a bad value.
   static Options fromEnvironment();

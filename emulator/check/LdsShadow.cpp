@@ -128,7 +128,7 @@ void LdsShadow::report(Wave &wave, Access earlier, bool earlierWrites, u32 addre
                    wave.current->is(Load) && !wave.current->is(ToLds) && finish < flight.finish;
   Cycle gap = overtakes ? flight.finish - finish : finish - std::min(finish, flight.finish);
   Check check = gap >= kRoom ? Check::TimedLdsRace : Check::LdsRace;
-  static constexpr const char *kRule = "LDS race";
+  constexpr const char *kRule = RacedReads::kRule;
   if (!wave.wants(check, kRule))
     return;
 
@@ -143,13 +143,23 @@ void LdsShadow::report(Wave &wave, Access earlier, bool earlierWrites, u32 addre
         {access + " before a wait proves that the load into it has finished" + room, &first,
          "put s_waitcnt vmcnt(" + std::to_string(wave.waits.vm.issued - (earlier >> 32)) +
              ") before the second instruction"});
-  wave.report(check, kRule,
-              {"race: " + access + " while wave " + std::to_string(other) + " may still be " +
-                   (earlierWrites ? "writing" : "reading") + " it" + room,
-               &first,
-               std::string("between the two, put s_waitcnt ") +
-                   (earlier & kByVmem ? "vmcnt(0)" : "lgkmcnt(0)") + " and then s_barrier",
-               FaultKind::Check, static_cast<int>(other)});
+  Report race{"race: " + access + " while wave " + std::to_string(other) + " may still be " +
+                  (earlierWrites ? "writing" : "reading") + " it" + room,
+              &first,
+              std::string("between the two, put s_waitcnt ") +
+                  (earlier & kByVmem ? "vmcnt(0)" : "lgkmcnt(0)") + " and then s_barrier",
+              FaultKind::Check, static_cast<int>(other)};
+
+  Wave &reader = earlierWrites ? wave : wave.group.wave(other);
+  const Instruction &read = earlierWrites ? *wave.current : first;
+  // A wave that has waited for its read may have used the value already.
+  bool isUnused = earlierWrites || (theirs.lds.done < earlier >> 32 && reader.state != Wave::Ended);
+  bool crossesBarrier = flight.start < wave.group.lastBarrier;
+  if (check == Check::LdsRace && isUnused && !crossesBarrier &&
+      RacedReads::canHold(read, wave.program().code))
+    reader.racedReads.add(read, wave, std::move(race));
+  else
+    wave.report(check, kRule, std::move(race));
 }
 
 void LdsShadow::read(Wave &wave, const Request &request, const Row *rows, u64 *undefined) {

@@ -17,6 +17,8 @@ struct Report {
   FaultKind kind = FaultKind::Check;
   /// The wave that executed `first`, if another did.
   int firstWave = -1;
+  /// The instruction at fault, if the wave has gone on from it.
+  const Instruction *second = nullptr;
 };
 
 /// Ends a launch. Its text is the whole report.

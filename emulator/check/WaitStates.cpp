@@ -11,13 +11,14 @@ namespace tw::emulator {
 namespace {
 
 /// Collects the rules that two instructions break when `present` wait states lie between them.
-/// `elapsed` also counts the time for which those instructions hold the wave up.
+/// `elapsed` also counts the time for which those instructions hold the wave up, and `rewritten`
+/// is what the scalar ones among them write.
 class Pair {
 public:
   Pair(const Instruction &first, const Instruction &second, unsigned present, unsigned elapsed,
-       Arch arch, std::optional<Hazard> &worst)
-      : first(first), second(second), present(present), elapsed(elapsed), arch(arch), worst(worst) {
-  }
+       const RegisterSet &rewritten, Arch arch, std::optional<Hazard> &worst)
+      : first(first), second(second), present(present), elapsed(elapsed), rewritten(rewritten),
+        arch(arch), worst(worst) {}
 
   /// `superseded`: a later MFMA writes the same operands of `second`, and its rules apply instead.
   void check(bool superseded) {
@@ -99,6 +100,8 @@ private:
         continue;
       if (takesMask && position == 2)
         dispute(true, 2, "a VALU instruction reads a mask or carry that another wrote");
+      else if (source.dwords == 1 && rewritten.overlaps(source))
+        dispute(true, 2, "an SGPR that the VALU and then the SALU wrote is read");
       else
         need(true, 2, "a VALU instruction reads an SGPR that another wrote");
     }
@@ -132,7 +135,9 @@ private:
     if (!second.isVectorAlu())
       return;
     if (second.encoding == Encoding::Dpp) {
-      need(read, 2, "DPP reads a VGPR that a VALU instruction wrote");
+      // Only the first source comes from other lanes. AMD's kernels do not wait for the rest.
+      bool shuffled = first.writes.overlaps(second.src[0]);
+      need(read, 2, "DPP reads a VGPR that a VALU instruction wrote", !shuffled);
       dispute(written, 2, "DPP keeps lanes of a VGPR that a VALU instruction wrote");
     }
     need(read && second.unit == Unit::Mfma && !first.is(Dot), 2,
@@ -254,6 +259,7 @@ private:
   const Instruction &second;
   unsigned present;
   unsigned elapsed;
+  const RegisterSet &rewritten;
   Arch arch;
   std::optional<Hazard> &worst;
 };
@@ -308,7 +314,7 @@ std::optional<Hazard> findHazard(std::span<const Instruction *const> before,
   std::optional<Hazard> worst = findHiddenWrite(before, second, arch);
   if (!worst)
     worst = findReplayHazard(before, second, object);
-  RegisterSet matrixResults;
+  RegisterSet matrixResults, scalarResults;
   unsigned present = 0, elapsed = 0;
   const Instruction *after = &second;
   bool drainsMatrixUnit = false;
@@ -324,9 +330,11 @@ std::optional<Hazard> findHazard(std::span<const Instruction *const> before,
                       std::ranges::all_of(second.src, covered);
     drainsMatrixUnit |= after->unit == Unit::Mfma || after->is(PackedFloat);
     unsigned passed = std::max<unsigned>(elapsed, drainsMatrixUnit ? first->passes : 0);
-    Pair(*first, second, present, passed, arch, worst).check(superseded);
+    Pair(*first, second, present, passed, scalarResults, arch, worst).check(superseded);
     if (matrix)
       matrixResults |= first->writes;
+    if (first->unit == Unit::Salu)
+      scalarResults |= first->writes;
     present += first->waitStates;
     // A swap has two results, and takes a slot for each.
     elapsed += first->waitStates + first->is(LaneSwap) +

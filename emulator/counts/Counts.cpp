@@ -29,7 +29,8 @@ struct Totals {
     mfmaCycles += executions * inst.passes * 4;
     ldsCycles += events.ldsCycles / divisor;
     conflictCycles += events.conflictCycles / divisor;
-    (inst.is(Load) ? bytesRead : bytesWritten) += events.globalBytes / divisor;
+    Number &bytes = inst.is(Load) ? bytesRead : bytesWritten;
+    bytes += events.globalBytes / divisor;
     transactions += events.transactions / divisor;
   }
 
@@ -104,10 +105,6 @@ Json describeKernel(const Counts::Entry &entry, const Options &options, bool for
   json["name"] = kernel.name;
   json["launches"] = entry.launches;
   json["workgroups"] = entry.workgroups;
-  if (options.samplesOnly) {
-    json["predicted"] = describePrediction(entry, forProgram);
-    return json;
-  }
   json["waves"] = entry.waves;
   Totals<u64> totals;
   for (const Instruction &inst : program.code)
@@ -124,7 +121,7 @@ Json describeKernel(const Counts::Entry &entry, const Options &options, bool for
   json["occupancy"]["workgroups_per_cu"] = occupancy.workgroups;
   json["occupancy"]["limited_by"] = occupancy.limit;
   if (options.product)
-    json["predicted"] = describePrediction(entry, false);
+    json["predicted"] = describePrediction(entry, entry.sampled && forProgram);
   std::optional<Loop> loop = findHottestLoop(program, entry.profile);
   json["hottest_loop"] = loop ? describeLoop(*loop, entry, occupancy) : Json();
   return json;
@@ -187,24 +184,38 @@ void Counts::record(const std::shared_ptr<const Program> &program, const Dispatc
     entry->longest = predicted;
     entry->workload = workload;
   }
+  entry->sampled |= dispatch.options.samplesOnly;
   entry->launches += 1;
   entry->workgroups += shape.groupCount();
   entry->waves += profile.waves;
 }
 
-std::string Counts::take(const Options &options, bool json) {
+void Counts::recordOmission() {
+  std::lock_guard lock(mutex);
+  ++omittedLaunches;
+}
+
+std::string Counts::take(const Options &options, bool isSampling, bool json) {
   const Chip &chip = *options.chip;
   std::vector<Entry> taken;
+  u64 omitted = 0;
   {
     std::lock_guard lock(mutex);
     taken.swap(entries);
+    std::swap(omitted, omittedLaunches);
   }
   Json all;
   all["chip"] = chip.name;
   all["emulated"] = true;
-  if (options.samplesOnly)
-    all["sampled"] = true;
   std::string headline;
+  if (isSampling || std::ranges::any_of(taken, &Entry::sampled)) {
+    all["sampled"] = true;
+    headline = "Only a few workgroups ran, with no checks. The counts are scaled from theirs.\n";
+  }
+  if (omitted) {
+    all["omitted_launches"] = omitted;
+    headline += "Launches that were left out: " + std::to_string(omitted) + ".\n";
+  }
   if (const Product *product = options.product) {
     double microseconds = 0;
     for (const Entry &entry : taken)
@@ -214,11 +225,11 @@ std::string Counts::take(const Options &options, bool json) {
                         {"microseconds", rounded(microseconds)},
                         {"median_error_percent", model.medianError},
                         {"p90_error_percent", model.errorAt90}};
-    headline = "Predicted for an " + std::string(product->name) + ": " +
-               Json(rounded(microseconds)).dump() +
-               " us. On AMD's GEMMs the model's median error is " +
-               std::to_string(model.medianError) + "%, and " + std::to_string(model.errorAt90) +
-               "% at the 90th percentile.\n";
+    headline += "Predicted for an " + std::string(product->name) + ": " +
+                Json(rounded(microseconds)).dump() +
+                " us. On AMD's GEMMs the model's median error is " +
+                std::to_string(model.medianError) + "%, and " + std::to_string(model.errorAt90) +
+                "% at the 90th percentile.\n";
   }
   all["kernels"] = Json::array();
   for (const Entry &entry : taken)

@@ -10,15 +10,20 @@ class Counts {
 public:
   void record(const std::shared_ptr<const Program> &program, const Dispatch &dispatch,
               const Profile &profile);
+  /// Notes a launch that was to be sampled, and was given up.
+  void recordOmission();
 
-  /// The counts since the last call, as JSON or as a table.
-  std::string take(const Options &options, bool json);
+  /// The counts since the last call, as JSON or as a table. They are marked as sampled if any
+  /// launch was, or if the device `isSampling`.
+  std::string take(const Options &options, bool isSampling, bool json);
 
   struct Entry {
     std::shared_ptr<const Program> program;
     /// Of the launch with the most workgroups.
     LaunchShape shape;
     Profile profile;
+    /// Whether any launch's counts were scaled from its samples.
+    bool sampled = false;
     u64 launches = 0;
     u64 workgroups = 0;
     u64 waves = 0;
@@ -32,6 +37,7 @@ private:
   std::mutex mutex;
   /// In order of first launch.
   std::vector<Entry> entries;
+  u64 omittedLaunches = 0;
 };
 
 } // namespace tw::emulator

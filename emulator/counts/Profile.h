@@ -4,6 +4,8 @@
 
 #include "emulator/base/Bits.h"
 
+#include <algorithm>
+#include <cmath>
 #include <vector>
 
 namespace tw::emulator {
@@ -30,6 +32,17 @@ struct Profile {
       events[index].globalBytes += other.events[index].globalBytes;
       events[index].transactions += other.events[index].transactions;
     }
+  }
+
+  /// Multiplies every count, and rounds it.
+  void scale(double factor) {
+    auto apply = [&](u64 &count) { count = std::round(count * factor); };
+    apply(waves);
+    std::ranges::for_each(executions, apply);
+    for (Events &each : events)
+      for (u64 *count : {&each.taken, &each.ldsCycles, &each.conflictCycles, &each.globalBytes,
+                         &each.transactions})
+        apply(*count);
   }
 
   u64 waves = 0;

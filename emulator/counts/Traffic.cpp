@@ -18,17 +18,16 @@ u64 phaseLanes(unsigned phase, unsigned lanesPerPhase, bool wideRead) {
 
 } // namespace
 
-unsigned countTransactions(const u64 *addresses, u64 lanes, unsigned offset, unsigned bytes) {
-  u64 blocks[2 * kLanes];
-  unsigned count = 0;
+Transactions::Transactions(const u64 *addresses, u64 lanes, unsigned offset, unsigned bytes) {
+  u64 *end = numbers;
   for (unsigned lane : SetBits{lanes}) {
     u64 address = addresses[lane] + offset;
     for (u64 block : {address / kTransactionBytes, (address + bytes - 1) / kTransactionBytes})
-      if (!count || blocks[count - 1] != block)
-        blocks[count++] = block;
+      if (end == numbers || end[-1] != block)
+        *end++ = block;
   }
-  std::sort(blocks, blocks + count);
-  return std::unique(blocks, blocks + count) - blocks;
+  std::sort(numbers, end);
+  count = std::unique(numbers, end) - numbers;
 }
 
 void countLdsCycles(const u32 *addresses, u64 lanes, unsigned bytes, const Instruction &inst,

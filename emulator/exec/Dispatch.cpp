@@ -30,10 +30,15 @@ private:
 
 /// Hands out workgroups in order. Each thread reuses one Workgroup, so memory does not grow with
 /// the grid; it takes on more only while those it has are spinning on memory, as at a grid barrier.
+///
+/// One of AMD's GEMMs that split K has each workgroup clear part of a tile as it starts, and add to
+/// all of it as it ends. Only starting together keeps that right. So for such a kernel a thread
+/// takes on several neighbours at once, which then go from barrier to barrier in turn.
 class Scheduler {
 public:
   explicit Scheduler(const Dispatch &dispatch)
       : dispatch(dispatch),
+        batch(dispatch.program.clearsAndAccumulates && !dispatch.options.seed ? kNeighbours : 1),
         idleRounds(std::min<u64>(dispatch.options.threads, dispatch.shape.groupCount())),
         total(dispatch.program.code.size()) {}
 
@@ -93,13 +98,13 @@ private:
   void admit(Share &share) {
     if (share.live && resident >= residentLimit())
       return;
-    u64 number = next++;
-    if (number >= dispatch.shape.groupCount())
-      return;
-    if (share.live == share.groups.size())
-      share.groups.push_back(std::make_unique<Workgroup>(dispatch, share.profile));
-    share.groups[share.live++]->start(shuffled(number));
-    ++resident;
+    u64 first = next.fetch_add(batch), end = std::min(first + batch, dispatch.shape.groupCount());
+    for (u64 number = first; number < end; ++number) {
+      if (share.live == share.groups.size())
+        share.groups.push_back(std::make_unique<Workgroup>(dispatch, share.profile));
+      share.groups[share.live++]->start(shuffled(number));
+      ++resident;
+    }
   }
 
   /// Gives each workgroup a turn. Returns whether any of them is working, as opposed to spinning.
@@ -121,7 +126,7 @@ private:
       // instructions that would take as long, so that a deadlock is reported soon.
       constexpr u64 kSpinCost = 100;
       if (progress == Workgroup::Working)
-        share.executed += executed;
+        share.executed += divideUp(executed, std::min<u64>(batch, share.live));
       else if (share.paysForSpinning)
         share.executed += std::max(executed, kSpinCost);
       if (share.executed > dispatch.options.instructionLimit)
@@ -163,8 +168,12 @@ private:
   }
 
   static constexpr u64 kGone = ~u64{0};
+  /// The most parts into which that GEMM splits K.
+  static constexpr u64 kNeighbours = 32;
 
   const Dispatch &dispatch;
+  /// How many workgroups a thread takes on at once.
+  const u64 batch;
   /// For each thread; kGone once it has ended.
   std::vector<std::atomic<u64>> idleRounds;
   std::atomic<u64> next = 0;
@@ -273,28 +282,35 @@ const Region *Dispatch::regionBefore(u64 address) const {
 }
 
 /// A workgroup stops once it has nothing more to record, or waits for one that will not run.
-Profile Dispatch::runSamples() const {
+std::optional<Profile> Dispatch::runSamples(u64 &budget) const {
   constexpr unsigned kPatience = 4;
   DefaultFloatEnvironment environment;
-  Profile profile(program.code.size());
-  Workgroup group(*this, profile);
+  // Those that record only cache lines stop early, so their counts are of no use.
+  Profile profile(program.code.size()), ofLinesOnly(program.code.size());
+  Workgroup withSteps(*this, profile), linesOnly(*this, ofLinesOnly);
+  unsigned counted = 0;
   for (auto &[number, sample] : *samples) {
+    bool recordsSteps = !sample.waves.empty();
+    counted += recordsSteps;
+    Workgroup &group = recordsSteps ? withSteps : linesOnly;
     group.start(number);
     u64 executed = 0;
-    for (unsigned spins = 0; spins < kPatience && (!sample.waves.empty() || sample.wantsLines());) {
+    for (unsigned spins = 0; spins < kPatience && (recordsSteps || sample.wantsLines());) {
       Workgroup::Progress progress = group.run(executed);
-      if (progress == Workgroup::Done)
+      if (progress == Workgroup::Done || executed >= budget)
         break;
       spins = progress == Workgroup::Spinning ? spins + 1 : 0;
       if (executed > options.instructionLimit)
         group.failRunaway();
     }
+    budget -= std::min(budget, executed);
+    if (!budget)
+      return std::nullopt;
   }
+  profile.scale(double(shape.groupCount()) / counted);
   return profile;
 }
 
-Profile Dispatch::run() const {
-  return options.samplesOnly ? runSamples() : Scheduler(*this).run();
-}
+Profile Dispatch::run() const { return Scheduler(*this).run(); }
 
 } // namespace tw::emulator

@@ -39,6 +39,9 @@ public:
 
   /// Throws the Fault of the lowest workgroup that was seen to have one.
   Profile run() const;
+  /// Runs only the samples, and scales their counts to the grid. What it executes is taken from
+  /// `budget`; if that runs out, there is no result.
+  std::optional<Profile> runSamples(u64 &budget) const;
 
   /// The last region that begins at or before `address`.
   const Region *regionBefore(u64 address) const;
@@ -59,7 +62,6 @@ public:
   std::unique_ptr<Samples> samples;
 
 private:
-  Profile runSamples() const;
   void fillHiddenArguments(u8 *segment);
   void fillPacket(u8 *packet) const;
 

@@ -124,6 +124,15 @@ void markAtomicStores(std::vector<Instruction> &code) {
       inst.traits |= Coherent;
 }
 
+bool mayClearAndAccumulate(const std::vector<Instruction> &code) {
+  bool clears = false, accumulates = false;
+  for (const Instruction &inst : code) {
+    clears |= inst.unit == Unit::Vmem && inst.is(Store) && inst.is(Coherent);
+    accumulates |= inst.unit == Unit::Vmem && inst.is(Atomic) && !inst.dst;
+  }
+  return clears && accumulates;
+}
+
 } // namespace
 
 Program::Program(const CodeObject &object, const Kernel &kernel) : object(object), kernel(kernel) {
@@ -142,6 +151,7 @@ Program::Program(const CodeObject &object, const Kernel &kernel) : object(object
   markSwapLoops(code);
   if (object.chip->arch == Arch::Gfx90a)
     markAtomicStores(code);
+  clearsAndAccumulates = mayClearAndAccumulate(code);
   markWaitStateSuspects(code, object);
 }
 

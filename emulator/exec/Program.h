@@ -28,6 +28,8 @@ public:
   std::vector<Instruction> code;
   /// Whether it has a compare-and-swap that may reach global memory.
   bool swapsInMemory = false;
+  /// Whether it has both stores that bypass the cache and atomics that return nothing.
+  bool clearsAndAccumulates = false;
 
 private:
   mutable std::mutex mutex;

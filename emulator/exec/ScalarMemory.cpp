@@ -92,7 +92,7 @@ void execute(Wave &wave, const Instruction &inst) {
   if (wave.group.counting && inRange) {
     Profile::Events &events = wave.group.eventsOf(inst);
     events.globalBytes += 4 * inRange;
-    events.transactions += countTransactions(&address, 1, 0, 4 * inRange);
+    events.transactions += Transactions(&address, 1, 0, 4 * inRange).blocks().size();
   }
   if (inst.dst && inst.is(Coherent))
     wave.poll(address, wave.scalars[inst.dst.first]);

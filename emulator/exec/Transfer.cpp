@@ -66,7 +66,10 @@ void copyLanes(unsigned bytes, bool loads, Row *rows, u64 lanes, Place place) {
 template <typename T>
 void copyAtomically(bool loads, u8 *memory, u8 *registers) {
   std::atomic_ref<T> cell(*reinterpret_cast<T *>(memory));
-  loads ? storeAs(registers, cell.load()) : cell.store(loadAs<T>(registers));
+  if (loads)
+    storeAs(registers, cell.load());
+  else
+    cell.store(loadAs<T>(registers));
 }
 
 /// A kernel's atomic loads and stores are ordinary ones that bypass the cache. Workgroups on other
@@ -222,11 +225,10 @@ void Transfer::setReturned(unsigned lane, u64 old, unsigned first) {
 void Transfer::countGlobal(const u64 *addresses, u64 lanes, unsigned offset, unsigned bytes) {
   Profile::Events &events = wave.group.eventsOf(inst);
   events.globalBytes += std::popcount(lanes) * bytes;
-  unsigned transactions = countTransactions(addresses, lanes, offset, bytes);
-  events.transactions += transactions;
+  Transactions transactions(addresses, lanes, offset, bytes);
+  events.transactions += transactions.blocks().size();
   if (wave.group.sample && inst.is(Load))
-    wave.group.sample->addLoad(*wave.group.recentRegion, addresses, lanes, offset, bytes,
-                               transactions);
+    wave.group.sample->addLoad(inst, *wave.group.recentRegion, transactions.blocks());
 }
 
 /// Where a tensor ends in part of a tile, AMD's kernels load the whole tile to LDS, or its one-byte

@@ -224,7 +224,10 @@ private:
 
     if (packed) {
       plan.steps[1].width = step.width;
-      (isNarrow(type) ? plan.steps[1].shift : plan.steps[1].dword) = isNarrow(type) ? 16 : 1;
+      if (isNarrow(type))
+        plan.steps[1].shift = 16;
+      else
+        plan.steps[1].dword = 1;
     } else if (inst.encoding == Encoding::Sdwa) {
       plan.clamps = bit(word, 13);
       scale = field(word, 15, 14);

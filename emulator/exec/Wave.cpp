@@ -26,6 +26,7 @@ void Wave::reset() {
       row.fill(kJunk);
   now = group.timing.stall();
   waits.reset();
+  racedReads.clear();
   if (!checks)
     return;
   undefined.reset(kFirstVector + vectors.size());
@@ -49,6 +50,8 @@ inline void Wave::check(const Instruction &inst) {
     checkWaitStates(inst);
   if (inst.aliasesAgprs)
     warnOfAliasing();
+  if (!racedReads.empty()) [[unlikely]]
+    racedReads.follow(inst, exec());
   tainted = inst.touched.overlaps(undefined.suspects);
 }
 
@@ -87,7 +90,10 @@ u64 Wave::run(Cycle end) {
       bool toMemory = inst.unit >= Unit::Smem && inst.unit <= Unit::Vmem;
       if (toMemory)
         issueToMemory(inst);
-      group.sample ? runSampled(inst) : inst.run(*this, inst);
+      if (group.sample)
+        runSampled(inst);
+      else
+        inst.run(*this, inst);
       if (toMemory)
         now += group.timing.stall();
     }
@@ -167,7 +173,8 @@ std::string Wave::describe(const char *severity, const Report &report) const {
                      std::to_string(number) + "\n";
   if (report.first)
     text += line("  first:  ", *report.first, report.firstWave);
-  return text + line(report.first ? "  second: " : "  at:     ", *current, -1) +
+  const Instruction &atFault = report.second ? *report.second : *current;
+  return text + line(report.first ? "  second: " : "  at:     ", atFault, -1) +
          "  fix:    " + report.fix + "\n";
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "emulator/base/Checks.h"
-#include "emulator/check/Report.h"
+#include "emulator/check/RacedReads.h"
 #include "emulator/check/Undefined.h"
 #include "emulator/check/WaitCounters.h"
 
@@ -136,6 +136,7 @@ public:
 
   WaitCounters waits;
   UndefinedValues undefined;
+  RacedReads racedReads;
 
   /// Notes a read that may be polling memory for another wave, and yields if it sees no change.
   void poll(u64 address, u64 value);

@@ -21,7 +21,7 @@ public:
   /// Reports the loop that a wave is in. Returns if each wave first reaches a barrier or its end.
   void failRunaway();
 
-  const Wave &wave(unsigned which) const { return *waves[which]; }
+  Wave &wave(unsigned which) const { return *waves[which]; }
   Profile::Events &eventsOf(const Instruction &inst) { return profile.events[inst.index]; }
 
   const Dispatch &dispatch;

@@ -24,7 +24,7 @@ void writeCounts() {
   Device &device = Device::get();
   const std::string &destination = device.options().counts;
   try {
-    std::string text = device.counts.take(device.options(), /*json=*/destination != "-");
+    std::string text = device.takeCounts(/*json=*/destination != "-");
     if (destination == "-")
       std::fputs(text.c_str(), stderr);
     else
@@ -128,6 +128,62 @@ void Device::submit(const void *handle, Work work) {
     faults.emplace(target, statusOf(fault.kind));
   }
 }
+
+void Device::record(const std::shared_ptr<const Program> &program, const Dispatch &dispatch,
+                    const Profile &profile) {
+  if (!options().counts.empty())
+    counts.record(program, dispatch, profile);
+  if (!options().trace.empty())
+    timeline.add(dispatch);
+}
+
+void Device::launch(const std::shared_ptr<const Program> &program, const LaunchShape &shape,
+                    std::span<const u8> arguments) {
+  if (isSampling())
+    return launchSamples(program, shape, arguments);
+  Dispatch dispatch(*program, shape, arguments, memory.snapshot(), options());
+  record(program, dispatch, dispatch.run());
+}
+
+void Device::launchSamples(const std::shared_ptr<const Program> &program, const LaunchShape &shape,
+                           std::span<const u8> arguments) {
+  // Starting a launch's samples takes about as long as executing this many instructions.
+  constexpr u64 kCostOfLaunch = 20'000;
+  std::lock_guard lock(samplingMutex);
+  u64 unlimited = ~u64{0};
+  u64 &budget = samplingBudget ? *samplingBudget : unlimited;
+  budget -= std::min(budget, kCostOfLaunch);
+  if (!budget)
+    return counts.recordOmission();
+  Options unchecked = options().sampling();
+  Dispatch dispatch(*program, shape, arguments, memory.snapshot(), unchecked);
+  try {
+    if (std::optional<Profile> profile = dispatch.runSamples(budget))
+      return record(program, dispatch, *profile);
+  } catch (const Fault &) {
+    // It may come of an earlier launch's wrong results. The program that asked for samples can find
+    // out, by running the launches whole.
+    if (options().samplesOnly)
+      throw;
+    budget = 0;
+  }
+  counts.recordOmission();
+}
+
+void Device::sample(u64 instructions) {
+  const Options &given = options();
+  bool isForbidden = given.samplingIsFixed && !given.samplesOnly;
+  require(given.product && !given.counts.empty() && !isForbidden, hipErrorNotSupported);
+  std::lock_guard lock(samplingMutex);
+  samplingBudget = instructions ? std::optional(instructions) : std::nullopt;
+}
+
+bool Device::isSampling() {
+  std::lock_guard lock(samplingMutex);
+  return options().samplesOnly || samplingBudget;
+}
+
+std::string Device::takeCounts(bool json) { return counts.take(options(), isSampling(), json); }
 
 Work Device::stamp(const std::shared_ptr<Event> &event) {
   return {NodeType::RecordEvent, [this, event] {

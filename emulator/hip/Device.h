@@ -144,6 +144,14 @@ public:
   std::shared_ptr<Stream> stream(const void *handle) const;
   /// Runs `work` now, or adds it to the graph that the stream is capturing.
   void submit(const void *stream, Work work);
+  /// Runs a kernel, or a sample of it, and records its counts. Throws its Fault.
+  void launch(const std::shared_ptr<const Program> &program, const LaunchShape &shape,
+              std::span<const u8> arguments);
+  /// Has later launches run only their samples, and at most `instructions` in all; with 0, run
+  /// whole.
+  void sample(u64 instructions);
+  /// The counts since they were last taken.
+  std::string takeCounts(bool json);
   /// The work that gives an event the time of day.
   Work stamp(const std::shared_ptr<Event> &event);
   /// Throws a fault of `stream`, or of any stream if that is null, and forgets it.
@@ -162,9 +170,19 @@ public:
 
 private:
   void initialize();
+  /// Whether launches run only their samples now.
+  bool isSampling();
+  void launchSamples(const std::shared_ptr<const Program> &program, const LaunchShape &shape,
+                     std::span<const u8> arguments);
+  void record(const std::shared_ptr<const Program> &program, const Dispatch &dispatch,
+              const Profile &profile);
 
   std::once_flag once;
   std::optional<Options> chosen;
+  /// Guards the next member, and so lets one launch be sampled at a time.
+  std::mutex samplingMutex;
+  /// What is left of the instructions that `sample` gave, if it gave any.
+  std::optional<u64> samplingBudget;
   std::shared_ptr<Stream> defaultStream = std::make_shared<Stream>();
   std::map<std::shared_ptr<Stream>, hipError_t> faults;
 };

@@ -140,8 +140,12 @@ TW_HIP_EXPORT const char *tilewrightEmulatorCounts(int json) {
   // An exit handler may ask, after its thread's destructors have run.
   [[clang::no_destroy]] thread_local std::string text;
   text.clear();
-  call([&](Device &device) { text = device.counts.take(device.options(), json); });
+  call([&](Device &device) { text = device.takeCounts(json); });
   return text.c_str();
+}
+
+TW_HIP_EXPORT hipError_t tilewrightEmulatorSample(u64 instructions) {
+  return call([&](Device &device) { device.sample(instructions); });
 }
 
 /// For fitting the model: the times of `count` workloads, under these constants or else its own.

@@ -106,13 +106,8 @@ Work launchWork(Device &device, const std::shared_ptr<Function> &function, Launc
   checkShape(device, function->kernel, shape);
   shape.stackBytes = device.stackBytes;
   auto run = [&device, function, shape, bytes = packArguments(function->kernel, arguments, extra)] {
-    const Program &program = function->program();
-    Dispatch dispatch(program, shape, bytes, device.memory.snapshot(), device.options());
-    Profile profile = dispatch.run();
-    if (!device.options().counts.empty())
-      device.counts.record({function, &program}, dispatch, profile);
-    if (!device.options().trace.empty())
-      device.timeline.add(dispatch);
+    std::shared_ptr<const Program> program(function, &function->program());
+    device.launch(program, shape, bytes);
   };
   return {NodeType::Kernel, std::move(run)};
 }

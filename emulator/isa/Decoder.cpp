@@ -177,10 +177,12 @@ void Decoder::Llvm::readOperands(const llvm::MCInst &decoded, const Kernel &kern
                                       : Operand::constant(inst.words[1], dwords);
     if (position >= description.getNumDefs())
       inst.addSource(operand);
-    else if (operand.isRegister())
-      (position ? inst.dst2 : inst.dst) = operand;
-    else
+    else if (!operand.isRegister())
       inst.problem = "the result is not a register";
+    else if (position == 0)
+      inst.dst = operand;
+    else
+      inst.dst2 = operand;
   }
 }
 

@@ -57,6 +57,7 @@ public:
   }
 
   bool overlaps(const RegisterSet &other) const { return common(other, 0, kWords); }
+  bool any() const { return overlaps(*this); }
   bool overlapsInScalars(const RegisterSet &other) const { return common(other, 0, 2); }
   bool overlapsInVectors(const RegisterSet &other) const { return common(other, 2, kWords); }
 

@@ -18,8 +18,10 @@ constexpr Cycle kScalarCacheLatency = 200;
 constexpr Cycle kBarrierCycles = 16;
 /// For each pair of SIMDs.
 constexpr unsigned kLdsQueue = 8, kLdsReadBytesPerCycle = 128, kLdsWriteBytesPerCycle = 64;
-/// The size of L1, in transactions, and how many may wait for it before a wave stalls.
-constexpr u64 kTransactionsInFlight = (32 << 10) / kTransactionBytes, kCacheQueue = 128;
+/// How many transactions may wait for L1 before a wave stalls.
+constexpr u64 kCacheQueue = 128;
+/// Published for MI300X.
+constexpr Cycle kL1Latency = 120;
 
 /// When the last `Size` operations finish, which they do in order.
 template <unsigned Size>
@@ -78,6 +80,10 @@ public:
 private:
   struct Simd {
     Cycle matrix = 0, vector = 0;
+  };
+  struct Flight {
+    Cycle finish;
+    u64 misses;
   };
 
   void startWorkgroup(unsigned first, Cycle now) {
@@ -168,19 +174,29 @@ private:
     // The cache takes a transaction or 16 dwords of lanes in a cycle.
     Cycle cycles = std::max<Cycle>(step.cost, kLanes / 16 * divideUp(step.inst->laneBytes, 4));
     cacheFree = std::max(cacheFree, now);
-    if (step.inst->is(Load)) {
-      for (; !flights.empty() && inFlight + step.cost > kTransactionsInFlight;
-           flights.pop_front()) {
-        cacheFree = std::max(cacheFree, flights.front().first);
-        inFlight -= flights.front().second;
-      }
-      inFlight += step.cost;
-      flights.emplace_back(cacheFree + cycles + latency, step.cost);
-    }
+    u64 misses = step.cost - step.hits;
+    if (step.inst->is(Load) && misses)
+      startMisses(misses, cycles + latency);
     cacheFree += cycles;
     result.cache += cycles;
-    wave.vm.add(cacheFree + (step.cost ? latency : 0));
+    Cycle finish = cacheFree;
+    if (misses)
+      finish += latency;
+    else if (step.hits)
+      // L1 answers in order, and a hit may be on a block that is still on its way.
+      finish = std::max(finish + kL1Latency, flights.empty() ? 0 : flights.back().finish);
+    wave.vm.add(finish);
     return kIssueCycles;
+  }
+
+  /// Each miss holds a block of L1 until it finishes, and L1 stalls while it has none to give.
+  void startMisses(u64 misses, Cycle duration) {
+    for (; !flights.empty() && inFlight + misses > L1Cache::kBlocks; flights.pop_front()) {
+      cacheFree = std::max(cacheFree, flights.front().finish);
+      inFlight -= flights.front().misses;
+    }
+    inFlight += misses;
+    flights.push_back({cacheFree + duration, misses});
   }
 
   void advance(unsigned number) {
@@ -195,10 +211,13 @@ private:
       wave.stall = cause;
       return;
     }
-    Cycle busy = inst.isVectorAlu()       ? compute(simds[number % kSimdsPerComputeUnit], inst, now)
-                 : inst.unit == Unit::Lds ? accessLds(number, step, now)
-                 : inst.unit == Unit::Vmem ? accessMemory(wave, step, now)
-                                           : kIssueCycles * inst.waitStates;
+    Cycle busy = kIssueCycles * inst.waitStates;
+    if (inst.isVectorAlu())
+      busy = compute(simds[number % kSimdsPerComputeUnit], inst, now);
+    else if (inst.unit == Unit::Lds)
+      busy = accessLds(number, step, now);
+    else if (inst.unit == Unit::Vmem)
+      busy = accessMemory(wave, step, now);
     busy += step.jumps ? kIssueCycles * kTakenBranchStates : 0;
     if (inst.unit == Unit::Smem)
       wave.scalar = now + kScalarCacheLatency;
@@ -228,8 +247,8 @@ private:
   Simd simds[kSimdsPerComputeUnit];
   Finishes<kLdsQueue> buses[2];
   Cycle ldsFree = 0, cacheFree = 0;
-  /// The latest loads: when each finishes, and its transactions.
-  std::deque<std::pair<Cycle, u64>> flights;
+  /// The latest loads that missed L1.
+  std::deque<Flight> flights;
   u64 inFlight = 0;
   Replay result;
 };

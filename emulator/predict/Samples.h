@@ -5,7 +5,8 @@
 #pragma once
 
 #include "emulator/base/Memory.h"
-#include "emulator/isa/Instruction.h"
+#include "emulator/base/Product.h"
+#include "emulator/predict/L1Cache.h"
 
 #include <map>
 #include <vector>
@@ -18,25 +19,30 @@ struct Step {
   u16 cost;
   /// Whether the wave went on elsewhere than at the next instruction.
   bool jumps;
+  /// Of a load's transactions, those that L1 serves.
+  u16 hits = 0;
 };
 
 struct Sample {
   static constexpr u64 kLineBytes = 128;
+  static constexpr u64 kMostSteps = 1 << 20;
 
-  void addStep(unsigned wave, const Step &step);
-  /// Each lane in `lanes` reads `bytes` at `offset` past its address.
-  void addLoad(const Region &region, const u64 *addresses, u64 lanes, unsigned offset,
-               unsigned bytes, unsigned transactions);
+  void addStep(unsigned wave, Step step);
+  /// Comes before the instruction's step.
+  void addLoad(const Instruction &inst, const Region &region, std::span<const u64> blocks);
   bool wantsLines() const;
 
   /// One list for each wave, or none if steps are not recorded.
   std::vector<std::vector<Step>> waves;
-  /// How many there were. A very long workgroup keeps only its first.
+  /// How many there were. A very long workgroup keeps only its first kMostSteps.
   u64 steps = 0;
   /// Whether it waited for another workgroup, which says nothing about its time on a GPU.
   bool waited = false;
-  /// In transactions.
-  u64 loaded = 0, stored = 0, updated = 0;
+  /// In transactions. `hits` are the loads that L1 served.
+  u64 loaded = 0, hits = 0, stored = 0, updated = 0;
+  L1Cache cache;
+  /// Those of the instruction that is running.
+  u16 pendingHits = 0;
   /// The sizes of the allocations that it read, by their addresses.
   std::map<u64, u64> allocations;
 
@@ -48,7 +54,7 @@ struct Sample {
 /// By workgroup number.
 using Samples = std::map<u64, Sample>;
 
-/// `resident` workgroups fit the chip at once, and its `chiplets` take turns to get one.
-Samples chooseSamples(u64 workgroups, unsigned waves, u64 resident, unsigned chiplets);
+/// `resident` workgroups are on a compute unit at once. The chiplets take turns to get one.
+Samples chooseSamples(u64 workgroups, unsigned waves, unsigned resident, const Product &product);
 
 } // namespace tw::emulator

@@ -9,8 +9,8 @@ namespace {
 /// In the order of kProducts. `benchmarks/amd_model.py --fit` prints these rows.
 constexpr Model kModels[] = {
     {{2.73, 211, 249, 398, 0.549, 4.36, 4.2, 5.55, 1}, 7, 14},
-    {{1.91, 169, 216, 329, 0.228, 7.22, 4.4, 5.06, 1.19}, 1, 13},
-    {{1.65, 927, 137, 285, 0.279, 8.98, 5.69, 7.04, 2.13}, 8, 18},
+    {{1.98, 161, 208, 306, 0.228, 7.16, 4.35, 5.08, 1.18}, 1, 14},
+    {{1.88, 922, 146, 281, 0.281, 8.8, 5.75, 7.18, 1.99}, 8, 18},
 };
 static_assert(std::size(kModels) == std::size(kProducts));
 

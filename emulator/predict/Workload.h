@@ -17,7 +17,8 @@ struct Workload {
   double matrix = 0, vector = 0, lds = 0, cache = 0;
   /// The average compute unit's work, as a share of that one's.
   double balance = 0;
-  /// Bytes over the whole launch: loaded, loaded from beyond L2, and in the allocations read.
+  /// Bytes over the whole launch: loaded from beyond L1, from beyond L2, and in the allocations
+  /// read.
   double loaded = 0, missed = 0, footprint = 0;
   double stored = 0, updated = 0;
 };

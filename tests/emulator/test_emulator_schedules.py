@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from emulator_harness import CHIPS, HipError, build_hip, device, run_assembly
+from emulator_harness import CHIPS, HipError, build_assembly, build_hip, device, run_assembly
 from test_emulator_kernels import KERNELS
 
 # Each wave reads what the first wave wrote, the second after `{}`. With no barrier between, the
@@ -62,6 +62,48 @@ def test_a_close_race_is_an_error(how, capfd):
     assert "error: race: LDS" in capfd.readouterr().err
 
 
+# Each wave reads the other's part of LDS in a loop, and then overwrites its own with no barrier.
+LAST_PREFETCH = """
+  ds_write_b32 v1, v0
+  v_xor_b32 v3, 256, v1
+  s_mov_b32 s8, 0
+  s_waitcnt lgkmcnt(0)
+  s_barrier
+again:
+  ds_read_b32 v2, v3
+  s_sub_u32 s8, s8, 1
+  s_cbranch_scc0 again
+  ds_write_b32 v1, v1
+  s_nop 15
+  s_nop 15
+  s_waitcnt lgkmcnt(0)
+  {}
+"""
+STORE_IT = "global_store_dword v1, v2, s[6:7]"
+
+
+@pytest.mark.parametrize(
+    ("then", "used"),
+    [
+        ("", False),
+        ("v_mov_b32 v2, 0\n" + STORE_IT, False),
+        (STORE_IT, True),
+        ("s_mov_b64 exec, 1\nv_mov_b32 v2, 0\ns_mov_b64 exec, -1\n" + STORE_IT, True),
+    ],
+)
+def test_a_race_on_a_loops_last_prefetch_matters_if_it_is_used(then, used, capfd):
+    def run(strict):
+        body = LAST_PREFETCH.format(then)
+        run_assembly(body, outputs=128, block=128, on=device(strict=strict), lds=512)
+
+    if not used:
+        run(strict=0)
+        assert re.search(r"warning: race: .*\[unused-lds-race\]", capfd.readouterr().err)
+    with pytest.raises(HipError):
+        run(strict=int(not used))
+    assert re.search(r"error: race: LDS.*\n.*\n.*ds_.*\n  second: .*ds_", capfd.readouterr().err)
+
+
 @every_replacement
 def test_random_schedules_shake_a_race_out_and_repeat(how):
     def outcomes():
@@ -82,6 +124,28 @@ def share(name, on, chip="gfx942", groups=8):
     pointer = on.upload(words)
     on.run(build_hip("races.hip", chip), name, groups, 64, pointer, pointer)
     return on.download(words, pointer)
+
+
+def test_workgroups_that_clear_and_accumulate_start_together_unless_seeded():
+    # Each of eight clears one word, and later its eight lanes add 1 to all of them.
+    body = """
+      s_mov_b64 exec, 255
+      s_lshl_b32 s8, s2, 2
+      v_mov_b32 v2, s8
+      v_mov_b32 v3, 0
+      global_store_dword v2, v3, s[4:5] sc1
+      s_barrier
+      v_mov_b32 v4, 1
+      global_atomic_add v1, v4, s[4:5]
+    """
+
+    def totals(**settings):
+        words = np.full(8, 77, np.uint32)
+        device(**settings).run(build_assembly(body, "gfx942"), "kernel", 8, 64, words, words.copy())
+        return words.tolist()
+
+    assert totals(threads=1) == totals(threads=4) == [8] * 8
+    assert totals(threads=1, seed=1) != [8] * 8
 
 
 def test_a_seed_shuffles_workgroups():

@@ -64,10 +64,41 @@ def test_waves_of_a_simd_share_its_matrix_unit():
 
 
 def test_a_wait_exposes_latency_and_other_work_hides_it():
-    load, wait = "global_load_dword v4, v1, s[4:5]\n", "s_waitcnt vmcnt(0)\n"
+    load, wait = "global_load_dword v4, v1, s[4:5] sc1\n", "s_waitcnt vmcnt(0)\n"
     assert cycles_of(load + wait, SLOWEST) > 3000 and cycles_of(load + wait) < 250
     assert cycles_of(load + MFMA * 10 + wait) == pytest.approx(320, abs=8)
     assert predicted(loop(load + wait, 100))["limited_by"] == "memory latency"
+
+
+@pytest.mark.parametrize(
+    ("kibibytes", "groups", "fits"), [(32, 1, True), (64, 1, False), (32, 512, False)]
+)
+def test_l1_serves_what_fits_a_workgroups_part_of_it(kibibytes, groups, fits):
+    # Each iteration reads the next KiB of a ring.
+    step = f"""
+      global_load_dword v4, v1, s[4:5]
+      v_add_u32 v1, 1024, v1
+      v_and_b32 v1, {1024 * kibibytes - 1}, v1
+      s_waitcnt vmcnt(0)
+    """
+    workload = predicted(loop(step, 640), groups)["workload"]
+    misses = kibibytes if fits else 640
+    assert workload[LOADED] == groups * misses * 1024
+    assert workload[SLOWEST] == pytest.approx(3000 * misses + 120 * (640 - misses), rel=0.2)
+
+
+# Over several rounds, how two workgroups' iterations fall between each other varies with length.
+@pytest.mark.parametrize(("groups", "error"), [(1, 0.01), (512, 0.01), (2304, 0.05)])
+def test_sampled_iterations_predict_what_all_of_them_do(groups, error):
+    step = "global_load_dword v4, v1, s[4:5] sc1\n" + MFMA * 6 + "s_waitcnt vmcnt(0)\ns_barrier\n"
+    epilogue = "\n" + "s_nop 15\n" * 500
+
+    def cycles(iterations):
+        return np.array(predicted(loop(step, iterations) + epilogue, groups)["workload"][:4])
+
+    # The first two are short enough to be replayed whole.
+    few, more = cycles(100), cycles(300)
+    assert cycles(4100) == pytest.approx(few + 20 * (more - few), rel=error)
 
 
 @pytest.mark.parametrize(("groups", "rounds"), [(256, 1), (257, 2), (2560, 10), (2561, 11)])
@@ -106,6 +137,33 @@ def test_sampling_predicts_what_a_whole_run_does():
     on.run(build_assembly(body, "gfx950", lds=65536), "kernel", 300, 256, memory, memory)
     sampled = predicted(body.removeprefix(SETUP), 300)
     assert on.counts()[0]["predicted"]["microseconds"] == sampled["microseconds"]
+
+
+def test_a_program_can_ask_for_samples(capfd):
+    on, words = Device(chip="gfx950", counts="api"), np.zeros(300, np.uint32)
+    body = "s_lshl_b32 s8, s2, 2\nv_mov_b32 v2, s8\nv_mov_b32 v3, 1\n" + loop("s_nop 0", 100)
+    image = build_assembly(body + "\nglobal_store_dword v2, v3, s[4:5]", "gfx950")
+
+    def run(instructions, memory=words):
+        memory[:] = 0
+        on.call("tilewrightEmulatorSample", ctypes.c_uint64(instructions))
+        on.run(image, "kernel", 300, 64, memory, words.copy())
+        return json.loads(on.library.tilewrightEmulatorCounts(1))
+
+    sampled = run(10**6)
+    assert sampled["sampled"] and 0 < words.sum() < 100
+    assert run(100)["omitted_launches"] == 1
+    assert run(10**6, words[:10])["omitted_launches"] == 1 and not capfd.readouterr().err
+    whole = run(0)
+    assert "sampled" not in whole and words.all()
+    del sampled["kernels"][0]["predicted"]["workload"]
+    assert sampled["kernels"] == whole["kernels"]
+
+
+@pytest.mark.parametrize("settings", [{"sample": 0, "counts": "api"}, {}])
+def test_sampling_can_be_forbidden_and_needs_counts(settings):
+    with pytest.raises(HipError, match="hipErrorNotSupported"):
+        device("gfx950", **settings).call("tilewrightEmulatorSample", ctypes.c_uint64(10**6))
 
 
 def test_the_product_chooses_the_compute_units(capfd):

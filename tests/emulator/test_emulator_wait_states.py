@@ -273,6 +273,12 @@ SHIPPED = {
         "gfx942", SUMS + "{}" + READ, SUMS.replace("8:23", "32:47"), "s_nop 0", "timed"),
     "lane swaps": ("gfx950", SWAPS, "v_permlane32_swap_b32 v5, v6", "s_nop 0", "timed"),
     "half of a factor": ("gfx950", "v_mov_b32 {}, 0" + WIDE, "v15", "v8", "disputed"),
+    "unshuffled source": (
+        "gfx942", "v_mov_b32 v2, 0\nv_mul_f32_dpp v3, {} row_newbcast:0", "v0, v2", "v2, v0",
+        "disputed"),
+    "rewritten SGPR": (
+        "gfx950", "v_readlane_b32 s8, v0, 0\ns_mul_i32 {}, s8, 3\nv_mul_lo_u32 v2, v0, s8",
+        "s8", "s9", "disputed"),
 }  # fmt: skip
 
 
