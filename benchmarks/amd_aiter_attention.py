@@ -75,12 +75,12 @@ def arguments(
 def version3(chip: str, path: Path, row: dict[str, str]) -> Iterator[Case]:
     channels, value_channels, tile = (int(row[name]) for name in ("hdim_q", "hdim_v", "ts_qo"))
     causal, ragged, narrow = row["mask"] != "0", row["mode"] == "1", row["dtype"] != "bf16"
-    # gfx942's causal fp8 kernels apply Q's and K's scales twice to their second tile of queries.
-    key_scale = 2.0 if chip == "gfx942" and causal else 0.25
-    kind, scales = (fp8_of(chip), [0.5, key_scale, 0.5]) if narrow else ("bf16", [None] * 3)
-    scale = 0.5 * channels**-0.5 / (0.5 * key_scale if narrow else 1)
     heads_first = chip == "gfx942" and channels == 192
     for batch, (queries, keys) in enumerate(LENGTHS, 1):
+        # gfx942's causal fp8 kernels apply Q's and K's scales twice to a second tile of queries.
+        key_scale = 2.0 if chip == "gfx942" and causal and queries > tile else 0.25
+        kind, scales = (fp8_of(chip), [0.5, key_scale, 0.5]) if narrow else ("bf16", [None] * 3)
+        scale = 0.5 * channels**-0.5 / (0.5 * key_scale if narrow else 1)
         q = plain(integers((batch, queries, HEADS, channels), 0), kind, scales[0])
         k = plain(integers((batch, keys, batch, channels), 1), kind, scales[1])
         v = plain(integers((batch, keys, batch, value_channels), 2), kind, scales[2])

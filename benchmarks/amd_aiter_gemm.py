@@ -43,12 +43,12 @@ def tiles(extent: int, tile: int) -> int:
     return -(-extent // tile)
 
 
-def weights(gemm: Gemm, values: Array, kind: str) -> Array:
-    """Shuffled, 16 bytes of each of 16 rows lie together, as an MFMA wants them."""
+def weights(gemm: Gemm, values: Array, kind: str, rows: int = 16) -> Array:
+    """Shuffled, 16 bytes of each of so many rows lie together, as an MFMA wants them."""
     data = encode(values, kind)
     if not gemm.shuffled:
         return data
-    return data.reshape(len(data) // 16, 16, -1, 16).transpose(0, 2, 1, 3)
+    return data.reshape(len(data) // rows, rows, -1, 16).transpose(0, 2, 1, 3)
 
 
 def bf16_launch(gemm: Gemm, size: Size, operands: list[Array], bias: Array | None) -> Launch:
@@ -104,12 +104,19 @@ def bf16(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
     return Case(launch, a @ b.T + bias, 0 if wide else rounding(split))
 
 
-def i8(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
+def i8(gemm: Gemm, m: int, n: int, k: int, split: int, shuffled_rows: int = 16) -> Case:
     a, b, bias = integers(m, k, 0), integers(n, k, 1), integers(1, n, 2)
     a_scales, b_scales = 2 ** exponents(m, 1, 3), 2 ** exponents(1, n, 4)
-    operands = [np.zeros((m, n), np.uint16), encode(a, "i8"), weights(gemm, b, "i8")]
+    operands = [np.zeros((m, n), np.uint16), encode(a, "i8"), weights(gemm, b, "i8", shuffled_rows)]
     launch = scaled_launch(gemm, (m, n, k, split), [*operands, a_scales, b_scales, bias])
     return Case(launch, a @ b.T * a_scales * b_scales + bias, rounding(split))
+
+
+def first_i8(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
+    """These shuffle B for MFMAs of 32 rows, and take the logarithm of an even split."""
+    case = i8(gemm, m, n, k + -k % (128 * split), split, shuffled_rows=32)
+    case.launch.arguments = [*case.launch.arguments[:12], split.bit_length() - 1]
+    return case
 
 
 def block_scaled(gemm: Gemm, m: int, n: int, k: int) -> tuple[Array, Array, Array, Array, Array]:
@@ -135,6 +142,16 @@ def flat_fp8(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
     return Case(Launch(gemm.path, gemm.kernel, grid, 256, arguments, result, 4), product, 2.0**-10)
 
 
+def first_fp8(gemm: Gemm, m: int, n: int, k: int, split: int) -> Case:
+    """These have the arguments of aiter's mixture-of-experts kernels, with one expert."""
+    a, b, a_scales, b_scales, product = block_scaled(gemm, m, n, k)
+    result = np.zeros((m, n), np.uint16)
+    arguments: list[Argument] = [result, a, b, None, a_scales.T, b_scales, None, None, None]
+    arguments += [k, n, m, 1, k, k, 2 * n, 0, 0, 0, 0, 0, 0, None]
+    grid = (tiles(n, gemm.tile_n), tiles(m, gemm.tile_m), split)
+    return Case(Launch(gemm.path, gemm.kernel, grid, 256, arguments, result), product, rounding(1))
+
+
 def e8m0_tiles(powers: Array) -> Array:
     """Padded to 256 x 8. A lane's dword serves two tiles of 16 rows and two steps of K."""
     padded = np.pad(powers + 127, [(0, -len(powers) % 256), (0, -powers.shape[1] % 8)])
@@ -158,6 +175,16 @@ FAMILIES: dict[str, tuple[Builder, int]] = {
     "i8gemm": (i8, 128),
     "fp8gemm_blockscale": (fp8, 128),
     "f4gemm": (mxfp4, 256),
+}
+
+
+# The files that are in no list: the kernel's name if it is not the file's, its tile, whether it
+# splits K, and how to build a problem. All take a shuffled B, and K in steps of 128.
+UNLISTED: dict[str, tuple[str | None, int, int, bool, Builder]] = {
+    "flatmm_uk_gfx9_f16f8_128x256x128_1x4x1_16x16x32": (None, 128, 256, False, flat_fp8),
+    "gemm_a8w8_m128_noSplitK": ("gemm_kernel_func", 128, 128, False, first_i8),
+    "gemm_a8w8_m128_splitK": ("gemm_kernel_func", 128, 128, True, first_i8),
+    **{f"f8_block_scale_mi350_x{m}": (None, m, 256, False, first_fp8) for m in (32, 64, 96, 128)},
 }
 
 

@@ -18,8 +18,6 @@ import amd_aiter_gemm as gemms
 import numpy as np
 from amd_launch import Case, Emulator, HipError, decode
 
-FLAT_GEMM = "flatmm_uk_gfx9_f16f8_128x256x128_1x4x1_16x16x32"
-
 
 def listed(folder: Path) -> Iterator[dict[str, str]]:
     for path in sorted(folder.glob("*.csv")):
@@ -31,9 +29,10 @@ def kernels(root: Path, chip: str) -> Iterator[tuple[Path, Iterator[Case]]]:
         for row in listed(root / family):
             gemm = gemms.from_row(chip, root / family, row)
             yield gemm.path, gemms.cases(gemm, build, step)
-    if (path := root / f"{FLAT_GEMM}.co").exists():
-        gemm = gemms.Gemm(chip, path, FLAT_GEMM, 128, 256, shuffled=True, splits=False)
-        yield path, gemms.cases(gemm, gemms.flat_fp8, 128)
+    for name, (kernel, tile_m, tile_n, splits, build) in gemms.UNLISTED.items():
+        if (path := root / f"{name}.co").exists():
+            gemm = gemms.Gemm(chip, path, kernel or name, tile_m, tile_n, True, splits)
+            yield path, gemms.cases(gemm, build, 128)
     for row in listed(root / "fmha_v3_fwd"):
         # On gfx942 there is a build for each of two products.
         for path in sorted((root / "fmha_v3_fwd").rglob(row["co_name"])):

@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 from workloads import BUILD
 
 Array = NDArray[Any]
-# An array goes to the device and is passed by address; an int and a float have 32 bits.
-Argument = Array | int | float | None
+# An array goes to the device and is passed by address; an int and a float have 32 bits; and
+# bytes are passed as they are.
+Argument = Array | int | float | bytes | None
 
 # Exponent bits, mantissa bits and bias.
 FORMATS = {
@@ -78,6 +79,7 @@ class Launch:
     result: Array | None
     # Each argument is padded to a multiple of this many bytes.
     slot: int = 16
+    dynamic_lds_bytes: int = 0
 
 
 @dataclass
@@ -131,14 +133,16 @@ class Emulator:
                     field = bytes(pointers[id(argument)])
                 elif argument is None:
                     field = bytes(8)
+                elif isinstance(argument, bytes):
+                    field = argument
                 else:
                     field = struct.pack("<f" if isinstance(argument, float) else "<I", argument)
                 packed += field + bytes(-len(field) % launch.slot)
             buffer, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
             extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(buffer), 2, ctypes.addressof(size), 3)
             function = self.function(launch.path, launch.kernel)
-            shape = (*launch.grid, launch.block, 1, 1)
-            self.call("hipModuleLaunchKernel", function, *shape, 0, None, None, extra)
+            shape = (*launch.grid, launch.block, 1, 1, launch.dynamic_lds_bytes)
+            self.call("hipModuleLaunchKernel", function, *shape, None, None, extra)
             self.call("hipDeviceSynchronize")
             if (result := launch.result) is not None:
                 size = ctypes.c_size_t(result.nbytes)
