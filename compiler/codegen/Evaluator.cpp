@@ -7,6 +7,7 @@
 
 #include "compiler/codegen/Accessor.h"
 #include "compiler/codegen/Summation.h"
+#include "compiler/kernel/expr/Tuples.h"
 #include "support/Error.h"
 
 using namespace mlir;
@@ -31,11 +32,12 @@ BufferId Evaluator::scratch(Value pointer) {
 
 Index Evaluator::variable(const Index &extent, Value value, bool perThread) {
   Scope &scope = scopes.back();
-  if (scope.nextVariable == laneLoop)
+  if (scope.variableCount == LoopId::capacity(LoopRole::Emitter))
     throw Error("", "the kernel has too many loops");
-  scope.loops[scope.nextVariable] = value;
-  divergent[scope.nextVariable] = perThread;
-  return Index::loop(scope.nextVariable++, extent);
+  LoopId id(LoopRole::Emitter, scope.variableCount++);
+  scope.loops[id] = value;
+  divergent.set(id, perThread);
+  return Index::loop(id, extent);
 }
 
 Index Evaluator::variable(const Index &extent, const Index &value) {
@@ -75,10 +77,10 @@ Evaluator::Placed Evaluator::at(unsigned wanted, function_ref<Value()> emit) {
 void Evaluator::inside(Operation *owner, Block &block, bool isBarrier, function_ref<void()> emit) {
   OpBuilder::InsertionGuard restore(b);
   scopes.back().resume = {owner->getBlock(), owner->getIterator()};
-  unsigned nextVariable = scopes.back().nextVariable;
+  unsigned variableCount = scopes.back().variableCount;
   Scope &scope = scopes.emplace_back();
   scope.isBarrier = isBarrier;
-  scope.nextVariable = nextVariable;
+  scope.variableCount = variableCount;
   b.setInsertionPointToEnd(&block);
   emit();
   scopes.pop_back();
@@ -118,8 +120,10 @@ Values Evaluator::nest(ArrayRef<Loop> loops, Rewriter outer, ValueRange initial,
 
 Values Evaluator::branch(Value condition, TypeRange types, function_ref<Values()> whenTrue,
                          function_ref<Values()> whenFalse) {
-  if (std::optional<int64_t> known = getConstantIntValue(condition))
-    return *known ? whenTrue() : whenFalse ? whenFalse() : Values();
+  if (std::optional<int64_t> known = getConstantIntValue(condition)) {
+    function_ref<Values()> taken = *known ? whenTrue : whenFalse;
+    return taken ? taken() : Values();
+  }
   auto op = scf::IfOp::create(b, types, condition, true, bool(whenFalse));
   inside(op, *op.thenBlock(), true, [&] { scf::YieldOp::create(b, whenTrue()); });
   if (whenFalse)
@@ -129,8 +133,13 @@ Values Evaluator::branch(Value condition, TypeRange types, function_ref<Values()
 
 void Evaluator::branch(Value condition, function_ref<void()> whenTrue,
                        function_ref<void()> whenFalse) {
-  auto first = [&] { return whenTrue(), Values(); };
-  auto second = [&] { return whenFalse(), Values(); };
+  auto withoutValues = [](function_ref<void()> emit) {
+    return [emit] {
+      emit();
+      return Values();
+    };
+  };
+  auto first = withoutValues(whenTrue), second = withoutValues(whenFalse);
   branch(condition, {}, first, whenFalse ? function_ref<Values()>(second) : nullptr);
 }
 
@@ -180,6 +189,7 @@ Evaluator::Placed Evaluator::evaluateNode(Expr expr) {
   case Node::Load:
     return Accessor(*this, expr).load();
   case Node::Reduce:
+  case Node::TupleReduce:
   case Node::Fold:
     return evaluateLoop(expr);
   case Node::Result: {
@@ -208,9 +218,14 @@ Evaluator::Placed Evaluator::evaluateLoop(Expr expr) {
     if (expr->kind == Node::Reduce)
       return runReduction(expr, expr->loops,
                           value(pool.identity(expr->combiner(), expr->type), width));
+    if (expr->kind == Node::TupleReduce) {
+      Exprs identity = rulesOf(expr->tupleCombiner()).identity(pool, expr->operands);
+      Values initial = llvm::map_to_vector(identity, [&](Expr e) { return value(e, width); });
+      return runTupleReduction(expr, expr->loops, initial)[0];
+    }
     // An enclosing fold may carry vectors, and then so does this one.
     for (Expr part : postOrder(expr))
-      if (part->kind == Node::Carry && expr->varies[part->id])
+      if (part->kind == Node::Carry && expr->varies[part->level])
         width = std::max(width, widthOf(value(part)));
     Values initial = llvm::map_to_vector(expr->initial(), [&](Expr e) { return value(e, width); });
     return expr->loops.empty() ? runWhile(expr, initial) : runFold(expr, expr->loops, initial)[0];
@@ -218,13 +233,9 @@ Evaluator::Placed Evaluator::evaluateLoop(Expr expr) {
 }
 
 void Evaluator::defineCarries(Expr fold, ValueRange values) {
-  scopes.back().loops[fold->id] = nullptr;
+  scopes.back().loops[fold->level] = nullptr;
   for (auto [i, value] : llvm::enumerate(values))
-    define(pool.make({.kind = Node::Carry,
-                      .type = fold->initial()[i]->type,
-                      .id = fold->id,
-                      .position = unsigned(i)}),
-           value);
+    define(pool.carry(fold->level, i, fold->initial()[i]->type), value);
 }
 
 Value Evaluator::runReduction(Expr reduce, ArrayRef<Loop> loops, Value accumulator) {
@@ -243,16 +254,32 @@ Value Evaluator::runReduction(Expr reduce, ArrayRef<Loop> loops, Value accumulat
       })[0];
 }
 
+Values Evaluator::runTupleReduction(Expr reduce, ArrayRef<Loop> loops, ValueRange accumulators) {
+  if (!loops.empty())
+    return runLoop(loops[0], accumulators, [&](ValueRange inner) {
+      return runTupleReduction(reduce, loops.drop_front(), inner);
+    });
+  Exprs earlier = llvm::map_to_vector<4>(accumulators, [&](Value v) { return placeholder(v); });
+  Exprs next = rulesOf(reduce->tupleCombiner()).combine(pool, earlier, reduce->operands);
+  return llvm::map_to_vector(next, [&](Expr e) { return value(e, widthOf(accumulators[0])); });
+}
+
 Values Evaluator::runFold(Expr fold, ArrayRef<Loop> loops, ValueRange carried) {
   if (loops.empty()) {
     defineCarries(fold, carried);
     return llvm::map_to_vector(fold->next(), [&](Expr e) { return value(e, widthOf(carried[0])); });
   }
-  auto op = scf::ForOp::create(b, constant(0), index(loops[0].extent), constant(1), carried,
+  return runLoop(loops[0], carried,
+                 [&](ValueRange inner) { return runFold(fold, loops.drop_front(), inner); });
+}
+
+Values Evaluator::runLoop(const Loop &loop, ValueRange initial,
+                          function_ref<Values(ValueRange)> body) {
+  auto op = scf::ForOp::create(b, constant(0), index(loop.extent), constant(1), initial,
                                [](OpBuilder &, Location, Value, ValueRange) {});
   inside(op, *op.getBody(), false, [&] {
-    scopes.back().loops[loops[0].id] = op.getInductionVar();
-    scf::YieldOp::create(b, runFold(fold, loops.drop_front(), op.getRegionIterArgs()));
+    scopes.back().loops[loop.id] = op.getInductionVar();
+    scf::YieldOp::create(b, body(op.getRegionIterArgs()));
   });
   return op.getResults();
 }

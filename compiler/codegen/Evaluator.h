@@ -1,8 +1,8 @@
 // Turns kernel expressions into `arith`, `vector`, `scf` and LLVM memory ops.
 //
 // An emitter makes variables for its tiles, threads and steps, rewrites the kernel's loops in terms
-// of them (kernel/Rewriter.h) and asks for values. Whatever varies with the lane loop comes out as
-// a vector. Each value is computed once, in the outermost loop where its operands exist.
+// of them (kernel/expr/Rewriter.h) and asks for values. Whatever varies with the lane loop comes
+// out as a vector. Each value is computed once, in the outermost loop where its operands exist.
 #pragma once
 
 #include "compiler/kernel/expr/Rewriter.h"
@@ -109,8 +109,9 @@ private:
     mlir::OpBuilder::InsertPoint resume;
     /// Ops may not move out of this scope.
     bool isBarrier = false;
-    unsigned nextVariable = kernel::firstEmitterLoop;
-    std::map<unsigned, mlir::Value> loops;
+    /// The variables that it and the scopes around it have made.
+    unsigned variableCount = 0;
+    std::map<kernel::LoopId, mlir::Value> loops;
     llvm::DenseMap<kernel::Expr, mlir::Value> exprs;
     std::map<kernel::Index, mlir::Value> indices;
     std::map<std::tuple<kernel::BufferId, const void *, kernel::Index>, mlir::Value> addresses;
@@ -140,7 +141,12 @@ private:
   Placed evaluateLoop(kernel::Expr expr);
   mlir::Value runReduction(kernel::Expr reduce, llvm::ArrayRef<kernel::Loop> loops,
                            mlir::Value accumulator);
+  Values runTupleReduction(kernel::Expr reduce, llvm::ArrayRef<kernel::Loop> loops,
+                           mlir::ValueRange accumulators);
   Values runFold(kernel::Expr fold, llvm::ArrayRef<kernel::Loop> loops, mlir::ValueRange carried);
+  /// A loop that is emitted even for one step, so that a Result can find its values in the op.
+  Values runLoop(const kernel::Loop &loop, mlir::ValueRange initial,
+                 llvm::function_ref<Values(mlir::ValueRange)> body);
   mlir::Value runWhile(kernel::Expr fold, mlir::ValueRange initial);
   void defineCarries(kernel::Expr fold, mlir::ValueRange values);
   Placed locate(kernel::BufferId buffer, mlir::Type element, const kernel::Index &offset,

@@ -74,7 +74,7 @@ Evaluator::Placed Evaluator::evaluate(const Atom &atom, ArrayRef<Expr> data) {
   case Atom::Symbol:
     return apply(arguments.at(atom.id), [&](ValueRange v) { return resize(v[0], indexType); });
   case Atom::Loop:
-    if (atom.id == laneLoop)
+    if (atom.is(laneLoop))
       return at(0, [&]() -> Value {
         SmallVector<Attribute> numbers;
         for (int64_t lane = 0; lane < atom.bound.offset(); ++lane)
@@ -82,7 +82,7 @@ Evaluator::Placed Evaluator::evaluate(const Atom &atom, ArrayRef<Expr> data) {
         return arith::ConstantOp::create(
             b, DenseElementsAttr::get(VectorType::get(numbers.size(), indexType), numbers));
       });
-    if (auto bound = lookup(&Scope::loops, atom.id))
+    if (auto bound = lookup(&Scope::loops, atom.loop()))
       return *bound;
     throw InternalError("the kernel uses a loop that its plan does not run");
   case Atom::Data:

@@ -1,6 +1,6 @@
 #include "compiler/codegen/Lanes.h"
 
-#include "compiler/kernel/cores/Analysis.h"
+#include "compiler/kernel/cores/Contraction.h"
 #include "support/Error.h"
 
 using namespace mlir;
@@ -25,7 +25,9 @@ Loops Lanes::stepsOf(ArrayRef<Loop> loops) const {
 }
 
 std::string Lanes::toString() const {
-  auto print = [](const Part &p) { return llvm::formatv("d{0}*{1}", p.loop.id, p.width).str(); };
+  auto print = [](const Part &p) {
+    return llvm::formatv("d{0}*{1}", p.loop.id.position(), p.width).str();
+  };
   return parts.empty() ? "none" : llvm::join(llvm::map_to_vector(parts, print), ",");
 }
 
@@ -34,7 +36,8 @@ Lanes Lanes::parse(StringRef text, ArrayRef<Loop> loops) {
   for (StringRef rest = text; rest != "none" && !rest.empty(); rest.consume_front(",")) {
     uint8_t id = 0, width = 0;
     if (!rest.consume_front("d") || rest.consumeInteger(10, id) || !rest.consume_front("*") ||
-        rest.consumeInteger(10, width) || width == 0 || !setOf(loops)[id])
+        rest.consumeInteger(10, width) || width == 0 ||
+        id >= LoopId::capacity(LoopRole::Parallel) || !setOf(loops)[id])
       throw Error("", "the plan's lanes \"" + text.str() + "\" are malformed");
     lanes.parts.push_back({filter(loops, LoopSet().set(id))[0], width});
   }
@@ -50,7 +53,10 @@ void emitStep(Evaluator &e, ArrayRef<Expr> stores, const Lanes &lanes, const Rew
     Shape widths = llvm::map_to_vector<4>(lanes.parts, [](auto &p) { return Index(p.width); });
     for (auto [part, share] : llvm::zip_equal(lanes.parts, delinearize(lane, widths))) {
       Index value = position(part.loop.index()) * part.width + share;
-      guarded ? rewriter.setGuarded(part.loop, value) : rewriter.set(part.loop, value);
+      if (guarded)
+        rewriter.setGuarded(part.loop, value);
+      else
+        rewriter.set(part.loop, value);
     }
     return rewriter;
   };

@@ -3,7 +3,7 @@
 
 #include "compiler/codegen/Evaluator.h"
 #include "compiler/cpu/Plans.h"
-#include "compiler/kernel/cores/Analysis.h"
+#include "compiler/kernel/cores/Contraction.h"
 
 namespace tw::cpu {
 

@@ -149,7 +149,7 @@ struct AttentionPlan {
 
 /// What the user has decided for the planners. Zero leaves a choice to them.
 struct Forced {
-  int64_t m0 = 0, n0 = 0, mc = 0, nc = 0, kc = 0;
+  int64_t m0 = 0, n0 = 0, mc = 0, nc = 0, kc = 0, split = 0;
 
   static void fields(auto &self, auto &&field) {
     field("m0", self.m0);
@@ -157,6 +157,7 @@ struct Forced {
     field("mc", self.mc);
     field("nc", self.nc);
     field("kc", self.kc);
+    field("split", self.split);
   }
 };
 

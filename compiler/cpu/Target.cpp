@@ -4,7 +4,7 @@
 #include "compiler/cpu/attention/OnlineAttention.h"
 #include "compiler/cpu/matmul/Microkernels.h"
 #include "compiler/ir/Workarounds.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/transform/Transforms.h"
 #include "support/Error.h"
 
 #include "llvm/MC/MCSubtargetInfo.h"

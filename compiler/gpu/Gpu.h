@@ -5,7 +5,7 @@
 #include "compiler/codegen/Evaluator.h"
 #include "compiler/gpu/Chip.h"
 #include "compiler/gpu/simt/Simt.h"
-#include "compiler/kernel/cores/Analysis.h"
+#include "compiler/kernel/cores/Contraction.h"
 
 namespace tw::gpu {
 

@@ -3,7 +3,7 @@
 #include "compiler/gpu/attention/TiledAttention.h"
 #include "compiler/gpu/matmul/Matmul.h"
 #include "compiler/gpu/pipeline/LongSums.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/transform/Transforms.h"
 #include "support/Error.h"
 
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"

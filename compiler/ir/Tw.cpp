@@ -106,11 +106,11 @@ mlir::LogicalResult CheckOp::verify() {
 mlir::LogicalResult AttentionOp::verify() {
   auto error = [&] { return mlir::emitError(getLoc()) << "attention "; };
   mlir::RankedTensorType query = getQuery().getType(), key = getKey().getType(),
-                         value = getValue().getType();
+                         value = getValue().getType(), result = getResult().getType();
   mlir::Type element = query.getElementType();
   int64_t rank = query.getRank();
   auto isReal = [](mlir::Type t) { return t.isF16() || t.isBF16() || t.isF32() || t.isF64(); };
-  for (mlir::RankedTensorType type : {key, value, getType()})
+  for (mlir::RankedTensorType type : {key, value, result})
     if (rank < 2 || !isReal(element) || type.getRank() != rank || type.getElementType() != element)
       return error() << "needs tensors of one float type and one rank of at least 2, not " << query
                      << " and " << type;
@@ -129,8 +129,17 @@ mlir::LogicalResult AttentionOp::verify() {
 
   llvm::SmallVector<int64_t> shape(query.getShape());
   shape.back() = value.getShape().back();
-  if (mlir::failed(mlir::verifyCompatibleShape(shape, getType().getShape())))
-    return error() << "gives " << query.clone(shape) << ", not " << getType();
+  if (mlir::failed(mlir::verifyCompatibleShape(shape, result.getShape())))
+    return error() << "gives " << query.clone(shape) << ", not " << result;
+  if (getLogSumExp()) {
+    mlir::RankedTensorType stated = getLogSumExp().getType();
+    auto wanted = mlir::RankedTensorType::get(
+        query.getShape().drop_back(),
+        element.isF64() ? element : mlir::Float32Type::get(getContext()));
+    if (stated.getElementType() != wanted.getElementType() ||
+        mlir::failed(mlir::verifyCompatibleShape(stated, wanted)))
+      return error() << "gives a log-sum-exp of " << wanted << ", not " << stated;
+  }
   if (!getMask())
     return mlir::success();
   mlir::RankedTensorType mask = getMask().getType();

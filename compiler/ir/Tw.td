@@ -86,11 +86,14 @@ def Tw_AttentionOp : Tw_Op<"attention", [Pure]> {
     run of the query's. The mask broadcasts to [..., L, S]. It is added to the scores, or if it is
     of i1, is true where a key is seen. With `causal`, query i sees only the keys up to i. A query
     that sees no key gives zeros. The scale defaults to 1/sqrt(D).
+
+    The optional second result, of shape [..., L], is the logarithm of each query's sum of
+    exp(score), which is -infinity where it sees no key. It is of f32, or of f64 for f64.
   }];
   let arguments = (ins AnyRankedTensor:$query, AnyRankedTensor:$key, AnyRankedTensor:$value,
                        Optional<AnyRankedTensor>:$mask, OptionalAttr<F64Attr>:$scale,
                        UnitAttr:$causal);
-  let results = (outs AnyRankedTensor:$result);
+  let results = (outs AnyRankedTensor:$result, Optional<AnyRankedTensor>:$log_sum_exp);
   let assemblyFormat = [{
     (`causal` $causal^)? $query `,` $key `,` $value (`,` $mask^)? attr-dict
     `:` functional-type(operands, results)

@@ -26,4 +26,9 @@ Kernel Kernel::filling(Pool &pool, BufferId buffer, Loops loops, Expr value) {
   return kernel;
 }
 
+Loop loopNumbered(const Kernel &kernel, LoopId id) {
+  Loops found = filter(kernel.loops, LoopSet().set(id));
+  return found.empty() ? Loop{id, 1} : found[0];
+}
+
 } // namespace tw::kernel

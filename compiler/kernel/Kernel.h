@@ -33,6 +33,9 @@ struct Kernel {
   static Kernel filling(Pool &pool, BufferId buffer, Loops loops, Expr value);
 };
 
+/// The kernel's loop of that id. A kernel leaves out its loops of extent 1.
+Loop loopNumbered(const Kernel &kernel, LoopId id);
+
 /// Reads `op`. Buffers and symbols get the pool's numbers for the op's operands and results, and
 /// symbols that are constants are folded.
 Kernel readKernel(RunOp op, Pool &pool);

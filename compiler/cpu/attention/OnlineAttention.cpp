@@ -30,7 +30,7 @@ class AttentionEmitter {
 public:
   AttentionEmitter(const Kernel &kernel, const AttentionPlan &plan, Emission &emission)
       : kernel(kernel), plan(plan), emission(emission), e(emission.e), b(e.b), pool(e.pool),
-        a(attentionOf(kernel)), scoring(scoringOf(a, pool)), type(a.product->type) {}
+        a(attentionOf(kernel)), scoring(scoringOf(a, pool)), type(a.qk->type) {}
 
   void emit() {
     queries = allocate(tileK, tileM), keys = allocate(tileN, tileK),
@@ -146,10 +146,10 @@ private:
 
   void computeScores(const Index &firstKey, const Index &count) {
     auto apply = [&](Expr score) {
-      if (score == a.product)
+      if (score == a.qk)
         return;
       Rewriter position(pool);
-      position.replace(a.product, at(weights, Index::loop(0, count), Index::loop(1, tileM)));
+      position.replace(a.qk, at(weights, Index::loop(0, count), Index::loop(1, tileM)));
       fill(weights, score, {a.key, firstKey, count}, {a.m, firstQuery, tileM}, position);
     };
     if (scoring.withinLimit == scoring.unscaled)
@@ -160,7 +160,7 @@ private:
   }
 
   Index keyLimitOf(const Index &query) {
-    return Rewriter(pool).set(a.batch, batch).set(a.m, query)(scoring.horizon);
+    return Rewriter(pool).set(a.batch, batch).set(a.m, query)(scoring.keyLimit);
   }
 
   Expr weightOf(Expr score, Value maximum) {
@@ -311,7 +311,7 @@ std::vector<Kernel> planAttention(Kernel kernel, Pool &pool, const Cpu &cpu) {
   std::optional<Attention> a = matchAttention(kernel);
   if (!a)
     return {};
-  int64_t lanes = cpu.vectorBytes * 8 / storageBits(a->product->type);
+  int64_t lanes = cpu.vectorBytes * 8 / storageBits(a->qk->type);
   int64_t queries = a->m.extent.valueOr(assumedExtent);
   // Besides the tile, the registers hold one row of the right operand and a broadcast element.
   int64_t most = std::min<int64_t>((cpu.vectorRegisters - 1) / (tileRows + 1), 4);

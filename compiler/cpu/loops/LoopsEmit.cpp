@@ -153,7 +153,7 @@ void emitLoops(const Kernel &kernel, const LoopPlan &plan, Emission &emission) {
     else
       units.push_back(loop);
   }
-  Loop run = units.empty() ? Loop{laneLoop - 1, 1} : units.pop_back_val();
+  Loop run = units.empty() ? Loop{LoopId::probe(3), 1} : units.pop_back_val();
   int64_t chunk = plan.chunk, perTask = plan.chunksPerTask;
   Loop chunks{run.id, run.extent.ceilDiv(chunk)};
   units.insert(plan.isChunkOutermost ? units.begin() : units.end(), chunks);

@@ -2,7 +2,7 @@
 // along the reductions of one row, which end by combining their lanes.
 #include "compiler/cpu/loops/ChooseLanes.h"
 #include "compiler/cpu/loops/SlidingWindow.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;

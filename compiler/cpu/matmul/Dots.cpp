@@ -7,7 +7,7 @@
 #include "compiler/codegen/Summation.h"
 #include "compiler/cpu/loops/ChooseLanes.h"
 #include "compiler/cpu/matmul/Operands.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -32,7 +32,7 @@ Expr matrixOf(const Gemm &gemm) {
 int64_t perWordOf(const Gemm &gemm) {
   Expr matrix = matrixOf(gemm);
   int64_t bits = storageBits(matrix->type), count = 32 / bits;
-  bool fits = bits < 8 && storageBits(gemm.sum->type) == 32 && matrix->guard()->isTrue() &&
+  bool fits = bits < 8 && storageBits(gemm.accumulator->type) == 32 && matrix->guard()->isTrue() &&
               (matrix->offset() - gemm.k.index()).exactDiv(count) && gemm.k.extent.exactDiv(count);
   return fits ? count : 1;
 }
@@ -74,14 +74,15 @@ class DotsEmitter {
 public:
   DotsEmitter(const Kernel &kernel, const DotsPlan &plan, Emission &emission)
       : kernel(kernel), plan(plan), emission(emission), e(emission.e), pool(e.pool),
-        gemm(gemmOf(kernel)), lanes(emission.cpu.vectorBytes * 8 / storageBits(gemm.sum->type)) {
+        gemm(gemmOf(kernel)),
+        lanes(emission.cpu.vectorBytes * 8 / storageBits(gemm.accumulator->type)) {
     for (int64_t position = 0; position < perWord; ++position)
       weights.push_back(perWord == 1 ? gemm.rhs : fromWord(position));
   }
 
   void emit() {
     int64_t rows = gemm.m.extent.offset();
-    results = emission.allocate(gemm.sum->type, llvm::alignTo(rows, m0) * nc);
+    results = emission.allocate(gemm.accumulator->type, llvm::alignTo(rows, m0) * nc);
     Shape grid{gemm.batch.extent, gemm.n.extent.ceilDiv(nc)};
     Index work = gemm.batch.extent * (gemm.m.extent + 3) * gemm.n.extent * gemm.k.extent;
     auto [begin, end] = emission.share(product(grid), work, taskMultiplyAdds);
@@ -206,7 +207,7 @@ private:
       }
   }
 
-  Values zeros() { return Values(m0 * n0, e.value(pool.zero(gemm.sum->type), lanes)); }
+  Values zeros() { return Values(m0 * n0, e.value(pool.zero(gemm.accumulator->type), lanes)); }
 
   /// Rows and columns past the end repeat the last one.
   void emitTile(const Index &row, const Index &column) {
@@ -228,7 +229,7 @@ private:
     for (auto [i, sum] : llvm::enumerate(sums)) {
       Index offset = (row + int64_t(i) % m0) * nc + column + int64_t(i) / m0;
       LLVM::StoreOp::create(e.b, e.combineLanes(Combiner::Add, sum),
-                            e.address(results, gemm.sum->type, offset));
+                            e.address(results, gemm.accumulator->type, offset));
     }
   }
 
@@ -236,8 +237,8 @@ private:
     Loop m{0, gemm.m.extent}, n{1, columns};
     Rewriter at(pool);
     at.set(gemm.batch, batch).set(gemm.m, m.index()).set(gemm.n, first + n.index());
-    at.replace(gemm.sum,
-               pool.load(results, gemm.sum->type, {m.extent, nc}, {m.index(), n.index()}));
+    at.replace(gemm.accumulator,
+               pool.load(results, gemm.accumulator->type, {m.extent, nc}, {m.index(), n.index()}));
     Exprs stores = at(kernel.stores);
     emitNest(e, {m, n}, stores, Lanes{{{n, lanes}}});
   }
@@ -262,13 +263,13 @@ private:
 std::vector<Kernel> planDots(Kernel kernel, Pool &pool, const Cpu &cpu) {
   std::optional<Contraction> matmul = matchContraction(kernel);
   if (!matmul || tripCount(kernel.loops) == 0 ||
-      !llvm::is_contained({32U, 64U}, storageBits(matmul->sum->type)))
+      !llvm::is_contained({32U, 64U}, storageBits(matmul->accumulator->type)))
     return {};
   if (estimate(matmul->n) < estimate(matmul->m)) {
     std::swap(matmul->lhs, matmul->rhs);
     std::swap(matmul->m, matmul->n);
   }
-  int64_t lanes = cpu.vectorBytes * 8 / storageBits(matmul->sum->type);
+  int64_t lanes = cpu.vectorBytes * 8 / storageBits(matmul->accumulator->type);
   bool isDecoded = isDequantised(matmul->rhs);
   if (estimate(matmul->m) > (isDecoded || (cpu.vectorBytes > 32 && !isWeights(matmul->rhs, pool))
                                  ? fewRowsIfDear
@@ -283,7 +284,8 @@ std::vector<Kernel> planDots(Kernel kernel, Pool &pool, const Cpu &cpu) {
 
   std::vector<Kernel> kernels;
   int64_t perWord = perWordOf(gemm), rows = gemm.m.extent.offset();
-  Expr lhs = gemm.lhs, rhs = isDecoded ? dequantisedIn(pool, gemm.rhs, gemm.sum->type) : gemm.rhs;
+  Expr lhs = gemm.lhs,
+       rhs = isDecoded ? dequantisedIn(pool, gemm.rhs, gemm.accumulator->type) : gemm.rhs;
   if (perWord > 1 || lhs->kind != Node::Load || !isContiguous(lhs, gemm.k))
     addHelper(kernels, storeRows(lhs, gemm, perWord, lanes, pool), kernel, "pack_lhs", pool, cpu);
   int64_t m0 = llvm::divideCeil(rows, llvm::divideCeil(rows, tileRows));

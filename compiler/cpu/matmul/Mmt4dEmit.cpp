@@ -31,13 +31,13 @@ class Mmt4dEmitter : Mmt4dBlocks {
 public:
   Mmt4dEmitter(const Kernel &kernel, const Mmt4dPlan &plan, Emission &emission)
       : Mmt4dBlocks(kernel, plan, emission.e), kernel(kernel), emission(emission),
-        lanes(emission.cpu.vectorBytes * 8 / storageBits(gemm.sum->type)),
-        tile(e, emission.cpu, kernel.plan.instruction, gemm.sum->type) {}
+        lanes(emission.cpu.vectorBytes * 8 / storageBits(gemm.accumulator->type)),
+        tile(e, emission.cpu, kernel.plan.instruction, gemm.accumulator->type) {}
 
   void emit() {
-    results = emission.allocate(gemm.sum->type, (keepsChunk() ? mc : m0) * nc);
+    results = emission.allocate(gemm.accumulator->type, (keepsChunk() ? mc : m0) * nc);
     if (isLongSum())
-      totals = emission.allocate(gemm.sum->type, mc * nc);
+      totals = emission.allocate(gemm.accumulator->type, mc * nc);
     if (packLeft == Packing::Task)
       lhsScratch = emission.allocate(lhs->type, m0 * packedRow());
     if (packRight == Packing::Task || packRight == Packing::None)
@@ -76,7 +76,7 @@ private:
                     : gemm.k.extent.ceilDiv(kc);
   }
   bool isLongSum() const {
-    return isa<FloatType>(gemm.sum->type) &&
+    return isa<FloatType>(gemm.accumulator->type) &&
            blocksOfK().interval().high > 2 * Summation::usualBlock;
   }
   /// Whether `results` holds a whole chunk, or else one panel of rows.
@@ -149,7 +149,7 @@ private:
     Expr isDue = pool.combine(Combiner::Or, pool.within(kBlock.mod(period), 1), isLastBlock);
     e.branch(e.value(pool.both(isDue, pool.within(kBlock - period, blocksOfK()))), [&] {
       e.loop(e.variable(unknown, rows) * (nc / lanes), [&](const Index &vector) {
-        Type type = gemm.sum->type;
+        Type type = gemm.accumulator->type;
         Index at = vector * lanes + Evaluator::lanes(lanes);
         Expr before = pool.select(pool.within(kBlock, period + 1), pool.zero(type),
                                   pool.load(totals, type, {mc * nc}, {at}));
@@ -353,7 +353,7 @@ private:
 
   Values multiply(const Panel &panel, const Index &column, int64_t vectors) {
     bool isEdge = vectors * lanes < n0;
-    Values initial(panel.rows * vectors, e.value(pool.zero(gemm.sum->type), lanes));
+    Values initial(panel.rows * vectors, e.value(pool.zero(gemm.accumulator->type), lanes));
     return e.loop(segments, initial, [&](const Index &segment, ValueRange sums) {
       RegisterTile::Rows rows{rowPointers, lhsStep};
       for (int64_t i = 0; segmentsPerBlock > 1 && i < panel.rows; ++i)
@@ -382,14 +382,14 @@ private:
     auto rowOf = [&](size_t i) { return panel.first + int64_t(i) / vectors; };
     auto columnOf = [&](size_t i) { return column * n0 + int64_t(i) % vectors * lanes; };
     auto place = [&](size_t i) {
-      return e.address(results, gemm.sum->type, resultOffset(panel, rowOf(i), columnOf(i)));
+      return e.address(results, gemm.accumulator->type, resultOffset(panel, rowOf(i), columnOf(i)));
     };
     bool isLarge = plan.prefetches && estimate(gemm.m) > double(m0);
     for (int64_t i = 0; isLarge && keepsChunk() && i < panel.rows * vectors; ++i)
       if (i % vectors * emission.cpu.vectorBytes % cacheLineBytes == 0)
         LLVM::Prefetch::create(b, place(i), 1, 3, 1);
     Values sums = multiply(panel, column, vectors);
-    unsigned alignment = storageBits(gemm.sum->type) / 8;
+    unsigned alignment = storageBits(gemm.accumulator->type) / 8;
     sums = e.branch(
         e.value(isFirstBlock), ValueRange(sums).getTypes(), [&] { return sums; },
         [&] {
@@ -416,7 +416,7 @@ private:
         Rewriter at(pool);
         at.set(gemm.batch, batch).set(gemm.m, rowOf(i));
         at.set(gemm.n, columnOf(i) + Evaluator::lanes(lanes));
-        e.store(at.replace(gemm.sum, e.placeholder(sums[i]))(kernel.stores));
+        e.store(at.replace(gemm.accumulator, e.placeholder(sums[i]))(kernel.stores));
       }
     };
     e.branch(e.value(stores), storeAll, keepAll);
@@ -424,8 +424,8 @@ private:
 
   /// The kernel's own stores, with the sum read from `results`.
   Exprs unpacking(const Index &offset) {
-    Expr sum = pool.load(results, gemm.sum->type, {mc * nc}, {offset});
-    return Rewriter(pool).replace(gemm.sum, sum)(kernel.stores);
+    Expr sum = pool.load(results, gemm.accumulator->type, {mc * nc}, {offset});
+    return Rewriter(pool).replace(gemm.accumulator, sum)(kernel.stores);
   }
 
   /// Unpacks a panel. If it is whole, the columns before `done` are stored already.

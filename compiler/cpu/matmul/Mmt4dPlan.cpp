@@ -5,8 +5,8 @@
 // [step][n0][k0], while up to mc rows pass it. Those are read through a pointer each, so they are
 // packed only to change their type or to make them contiguous.
 #include "compiler/cpu/matmul/Operands.h"
-#include "compiler/kernel/cores/Transforms.h"
 #include "compiler/kernel/plan/Forcing.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -51,7 +51,7 @@ struct Tiling {
 };
 
 Tiling tilingOf(Tile tile, int64_t m0, const Gemm &gemm, int64_t vectorBytes) {
-  int64_t lanes = vectorBytes * 8 / storageBits(gemm.sum->type);
+  int64_t lanes = vectorBytes * 8 / storageBits(gemm.accumulator->type);
   // Two multiply-adds and two loads issue in a cycle, and a sum waits at least four for its last
   // term, and a vector of the right operand takes two to come from the second cache.
   auto step = [](int64_t rows, int64_t vectors) {
@@ -139,7 +139,7 @@ public:
   }
 
 private:
-  int64_t sumBytes() const { return storageBits(matmul.sum->type) / 8; }
+  int64_t sumBytes() const { return storageBits(matmul.accumulator->type) / 8; }
   int64_t lanes() const { return cpu.vectorBytes / sumBytes(); }
   /// CPUs with AVX-512 also have larger caches, and prefetchers that follow more streams.
   bool isWide() const { return cpu.vectorBytes == cacheLineBytes; }
@@ -174,7 +174,7 @@ private:
 
   Expr widened(Expr factor, bool isLeft) const {
     bool isUnsigned = isLeft && operands.kind && operands.kind->lhs == Stored::U8;
-    return pool.resize(factor, matmul.sum->type, !isUnsigned);
+    return pool.resize(factor, matmul.accumulator->type, !isUnsigned);
   }
 
   std::string reason() const {
@@ -235,11 +235,11 @@ private:
 
   /// The sum of (a + 128) * b is too large by 128 times the sum of b.
   void removeBias() {
-    Type type = gemm.sum->type;
+    Type type = gemm.accumulator->type;
     Expr excess = pool.combine(Combiner::Mul, pool.reduce(Combiner::Add, {gemm.k}, gemm.rhs),
                                pool.integer(type, 128));
     kernel.stores = Rewriter(pool).replace(
-        gemm.sum, pool.op<arith::SubIOp>(type, {gemm.sum, excess}))(kernel.stores);
+        gemm.accumulator, pool.op<arith::SubIOp>(type, {gemm.accumulator, excess}))(kernel.stores);
     addHelper(kernels, storeFirst(kernel, pool, excess, filter(kernel.loops, excess->varies)),
               kernel, "sum_rhs", pool, cpu);
   }
@@ -360,7 +360,8 @@ private:
   }
 
   Epilogue chooseEpilogue() const {
-    Exprs stores = Rewriter(pool).replace(gemm.sum, pool.zero(gemm.sum->type))(kernel.stores);
+    Exprs stores =
+        Rewriter(pool).replace(gemm.accumulator, pool.zero(gemm.accumulator->type))(kernel.stores);
     if (!isContiguous(stores[0], gemm.n) && isContiguous(stores[0], gemm.m))
       return Epilogue::Block;
     bool isDense = llvm::all_of(postOrder(stores), [&](Expr expr) {
@@ -409,12 +410,12 @@ int64_t partsOfK(const Contraction &matmul, Pool &pool) {
 std::vector<Kernel> planMmt4d(Kernel kernel, Pool &pool, const Cpu &cpu) {
   std::optional<Contraction> found = matchContraction(kernel);
   if (!found || tripCount(kernel.loops) == 0 ||
-      !llvm::is_contained({32U, 64U}, storageBits(found->sum->type)))
+      !llvm::is_contained({32U, 64U}, storageBits(found->accumulator->type)))
     return {};
   int64_t parts = cpu.optLevel >= 3 ? partsOfK(*found, pool) : 1;
   if (parts <= 1)
     return Planner(kernel, pool, cpu, *found).run();
-  Kernel partial = splitReduction(kernel, pool, found->sum, parts, 1, false);
+  Kernel partial = splitReduction(kernel, pool, found->accumulator, parts, 1, false);
   std::vector<Kernel> kernels = planMmt4d(partial, pool, cpu);
   if (!kernels.empty())
     llvm::append_range(kernels, planLoops(kernel, pool, cpu));

@@ -1,7 +1,7 @@
 #include "compiler/cpu/matmul/Operands.h"
 
 #include "compiler/kernel/Weights.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -68,7 +68,8 @@ std::pair<int64_t, int64_t> bezout(int64_t a, int64_t b) {
 
 Operands chooseOperands(const Contraction &matmul, Pool &pool, const Cpu &cpu, bool mayFlush) {
   for (const Kind *kind : kindsOf(cpu)) {
-    if (typeOf(kind->sum, pool) != matmul.sum->type || (kind->lhs == Stored::BF16 && !mayFlush))
+    if (typeOf(kind->sum, pool) != matmul.accumulator->type ||
+        (kind->lhs == Stored::BF16 && !mayFlush))
       continue;
     Operands operands{kind, convert(matmul.lhs, kind->lhs, pool),
                       convert(matmul.rhs, kind->rhs, pool)};

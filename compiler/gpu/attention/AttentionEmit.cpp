@@ -111,7 +111,7 @@ private:
 
   /// The keys' stage sees all parts of all steps as one long sum.
   void prepareKeys() {
-    Loop side{1, tile.keys}, stream{firstReductionLoop, tile.allSteps * parts * tileK};
+    Loop side{1, tile.keys}, stream{LoopId::reduction(0), tile.allSteps * parts * tileK};
     Shape at = delinearize(stream.index(), {tile.allSteps, parts, tileK});
     Index depth = at[1] * tileK + at[2];
     Rewriter position(pool);

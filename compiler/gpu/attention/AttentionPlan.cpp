@@ -138,7 +138,7 @@ bool isTooNarrow(const Attention &a, const Chip &chip) {
 
 std::vector<Kernel> planAttention(Kernel kernel, Pool &pool, const GpuTarget &target) {
   std::optional<Attention> a = matchAttention(kernel);
-  if (!a || !a->product->type.isF32() || isTooNarrow(*a, target.chip))
+  if (!a || !a->qk->type.isF32() || isTooNarrow(*a, target.chip))
     return {};
   std::vector<Kernel> kernels;
   for (auto which : {&Attention::k, &Attention::v})

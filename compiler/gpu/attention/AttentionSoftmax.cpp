@@ -28,13 +28,13 @@ AttentionTile::AttentionTile(const Kernel &kernel, Emission &emission, int64_t t
   lane = e.variable(emission.chip.waveSize, emission.thread.mod(emission.chip.waveSize));
   wave = emission.wave();
   steps = e.index(allSteps);
-  if (scoring.horizon != a.key.extent)
+  if (scoring.keyLimit != a.key.extent)
     steps = arith::MinSIOp::create(e.b, steps,
                                    e.index(keyLimitOf(firstQuery + queries - 1).ceilDiv(keys)));
 }
 
 Index AttentionTile::keyLimitOf(const Index &query) const {
-  return Rewriter(emission.e.pool).set(a.batch, batch).set(a.m, query)(scoring.horizon);
+  return Rewriter(emission.e.pool).set(a.batch, batch).set(a.m, query)(scoring.keyLimit);
 }
 
 Values AttentionTile::forEachStep(ArrayRef<OnlineSoftmax> softmaxes, int64_t fragments,
@@ -107,7 +107,7 @@ Values OnlineSoftmax::scoresOf(ValueRange products, const Index &firstKey, Place
     Rewriter at(pool);
     at.set(a.batch, tile.batch).setGuarded(a.m, firstQuery + row);
     Value own = e.concatenate(products.slice(fragment * items, items));
-    at.replace(a.product, e.placeholder(scaleBy(e, own, -exponents.products)));
+    at.replace(a.qk, e.placeholder(scaleBy(e, own, -exponents.products)));
     Expr score = allSeen ? at.set(a.key, key)(tile.scoring.withinLimit)
                          : pool.select(pool.within(key, a.key.extent),
                                        at.setGuarded(a.key, key)(tile.scoring.unscaled), hidden);
@@ -122,7 +122,7 @@ Values OnlineSoftmax::weigh(MutableArrayRef<Value> state, ValueRange products, c
                             Place keyOf) const {
   Index firstKey = step * tile.keys, last = firstKey + tile.keys - 1;
   Value allSeen = e.value(e.pool.within(last, tile.a.key.extent));
-  if (tile.scoring.horizon != tile.a.key.extent)
+  if (tile.scoring.keyLimit != tile.a.key.extent)
     allSeen = b.createOrFold<arith::AndIOp>(
         arith::CmpIOp::create(b, arith::CmpIPredicate::slt, e.index(last),
                               e.index(tile.keyLimitOf(firstQuery))),

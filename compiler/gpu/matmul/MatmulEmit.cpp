@@ -197,7 +197,8 @@ private:
   }
 
   Values runSum() {
-    Values zeros(left.fragments * right.fragments, e.value(pool.zero(gemm.sum->type), items));
+    Values zeros(left.fragments * right.fragments,
+                 e.value(pool.zero(gemm.accumulator->type), items));
     Index steps = gemm.k.extent.ceilDiv(tileK);
     if (!plan.number("prefetch") || guard->isRedoing())
       return forEachStep(steps, zeros, [&](const Index &step, ValueRange sums) {
@@ -251,7 +252,7 @@ private:
       Index n = tile.n * tileN + firstColumn + int64_t(i) % right.fragments * fragment.n + column;
       Rewriter at(pool);
       at.set(gemm.batch, tile.batch).setGuarded(gemm.m, m).setGuarded(gemm.n, n);
-      e.store(at.replace(gemm.sum, e.placeholder(sum))(kernel.stores));
+      e.store(at.replace(gemm.accumulator, e.placeholder(sum))(kernel.stores));
     }
   }
 

@@ -1,7 +1,7 @@
 // Chooses a product's instruction, tile, pipeline depth and split, within the chip's budgets.
 #include "compiler/gpu/matmul/Matmul.h"
 #include "compiler/gpu/pipeline/LongSums.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -21,7 +21,7 @@ constexpr int64_t spareRegisters = 36;
 
 /// The type that both factors are staged in, which is as narrow as an instruction allows.
 Type operandType(const Contraction &c, Pool &pool, const Chip &chip) {
-  Type sum = c.sum->type;
+  Type sum = c.accumulator->type;
   Narrow lhs = narrowed(c.lhs), rhs = narrowed(c.rhs);
   auto fitsI8 = [](Narrow n) { return n.value->type.getIntOrFloatBitWidth() + n.isUnsigned <= 8; };
   if (sum.isInteger(32) && fitsI8(lhs) && fitsI8(rhs))
@@ -42,7 +42,7 @@ public:
   /// `isLong`: whether to take a sum of unknown length for a long one.
   Planner(const Contraction &c, Type element, const GpuTarget &target, bool isLong)
       : c(c), target(target), chip(target.chip), instruction(chip.instructionFor(element)),
-        bytes(storageBits(element) / 8), sumBytes(storageBits(c.sum->type) / 8),
+        bytes(storageBits(element) / 8), sumBytes(storageBits(c.accumulator->type) / 8),
         sumLimit(SumLimit::ofMatmul(element)), isLong(isLong) {}
 
   std::optional<Choice> best(bool maySplit) const {
@@ -202,7 +202,7 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
                                bool mayAddKernels) {
   std::optional<Contraction> c = matchContraction(kernel);
   if (!c || !c->isMatmul() || tripCount(kernel.loops) == 0 ||
-      !llvm::is_contained({32U, 64U}, storageBits(c->sum->type)))
+      !llvm::is_contained({32U, 64U}, storageBits(c->accumulator->type)))
     return {};
   orderForReading(*c);
   auto joined = [](std::vector<Kernel> first, const std::vector<Kernel> &second) {
@@ -220,7 +220,8 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
     return {};
   Gemm gemm = toGemm(kernel, pool, *c);
   if (choice->split > 1) {
-    Kernel partial = splitReduction(kernel, pool, gemm.sum, choice->split, choice->k, false);
+    Kernel partial =
+        splitReduction(kernel, pool, gemm.accumulator, choice->split, choice->k, false);
     std::vector<Kernel> parts = planMatmul(partial, pool, target, false);
     if (parts.empty())
       parts = target.plan(partial, pool);

@@ -37,7 +37,7 @@ bool isCopyable(Pool &pool, Expr value, const Loop &loop) {
   std::optional<Index> chunks = loop.extent.exactDiv(elements);
   if (!chunks)
     return false;
-  Index start = Index::loop(laneLoop - 1, *chunks) * elements;
+  Index start = Index::loop(LoopId::probe(3), *chunks) * elements;
   return isOneChunk(Rewriter(pool).set(loop, start + Evaluator::lanes(elements))(value));
 }
 
@@ -134,7 +134,7 @@ Expr Stager::source(const Block &block, const Index &step) {
 
 bool Stager::canCopy(const Block &block) {
   // Any step will do, but it must not be a constant.
-  Index step = Index::loop(laneLoop - 1, gemm.k.extent.ceilDiv(layout.depth));
+  Index step = Index::loop(LoopId::probe(3), gemm.k.extent.ceilDiv(layout.depth));
   Expr load = source(block, step);
   // A block that lies wholly past an edge has no load left.
   if (value->kind != Node::Load || !(load->isZero() || isOneChunk(load)))

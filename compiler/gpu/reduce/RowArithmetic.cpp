@@ -1,6 +1,6 @@
 #include "compiler/gpu/reduce/RowArithmetic.h"
 
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;

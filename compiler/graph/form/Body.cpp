@@ -127,24 +127,20 @@ Exprs Body::translateOn(Expr condition, Block &block, ArrayRef<Expr> arguments) 
 
 /// `step` gives the next values and then the condition for going on to them.
 Exprs Body::repeat(ArrayRef<Expr> initial, function_ref<Exprs(ArrayRef<Expr>)> step) {
-  if (level == firstEmitterLoop)
+  if (level == LoopId::capacity(LoopRole::Carry))
     throw Refusal(lowering.b.getLoc(), "{op} nests its loops too deeply");
-  unsigned own = level++;
+  LoopId own = LoopId::carry(level++);
   Exprs carries, operands(initial), results;
   for (auto [i, value] : llvm::enumerate(initial))
-    carries.push_back(
-        pool.make({.kind = Node::Carry, .type = value->type, .id = own, .position = unsigned(i)}));
+    carries.push_back(pool.carry(own, i, value->type));
   llvm::append_range(operands, step(carries));
   --level;
   if (operands.back()->isTrue() && reached->isTrue())
     throw Refusal(lowering.b.getLoc(), "{op} holds a loop that never ends");
   operands.back() = pool.both(reached, operands.back());
-  Expr fold = pool.make({.kind = Node::Fold, .operands = operands, .id = own});
+  Expr fold = pool.fold(own, {}, operands);
   for (Expr carry : carries)
-    results.push_back(pool.make({.kind = Node::Result,
-                                 .type = carry->type,
-                                 .operands = {fold},
-                                 .position = carry->position}));
+    results.push_back(pool.result(fold, carry->position));
   return results;
 }
 

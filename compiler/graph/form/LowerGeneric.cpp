@@ -2,7 +2,7 @@
 // Fold, and outputs that are not written once per element need a kernel that runs in order.
 #include "compiler/graph/form/Lowering.h"
 #include "compiler/ir/Pass.h"
-#include "compiler/kernel/cores/Analysis.h"
+#include "compiler/kernel/cores/Contraction.h"
 #include "compiler/kernel/expr/Rewriter.h"
 
 using namespace mlir;
@@ -10,6 +10,9 @@ using namespace tw::kernel;
 
 namespace tw::graph {
 namespace {
+
+/// The level at which the running values of the op's outputs are carried.
+constexpr LoopId outputLevel = LoopId::carry(0);
 
 Index indexOf(AffineExpr expr, ArrayRef<Index> position) {
   if (auto constant = dyn_cast<AffineConstantExpr>(expr))
@@ -40,7 +43,7 @@ std::optional<Step> matchStep(Pool &pool, Expr next, Expr carry);
 std::optional<Step> matchChoice(Pool &pool, Expr select, Expr carry) {
   Expr condition = select->operands[0], first = select->operands[1], second = select->operands[2];
   // Two choices could share their arms, level after level.
-  if (condition->varies[firstCarryLevel] ||
+  if (condition->varies[outputLevel] ||
       (first->is<arith::SelectOp>() && second->is<arith::SelectOp>()))
     return std::nullopt;
   std::optional<Step> taken = matchStep(pool, first, carry), other = matchStep(pool, second, carry);
@@ -59,8 +62,10 @@ std::optional<Step> matchChoice(Pool &pool, Expr select, Expr carry) {
 
 /// Nothing unless `next` is `carry` combined with values that are free of it.
 std::optional<Step> matchStep(Pool &pool, Expr next, Expr carry) {
-  if (next->is<arith::TruncFOp>())
-    next = next->operands[0], carry = pool.resize(carry, next->type);
+  if (next->is<arith::TruncFOp>()) {
+    next = next->operands[0];
+    carry = pool.resize(carry, next->type);
+  }
   if (next->is<arith::SelectOp>())
     return matchChoice(pool, next, carry);
   if (next->is<math::FmaOp>())
@@ -82,9 +87,9 @@ std::optional<Step> matchStep(Pool &pool, Expr next, Expr carry) {
   while (combiner && next != carry) {
     if (combinerOf(next) != combiner)
       return std::nullopt;
-    bool carryFirst = next->operands[0]->varies[firstCarryLevel];
+    bool carryFirst = next->operands[0]->varies[outputLevel];
     Expr other = next->operands[carryFirst];
-    if (other->varies[firstCarryLevel])
+    if (other->varies[outputLevel])
       return std::nullopt;
     step = step ? pool.combine(*combiner, other, step) : other;
     next = next->operands[!carryFirst];
@@ -200,15 +205,18 @@ private:
 
   /// Fails if these outputs use the running value of another.
   bool buildRegular(ArrayRef<unsigned> outputs, Kernel &kernel) {
-    Loops loops(extents.size(), {laneLoop, 1}), reduced;
+    // By the op's dimensions. Those that the outputs do not span are reduced.
+    Loops loops(extents.size(), {0, 1}), reduced;
     for (AffineExpr result : outputMap(outputs[0]).getResults())
       if (auto dimension = dyn_cast<AffineDimExpr>(result)) {
         kernel.loops.push_back({unsigned(kernel.loops.size()), extents[dimension.getPosition()]});
         loops[dimension.getPosition()] = kernel.loops.back();
       }
     for (auto [loop, extent] : llvm::zip_equal(loops, extents))
-      if (loop.id == laneLoop && extent != 1)
-        reduced.push_back(loop = {firstReductionLoop + unsigned(reduced.size()), extent});
+      if (loop.extent != extent) {
+        loop = {LoopId::reduction(reduced.size()), extent};
+        reduced.push_back(loop);
+      }
 
     Exprs carries, starts;
     for (unsigned i = 0; i < op.getNumResults(); ++i)
@@ -219,7 +227,7 @@ private:
       starts.push_back(lowering.load(initial(i), locate(*op.getDpsInitOperand(i), loops)));
     }
     for (Expr expr : postOrder(next))
-      if (expr->kind == Node::Carry && expr->id == firstCarryLevel &&
+      if (expr->kind == Node::Carry && expr->level == outputLevel &&
           !llvm::is_contained(outputs, expr->position))
         return false;
 
@@ -235,10 +243,7 @@ private:
     return true;
   }
 
-  Expr carry(Type type, unsigned position) {
-    return pool.make(
-        {.kind = Node::Carry, .type = type, .id = firstCarryLevel, .position = position});
-  }
+  Expr carry(Type type, unsigned position) { return pool.carry(outputLevel, position, type); }
 
   Exprs finalValues(const Loops &reduced, ArrayRef<Expr> carries, ArrayRef<Expr> starts,
                     ArrayRef<Expr> next) {
@@ -269,14 +274,10 @@ private:
       operands.push_back(rewriter(next[i]));
     operands.push_back(pool.truth(true));
     for (auto [position, i] : llvm::enumerate(folded)) {
-      Expr fold = pool.make(
-          {.kind = Node::Fold, .operands = operands, .id = firstCarryLevel, .loops = reduced});
+      Expr fold = pool.fold(outputLevel, reduced, operands);
       // An argmax's maximum comes with its index, but a narrow sum keeps its wider accumulator.
       if (!values[i] || starts[i]->type.getIntOrFloatBitWidth() >= 32)
-        values[i] = pool.make({.kind = Node::Result,
-                               .type = starts[i]->type,
-                               .operands = {fold},
-                               .position = unsigned(position)});
+        values[i] = pool.result(fold, position);
     }
     return values;
   }
@@ -326,7 +327,7 @@ private:
     Loops reduced;
     if (reduces) {
       for (const Loop &loop : filter(loops, ~addressing)) {
-        reduced.push_back({firstReductionLoop + unsigned(reduced.size()), loop.extent});
+        reduced.push_back({LoopId::reduction(reduced.size()), loop.extent});
         toReduction.set(loop, reduced.back().index());
       }
       loops = filter(loops, addressing);

@@ -168,8 +168,8 @@ Expr Lowering::clampedAccess(const Tensor &tensor, ArrayRef<Expr> positions, Exp
 }
 
 Loops Lowering::loopsOver(const Shape &shape) const {
-  if (shape.size() > firstReductionLoop)
-    throw Refusal(b.getLoc(), "{op} has more than " + Twine(firstReductionLoop) + " loops");
+  if (unsigned most = LoopId::capacity(LoopRole::Parallel); shape.size() > most)
+    throw Refusal(b.getLoc(), "{op} has more than " + Twine(most) + " loops");
   sizes.checkElements(shape);
   Loops loops;
   for (const Index &size : shape)

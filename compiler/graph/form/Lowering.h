@@ -111,7 +111,8 @@ private:
   llvm::DenseMap<mlir::Value, kernel::Expr> exprs;
   /// Both arms of a branch are evaluated, but a loop must run only where its arm is taken.
   kernel::Expr reached;
-  unsigned level = kernel::firstCarryLevel + 1;
+  /// The carry level of the next loop. Level 0 is that of a `linalg.generic`'s own outputs.
+  unsigned level = 1;
   bool assumesNoWrap = false;
 };
 

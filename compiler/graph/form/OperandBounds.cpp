@@ -4,7 +4,7 @@
 // space. One with a remainder, such as `(i + j) mod 5`, has no formula for its extremes. A kernel
 // then finds them, unless the operand is long enough for every value that the map could take.
 #include "compiler/graph/form/Lowering.h"
-#include "compiler/kernel/cores/Analysis.h"
+#include "compiler/kernel/cores/Contraction.h"
 #include "compiler/kernel/expr/Rewriter.h"
 
 using namespace mlir;
@@ -24,7 +24,7 @@ Moves movesOf(const Index &index, const Loop &loop) {
   for (const Term &term : index.terms()) {
     const Atom &atom = term.factors[0];
     Moves own =
-        atom.kind == Atom::Quotient ? movesOf(atom.numerator, loop) : Moves{atom.id == loop.id};
+        atom.kind == Atom::Quotient ? movesOf(atom.numerator, loop) : Moves{atom.is(loop.id)};
     if (term.coefficient < 0)
       std::swap(own.up, own.down);
     moves.up |= own.up;
@@ -52,7 +52,7 @@ Index searchGreatest(Lowering &lowering, const Index &index, const Loops &loops)
   Rewriter toReduction(pool);
   Loops reduced;
   for (const Loop &loop : filter(loops, index.loops())) {
-    reduced.push_back({firstReductionLoop + unsigned(reduced.size()), loop.extent});
+    reduced.push_back({LoopId::reduction(reduced.size()), loop.extent});
     toReduction.set(loop, reduced.back().index());
   }
   Expr greatest = pool.reduce(Combiner::MaxS, reduced, pool.indexOf(toReduction(index)));

@@ -4,10 +4,10 @@
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/kernel/Weights.h"
-#include "compiler/kernel/cores/Analysis.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/cores/Contraction.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;

@@ -4,9 +4,9 @@
 
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
-#include "compiler/kernel/cores/Transforms.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -79,7 +79,7 @@ private:
     Loops loops = sum->loops;
     Rewriter renumbered(pool);
     for (auto [i, loop] : llvm::enumerate(loops)) {
-      loop.id = firstDepthLoop + i;
+      loop.id = LoopId::reduction(firstDepthLoop + i);
       renumbered.set(sum->loops[i], loop.index());
     }
     Expr inner = pool.reduce(Combiner::Add, loops, renumbered(sum->operands[0]));
@@ -91,7 +91,7 @@ private:
   /// that has to be stored anyway.
   std::optional<Kernel> joined(RunOp first, ArrayRef<RunOp> before, RunOp last) {
     std::optional<Contraction> product = matchContraction(kernelOf(first));
-    if (!product || product->k.size() > firstCarryLevel - firstDepthLoop)
+    if (!product || product->k.size() > firstDepthLoop)
       return std::nullopt;
     llvm::MapVector<Operation *, Kernel> chain;
     chain[first] = asInnerProduct(kernelOf(first));
@@ -142,7 +142,7 @@ private:
   /// product off the matrix instructions. This applies it after the sum.
   void scaleAfterwards(RunOp op) {
     Kernel kernel = kernelOf(op);
-    Expr sum = matchContraction(kernel)->sum;
+    Expr sum = matchContraction(kernel)->accumulator;
     Expr weight = sum->operands[0]->operands[0], value = sum->operands[0]->operands[1];
     if (!weight->is<arith::MulFOp>() || !weight->operands[0]->is<arith::ExtFOp>() ||
         inReduction(weight->operands[1]->varies))

@@ -4,9 +4,10 @@
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/graph/host/Host.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/cores/Contraction.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -88,7 +89,7 @@ private:
       return std::nullopt;
     LoopSet own = setOf(c.n) | setOf(c.k);
     for (Expr expr : postOrder(store->stored())) {
-      if (!expr->varies[layer.columns.id] || expr->kind == Node::Op || expr == c.sum)
+      if (!expr->varies[layer.columns.id] || expr->kind == Node::Op || expr == c.accumulator)
         continue;
       if (expr->kind != Node::Load || (expr->varies & ~own).any() || !expr->data().empty() ||
           !expr->guard()->isTrue() || storageBits(expr->type) < 8 ||

@@ -8,9 +8,10 @@
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/kernel/Weights.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/cores/Contraction.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 #include <deque>
 
@@ -142,8 +143,8 @@ private:
       if (c->isMatmul() && estimate(channels) >= leastChannels && !loadsOf(filter).empty() &&
           (taps.any() ? llvm::all_of(kernel::filter(c->k, taps), isShort)
                       : llvm::all_of(loadsOf(filter), readsWeight)))
-        return Filtering{image, filter, setOf(channels) | (taps.any() ? setOf(c->batch) : 0),
-                         taps.any()};
+        return Filtering{image, filter,
+                         setOf(channels) | (taps.any() ? setOf(c->batch) : LoopSet()), taps.any()};
     }
     return std::nullopt;
   }
@@ -180,7 +181,7 @@ private:
     // A product's factors are staged apart from each other and from its result.
     Exprs factors;
     if (std::optional<Contraction> c = matchContraction(kernel); c && c->isMatmul())
-      factors = loadsOf(c->sum);
+      factors = loadsOf(c->accumulator);
     if (llvm::is_contained(factors, access))
       return;
     for (Expr other : accessesOf(kernel.stores))

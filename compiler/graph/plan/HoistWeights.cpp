@@ -4,7 +4,7 @@
 #include "compiler/graph/Passes.h"
 #include "compiler/graph/host/Host.h"
 #include "compiler/ir/Tw.h"
-#include "compiler/kernel/cores/Analysis.h"
+#include "compiler/kernel/cores/Contraction.h"
 #include "compiler/kernel/plan/Target.h"
 
 using namespace mlir;

@@ -1,7 +1,7 @@
 // tw-plan-kernels: the target plans each kernel, and may put others before it.
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
-#include "compiler/kernel/cores/Analysis.h"
+#include "compiler/kernel/cores/Contraction.h"
 #include "compiler/kernel/plan/Candidates.h"
 
 using namespace mlir;

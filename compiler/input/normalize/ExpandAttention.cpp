@@ -19,8 +19,8 @@ Value convert(Builder &b, Value value, Type type) {
 class Expansion {
 public:
   explicit Expansion(ir::AttentionOp op)
-      : op(op), builder(before(op)), rank(op.getType().getRank()),
-        element(op.getType().getElementType()),
+      : op(op), builder(before(op)), rank(op.getResult().getType().getRank()),
+        element(op.getResult().getType().getElementType()),
         wide(element.isF64() ? builder.getF64Type() : builder.getF32Type()) {}
 
   Value expand() {
@@ -42,8 +42,9 @@ public:
     Value result =
         map(product(weights, op.getValue(), shares), element,
             [&](Builder &b, ValueRange x) -> Values { return {convert(b, x[0], element)}; });
-    return result.getType() == op.getType() ? result
-                                            : tensor::CastOp::create(builder, op.getType(), result);
+    return result.getType() == op.getResult().getType()
+               ? result
+               : tensor::CastOp::create(builder, op.getResult().getType(), result);
   }
 
 private:

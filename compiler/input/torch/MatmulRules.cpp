@@ -180,8 +180,9 @@ Value attention(Call &c, Value mask, unsigned dropoutAt, unsigned causalAt, unsi
   shape.back() = typeOf(value).getShape().back();
   key = c.unsqueeze(key, 0, rankOf(query) - rankOf(key));
   value = c.unsqueeze(value, 0, rankOf(query) - rankOf(value));
-  return ir::AttentionOp::create(c.b, typeOf(query).clone(shape), query, key, value, mask, scale,
-                                 c.flag(causalAt));
+  return ir::AttentionOp::create(c.b, typeOf(query).clone(shape), Type(), query, key, value, mask,
+                                 scale, c.flag(causalAt))
+      .getResult();
 }
 
 // clang-format off

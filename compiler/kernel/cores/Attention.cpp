@@ -1,6 +1,6 @@
 #include "compiler/kernel/cores/AttentionParts.h"
-#include "compiler/kernel/cores/Transforms.h"
 #include "compiler/kernel/expr/Rewriter.h"
+#include "compiler/kernel/transform/Transforms.h"
 #include "support/Error.h"
 
 using namespace mlir;
@@ -28,10 +28,6 @@ std::optional<std::pair<Expr, double>> asScaled(Expr expr) {
     if (expr->is<arith::MulFOp>() && isScale(expr->operands[side]))
       return std::pair(expr->operands[!side], numberOf(expr->operands[side]));
   return std::nullopt;
-}
-
-Exprs loopsIn(ArrayRef<Expr> roots) {
-  return llvm::filter_to_vector<4>(postOrder(roots), [](Expr e) { return e->isLoop(); });
 }
 
 namespace {
@@ -115,24 +111,18 @@ std::optional<Horizon> keyLimitOf(const Attention &a, Expr score) {
 
 } // namespace
 
-Expr lowestFinite(Pool &pool, Type type) {
-  const llvm::fltSemantics &format = cast<FloatType>(type).getFloatSemantics();
-  return pool.constant(FloatAttr::get(type, APFloat::getLargest(format, /*Negative=*/true)));
-}
-
 std::optional<Attention> matchAttention(const Kernel &kernel) {
   // Operands come first, so these are the product, the maximum, and then the sums.
   Exprs loops = loopsIn(kernel.stores);
   if (kernel.ordered || loops.size() != 4 ||
       llvm::any_of(loops, [](Expr e) { return e->kind != Node::Reduce || e->loops.size() != 1; }))
     return std::nullopt;
-  auto loop = [&](unsigned id) { return loopNumbered(kernel, id); };
+  auto loop = [&](LoopId id) { return loopNumbered(kernel, id); };
   Attention a{loop(0), loop(1), loop(2), loops[1]->loops[0], loops[0]->loops[0]};
   bool totalFirst = loops[2]->operands[0]->is<math::ExpOp>();
-  a.product = loops[0], a.score = loops[1]->operands[0];
+  a.qk = loops[0], a.score = loops[1]->operands[0];
   a.total = loops[totalFirst ? 2 : 3], a.weighted = loops[totalFirst ? 3 : 2];
-  Expr term = a.product->operands[0], share = a.weighted->operands[0],
-       weight = a.total->operands[0];
+  Expr term = a.qk->operands[0], share = a.weighted->operands[0], weight = a.total->operands[0];
   if (a.key.id != keyLoop || a.depth.id != depthLoop || !term->is<arith::MulFOp>() ||
       !share->is<arith::MulFOp>() || !weight->is<math::ExpOp>() ||
       uncast(share->operands[0]) != weight)
@@ -141,7 +131,7 @@ std::optional<Attention> matchAttention(const Kernel &kernel) {
   a.element = narrowed(share->operands[0]).value->type;
   for (Expr factor : {a.q, a.k, a.v})
     if (narrowed(factor).value->type != a.element)
-      a.element = a.product->type;
+      a.element = a.qk->type;
   return a;
 }
 
@@ -159,12 +149,12 @@ Kernel storeOperand(Kernel &kernel, Pool &pool, Expr Attention::*which) {
 }
 
 Scoring scoringOf(const Attention &attention, Pool &pool) {
-  Scoring scoring{.factor = 1, .horizon = attention.key.extent};
+  Scoring scoring{.factor = 1, .keyLimit = attention.key.extent};
   scoring.withinLimit = scoring.unscaled = withoutScale(pool, attention.score, scoring.factor);
   if (std::optional<Horizon> horizon = keyLimitOf(attention, scoring.unscaled)) {
-    scoring.horizon = horizon->first;
+    scoring.keyLimit = horizon->first;
     Rewriter seen(pool);
-    seen.replace(attention.product, attention.product);
+    seen.replace(attention.qk, attention.qk);
     scoring.withinLimit =
         seen.replace(horizon->condition, pool.truth(horizon->holds))(scoring.unscaled);
   }

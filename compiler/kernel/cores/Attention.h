@@ -10,7 +10,8 @@
 // result in one pass over the keys, by scaling both sums down whenever the maximum grows.
 #pragma once
 
-#include "compiler/kernel/cores/Analysis.h"
+#include "compiler/kernel/cores/Contraction.h"
+#include "compiler/kernel/expr/Tuples.h"
 
 namespace tw::kernel {
 
@@ -19,7 +20,7 @@ inline constexpr llvm::StringLiteral attentionPath = "attention";
 
 struct Attention {
   Loop batch, m, n, key, depth;
-  Expr q, k, v, product, score, total, weighted;
+  Expr q, k, v, qk, score, maximum, total, weighted;
   /// The narrow type that the program has all three operands and the weights in, or else the sums'.
   mlir::Type element;
 
@@ -36,7 +37,7 @@ Attention attentionOf(const Kernel &kernel);
 /// The form above for a product that has taken in a softmax and the product of its scores, however
 /// they were spelled. The inner product's loops must be numbered from `firstDepthLoop`.
 std::optional<Kernel> toAttention(Kernel kernel, Pool &pool);
-inline constexpr unsigned firstDepthLoop = (firstReductionLoop + firstCarryLevel) / 2;
+inline constexpr unsigned firstDepthLoop = 24;
 
 /// Moves one of `q`, `k` and `v` to a kernel of its own, which stores it row by row.
 Kernel storeOperand(Kernel &kernel, Pool &pool, Expr Attention::*which);
@@ -47,13 +48,10 @@ struct Scoring {
   Expr unscaled;
   double factor;
   /// Query m gives no weight to keys from this one on. It never falls as m rises.
-  Index horizon;
+  Index keyLimit;
   /// `unscaled` for keys before the horizon.
   Expr withinLimit;
 };
 Scoring scoringOf(const Attention &attention, Pool &pool);
-
-/// The maximum of no scores.
-Expr lowestFinite(Pool &pool, mlir::Type type);
 
 } // namespace tw::kernel

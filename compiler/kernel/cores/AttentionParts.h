@@ -5,7 +5,7 @@
 
 namespace tw::kernel {
 
-inline constexpr unsigned keyLoop = firstReductionLoop, depthLoop = keyLoop + 1;
+inline constexpr LoopId keyLoop = LoopId::reduction(0), depthLoop = LoopId::reduction(1);
 
 /// Whether it widens or narrows a float.
 bool isCast(Expr expr);
@@ -16,7 +16,5 @@ double numberOf(Expr expr);
 bool isHidden(Expr expr);
 /// `expr` as a value times a positive constant.
 std::optional<std::pair<Expr, double>> asScaled(Expr expr);
-/// The Reduce and Fold nodes, operands first.
-Exprs loopsIn(llvm::ArrayRef<Expr> roots);
 
 } // namespace tw::kernel

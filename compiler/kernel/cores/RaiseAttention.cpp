@@ -125,7 +125,8 @@ private:
   bool findProduct() {
     Exprs loops = loopsIn(score);
     if (loops.size() != 1 || !isSum(loops[0]) || loops[0]->type != sum->type ||
-        loops[0]->loops[0].id < firstDepthLoop || !loops[0]->operands[0]->is<arith::MulFOp>())
+        loops[0]->loops[0].id.position() < firstDepthLoop ||
+        !loops[0]->operands[0]->is<arith::MulFOp>())
       return false;
     product = loops[0];
     q = product->operands[0]->operands[0], k = product->operands[0]->operands[1];

@@ -1,8 +1,9 @@
 // With p and q that do not vary along the sum, and in arithmetic that wraps, so exactly:
 //
 //   sum of (a + p) * (b + q)  =  sum of a * b  +  q * sum of a  +  p * sum of (b + q)
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/cores/Contraction.h"
 #include "compiler/kernel/expr/Rewriter.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 
@@ -44,20 +45,20 @@ std::optional<Centered> centered(Pool &pool, Expr factor, LoopSet terms) {
 } // namespace
 
 std::vector<Kernel> removeZeroPoints(Kernel &kernel, Pool &pool, const Contraction &c) {
-  if (!c.sum->type.isInteger(32) || !c.isMatmul() || c.multiplyAdds() < leastToCenter)
+  if (!c.accumulator->type.isInteger(32) || !c.isMatmul() || c.multiplyAdds() < leastToCenter)
     return {};
-  std::optional<Centered> a = centered(pool, c.lhs, c.sum->bound());
-  std::optional<Centered> b = centered(pool, c.rhs, c.sum->bound());
+  std::optional<Centered> a = centered(pool, c.lhs, c.accumulator->bound());
+  std::optional<Centered> b = centered(pool, c.rhs, c.accumulator->bound());
   if (!a || !b || (!a->offset && !b->offset))
     return {};
-  auto sumOf = [&](Expr term) { return pool.reduce(Combiner::Add, c.sum->loops, term); };
+  auto sumOf = [&](Expr term) { return pool.reduce(Combiner::Add, c.accumulator->loops, term); };
   Expr total = sumOf(pool.combine(Combiner::Mul, a->byte, b->byte));
   Exprs sums;
   for (auto [offset, term] : {std::pair(b->offset, a->byte), {a->offset, c.rhs}})
     if (offset)
       total = pool.combine(Combiner::Add, total,
                            pool.combine(Combiner::Mul, offset, sums.emplace_back(sumOf(term))));
-  kernel.stores = Rewriter(pool).replace(c.sum, total)(kernel.stores);
+  kernel.stores = Rewriter(pool).replace(c.accumulator, total)(kernel.stores);
   std::vector<Kernel> first;
   for (Expr sum : sums)
     first.push_back(storeFirst(kernel, pool, sum, filter(kernel.loops, sum->varies)));

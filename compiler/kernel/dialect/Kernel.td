@@ -89,11 +89,17 @@ def Kernel_WithinOp : Kernel_Op<"within"> {
 }
 
 def Kernel_ReduceOp : Kernel_Op<"reduce"> {
-  let summary = "Combines what its region yields, in any order, with the named arith op";
-  let arguments = (ins StrAttr:$combiner, StrAttr:$loops);
-  let results = (outs AnyType:$result);
+  let summary = "Combines what its region yields, in any order";
+  let description = [{
+    The combiner is the name of an arith op, for one value, or one of those of expr/Tuples.h, for
+    several. That file also says what a `precision` is.
+  }];
+  let arguments = (ins StrAttr:$combiner, StrAttr:$loops, OptionalAttr<TypeAttr>:$precision);
+  let results = (outs Variadic<AnyType>:$results);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$combiner `over` $loops attr-dict `:` type($result) $region";
+  let assemblyFormat = [{
+    $combiner `over` $loops (`precision` `(` $precision^ `)`)? attr-dict `:` type($results) $region
+  }];
 }
 
 def Kernel_FoldOp : Kernel_Op<"fold"> {
@@ -109,6 +115,33 @@ def Kernel_FoldOp : Kernel_Op<"fold"> {
     `over` $loops `level` $level `(` $initial `)` attr-dict `:` functional-type($initial, $results)
     $region
   }];
+}
+
+def Kernel_ScanOp : Kernel_Op<"scan"> {
+  let summary = "Combines the terms of its loops, from the first up to the one at `position`";
+  let description = [{
+    Terms are tuples. The region's arguments are two of them, the earlier one first. It yields the
+    loops' term, and then its arguments combined. The grouping is free, but the order is not.
+  }];
+  let arguments = (ins StrAttr:$loops, StrAttr:$position, I64Attr:$level,
+                       Variadic<AnyType>:$identities);
+  let results = (outs Variadic<AnyType>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    `over` $loops `to` $position `level` $level `(` $identities `)` attr-dict
+    `:` functional-type($identities, $results) $region
+  }];
+}
+
+def Kernel_SortOp : Kernel_Op<"sort"> {
+  let summary = "The iteration of its loops that comes at `position` when they are sorted by key";
+  let description = [{
+    The region yields the key, a signed integer. The least comes first, and equals keep their order.
+  }];
+  let arguments = (ins StrAttr:$loops, StrAttr:$position);
+  let results = (outs I64:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`over` $loops `at` $position attr-dict-with-keyword $region";
 }
 
 def Kernel_YieldOp : Kernel_Op<"yield", [Terminator]> {

@@ -1,6 +1,7 @@
 // From a `kernel.run` op to a Kernel.
 #include "compiler/ir/Pass.h"
 #include "compiler/kernel/Kernel.h"
+#include "compiler/kernel/expr/Tuples.h"
 #include "compiler/kernel/index/IndexText.h"
 #include "support/Error.h"
 
@@ -96,30 +97,36 @@ private:
     return {loops, yielded};
   }
 
-  Expr readReduce(ReduceOp op) {
-    auto [loops, yielded] = readRegion(op.getRegion(), op.getLoops(), 1);
-    for (unsigned i = 0; i <= unsigned(Combiner::MaxNum); ++i)
-      if (opNameOf(Combiner(i), op.getType()) == op.getCombiner())
-        return pool.reduce(Combiner(i), loops, yielded[0]);
-    throw Refusal(op.getLoc(), "'" + op.getCombiner() + "' cannot combine a reduction");
+  void defineResults(Operation *op, Expr loop) {
+    for (OpResult result : op->getResults())
+      exprs[result] = pool.result(loop, result.getResultNumber());
+  }
+
+  void readReduce(ReduceOp op) {
+    auto [loops, terms] = readRegion(op.getRegion(), op.getLoops(), op.getNumResults());
+    for (const TupleRules &rules : tupleRules())
+      if (rules.name == op.getCombiner() && rules.accepts(terms) && !loops.empty()) {
+        Type precision = op.getPrecision().value_or(Type());
+        return defineResults(op, pool.reduce(rules.combiner, loops, terms, precision));
+      }
+    for (unsigned i = 0; terms.size() == 1 && i <= unsigned(Combiner::MaxNum); ++i)
+      if (opNameOf(Combiner(i), terms[0]->type) == op.getCombiner()) {
+        exprs[op.getResult(0)] = pool.reduce(Combiner(i), loops, terms[0]);
+        return;
+      }
+    throw Refusal(op.getLoc(), "'" + op.getCombiner() + "' cannot combine this reduction");
   }
 
   void readFold(FoldOp op) {
-    unsigned level = firstCarryLevel + op.getLevel() % (firstEmitterLoop - firstCarryLevel);
+    if (op.getLevel() >= LoopId::capacity(LoopRole::Carry))
+      throw Refusal(op.getLoc(), "the kernel nests its folds too deeply");
+    LoopId level = LoopId::carry(op.getLevel());
     for (BlockArgument carry : op.getRegion().getArguments())
-      exprs[carry] = pool.make({.kind = Node::Carry,
-                                .type = carry.getType(),
-                                .id = level,
-                                .position = carry.getArgNumber()});
+      exprs[carry] = pool.carry(level, carry.getArgNumber(), carry.getType());
     auto [loops, yielded] = readRegion(op.getRegion(), op.getLoops(), op.getNumResults() + 1);
-    Exprs operands = exprsOf(op.getInitial());
-    llvm::append_range(operands, yielded);
-    Expr fold = pool.make({.kind = Node::Fold, .operands = operands, .id = level, .loops = loops});
-    for (OpResult result : op.getResults())
-      exprs[result] = pool.make({.kind = Node::Result,
-                                 .type = result.getType(),
-                                 .operands = {fold},
-                                 .position = result.getResultNumber()});
+    Exprs body = exprsOf(op.getInitial());
+    llvm::append_range(body, yielded);
+    defineResults(op, pool.fold(level, loops, body));
   }
 
   Expr readScalar(ScalarOp op) {
@@ -132,6 +139,8 @@ private:
   void readOp(Operation *op) {
     if (auto fold = dyn_cast<FoldOp>(op))
       return readFold(fold);
+    if (auto reduce = dyn_cast<ReduceOp>(op))
+      return readReduce(reduce);
     Expr expr =
         llvm::TypeSwitch<Operation *, Expr>(op)
             .Case([&](arith::ConstantOp constant) { return pool.constant(constant.getValue()); })
@@ -141,7 +150,6 @@ private:
             .Case([&](WithinOp within) {
               return pool.within(indexOf(within.getIndex()), indexOf(within.getBound()));
             })
-            .Case([&](ReduceOp reduce) { return readReduce(reduce); })
             .Default([&](Operation *) {
               if (!isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
                   op->getNumResults() != 1)

@@ -1,5 +1,6 @@
 // From a Kernel to a `kernel.run` op. Each expression goes in the outermost region that it can.
 #include "compiler/kernel/Kernel.h"
+#include "compiler/kernel/expr/Tuples.h"
 #include "compiler/kernel/index/IndexText.h"
 
 using namespace mlir;
@@ -71,13 +72,15 @@ private:
   void hoist(Expr expr, LoopSet inner, DenseSet<Expr> &seen) {
     if (!seen.insert(expr).second || expr->kind == Node::Constant)
       return;
-    if ((expr->varies & inner).none())
-      return void(valueOf(expr));
+    if ((expr->varies & inner).none()) {
+      valueOf(expr);
+      return;
+    }
     for (Expr operand : expr->operands)
       hoist(operand, inner | expr->bound(), seen);
   }
 
-  /// The block of a Reduce or Fold.
+  /// The block of a reduction or fold.
   Block *writeBody(Expr loop, ArrayRef<Expr> yielded) {
     DenseSet<Expr> seen;
     for (Expr expr : yielded)
@@ -94,11 +97,21 @@ private:
       if ((expr->varies & loop->bound()).any())
         values.erase(expr);
     if (loop->kind == Node::Fold)
-      levels[loop->id] = block;
+      levels[loop->level] = block;
     YieldOp::create(b, valuesOf(yielded));
     values = std::move(outerValues);
     levels = std::move(outerLevels);
     return block;
+  }
+
+  /// Returns its first result.
+  Value writeReduce(Expr reduce, StringRef combiner) {
+    Block *body = writeBody(reduce, reduce->operands);
+    auto op =
+        ReduceOp::create(b, body->back().getOperandTypes(), combiner, text.print(reduce->loops),
+                         cast_if_present<TypeAttr>(reduce->attribute));
+    op.getRegion().push_back(body);
+    return op.getResult(0);
   }
 
   Value create(Expr expr) {
@@ -122,23 +135,23 @@ private:
     case Node::Load:
     case Node::Store:
       return writeAccess(expr);
-    case Node::Reduce: {
-      Block *body = writeBody(expr, expr->operands);
-      auto op = ReduceOp::create(b, expr->type, opNameOf(expr->combiner(), expr->type),
-                                 text.print(expr->loops));
-      op.getRegion().push_back(body);
-      return op;
-    }
+    case Node::Reduce:
+      return writeReduce(expr, opNameOf(expr->combiner(), expr->type));
+    case Node::TupleReduce:
+      return writeReduce(expr, rulesOf(expr->tupleCombiner()).name);
     case Node::Fold: {
       SmallVector<Value> initial = valuesOf(expr->initial());
       Block *body = writeBody(expr, ArrayRef(expr->operands).drop_front(expr->carried()));
       auto op = FoldOp::create(b, ValueRange(initial).getTypes(), text.print(expr->loops),
-                               expr->id - firstCarryLevel, initial);
+                               expr->level.position(), initial);
       op.getRegion().push_back(body);
       return op.getResult(0);
     }
+    case Node::Scan:
+    case Node::Sort:
+      break;
     case Node::Carry:
-      return levels[expr->id]->getArgument(expr->position);
+      return levels[expr->level]->getArgument(expr->position);
     case Node::Result:
       return valueOf(expr->operands[0]).getDefiningOp()->getResult(expr->position);
     }
@@ -150,7 +163,7 @@ private:
   IndexPrinter text;
   DenseMap<BufferId, Value> buffers;
   DenseMap<Expr, Value> values;
-  DenseMap<unsigned, Block *> levels;
+  std::map<LoopId, Block *> levels;
 };
 
 } // namespace

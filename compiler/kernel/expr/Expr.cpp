@@ -1,6 +1,9 @@
 #include "compiler/kernel/expr/Expr.h"
 
+#include "compiler/kernel/expr/Tuples.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -25,8 +28,8 @@ constexpr CombinerRow combiners[] = {
 };
 
 auto keyOf(const Node &n) {
-  return std::tie(n.kind, n.type, n.operands, n.id, n.position, n.attribute, n.name, n.indices,
-                  n.shape, n.loops);
+  return std::tie(n.kind, n.type, n.operands, n.id, n.level, n.position, n.attribute, n.name,
+                  n.indices, n.shape, n.loops);
 }
 
 size_t hashOf(const Node &n) {
@@ -36,7 +39,7 @@ size_t hashOf(const Node &n) {
 }
 
 void derive(Node &node) {
-  node.varies.reset();
+  node.varies = {};
   node.width = 1;
   for (Expr operand : node.operands) {
     node.varies |= operand->varies;
@@ -46,12 +49,12 @@ void derive(Node &node) {
     node.varies |= index.loops();
     if (index.uses(laneLoop))
       index.walk([&](const Atom &atom) {
-        if (atom.kind == Atom::Loop && atom.id == laneLoop)
+        if (atom.is(laneLoop))
           node.width = atom.bound.offset();
       });
   }
   if (node.kind == Node::Carry)
-    node.varies.set(node.id);
+    node.varies.set(node.level);
   node.varies &= ~node.bound();
 }
 
@@ -85,6 +88,18 @@ bool isZeroUnless(Expr value, Expr condition) {
   return masked && implies(value->operands[0], condition);
 }
 
+int64_t costOfNode(Expr expr) {
+  if (expr->kind != Node::Op)
+    return expr->kind == Node::Constant ? 0 : 1;
+  if (expr->is<arith::DivFOp, arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp,
+               math::SqrtOp, math::RsqrtOp>())
+    return 5;
+  bool polynomial = expr->name->getDialectNamespace() == "math" &&
+                    !expr->is<math::AbsFOp, math::AbsIOp, math::FmaOp, math::FloorOp, math::CeilOp,
+                              math::RoundEvenOp, math::CopySignOp>();
+  return polynomial || expr->is<arith::RemFOp>() ? 20 : 1;
+}
+
 } // namespace
 
 bool Node::isTrue() const { return kind == Constant && type.isInteger(1) && !isZero(); }
@@ -102,7 +117,7 @@ ArrayRef<Expr> Node::data() const {
 
 LoopSet Node::bound() const {
   LoopSet set = setOf(loops);
-  return kind == Fold ? set.set(id) : set;
+  return kind == Fold || kind == Scan ? set.set(level) : set;
 }
 
 Expr Pool::make(Node node) {
@@ -145,8 +160,12 @@ Expr Pool::simplify(Node &node) {
     return tripCount(node.loops) == 0 || term == neutral || addsZeros ? neutral : nullptr;
   }
   case Node::Result: {
-    Expr fold = node.operands[0];
-    return tripCount(fold->loops) == 0 ? fold->initial()[node.position] : nullptr;
+    Expr loop = node.operands[0];
+    if (tripCount(loop->loops) != 0)
+      return nullptr;
+    if (loop->kind != Node::TupleReduce)
+      return loop->operands[node.position];
+    return rulesOf(loop->tupleCombiner()).identity(*this, loop->operands)[node.position];
   }
   case Node::Op:
     return simplifyOp(node);
@@ -195,6 +214,8 @@ Expr Pool::integer(Type type, int64_t value) {
   return constant(
       IntegerAttr::get(type, APInt(64, value).sextOrTrunc(type.getIntOrFloatBitWidth())));
 }
+
+Expr Pool::real(Type type, double value) { return constant(FloatAttr::get(type, value)); }
 
 Expr Pool::zero(Type type) { return constant(Builder(context).getZeroAttr(type)); }
 
@@ -262,6 +283,30 @@ Expr Pool::reduce(Combiner combiner, Loops loops, Expr value) {
                .operands = {value},
                .id = unsigned(combiner),
                .loops = std::move(loops)});
+}
+
+Expr Pool::reduce(TupleCombiner combiner, Loops loops, ArrayRef<Expr> terms, Type precision) {
+  return make({.kind = Node::TupleReduce,
+               .operands = Exprs(terms),
+               .id = unsigned(combiner),
+               .attribute = precision ? TypeAttr::get(precision) : nullptr,
+               .loops = std::move(loops)});
+}
+
+Expr Pool::fold(LoopId level, Loops loops, ArrayRef<Expr> body) {
+  return make(
+      {.kind = Node::Fold, .operands = Exprs(body), .level = level, .loops = std::move(loops)});
+}
+
+Expr Pool::carry(LoopId level, unsigned position, Type type) {
+  return make({.kind = Node::Carry, .type = type, .level = level, .position = position});
+}
+
+Expr Pool::result(Expr loop, unsigned position) {
+  return make({.kind = Node::Result,
+               .type = loop->operands[position]->type,
+               .operands = {loop},
+               .position = position});
 }
 
 Expr Pool::combine(Combiner combiner, Expr a, Expr b) {
@@ -334,6 +379,17 @@ std::vector<Expr> postOrder(ArrayRef<Expr> roots) {
   for (Expr root : roots)
     visit(visit, root);
   return order;
+}
+
+Exprs loopsIn(ArrayRef<Expr> roots) {
+  return llvm::filter_to_vector<4>(postOrder(roots), [](Expr e) { return e->isLoop(); });
+}
+
+int64_t costOf(ArrayRef<Expr> roots) {
+  int64_t cost = 0;
+  for (Expr expr : postOrder(roots))
+    cost += costOfNode(expr);
+  return cost;
 }
 
 unsigned storageBits(Type type) {

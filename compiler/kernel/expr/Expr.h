@@ -32,6 +32,9 @@ enum class Combiner : uint8_t {
   MaxNum
 };
 
+/// How a reduction combines tuples of values. Tuples.h defines each.
+enum class TupleCombiner : uint8_t { Softmax };
+
 struct Node;
 using Expr = const Node *;
 using Exprs = llvm::SmallVector<Expr, 4>;
@@ -40,22 +43,26 @@ using BufferId = unsigned;
 
 struct Node {
   enum Kind : uint8_t {
-    Constant, // attribute
-    Scalar,   // the host integer `id`, of any sign, as an i64
-    IndexOf,  // indices[0], wrapped to an i64; operands: data
-    Within,   // 0 <= indices[0] < indices[1]
-    Op,       // the arith or math op `name`, with `attribute` as its predicate
-    Load,     // buffer `id`, zero where the guard is false; operands: guard, data
-    Store,    // buffer `id`; operands: guard, value, data
-    Reduce,   // operands[0] over `loops` in any order, with Combiner `id`
-    Fold,     // a loop in order, at level `id`; operands: initial values, next values, condition
-    Carry,    // the value at `position` in the enclosing fold of level `id`
-    Result,   // the final value at `position` of the fold operands[0]
+    Constant,    // attribute
+    Scalar,      // the host integer `id`, of any sign, as an i64
+    IndexOf,     // indices[0], wrapped to an i64; operands: data
+    Within,      // 0 <= indices[0] < indices[1]
+    Op,          // the arith or math op `name`, with `attribute` as its predicate
+    Load,        // buffer `id`, zero where the guard is false; operands: guard, data
+    Store,       // buffer `id`; operands: guard, value, data
+    Reduce,      // operands[0] over `loops` in any order, with Combiner `id`
+    TupleReduce, // the same for all operands together, with TupleCombiner `id`; see Tuples.h
+    Fold,        // a loop in order, at `level`; operands: initial values, next values, condition
+    Scan,        // a tuple: the terms of `loops` up to number indices[0], combined at `level`
+    Sort,        // the iteration of `loops` that comes at indices[0] when sorted by operands[0]
+    Carry,       // the value at `position` in the enclosing Fold or Scan of that `level`
+    Result,      // the value at `position` of the TupleReduce, Fold or Scan operands[0]
   };
   Kind kind;
   mlir::Type type;
   Exprs operands;
   unsigned id = 0;
+  LoopId level;
   unsigned position = 0;
   mlir::Attribute attribute;
   std::optional<mlir::OperationName> name;
@@ -75,7 +82,9 @@ struct Node {
     return kind == Op && ((name->getTypeID() == mlir::TypeID::get<Ops>()) || ...);
   }
   bool isAccess() const { return kind == Load || kind == Store; }
-  bool isLoop() const { return kind == Reduce || kind == Fold; }
+  bool isLoop() const {
+    return kind == Reduce || kind == TupleReduce || kind == Fold || kind == Scan || kind == Sort;
+  }
   bool isTrue() const;
   bool isFalse() const { return type.isInteger(1) && isZero(); }
   /// Whether this is a constant with no bit set.
@@ -86,11 +95,12 @@ struct Node {
   llvm::ArrayRef<Expr> data() const;
   Index offset() const { return linearize(indices, shape); }
   Combiner combiner() const { return Combiner(id); }
+  TupleCombiner tupleCombiner() const { return TupleCombiner(id); }
   llvm::ArrayRef<Expr> initial() const { return llvm::ArrayRef(operands).take_front(carried()); }
   llvm::ArrayRef<Expr> next() const { return llvm::ArrayRef(operands).slice(carried(), carried()); }
   Expr condition() const { return operands.back(); }
   unsigned carried() const { return operands.size() / 2; }
-  /// The loops and the carry level that a Reduce or Fold binds.
+  /// The loops and the carry level that a reduction or fold binds.
   LoopSet bound() const;
 };
 
@@ -104,6 +114,7 @@ public:
 
   Expr constant(mlir::TypedAttr value);
   Expr integer(mlir::Type type, int64_t value);
+  Expr real(mlir::Type type, double value);
   Expr zero(mlir::Type type);
   Expr truth(bool value) { return integer(intType(1), value); }
   Expr indexOf(const Index &index, llvm::ArrayRef<Expr> data = {});
@@ -125,6 +136,14 @@ public:
   Expr reduce(Combiner combiner, Loops loops, Expr value);
   Expr combine(Combiner combiner, Expr a, Expr b);
   Expr identity(Combiner combiner, mlir::Type type);
+  /// `precision`, if given, is a narrower type that the combiner may round to; see Tuples.h.
+  Expr reduce(TupleCombiner combiner, Loops loops, llvm::ArrayRef<Expr> terms,
+              mlir::Type precision = {});
+  /// `body` is the initial values, the next values and the condition.
+  Expr fold(LoopId level, Loops loops, llvm::ArrayRef<Expr> body);
+  Expr carry(LoopId level, unsigned position, mlir::Type type);
+  /// One of the values of a TupleReduce, Fold or Scan.
+  Expr result(Expr loop, unsigned position);
 
   mlir::Type intType(unsigned bits) const { return mlir::IntegerType::get(context, bits); }
 
@@ -162,6 +181,11 @@ inline bool isMaximum(std::optional<Combiner> combiner) {
 
 /// Every expression that `roots` need, each once, operands first.
 std::vector<Expr> postOrder(llvm::ArrayRef<Expr> roots);
+
+/// The reductions and folds among those.
+Exprs loopsIn(llvm::ArrayRef<Expr> roots);
+/// A rough count of the instructions for one evaluation, with loop bodies counted once.
+int64_t costOf(llvm::ArrayRef<Expr> roots);
 
 /// The bits that an element takes in memory.
 unsigned storageBits(mlir::Type type);

@@ -49,7 +49,7 @@ Index Rewriter::operator()(const Index &index) const {
   if ((index.loops() & touched).none())
     return index;
   return index.substitute([&](const Atom &atom) -> std::optional<Index> {
-    auto found = atom.kind == Atom::Loop ? values.find(atom.id) : values.end();
+    auto found = atom.kind == Atom::Loop ? values.find(atom.loop()) : values.end();
     return found == values.end() ? std::nullopt : std::optional(found->second);
   });
 }

@@ -33,7 +33,7 @@ public:
 
 private:
   Pool &pool;
-  std::map<unsigned, Index> values;
+  std::map<LoopId, Index> values;
   llvm::SmallVector<std::pair<LoopSet, Expr>> guards;
   llvm::DenseMap<Expr, Expr> replacements, done;
   std::function<void(Node &)> finish;

@@ -48,7 +48,7 @@ Index Index::make(std::vector<Term> terms, int64_t offset) {
       sum.hash = llvm::hash_combine(sum.hash, atom.kind, atom.id, atom.bound, atom.numerator);
       sum.loops |= atom.numerator.loops();
       if (atom.kind == Atom::Loop)
-        sum.loops.set(atom.id);
+        sum.loops.set(atom.loop());
     }
   }
   result.sum = std::make_shared<const Sum>(std::move(sum));
@@ -60,8 +60,8 @@ Index Index::of(const Term &term) { return make({term}, 0); }
 Index Atom::index() const { return Index::of({1, {*this}}); }
 Index Index::symbol(unsigned id) { return make({Atom::Symbol, id}); }
 
-Index Index::loop(unsigned id, const Index &extent) {
-  return extent == 1 ? Index(0) : make({Atom::Loop, id, extent});
+Index Index::loop(LoopId id, const Index &extent) {
+  return extent == 1 ? Index(0) : make(Atom::ofLoop(id, extent));
 }
 
 Index Index::data(unsigned position, const Index &extent) {
@@ -131,13 +131,12 @@ const Atom *Index::asAtom() const {
   return term.coefficient == 1 && term.factors.size() == 1 ? term.factors.data() : nullptr;
 }
 
-std::optional<Index> Index::stride(unsigned loopId) const {
+std::optional<Index> Index::stride(LoopId loop) const {
   Index result;
   for (Term term : terms()) {
-    if (!of(term).uses(loopId))
+    if (!of(term).uses(loop))
       continue;
-    auto *factor = llvm::find_if(
-        term.factors, [&](const Atom &a) { return a.kind == Atom::Loop && a.id == loopId; });
+    auto *factor = llvm::find_if(term.factors, [&](const Atom &atom) { return atom.is(loop); });
     if (factor == term.factors.end())
       return std::nullopt;
     term.factors.erase(factor);
@@ -172,7 +171,7 @@ Index Index::substitute(llvm::function_ref<std::optional<Index>(const Atom &)> r
       return std::nullopt;
     if (atom.kind == Atom::Quotient)
       return numerator.floorDiv(bound);
-    return atom.kind == Atom::Loop ? loop(atom.id, bound) : data(atom.id, bound);
+    return atom.kind == Atom::Loop ? loop(atom.loop(), bound) : data(atom.id, bound);
   };
   bool changed = false;
   std::vector<Term> result;
@@ -197,12 +196,11 @@ Index Index::substitute(llvm::function_ref<std::optional<Index>(const Atom &)> r
   return changed ? make(std::move(result), constantTerm) : *this;
 }
 
-Index Index::substitute(unsigned loopId, const Index &value) const {
-  if (!uses(loopId))
+Index Index::substitute(LoopId loop, const Index &value) const {
+  if (!uses(loop))
     return *this;
-  return substitute([&](const Atom &atom) {
-    return atom.kind == Atom::Loop && atom.id == loopId ? std::optional(value) : std::nullopt;
-  });
+  return substitute(
+      [&](const Atom &atom) { return atom.is(loop) ? std::optional(value) : std::nullopt; });
 }
 
 LoopSet setOf(ArrayRef<Loop> loops) {
@@ -210,6 +208,10 @@ LoopSet setOf(ArrayRef<Loop> loops) {
   for (const Loop &loop : loops)
     set.set(loop.id);
   return set;
+}
+
+Loops filter(ArrayRef<Loop> loops, LoopSet set) {
+  return llvm::filter_to_vector<4>(loops, [&](const Loop &loop) { return set[loop.id]; });
 }
 
 Shape extentsOf(ArrayRef<Loop> loops) {
@@ -222,6 +224,13 @@ Shape indicesOf(ArrayRef<Loop> loops) {
 
 Index product(ArrayRef<Index> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), Index(1), std::multiplies<>());
+}
+
+double estimate(ArrayRef<Loop> loops) {
+  double count = 1;
+  for (const Loop &loop : loops)
+    count *= double(loop.extent.valueOr(assumedExtent));
+  return count;
 }
 
 Index linearize(ArrayRef<Index> indices, ArrayRef<Index> shape) {
@@ -252,11 +261,15 @@ Shape reshape(ArrayRef<Index> indices, ArrayRef<Index> from, ArrayRef<Index> to)
     size_t taken = from.size(), given = to.size();
     for (size_t i = from.size(); i >= 1; --i)
       for (size_t j = to.size(); j >= 1; --j)
-        if (product(from.take_front(i)) == product(to.take_front(j)))
-          taken = i, given = j;
+        if (product(from.take_front(i)) == product(to.take_front(j))) {
+          taken = i;
+          given = j;
+        }
     Index offset = linearize(indices.take_front(taken), from.take_front(taken));
     llvm::append_range(result, delinearize(offset, to.take_front(given)));
-    indices = indices.drop_front(taken), from = from.drop_front(taken), to = to.drop_front(given);
+    indices = indices.drop_front(taken);
+    from = from.drop_front(taken);
+    to = to.drop_front(given);
   }
   return result;
 }
@@ -270,12 +283,12 @@ std::optional<SmallVector<std::pair<Loop, Index>>> stridesOf(const Index &index)
   bool linear = true;
   index.walk([&](const Atom &atom) {
     linear &= atom.kind != Atom::Data;
-    if (atom.kind != Atom::Loop || seen[atom.id])
+    if (atom.kind != Atom::Loop || seen[atom.loop()])
       return;
-    seen.set(atom.id);
-    std::optional<Index> stride = index.stride(atom.id);
+    seen.set(atom.loop());
+    std::optional<Index> stride = index.stride(atom.loop());
     linear &= stride.has_value();
-    strides.push_back({{atom.id, atom.bound}, stride.value_or(0)});
+    strides.push_back({{atom.loop(), atom.bound}, stride.value_or(0)});
   });
   return linear ? std::optional(strides) : std::nullopt;
 }

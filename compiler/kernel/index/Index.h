@@ -7,12 +7,13 @@
 //   with i < 64 and j < 8:   (8*i + j) / 8 = i      (8*i + j) / 32 = i/4      8*(i/8) + i%8 = i
 #pragma once
 
+#include "compiler/kernel/index/LoopId.h"
+
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/Hashing.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/ADT/SmallVector.h"
 
-#include <bitset>
 #include <compare>
 #include <memory>
 #include <optional>
@@ -20,23 +21,6 @@
 #include <vector>
 
 namespace tw::kernel {
-
-/// Loops are numbered in fixed ranges, so a set of them is a bit mask.
-using LoopSet = std::bitset<256>;
-inline constexpr unsigned firstReductionLoop = 48;
-/// Not loops but nesting levels of folds: a carried value varies as a loop does.
-inline constexpr unsigned firstCarryLevel = 96;
-/// Emitters number the loops that they introduce from here.
-inline constexpr unsigned firstEmitterLoop = 128;
-/// The loop whose iterations are the lanes of a vector.
-inline constexpr unsigned laneLoop = 255;
-
-/// Whether the set has a reduction loop or a carry level.
-inline bool inReduction(const LoopSet &loops) {
-  static const LoopSet range = LoopSet().set() >> (256 - firstEmitterLoop + firstReductionLoop)
-                                                      << firstReductionLoop;
-  return (loops & range).any();
-}
 
 struct Atom;
 struct Term;
@@ -56,7 +40,7 @@ public:
   /// An integer of the host program that is never negative.
   static Index symbol(unsigned id);
   /// A variable in [0, extent).
-  static Index loop(unsigned id, const Index &extent);
+  static Index loop(LoopId id, const Index &extent);
   /// The user's data operand `position`, clamped to [0, extent).
   static Index data(unsigned position, const Index &extent);
   static Index of(const Term &term);
@@ -85,9 +69,9 @@ public:
   /// The atom, if this is exactly one.
   const Atom *asAtom() const;
   LoopSet loops() const;
-  bool uses(unsigned loopId) const { return loops()[loopId]; }
+  bool uses(LoopId loop) const { return loops()[loop]; }
   /// What one step of the loop adds, unless that varies with any loop.
-  std::optional<Index> stride(unsigned loopId) const;
+  std::optional<Index> stride(LoopId loop) const;
   /// The largest number that provably divides this; 0 for zero.
   int64_t alignment() const;
 
@@ -95,7 +79,7 @@ public:
   void walk(llvm::function_ref<void(const Atom &)> visit) const;
   /// Replaces the atoms for which `replacement` returns a value, and simplifies.
   Index substitute(llvm::function_ref<std::optional<Index>(const Atom &)> replacement) const;
-  Index substitute(unsigned loopId, const Index &value) const;
+  Index substitute(LoopId loop, const Index &value) const;
 
   Interval interval() const;
   /// Numbers free of loops and data, neither negative, such that -first <= this <= second.
@@ -120,6 +104,7 @@ private:
 struct Atom {
   enum Kind : uint8_t { Symbol, Loop, Data, Quotient };
   Kind kind;
+  /// A symbol's number, or the position of data. For a loop, see `loop`.
   unsigned id = 0;
   /// The extent of a loop or of data; the divisor of a quotient.
   Index bound;
@@ -127,6 +112,14 @@ struct Atom {
 
   friend std::strong_ordering operator<=>(const Atom &, const Atom &) = default;
   Index index() const;
+
+  static Atom ofLoop(LoopId loop, Index extent) { return {Loop, loop.slot, std::move(extent)}; }
+  bool is(LoopId loop) const { return kind == Loop && id == loop.slot; }
+  LoopId loop() const {
+    LoopId result;
+    result.slot = id;
+    return result;
+  }
 };
 
 struct Term {
@@ -138,7 +131,7 @@ struct Term {
 using Shape = llvm::SmallVector<Index, 4>;
 
 struct Loop {
-  unsigned id;
+  LoopId id;
   Index extent;
   Index index() const { return Index::loop(id, extent); }
   friend bool operator==(const Loop &, const Loop &) = default;
@@ -146,10 +139,17 @@ struct Loop {
 using Loops = llvm::SmallVector<Loop, 4>;
 
 LoopSet setOf(llvm::ArrayRef<Loop> loops);
+/// Those of `loops` that are in `set`.
+Loops filter(llvm::ArrayRef<Loop> loops, LoopSet set);
 Shape extentsOf(llvm::ArrayRef<Loop> loops);
 Shape indicesOf(llvm::ArrayRef<Loop> loops);
 Index product(llvm::ArrayRef<Index> sizes);
 inline Index tripCount(llvm::ArrayRef<Loop> loops) { return product(extentsOf(loops)); }
+
+/// What planners take a size to be when it is known only at run time.
+inline constexpr int64_t assumedExtent = 1024;
+/// The product of the extents, with that assumption.
+double estimate(llvm::ArrayRef<Loop> loops);
 
 /// The row-major offset of `indices`.
 Index linearize(llvm::ArrayRef<Index> indices, llvm::ArrayRef<Index> shape);

@@ -10,9 +10,8 @@
 namespace tw::kernel {
 namespace {
 
-std::string nameOf(unsigned loop) {
-  return loop < firstReductionLoop ? "d" + std::to_string(loop)
-                                   : "r" + std::to_string(loop - firstReductionLoop);
+std::string nameOf(LoopId loop) {
+  return (loop.role() == LoopRole::Parallel ? "d" : "r") + std::to_string(loop.position());
 }
 
 } // namespace
@@ -31,7 +30,7 @@ std::string IndexPrinter::print(const Atom &atom) {
   case Atom::Symbol:
     return "s" + std::to_string(numberOf(atom.id));
   case Atom::Loop:
-    return nameOf(atom.id);
+    return nameOf(atom.loop());
   case Atom::Data:
     return "x" + std::to_string(atom.id) + "(" + print(atom.bound) + ")";
   case Atom::Quotient:
@@ -85,13 +84,14 @@ int64_t IndexParser::number() {
   return int64_t(value);
 }
 
-std::optional<unsigned> IndexParser::loopName() {
-  bool parallel = accept("d");
-  if (!parallel && !accept("r"))
+std::optional<LoopId> IndexParser::loopName() {
+  bool isParallel = accept("d");
+  if (!isParallel && !accept("r"))
     return std::nullopt;
+  LoopRole role = isParallel ? LoopRole::Parallel : LoopRole::Reduction;
   uint64_t position = number();
-  expect(position < firstReductionLoop);
-  return position + (parallel ? 0 : firstReductionLoop);
+  expect(position < LoopId::capacity(role));
+  return LoopId(role, position);
 }
 
 Index IndexParser::factor() {
@@ -109,7 +109,7 @@ Index IndexParser::factor() {
     unsigned position = number();
     return Index::data(position, factor());
   }
-  if (std::optional<unsigned> loop = loopName()) {
+  if (std::optional<LoopId> loop = loopName()) {
     expect(extents.contains(*loop));
     return Index::loop(*loop, extents[*loop]);
   }
@@ -155,7 +155,7 @@ Loops IndexParser::parseLoops(llvm::StringRef text) {
   Loops loops;
   while (!rest.empty()) {
     expect(loops.empty() || accept(","));
-    std::optional<unsigned> id = loopName();
+    std::optional<LoopId> id = loopName();
     expect(id && accept("<"));
     loops.push_back({*id, sum()});
     extents[*id] = loops.back().extent;

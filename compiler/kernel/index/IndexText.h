@@ -35,13 +35,13 @@ public:
   Loops parseLoops(llvm::StringRef text);
 
   Shape symbols;
-  std::map<unsigned, Index> extents;
+  std::map<LoopId, Index> extents;
 
 private:
   bool accept(llvm::StringRef token);
   void expect(bool condition) const;
   int64_t number();
-  std::optional<unsigned> loopName();
+  std::optional<LoopId> loopName();
   Index sum();
   Index term();
   Index factor();

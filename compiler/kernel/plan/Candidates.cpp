@@ -1,8 +1,9 @@
 #include "compiler/kernel/plan/Candidates.h"
 
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/cores/Contraction.h"
 #include "compiler/kernel/plan/Forcing.h"
 #include "compiler/kernel/plan/Key.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 #include "llvm/ADT/StringSet.h"
 

@@ -1,7 +1,7 @@
 #include "compiler/kernel/plan/Key.h"
 
 #include "compiler/kernel/cores/Attention.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 #include "llvm/Support/SHA256.h"
 

@@ -22,7 +22,7 @@ int64_t valueAt(const Index &index, const Point &point) {
     for (const Atom &atom : term.factors)
       part *= atom.kind == Atom::Quotient
                   ? floorOf(valueAt(atom.numerator, point), valueAt(atom.bound, point))
-                  : point[atom.id + (atom.kind == Atom::Loop ? 2 : 0)];
+                  : point[atom.kind == Atom::Loop ? 2 + atom.loop().position() : atom.id];
     sum += part;
   }
   return sum;
@@ -70,7 +70,7 @@ public:
     Point at{1 + below(6), 1 + below(9)};
     for (const Loop &loop : loops) {
       int64_t extent = valueAt(loop.extent, at);
-      at[2 + loop.id] = below(3) == 0 ? extent - 1 : below(extent);
+      at[2 + loop.id.position()] = below(3) == 0 ? extent - 1 : below(extent);
     }
     return at;
   }

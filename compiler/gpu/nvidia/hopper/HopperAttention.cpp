@@ -235,7 +235,7 @@ std::optional<Tiling> fit(const Attention &a, const GpuTarget &target, int64_t g
   const Chip &chip = target.chip;
   int64_t queries = groups * instructionRows;
   int64_t registers = spareRegisters + (keys + columns * (hasBlocks ? 2 : 1)) / 2 +
-                      (costOf(a.score) > costOf(a.product) + 4 ? keys / 4 : 0);
+                      (costOf(a.score) > costOf(a.qk) + 4 ? keys / 4 : 0);
   int64_t queryBytes = queries * depth * 2, stageBytes = keys * (depth + columns) * 2;
   double steps = std::ceil(estimate(a.key) / double(keys));
   int64_t resident =

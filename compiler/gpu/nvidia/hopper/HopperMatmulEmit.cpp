@@ -258,8 +258,8 @@ private:
         operands.push_back(
             descriptor(left, stage, firstRowOfGroup() + int64_t(block) * instructionRows, part));
         operands.push_back(descriptor(right, stage, 0, part));
-        llvm::copy(ptx(b, text, SmallVector<Type>(count, gemm.sum->type), operands, Effects::Memory,
-                       count),
+        llvm::copy(ptx(b, text, SmallVector<Type>(count, gemm.accumulator->type), operands,
+                       Effects::Memory, count),
                    sums.begin() + block * count);
       }
     run("wgmma.commit_group.sync.aligned;");
@@ -301,7 +301,8 @@ private:
       llvm::append_range(next, advance(ring));
       return next;
     });
-    llvm::copy(ptx(b, "wgmma.wait_group.sync.aligned 0;", SmallVector<Type>(count, gemm.sum->type),
+    llvm::copy(ptx(b, "wgmma.wait_group.sync.aligned 0;",
+                   SmallVector<Type>(count, gemm.accumulator->type),
                    ArrayRef(state).take_front(count), Effects::Memory, count),
                state.begin());
     releasePrevious(state[count], isAfterFirst(last));
@@ -312,7 +313,7 @@ private:
     lane = e.variable(emission.chip.waveSize, emission.thread.mod(emission.chip.waveSize));
     size_t count = tileM * tileN / (consumerGroups * warpgroupThreads);
     forEachTile(0, [&](const TilePosition &tile, ValueRange start) {
-      Values state(count, e.value(pool.zero(gemm.sum->type)));
+      Values state(count, e.value(pool.zero(gemm.accumulator->type)));
       llvm::append_range(state, start);
       BlockedLoop loop{steps, e.index(steps), stepsInBlock(plan, depth), count};
       state = loop.runBlocks(e, state, [&](Value first, Value last, ValueRange carried) {
@@ -339,8 +340,9 @@ private:
       Rewriter at(pool);
       at.set(gemm.batch, tile.batch).setGuarded(gemm.m, firstRow(i) + row);
       at.setGuarded(gemm.n, tile.n + i % fragments * matrixSide + column);
-      Exprs stores = at.replace(
-          gemm.sum, e.placeholder(e.concatenate(sums.slice(i * items, items))))(kernel.stores);
+      Exprs stores =
+          at.replace(gemm.accumulator,
+                     e.placeholder(e.concatenate(sums.slice(i * items, items))))(kernel.stores);
       resultBox ? values.push_back(e.value(stores[0]->stored(), items)) : e.store(stores);
     }
     for (int64_t first = 0, box = 0; first < values.size();

@@ -3,7 +3,7 @@
 #include "compiler/gpu/matmul/Matmul.h"
 #include "compiler/gpu/nvidia/hopper/HopperMatmul.h"
 #include "compiler/gpu/pipeline/LongSums.h"
-#include "compiler/kernel/cores/Transforms.h"
+#include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -177,8 +177,8 @@ std::vector<Kernel> plan(const Kernel &source, Pool &pool, const GpuTarget &targ
   std::vector<Kernel> kernels = target.planEach(before, pool);
   if (choice->split > 1) {
     Kernel rest = kernel;
-    Kernel partial =
-        splitReduction(rest, pool, gemmOf(kernel).sum, choice->split, stepBytes * 8 / bits, false);
+    Kernel partial = splitReduction(rest, pool, gemmOf(kernel).accumulator, choice->split,
+                                    stepBytes * 8 / bits, false);
     if (std::vector<Kernel> parts = plan(partial, pool, target, false); !parts.empty()) {
       parts[0].plan.set("split", choice->split);
       llvm::append_range(kernels, parts);

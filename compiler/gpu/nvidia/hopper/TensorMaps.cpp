@@ -69,9 +69,11 @@ std::optional<Box> boxOf(Pool &pool, Expr access, const Side &rows, const Side &
     return std::nullopt;
 
   Rewriter atStart(pool), atElement(pool);
-  Loops inBox{{laneLoop - 1, rows.size}, {laneLoop - 2, columns.size}};
+  Loops inBox{{LoopId::probe(3), rows.size}, {LoopId::probe(2), columns.size}};
   for (const auto &[side, position] : {std::pair(rows, inBox[0]), std::pair(columns, inBox[1])}) {
-    Index start = Index::loop(position.id - 2, side.loop.extent.ceilDiv(side.size)) * side.size;
+    Index start = Index::loop(LoopId::probe(position.id.position() - 2),
+                              side.loop.extent.ceilDiv(side.size)) *
+                  side.size;
     atStart.set(side.loop, start);
     atElement.set(side.loop, start + position.index());
   }
