@@ -98,5 +98,75 @@ def Tw_AttentionOp : Tw_Op<"attention", [Pure]> {
     (`causal` $causal^)? $query `,` $key `,` $value (`,` $mask^)? attr-dict
     `:` functional-type(operands, results)
   }];
+  let extraClassDeclaration = [{
+    ::mlir::RankedTensorType getType() { return getResult().getType(); }
+  }];
   let hasVerifier = 1;
+}
+
+def Tw_SortOp : Tw_Op<"sort", [Pure]> {
+  let summary = "Each row in order, and where its elements came from";
+  let description = [{
+    A row is the elements along `dimension`. They are floats of 16 bits or more, signed integers or
+    booleans. The sort is stable in either direction: equal elements keep their order. -0 equals 0,
+    and all NaNs are equal and greater than any number. `indices` are of i64.
+
+    Any other order is a sort of a key that is computed first, and tensors that move with the key
+    are gathered by `indices`. Both fuse into the sort's kernel. Several keys are several sorts, the
+    least significant first.
+  }];
+  let arguments = (ins AnyRankedTensor:$input, I64Attr:$dimension, UnitAttr:$descending);
+  let results = (outs AnyRankedTensor:$values, AnyRankedTensor:$indices);
+  let assemblyFormat = [{
+    (`descending` $descending^)? $input `along` $dimension attr-dict
+    `:` type($input) `->` type($values) `,` type($indices)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tw_TopKOp : Tw_Op<"topk", [Pure]> {
+  let summary = "The `k` largest or smallest elements of each row, and where they came from";
+  let description = [{
+    These are the first `k` results of a descending `tw.sort`, or with `smallest` of an ascending
+    one. A `k` above the row's length is an error.
+  }];
+  let arguments = (ins AnyRankedTensor:$input, Index:$k, I64Attr:$dimension, UnitAttr:$smallest);
+  let results = (outs AnyRankedTensor:$values, AnyRankedTensor:$indices);
+  let assemblyFormat = [{
+    (`smallest` $smallest^)? $k `of` $input `along` $dimension attr-dict
+    `:` type($input) `->` type($values) `,` type($indices)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tw_ScanOp : Tw_Op<"scan", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Each element combined with all before it along a dimension";
+  let description = [{
+    The inputs have one shape, and their elements at one place are a tuple. The region combines two
+    tuples, of which its first arguments are the earlier. It must be associative, apart from
+    rounding, and `identities` must be neutral on either side: a target groups the tuples as it
+    likes, but never changes their order. It computes in the inputs' types.
+
+    ```mlir
+    %sums = tw.scan(%x : tensor<8x77xf32>) along 1 identity(%zero : f32) -> tensor<8x77xf32> {
+    ^bb0(%earlier: f32, %later: f32):
+      %sum = arith.addf %earlier, %later : f32
+      tw.yield %sum : f32
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<AnyRankedTensor>:$inputs, Variadic<AnyType>:$identities,
+                       I64Attr:$dimension);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let regions = (region SizedRegion<1>:$combiner);
+  let assemblyFormat = [{
+    `(` $inputs `:` type($inputs) `)` `along` $dimension
+    `identity` `(` $identities `:` type($identities) `)` attr-dict `->` type($results) $combiner
+  }];
+  let hasVerifier = 1;
+}
+
+def Tw_YieldOp : Tw_Op<"yield", [Pure, Terminator, HasParent<"ScanOp">]> {
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
 }

@@ -1,13 +1,12 @@
 #include "compiler/input/build/Num.h"
 
 #include "compiler/input/Rewriting.h"
-#include "support/Error.h"
 
 #include <cmath>
 
 using namespace mlir;
 
-namespace tw::input::torch {
+namespace tw::input {
 namespace {
 
 unsigned bitsOf(Type type) { return type.isIndex() ? 64 : type.getIntOrFloatBitWidth(); }
@@ -25,25 +24,34 @@ Value convert(ImplicitLocOpBuilder &b, Value value, Type to) {
       source->getOperand(0).getType() == to)
     return source->getOperand(0);
   auto by = [&](StringRef name) { return createNamed(b, name, value, to); };
-  if (to.isIndex() || from.isIndex())
-    return from == i64 || to == i64 ? by("arith.index_cast")
-                                    : convert(b, convert(b, value, i64), to);
-  if (to.isUnsignedInteger()) {
+  if (to.isIndex() || from.isIndex()) {
+    if (from == i64 || to == i64)
+      return by("arith.index_cast");
+    return convert(b, convert(b, value, i64), to);
+  }
+  if (to.isUnsignedInteger() || to.isSignedInteger()) {
     Value whole = isa<FloatType>(from) ? convert(b, value, i64) : value;
-    return retyped(b, convert(b, whole, b.getIntegerType(bitsOf(to))), to);
+    return retyped(b, convert(b, whole, signlessOf(to)), to);
   }
   bool isUnsigned = from.isUnsignedInteger() || from.isInteger(1);
-  if (from.isUnsignedInteger())
-    value = retyped(b, value, b.getIntegerType(bitsOf(from)));
+  if (from != signlessOf(from))
+    value = retyped(b, value, signlessOf(from));
   if (to.isInteger(1))
     return differs(Num(b, value), 0).as(to, b);
-  if (isa<FloatType>(from) != isa<FloatType>(to))
-    return by(isa<FloatType>(from) ? "arith.fptosi" : isUnsigned ? "arith.uitofp" : "arith.sitofp");
+  if (isa<FloatType>(from) && isa<FloatType>(to)) {
+    if (bitsOf(from) == bitsOf(to))
+      return convert(b, convert(b, value, b.getF32Type()), to);
+    return by(bitsOf(from) > bitsOf(to) ? "arith.truncf" : "arith.extf");
+  }
+  if (isa<FloatType>(from))
+    return by("arith.fptosi");
+  if (isa<FloatType>(to))
+    return by(isUnsigned ? "arith.uitofp" : "arith.sitofp");
   if (bitsOf(from) == bitsOf(to))
-    return isa<FloatType>(to) ? convert(b, convert(b, value, b.getF32Type()), to) : value;
+    return value;
   if (bitsOf(from) > bitsOf(to))
-    return by(isa<FloatType>(to) ? "arith.truncf" : "arith.trunci");
-  return by(isa<FloatType>(to) ? "arith.extf" : isUnsigned ? "arith.extui" : "arith.extsi");
+    return by("arith.trunci");
+  return by(isUnsigned ? "arith.extui" : "arith.extsi");
 }
 
 /// A float before an integer, and then the wider. A literal counts only for its kind.
@@ -59,7 +67,9 @@ Type commonType(ArrayRef<Num> operands, Builder &b) {
 }
 
 int64_t wholePart(double value) {
-  return std::abs(value) < 0x1p63 ? int64_t(value) : value > 0 ? INT64_MAX : INT64_MIN;
+  if (std::abs(value) < 0x1p63)
+    return int64_t(value);
+  return value > 0 ? INT64_MAX : INT64_MIN;
 }
 
 /// Folds two literals, integers wrapping around, or else emits the op.
@@ -79,14 +89,19 @@ Num bitwise(StringRef op, const Num &a, const Num &b, Fold fold) {
   return Num::apply(op, "", {a, b});
 }
 
+template <typename Fold>
+Num shift(StringRef op, const Num &a, const Num &distance, Fold fold) {
+  // A distance out of range gives any value, but must not be the compiler's own undefined shift.
+  return bitwise(op, a, distance,
+                 [&](int64_t bits, int64_t count) { return int64_t(fold(bits, count & 63)); });
+}
+
 /// Whether `literal` is `value`, and leaves the kind of `other` as it is.
 bool isNeutral(const Num &literal, double value, const Num &other) {
   return literal.is(value) && (other.isFloat() || !literal.isFloat());
 }
 
 } // namespace
-
-void reject(const Twine &cause) { throw Error("", cause.str()); }
 
 Num::Num(ImplicitLocOpBuilder &b, Value value) {
   auto constant = value.getDefiningOp<arith::ConstantOp>();
@@ -122,7 +137,7 @@ Value Num::as(Type type, ImplicitLocOpBuilder &b) const {
   if (isa<FloatType>(type))
     return arith::ConstantOp::create(b, b.getFloatAttr(type, *real()));
   if (type.isUnsignedInteger())
-    return retyped(b, as(b.getIntegerType(bitsOf(type)), b), type);
+    return retyped(b, as(signlessOf(type), b), type);
   APInt bits(64, *to(type).integer());
   return arith::ConstantOp::create(b, b.getIntegerAttr(type, bits.sextOrTrunc(bitsOf(type))));
 }
@@ -135,6 +150,13 @@ Num Num::to(Type type) const {
   if (type.isInteger(1))
     return !is(0);
   return isFloat() ? wholePart(*real()) : *this;
+}
+
+Num Num::zeroExtended(Type type) const {
+  if (isLiteral() || bitsOf(this->type()) == bitsOf(type))
+    return to(type);
+  Value bits = as(signlessOf(this->type()), *builder);
+  return {*builder, arith::ExtUIOp::create(*builder, type, bits)};
 }
 
 Num Num::heldIn(Type type) const {
@@ -216,6 +238,18 @@ Num operator&(const Num &a, const Num &b) { return bitwise("arith.andi", a, b, s
 Num operator|(const Num &a, const Num &b) { return bitwise("arith.ori", a, b, std::bit_or()); }
 Num operator^(const Num &a, const Num &b) { return bitwise("arith.xori", a, b, std::bit_xor()); }
 
+Num operator<<(const Num &a, const Num &distance) {
+  return shift("arith.shli", a, distance, [](uint64_t bits, int count) { return bits << count; });
+}
+
+Num operator>>(const Num &a, const Num &distance) {
+  return shift("arith.shrsi", a, distance, [](int64_t bits, int count) { return bits >> count; });
+}
+
+Num logicalShiftRight(const Num &a, const Num &distance) {
+  return shift("arith.shrui", a, distance, [](uint64_t bits, int count) { return bits >> count; });
+}
+
 Num min(const Num &a, const Num &b) {
   return arithmetic("arith.minsi", "arith.minimumf", a, b,
                     [](auto x, auto y) { return std::min(x, y); });
@@ -232,8 +266,9 @@ Num compare(StringRef relation, const Num &a, const Num &b) {
         a.integer() && b.integer() ? *a.integer() <=> *b.integer() : *a.real() <=> *b.real();
     if (relation == "ne")
       return order != 0;
-    return order == 0 ? relation.contains('e')
-                      : (order < 0 && relation[0] == 'l') || (order > 0 && relation[0] == 'g');
+    if (order == 0)
+      return relation.contains('e');
+    return (order < 0 && relation[0] == 'l') || (order > 0 && relation[0] == 'g');
   }
   ImplicitLocOpBuilder &builder = Num::builderOf({a, b});
   Type type = commonType({a, b}, builder);
@@ -292,6 +327,10 @@ Type computeType(Type result) {
   return result;
 }
 
+Type signlessOf(Type type) {
+  return isa<IntegerType>(type) ? IntegerType::get(type.getContext(), bitsOf(type)) : type;
+}
+
 Num lowest(Type type) {
   return isa<FloatType>(type) ? Num(-HUGE_VAL) : Num(llvm::minIntN(bitsOf(type)));
 }
@@ -300,4 +339,4 @@ Num highest(Type type) {
   return isa<FloatType>(type) ? Num(HUGE_VAL) : Num(llvm::maxIntN(bitsOf(type)));
 }
 
-} // namespace tw::input::torch
+} // namespace tw::input

@@ -3,17 +3,16 @@
 //   Num sigmoid(Num x) { return 1 / (1 + exp(-x)); }
 //
 // A literal takes the type of the value that it meets, and arithmetic on literals is done at once,
-// so static sizes leave no ops behind.
+// so static sizes leave no ops behind. Arithmetic on integers is signed: see computeType.
 #pragma once
+
+#include "compiler/input/build/Reject.h"
 
 #include "mlir/IR/Builders.h"
 
 #include <variant>
 
-namespace tw::input::torch {
-
-/// Ends the rule. The message is given the op's name and place.
-[[noreturn]] void reject(const llvm::Twine &cause);
+namespace tw::input {
 
 class Num {
 public:
@@ -32,10 +31,12 @@ public:
   /// Null for a literal.
   mlir::Type type() const { return builder ? std::get<mlir::Value>(held).getType() : nullptr; }
 
-  /// Converts as PyTorch does: floats are cut toward zero, and whatever is not zero is true.
+  /// Converts as C does: floats are cut toward zero, and whatever is not zero is true.
   mlir::Value as(mlir::Type type, mlir::ImplicitLocOpBuilder &b) const;
   /// The same, but a literal stays one.
   Num to(mlir::Type type) const;
+  /// A value's bits, read as an unsigned number, in an integer `type` that is no narrower.
+  Num zeroExtended(mlir::Type type) const;
   /// Rounded or wrapped around as `type` would hold it, and then in that type's compute type.
   Num heldIn(mlir::Type type) const;
 
@@ -65,6 +66,10 @@ Num operator-(const Num &a);
 Num operator&(const Num &a, const Num &b);
 Num operator|(const Num &a, const Num &b);
 Num operator^(const Num &a, const Num &b);
+/// These take distances below the width. `>>` keeps the sign.
+Num operator<<(const Num &a, const Num &distance);
+Num operator>>(const Num &a, const Num &distance);
+Num logicalShiftRight(const Num &a, const Num &distance);
 /// These two pass a NaN on.
 Num min(const Num &a, const Num &b);
 Num max(const Num &a, const Num &b);
@@ -88,14 +93,17 @@ inline Num abs(const Num &x) { return Num::apply("math.absi", "math.absf", x); }
 /// The function `name` of the math dialect, on floats.
 Num math(llvm::StringRef name, llvm::ArrayRef<Num> operands);
 inline Num exp(const Num &x) { return math("exp", x); }
+/// The literal exponents 1, 2, 3, -1, -2 and +-0.5 become multiplications and square roots.
 Num power(const Num &base, const Num &exponent);
 Num productOf(llvm::ArrayRef<Num> factors);
 
-/// What PyTorch computes in to get a `result`: narrow floats widen to f32, and so that all
-/// arithmetic can be signed, booleans and unsigned integers widen too.
+/// What to compute in to get a `result`: narrow floats widen to f32, and so that all arithmetic can
+/// be signed, booleans and unsigned integers widen too.
 mlir::Type computeType(mlir::Type result);
+/// An integer type without its signedness. Other types stay as they are.
+mlir::Type signlessOf(mlir::Type type);
 /// The least and the greatest value of a compute type.
 Num lowest(mlir::Type type);
 Num highest(mlir::Type type);
 
-} // namespace tw::input::torch
+} // namespace tw::input

@@ -2,7 +2,7 @@
 
 using namespace mlir;
 
-namespace tw::input::torch {
+namespace tw::input {
 namespace {
 
 Num isLess(const Num &a, const Num &b) { return (a < b) | (isNan(b) & equal(a, a)); }
@@ -125,11 +125,4 @@ Value search(Tensors &t, Value sorted, Value values, bool orEqual) {
       })[0];
 }
 
-Value takeAlong(Tensors &t, Value x, int64_t axis, Value indices) {
-  t.size(indices, axis);
-  return t.map(indices, elementOf(x), [&](const Nums &index) {
-    return readAlong(t, x, t.position(rankOf(indices)), axis, index[0]);
-  });
-}
-
-} // namespace tw::input::torch
+} // namespace tw::input

@@ -4,7 +4,7 @@
 
 #include "compiler/input/build/Tensors.h"
 
-namespace tw::input::torch {
+namespace tw::input {
 
 /// Each element of `x`, which is of a compute type, combined with all before it along `axis`.
 /// That takes about `block` combinations for each, and fewer kernels the greater it is.
@@ -18,7 +18,4 @@ mlir::Value sortedOrder(Tensors &t, mlir::Value x, int64_t axis, bool descending
 /// greater, and for a NaN all. `sorted` is one row, or has the values' leading dimensions.
 mlir::Value search(Tensors &t, mlir::Value sorted, mlir::Value values, bool orEqual);
 
-/// `x` at each position of `indices`, but along `axis` at the index that is found there.
-mlir::Value takeAlong(Tensors &t, mlir::Value x, int64_t axis, mlir::Value indices);
-
-} // namespace tw::input::torch
+} // namespace tw::input

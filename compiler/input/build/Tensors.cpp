@@ -5,7 +5,7 @@
 
 using namespace mlir;
 
-namespace tw::input::torch {
+namespace tw::input {
 namespace {
 
 RankedTensorType typeFor(const Shape &shape, Type element) {
@@ -26,6 +26,17 @@ SmallVector<ReassociationIndices> oneGroup(int64_t rank) {
   if (rank == 0)
     return {};
   return {llvm::to_vector<2>(llvm::seq(rank))};
+}
+
+Nums computable(ArrayRef<Num> values) {
+  return llvm::map_to_vector<4>(values, [](const Num &x) { return x.to(computeType(x.type())); });
+}
+
+/// Whether the two may differ only in their size along `axis`.
+bool canJoin(RankedTensorType a, RankedTensorType b, int64_t axis) {
+  return a.getRank() == b.getRank() && llvm::all_of(llvm::seq(a.getRank()), [&](int64_t i) {
+           return i == axis || succeeded(verifyCompatibleDims({a.getDimSize(i), b.getDimSize(i)}));
+         });
 }
 
 } // namespace
@@ -154,10 +165,6 @@ Num Tensors::read(Value x, ArrayRef<Num> at) {
   return {b, tensor::ExtractOp::create(b, x, indices)};
 }
 
-static Nums computable(ArrayRef<Num> values) {
-  return llvm::map_to_vector<4>(values, [](const Num &x) { return x.to(computeType(x.type())); });
-}
-
 Value Tensors::map(ArrayRef<Value> inputs, Type element, Formula formula) {
   return map(inputs, broadcastShape(inputs), element, formula);
 }
@@ -169,7 +176,7 @@ Value Tensors::map(ArrayRef<Value> inputs, const Shape &shape, Type element, For
   Value result = generic(rank, reads, {empty(shape, element), all}, [&](const Nums &x) {
     return formula(computable(ArrayRef(x).drop_back()));
   });
-  // Exporters write many copies, and products with 1.
+  // Exporters write many copies, and multiplications by 1.
   auto op = result.getDefiningOp<linalg::GenericOp>();
   if (inputs.size() != 1 || inputs[0].getType() != result.getType() ||
       !typeOf(result).hasStaticShape() ||
@@ -177,6 +184,12 @@ Value Tensors::map(ArrayRef<Value> inputs, const Shape &shape, Type element, For
     return result;
   op.erase();
   return inputs[0];
+}
+
+Value Tensors::mapStored(Value x, Type element, function_ref<Num(const Num &)> formula) {
+  Subscripts all = loops(0, rankOf(x));
+  return generic(rankOf(x), {{x, all}}, {empty(shapeOf(x), element), all},
+                 [&](const Nums &v) { return formula(v[0]); });
 }
 
 Value Tensors::generate(const Shape &shape, Type element, Formula formula) {
@@ -253,21 +266,8 @@ Value Tensors::full(const Shape &shape, Type element, const Num &value) {
   return map({}, shape, element, [&](const Nums &) { return value; });
 }
 
-Value Tensors::convert(Value x, Type element) {
-  if (elementOf(x) == element)
-    return x;
-  Subscripts all = loops(0, rankOf(x));
-  return generic(rankOf(x), {{x, all}}, {empty(shapeOf(x), element), all}, [&](const Nums &v) {
-    if (!v[0].isFloat() || !element.isInteger() || element.isInteger(1))
-      return v[0];
-    // A NaN, or a float out of range, gives the least integer, as it does in PyTorch on x86.
-    Type whole =
-        element.isInteger(64) || element.isUnsignedInteger() ? b.getI64Type() : b.getI32Type();
-    Num real = v[0].to(computeType(v[0].type())), limit = -*lowest(whole).real();
-    if (element.isUnsignedInteger(64))
-      return select(real >= limit, (real - limit).to(whole) + INT64_MIN, real.to(whole));
-    return select(abs(real) < limit, real, -limit).to(whole);
-  });
+Value Tensors::castElements(Value x, Type element) {
+  return elementOf(x) == element ? x : mapStored(x, element, [](const Num &v) { return v; });
 }
 
 Value Tensors::expand(Value x, const Shape &shape) {
@@ -353,12 +353,12 @@ Value Tensors::slice(Value x, int64_t axis, const Num &start, const Num &count, 
 }
 
 Value Tensors::insert(Value part, Value whole, const Nums &offsets, const Nums &steps) {
-  if (rankOf(part) != rankOf(whole))
+  if (rankOf(part) != rankOf(whole) || elementOf(part) != elementOf(whole))
     reject("cannot put a " + describe(part.getType()) + " into a " + describe(whole.getType()));
   if (llvm::is_contained(typeOf(part).getShape(), 0))
     return whole;
-  return tensor::InsertSliceOp::create(b, convert(part, elementOf(whole)), whole, folded(offsets),
-                                       folded(shapeOf(part)), folded(steps));
+  return tensor::InsertSliceOp::create(b, part, whole, folded(offsets), folded(shapeOf(part)),
+                                       folded(steps));
 }
 
 Value Tensors::pad(Value x, Nums low, Nums high, const Num &value) {
@@ -384,12 +384,9 @@ Value Tensors::pad(Value x, Nums low, Nums high, const Num &value) {
 
 Value Tensors::concat(ArrayRef<Value> parts, int64_t axis) {
   for (Value part : parts)
-    if (rankOf(part) != rankOf(parts[0]) || llvm::any_of(llvm::seq(rankOf(part)), [&](int64_t i) {
-          return i != axis && failed(verifyCompatibleDims(
-                                  {typeOf(part).getDimSize(i), typeOf(parts[0]).getDimSize(i)}));
-        }))
+    if (!canJoin(typeOf(parts[0]), typeOf(part), axis))
       reject("cannot join " + describe(parts[0].getType()) + " and " + describe(part.getType()));
   return parts.size() == 1 ? parts[0] : tensor::ConcatOp::create(b, axis, parts);
 }
 
-} // namespace tw::input::torch
+} // namespace tw::input

@@ -1,10 +1,16 @@
-// The few tensor operations that all rules are written in. Each emits linalg and tensor ops, and
-// takes static and dynamic sizes alike.
+// The builder: the few tensor operations that the rules of every front end are written in. Each
+// emits linalg and tensor ops, and takes static and dynamic sizes alike.
+//
+//   Tensors t(op);
+//   Value scaled = t.map({x, scale}, f32, [](const Nums &v) { return v[0] * v[1]; });
+//
+// It knows no source language: type promotion, negative axes and the like belong to the rules.
+// Operands that do not fit are rejected, so a rule runs under runRule (Reject.h).
 #pragma once
 
 #include "compiler/input/build/Num.h"
 
-namespace tw::input::torch {
+namespace tw::input {
 
 using Shape = Nums;
 using Axes = llvm::SmallVector<int64_t>;
@@ -44,7 +50,7 @@ public:
   Subscripts loops(int64_t first, int64_t end);
   /// `x` read along the last of `at`, and at 0 where its size is 1.
   Access broadcast(mlir::Value x, llvm::ArrayRef<mlir::AffineExpr> at);
-  /// A dynamic size is taken not to be 1, as in PyTorch's exports.
+  /// Only a static size of 1 broadcasts. A dynamic one must equal the others at run time.
   Shape broadcastShape(llvm::ArrayRef<Shape> shapes);
   Shape broadcastShape(llvm::ArrayRef<mlir::Value> inputs);
 
@@ -59,6 +65,9 @@ public:
   mlir::Value map(llvm::ArrayRef<mlir::Value> inputs, mlir::Type element, Formula formula);
   mlir::Value map(llvm::ArrayRef<mlir::Value> inputs, const Shape &shape, mlir::Type element,
                   Formula formula);
+  /// `formula` of each element of `x`, in the type that it is stored in.
+  mlir::Value mapStored(mlir::Value x, mlir::Type element,
+                        llvm::function_ref<Num(const Num &)> formula);
   /// `formula` of each position.
   mlir::Value generate(const Shape &shape, mlir::Type element, Formula formula);
   /// Combines `term` of the inputs along `axes`, which stay with size 1.
@@ -77,7 +86,8 @@ public:
 
   mlir::Value empty(const Shape &shape, mlir::Type element);
   mlir::Value full(const Shape &shape, mlir::Type element, const Num &value);
-  mlir::Value convert(mlir::Value x, mlir::Type element);
+  /// Converts as Num::as does. A float that its integer type cannot hold gives any value.
+  mlir::Value castElements(mlir::Value x, mlir::Type element);
   mlir::Value expand(mlir::Value x, const Shape &shape);
   mlir::Value reshape(mlir::Value x, const Shape &shape);
   mlir::Value flatten(mlir::Value x) { return reshape(x, {productOf(shapeOf(x))}); }
@@ -90,7 +100,7 @@ public:
   mlir::Value permute(mlir::Value x, llvm::ArrayRef<int64_t> order);
   mlir::Value slice(mlir::Value x, int64_t axis, const Num &start, const Num &count,
                     const Num &step = 1);
-  /// `whole` with `part` at these offsets and steps.
+  /// `whole` with `part`, of the same element type, at these offsets and steps.
   mlir::Value insert(mlir::Value part, mlir::Value whole, const Nums &offsets, const Nums &steps);
   /// Pads the last axes. A negative literal cuts elements off.
   mlir::Value pad(mlir::Value x, Nums low, Nums high, const Num &value);
@@ -103,4 +113,4 @@ private:
   llvm::SmallVector<mlir::OpFoldResult> folded(llvm::ArrayRef<Num> sizes);
 };
 
-} // namespace tw::input::torch
+} // namespace tw::input

@@ -1,9 +1,8 @@
 // The meaning of those IREE ops that have no one-to-one equivalent.
 #include "compiler/input/Rewriting.h"
+#include "compiler/input/build/Bits.h"
 #include "compiler/input/compat/Spellings.h"
 #include "compiler/ir/Tw.h"
-
-#include "mlir/Dialect/Arith/Utils/Utils.h"
 
 using namespace mlir;
 
@@ -42,10 +41,10 @@ void expandBarrier(Operation *op) {
 }
 
 void expandCheck(Operation *op, StringRef name) {
-  auto builder = before(op);
+  Tensors t(op);
   SmallVector<Value> values(op->getOperands());
   if (name.consume_back("_const"))
-    values.push_back(constantOf(builder, op));
+    values.push_back(constantOf(t.b, op));
   if (op->getNumResults() != 0 || values.size() != (name.ends_with("eq") ? 2 : 1))
     refuse(op, "has the wrong number of values");
   if (name == "all_true") {
@@ -53,97 +52,43 @@ void expandCheck(Operation *op, StringRef name) {
     auto type = dyn_cast<RankedTensorType>(values[0].getType());
     if (!type || !type.getElementType().isSignlessInteger())
       refuse(op, "needs a tensor of integers");
-    auto truth = [&](ImplicitLocOpBuilder &b, ValueRange x) -> SmallVector<Value> {
-      Value zero = integerConstant(b, type.getElementType(), 0);
-      return {arith::CmpIOp::create(b, arith::CmpIPredicate::ne, x[0], zero),
-              arith::ConstantOp::create(b, b.getBoolAttr(true))};
-    };
-    Value empty = emptyLike(builder, type.clone(builder.getI1Type()), values[0]);
-    values = createGeneric(builder, type.getRank(), values, {empty, empty}, truth).getResults();
+    Value truths =
+        t.mapStored(values[0], t.b.getI1Type(), [](const Num &x) { return differs(x, 0); });
+    values = {truths, t.full(t.shapeOf(truths), t.b.getI1Type(), 1)};
     name = "eq";
   }
-  StringRef kind = name == "eq" ? "equal" : name == "almost_eq" ? "almost_equal" : name;
+  StringRef kind = llvm::StringSwitch<StringRef>(name)
+                       .Case("eq", "equal")
+                       .Case("almost_eq", "almost_equal")
+                       .Default(name);
   auto tolerance = [&](StringRef which, double usual) {
+    if (kind != "almost_equal")
+      return t.b.getF64FloatAttr(0);
     auto given = op->getAttrOfType<FloatAttr>(which);
-    return builder.getF64FloatAttr(kind != "almost_equal" ? 0
-                                   : given                ? given.getValueAsDouble()
-                                                          : usual);
+    return t.b.getF64FloatAttr(given ? given.getValueAsDouble() : usual);
   };
-  ir::CheckOp::create(builder, builder.getStringAttr(kind), values[0],
-                      values.size() > 1 ? values[1] : Value(), tolerance("atol", 1e-4),
+  Value expected = values.size() > 1 ? values[1] : Value();
+  ir::CheckOp::create(t.b, t.b.getStringAttr(kind), values[0], expected, tolerance("atol", 1e-4),
                       tolerance("rtol", 0));
   op->erase();
 }
 
-void requireEqual(ImplicitLocOpBuilder &builder, Value a, Value b, StringRef message) {
-  cf::AssertOp::create(builder, arith::CmpIOp::create(builder, arith::CmpIPredicate::eq, a, b),
-                       message);
+void requireEqual(Tensors &t, const Num &a, const Num &b, StringRef message) {
+  cf::AssertOp::create(t.b, equal(a, b).as(t.b.getI1Type(), t.b), message);
 }
 
-Value flatten(ImplicitLocOpBuilder &builder, Value tensor) {
-  auto type = cast<RankedTensorType>(tensor.getType());
-  if (type.getRank() == 1)
-    return tensor;
-  if (type.getRank() == 0)
-    return tensor::ExpandShapeOp::create(builder, type.clone({1}), tensor,
-                                         ArrayRef<ReassociationIndices>());
-  SmallVector<ReassociationIndices> all{llvm::to_vector<2>(llvm::seq(type.getRank()))};
-  return tensor::CollapseShapeOp::create(builder, tensor, all);
-}
-
-Value unflatten(ImplicitLocOpBuilder &builder, Value flat, RankedTensorType type,
-                ValueRange sizes) {
-  auto flatType =
-      type.clone({type.hasStaticShape() ? type.getNumElements() : ShapedType::kDynamic});
-  if (flat.getType() != flatType)
-    flat = tensor::CastOp::create(builder, flatType, flat);
-  if (type.getRank() == 1)
-    return flat;
-  if (type.getRank() == 0)
-    return tensor::CollapseShapeOp::create(builder, type, flat, ArrayRef<ReassociationIndices>());
-  SmallVector<ReassociationIndices> all{llvm::to_vector<2>(llvm::seq(type.getRank()))};
-  return tensor::ExpandShapeOp::create(builder, type, flat, all,
-                                       getMixedValues(type.getShape(), sizes, builder));
-}
-
-/// Reads the bits of `flat` as the elements of `empty`, the earlier element in the low bits.
-Value reinterpret(ImplicitLocOpBuilder &builder, Value flat, Value empty) {
-  Type from = getElementTypeOrSelf(flat), to = getElementTypeOrSelf(empty);
-  int64_t fromBits = from.getIntOrFloatBitWidth(), toBits = to.getIntOrFloatBitWidth();
-  Type fromInteger = builder.getIntegerType(fromBits), toInteger = builder.getIntegerType(toBits);
-  auto body = [&](ImplicitLocOpBuilder &b, ValueRange) -> SmallVector<Value> {
-    Value position = linalg::IndexOp::create(b, 0);
-    AffineExpr i = b.getAffineDimExpr(0);
-    auto at = [&](AffineExpr expression) -> Value {
-      return affine::AffineApplyOp::create(b, AffineMap::get(1, 0, expression), position);
-    };
-    auto retype = [&](Value value, Type type) -> Value {
-      if (value.getType() == type)
-        return value;
-      if (isa<FloatType>(value.getType()) || isa<FloatType>(type))
-        return arith::BitcastOp::create(b, type, value);
-      return UnrealizedConversionCastOp::create(b, type, value).getResult(0);
-    };
-    auto read = [&](AffineExpr where) {
-      return retype(tensor::ExtractOp::create(b, flat, at(where)), fromInteger);
-    };
-    if (fromBits == toBits)
-      return {retype(read(i), to)};
-    if (fromBits > toBits) {
-      int64_t parts = fromBits / toBits;
-      Value shift = arith::IndexCastOp::create(b, fromInteger, at(i % parts * toBits));
-      Value shifted = arith::ShRUIOp::create(b, read(i.floorDiv(parts)), shift);
-      return {retype(arith::TruncIOp::create(b, toInteger, shifted), to)};
+/// The sizes of `type`. Its dynamic ones are taken from the front of `stated`.
+Shape takeShape(Tensors &t, RankedTensorType type, ValueRange &stated) {
+  Shape shape;
+  for (int64_t size : type.getShape()) {
+    if (ShapedType::isStatic(size)) {
+      shape.push_back(size);
+      continue;
     }
-    Value bits = integerConstant(b, toInteger, 0);
-    for (int64_t parts = toBits / fromBits, part = 0; part < parts; ++part) {
-      Value wide = arith::ExtUIOp::create(b, toInteger, read(i * parts + part));
-      wide = arith::ShLIOp::create(b, wide, integerConstant(b, toInteger, part * fromBits));
-      bits = arith::OrIOp::create(b, bits, wide);
-    }
-    return {retype(bits, to)};
-  };
-  return createGeneric(builder, 1, {}, empty, body).getResult(0);
+    shape.push_back(Num(t.b, stated.front()).to(t.b.getI64Type()));
+    stated = stated.drop_front();
+  }
+  return shape;
 }
 
 /// tie_shape, reshape and bitcast, which state the dynamic sizes of their tensors.
@@ -160,13 +105,11 @@ void expandShaped(Operation *op, StringRef name) {
       !llvm::all_of(sizes.getTypes(), llvm::IsaPred<IndexType>))
     refuse(op, "needs ranked tensors, and a size for each dynamic dimension");
 
-  auto builder = before(op);
-  for (int64_t dim = 0; dim < from.getRank(); ++dim)
-    if (from.isDynamicDim(dim)) {
-      requireEqual(builder, tensor::DimOp::create(builder, source, dim), sizes.front(),
+  Tensors t(op);
+  for (auto [dim, size] : llvm::enumerate(takeShape(t, from, sizes)))
+    if (from.isDynamicDim(dim))
+      requireEqual(t, t.size(source, int64_t(dim)), size,
                    "the tensor does not have the size stated for it");
-      sizes = sizes.drop_front();
-    }
   if (tie)
     return replace(op, source);
 
@@ -180,30 +123,40 @@ void expandShaped(Operation *op, StringRef name) {
     return bits;
   };
   int64_t fromBits = bitsOf(from), toBits = bitsOf(to);
-  auto times = [&](Value a, int64_t b) -> Value {
-    return arith::MulIOp::create(builder, a, arith::ConstantIndexOp::create(builder, b));
-  };
-  Value flat = flatten(builder, source);
-  OpFoldResult count = builder.getIndexAttr(to.hasStaticShape() ? to.getNumElements() : 1);
-  if (!to.hasStaticShape())
-    for (OpFoldResult size : getMixedValues(to.getShape(), sizes, builder))
-      count = arith::MulIOp::create(builder,
-                                    getValueOrCreateConstantIndexOp(builder, op->getLoc(), count),
-                                    getValueOrCreateConstantIndexOp(builder, op->getLoc(), size))
-                  .getResult();
+  Value flat = t.flatten(source);
+  Shape shape = takeShape(t, to, sizes);
+  Num count = productOf(shape);
   if (!from.hasStaticShape() || !to.hasStaticShape())
-    requireEqual(builder, times(tensor::DimOp::create(builder, flat, 0), fromBits),
-                 times(getValueOrCreateConstantIndexOp(builder, op->getLoc(), count), toBits),
+    requireEqual(t, t.size(flat, 0) * fromBits, count * toBits,
                  "the source and the result differ in total size");
   else if (from.getNumElements() * fromBits != to.getNumElements() * toBits)
     refuse(op, "cannot turn " + describe(from) + " into " + describe(to) + " of another size");
   if (from.getElementType() != to.getElementType())
-    flat = reinterpret(builder, flat,
-                       tensor::EmptyOp::create(builder, ArrayRef(count), to.getElementType()));
-  replace(op, unflatten(builder, flat, to, sizes));
+    flat = reinterpret(t, flat, {count}, to.getElementType());
+  replace(op, t.cast(t.reshape(flat, shape), to));
 }
 
 } // namespace
+
+void expandCastInitials(ModuleOp module) {
+  auto builder = ImplicitLocOpBuilder::atBlockBegin(module.getLoc(), module.getBody());
+  for (auto global : llvm::to_vector(module.getOps<ir::GlobalOp>())) {
+    if (!global->hasAttr(castInitialAttrName))
+      continue;
+    auto value = dyn_cast<DenseElementsAttr>(global->removeAttr(castInitialAttrName));
+    if (!value || !tensor::CastOp::areCastCompatible(value.getType(), global.getType()))
+      refuse(global, "has an initial value that is not a " + describe(global.getType()));
+    builder.setLoc(global.getLoc());
+    auto initializer = func::FuncOp::create(builder, ("initializer of " + global.getName()).str(),
+                                            builder.getFunctionType({}, {}));
+    initializer->setAttr(ir::initializerAttrName, builder.getUnitAttr());
+    auto body = ImplicitLocOpBuilder::atBlockEnd(global.getLoc(), initializer.addEntryBlock());
+    Value stored =
+        tensor::CastOp::create(body, global.getType(), arith::ConstantOp::create(body, value));
+    ir::GlobalStoreOp::create(body, stored, global.getName());
+    func::ReturnOp::create(body);
+  }
+}
 
 bool expandIreeOp(Operation *op) {
   StringRef name = op->getName().getStringRef();
@@ -214,9 +167,9 @@ bool expandIreeOp(Operation *op) {
   else if (name == "util.optimization_barrier")
     expandBarrier(op);
   else if (name.consume_front("check.expect_"))
-    expandCheck(op, name);
+    runRule(op, [&] { expandCheck(op, name); });
   else if (name.consume_front("flow.tensor."))
-    expandShaped(op, name);
+    runRule(op, [&] { expandShaped(op, name); });
   else
     return false;
   return true;

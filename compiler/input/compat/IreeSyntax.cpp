@@ -44,7 +44,8 @@ ParseResult parseGlobal(OpAsmParser &parser, OperationState &state) {
   state.addAttribute("type", TypeAttr::get(type ? type : valueType));
   // A dynamic global may start as a static constant, which tw-import stores through a cast.
   if (value && !isa<UnitAttr>(value))
-    state.addAttribute(type && type != valueType ? "cast_initial" : "initial", value);
+    state.addAttribute(type && type != valueType ? castInitialAttrName : StringLiteral("initial"),
+                       value);
   return success();
 }
 

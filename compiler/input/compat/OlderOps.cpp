@@ -9,6 +9,10 @@ using namespace mlir;
 namespace tw::input {
 namespace {
 
+/// A `tensor.expand_shape` without `output_shape` is parsed by another name of the same length.
+constexpr StringLiteral expandShapeName = "tensor.expand_shape";
+constexpr StringLiteral oldExpandShapeName = "tensor.expand_older";
+
 /// The maps that a name such as `linalg.batch_matmul_transpose_a` stands for.
 ArrayAttr transposedMaps(StringRef name, MLIRContext *context) {
   unsigned batch = name.contains("batch");
@@ -51,8 +55,7 @@ ParseResult parseExpandShape(OpAsmParser &parser, OperationState &state) {
   OpAsmParser::UnresolvedOperand source;
   ArrayAttr groups;
   Type sourceType;
-  state.location =
-      NameLoc::get(parser.getBuilder().getStringAttr("tensor.expand_shape"), state.location);
+  state.location = NameLoc::get(parser.getBuilder().getStringAttr(expandShapeName), state.location);
   return failure(parser.parseOperand(source) ||
                  parser.parseAttribute(groups, "reassociation", state.attributes) ||
                  parser.parseOptionalAttrDict(state.attributes) ||
@@ -160,6 +163,13 @@ void expandExpandShape(Operation *op) {
 
 struct ElementwiseFunction {
   StringLiteral name, onFloats, onIntegers = "", onBooleans = onIntegers;
+
+  /// Empty if there is no op for that type.
+  StringRef opOn(Type element) const {
+    if (isa<FloatType>(element))
+      return onFloats;
+    return element.isInteger(1) ? onBooleans : onIntegers;
+  }
 };
 
 constexpr ElementwiseFunction elementwiseFunctions[] = {
@@ -211,9 +221,7 @@ void expandElementwise(Operation *op, unsigned arity) {
   StringRef scalarName;
   for (const ElementwiseFunction &function : elementwiseFunctions)
     if (function.name == name)
-      scalarName = isa<FloatType>(element) ? function.onFloats
-                   : element.isInteger(1)  ? function.onBooleans
-                                           : function.onIntegers;
+      scalarName = function.opOn(element);
   if (scalarName.empty())
     refuse(op, "has no function '" + name + "' on " + describe(element));
 
@@ -242,6 +250,21 @@ void registerOlderOps(DialectRegistry &registry) {
       +[](MLIRContext *, linalg::LinalgDialect *dialect) { addSpellings(*dialect, spellings); });
   registry.addExtension(
       +[](MLIRContext *, tensor::TensorDialect *dialect) { addSpellings(*dialect, spellings); });
+}
+
+StringRef nameForParsing(StringRef name, function_ref<StringRef()> next) {
+  if (name != expandShapeName)
+    return name;
+  StringRef token = next();
+  while (!token.empty() && token != ":" && token != "output_shape" && token != name)
+    token = next();
+  return token == ":" ? StringRef(oldExpandShapeName) : name;
+}
+
+std::string withSourceNames(std::string message) {
+  if (size_t at = message.find(oldExpandShapeName); at != std::string::npos)
+    message.replace(at, oldExpandShapeName.size(), expandShapeName);
+  return message;
 }
 
 void repairOlderOps(Operation *root) {

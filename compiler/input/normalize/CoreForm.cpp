@@ -64,7 +64,7 @@ bool isScalarOrControl(Operation *op) {
     return llvm::none_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
   return isa<affine::AffineApplyOp, tensor::DimOp, tensor::ExtractOp, cf::AssertOp, scf::ForOp,
              scf::IfOp, scf::WhileOp, scf::YieldOp, scf::ConditionOp, linalg::IndexOp,
-             linalg::YieldOp, tensor::YieldOp>(op);
+             linalg::YieldOp, tensor::YieldOp, ir::YieldOp>(op);
 }
 
 bool isFunctionLevel(Operation *op) {
@@ -75,8 +75,8 @@ bool isFunctionLevel(Operation *op) {
   return isa<linalg::GenericOp, linalg::PackOp, linalg::UnPackOp, tensor::EmptyOp, tensor::CastOp,
              tensor::InsertOp, tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::ExpandShapeOp,
              tensor::CollapseShapeOp, tensor::ReshapeOp, tensor::PadOp, tensor::ConcatOp,
-             tensor::FromElementsOp, tensor::ScatterOp, ir::BarrierOp, ir::GlobalLoadOp,
-             ir::GlobalStoreOp, ir::CheckOp, func::ReturnOp>(op);
+             tensor::FromElementsOp, tensor::ScatterOp, ir::SortOp, ir::TopKOp, ir::ScanOp,
+             ir::BarrierOp, ir::GlobalLoadOp, ir::GlobalStoreOp, ir::CheckOp, func::ReturnOp>(op);
 }
 
 void checkDetails(Operation *op) {
@@ -95,7 +95,7 @@ void checkDetails(Operation *op) {
   }
 }
 
-/// `inBody` says that `block` computes one element of a generic or a pad.
+/// `inBody` says that `block` computes one element of a generic, a pad or a scan.
 void checkBlock(Block &block, bool inBody) {
   for (Type type : block.getArgumentTypes())
     checkType(block.getParentOp(), type, inBody);
@@ -111,7 +111,7 @@ void checkBlock(Block &block, bool inBody) {
     checkDetails(&op);
     for (Region &region : op.getRegions())
       for (Block &nested : region)
-        checkBlock(nested, inBody || isa<linalg::GenericOp, tensor::PadOp>(op));
+        checkBlock(nested, inBody || isa<linalg::GenericOp, tensor::PadOp, ir::ScanOp>(op));
   }
 }
 
@@ -132,7 +132,10 @@ LogicalResult run(ModuleOp module) {
     auto function = dyn_cast<func::FuncOp>(op);
     if (!function || !function.getBody().hasOneBlock())
       refuse(&op, "is not supported here: a module holds globals and functions of one block");
-    ++(function->hasAttr(ir::initializerAttrName) ? initializers : exports);
+    if (function->hasAttr(ir::initializerAttrName))
+      ++initializers;
+    else
+      ++exports;
     if (initializers > 1)
       refuse(&op, "is a second initializer");
     checkBlock(function.front(), false);

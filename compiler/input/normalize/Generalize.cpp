@@ -276,7 +276,7 @@ void widenSmallFloats(ir::CheckOp op) {
 /// A table inside a body is read from outside it.
 void hoistTable(arith::ConstantOp op) {
   for (Operation *parent = op->getParentOp(); parent; parent = parent->getParentOp())
-    if (isa<linalg::LinalgOp, tensor::PadOp, tensor::GenerateOp>(parent))
+    if (isa<linalg::LinalgOp, tensor::PadOp, tensor::GenerateOp, ir::ScanOp>(parent))
       op->moveBefore(parent);
 }
 

@@ -1,19 +1,17 @@
 // tw-import: one flat module of upstream and `tw` ops, each located by the user's name for it.
 #include "compiler/input/Rewriting.h"
 #include "compiler/input/compat/Spellings.h"
+#include "compiler/input/normalize/DenseConstants.h"
 #include "compiler/input/normalize/ExpandAttention.h"
 #include "compiler/input/parse/Limits.h"
 #include "compiler/ir/Tw.h"
 
-#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Verifier.h"
 
 using namespace mlir;
 
 namespace tw::input {
 namespace {
-
-constexpr StringLiteral castInitialAttrName = "cast_initial";
 
 void nameLocations(ModuleOp module) {
   module.walk<WalkOrder::PreOrder>([&](Operation *op) {
@@ -30,79 +28,6 @@ void nameLocations(ModuleOp module) {
       op->setLoc(NameLoc::get(op->getName().getIdentifier(), place ? place : op->getLoc()));
     }
   });
-}
-
-DenseElementsAttr fromResource(Operation *op, DenseResourceElementsAttr resource) {
-  ShapedType type = resource.getType();
-  Type element = type.getElementType();
-  const AsmResourceBlob *blob = resource.getRawHandle().getBlob();
-  std::string name = "the resource '" + resource.getRawHandle().getKey().str() + "'";
-  if (!blob)
-    refuse(op, "uses " + name + ", whose data is not in the file");
-  if (!element.isIntOrIndexOrFloat() || !type.hasStaticShape())
-    refuse(op, "is not supported on " + describe(type));
-  ArrayRef<char> data = blob->getData();
-  uint64_t bits = element.isIndex() ? 64 : element.getIntOrFloatBitWidth();
-  uint64_t count = type.getNumElements();
-  if (data.size() == count * llvm::divideCeil(bits, 8) && bits >= 8)
-    return DenseElementsAttr::getFromRawBuffer(type, data);
-  // Sub-byte elements come a byte each, or packed with the earlier one in the low bits.
-  bool packed = data.size() != count;
-  if (bits == 0 || bits >= 8 ||
-      (packed && (8 % bits || data.size() != llvm::divideCeil(count * bits, 8))))
-    refuse(op,
-           "uses " + name + ", whose " + Twine(data.size()) + " bytes are not a " + describe(type));
-  SmallVector<char> bytes(count);
-  for (uint64_t i = 0; i < count; ++i)
-    bytes[i] = (packed ? data[i * bits / 8] >> (i * bits % 8) : data[i]) & ((1 << bits) - 1);
-  if (bits == 1)
-    return DenseElementsAttr::get(type, ArrayRef(SmallVector<bool>(bytes.begin(), bytes.end())));
-  return DenseElementsAttr::getFromRawBuffer(type, bytes);
-}
-
-DenseElementsAttr fromSparse(SparseElementsAttr sparse) {
-  ShapedType type = sparse.getType();
-  Type element = type.getElementType();
-  unsigned width = element.isIndex() ? 8 : llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
-  std::vector<uint8_t> bytes(type.getNumElements() * width);
-  auto given = sparse.getValues().value_begin<Attribute>();
-  auto coordinate = sparse.getIndices().value_begin<uint64_t>();
-  for (int64_t entry = 0; entry < sparse.getValues().size(); ++entry, ++given) {
-    uint64_t position = 0;
-    for (int64_t size : type.getShape())
-      position = position * size + *coordinate++;
-    auto real = dyn_cast<FloatAttr>(*given);
-    APInt bits = real ? real.getValue().bitcastToAPInt() : cast<IntegerAttr>(*given).getValue();
-    llvm::StoreIntToMemory(bits, &bytes[position * width], width);
-  }
-  if (element.isInteger(1))
-    return DenseElementsAttr::get(type, ArrayRef(SmallVector<bool>(bytes.begin(), bytes.end())));
-  return DenseElementsAttr::getFromRawBuffer(
-      type, {reinterpret_cast<const char *>(bytes.data()), bytes.size()});
-}
-
-void makeConstantsDense(ModuleOp module) {
-  SmallVector<std::pair<Operation *, StringRef>> sparseValues;
-  int64_t elements = 0;
-  for (Operation *op : opsIn(module))
-    for (StringRef name : {"value", "values", "initial", "initial_value", "cast_initial"}) {
-      Attribute value = op->getAttr(name);
-      if (auto resource = dyn_cast_if_present<DenseResourceElementsAttr>(value))
-        op->setAttr(name, fromResource(op, resource));
-      auto sparse = dyn_cast_if_present<SparseElementsAttr>(value);
-      if (!sparse)
-        continue;
-      Type element = sparse.getElementType();
-      if (!element.isIndex() && (!element.isIntOrFloat() || element.isInteger(0) ||
-                                 element.getIntOrFloatBitWidth() > 64 || element.isTF32()))
-        refuse(op, "is not supported on " + describe(sparse.getType()));
-      if (elements += sparse.getNumElements(); elements > maxSparseElements)
-        refuse(op, "gives the sparse constants more than " + Twine(maxSparseElements) +
-                       " elements in all");
-      sparseValues.emplace_back(op, name);
-    }
-  for (auto [op, name] : sparseValues)
-    op->setAttr(name, fromSparse(op->getAttrOfType<SparseElementsAttr>(name)));
 }
 
 StringAttr unusedName(SymbolTable &symbols, const Twine &stem) {
@@ -157,13 +82,9 @@ void flatten(ModuleOp outer) {
 
 /// Leaves one initializer, which does the work of all in the order of the source.
 void mergeInitializers(ModuleOp module) {
-  SmallVector<Operation *> steps;
-  for (auto global : module.getOps<ir::GlobalOp>())
-    if (global->hasAttr(castInitialAttrName))
-      steps.push_back(global);
-  for (auto function : module.getOps<func::FuncOp>())
-    if (function->hasAttr(ir::initializerAttrName))
-      steps.push_back(function);
+  auto steps = llvm::filter_to_vector(module.getOps<func::FuncOp>(), [](func::FuncOp function) {
+    return function->hasAttr(ir::initializerAttrName);
+  });
   if (steps.empty())
     return;
 
@@ -173,20 +94,10 @@ void mergeInitializers(ModuleOp module) {
                                      builder.getFunctionType({}, {}));
   merged->setAttr(ir::initializerAttrName, builder.getUnitAttr());
   builder.setInsertionPointToStart(merged.addEntryBlock());
-  for (auto [number, step] : llvm::enumerate(steps)) {
-    builder.setLoc(step->getLoc());
-    if (auto global = dyn_cast<ir::GlobalOp>(step)) {
-      auto value = dyn_cast<DenseElementsAttr>(step->removeAttr(castInitialAttrName));
-      if (!value || !tensor::CastOp::areCastCompatible(value.getType(), global.getType()))
-        refuse(step, "has an initial value that is not a " + describe(global.getType()));
-      Value constant = arith::ConstantOp::create(builder, value);
-      ir::GlobalStoreOp::create(
-          builder, tensor::CastOp::create(builder, global.getType(), constant), global.getName());
-      continue;
-    }
-    auto function = cast<func::FuncOp>(step);
+  for (auto [number, function] : llvm::enumerate(steps)) {
+    builder.setLoc(function.getLoc());
     if (function.getFunctionType() != merged.getFunctionType())
-      refuse(step, "is an initializer, and so has no arguments or results");
+      refuse(function, "is an initializer, and so has no arguments or results");
     function->removeAttr(ir::initializerAttrName);
     function.setPrivate();
     function.setName(unusedName(symbols, "__initializer." + Twine(number)));
@@ -203,6 +114,7 @@ LogicalResult run(ModuleOp module) {
     if (!isa<func::FuncOp, ir::GlobalOp>(op) && op.getName().getStringRef() != "tosa.variable")
       refuse(&op, "is not supported outside a function");
   makeConstantsDense(module);
+  expandCastInitials(module);
   mergeInitializers(module);
   bool expanded = false;
   for (Operation *op : opsIn(module))

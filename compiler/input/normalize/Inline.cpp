@@ -100,7 +100,10 @@ LogicalResult run(ModuleOp module) {
   SmallVector<func::FuncOp> roots, others;
   for (auto function : module.getOps<func::FuncOp>()) {
     bool isRoot = function.isPublic() || function->hasAttr(ir::initializerAttrName);
-    (isRoot ? roots : others).push_back(function);
+    if (isRoot)
+      roots.push_back(function);
+    else
+      others.push_back(function);
   }
   Inliner inliner(module);
   for (func::FuncOp root : roots)

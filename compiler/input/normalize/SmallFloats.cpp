@@ -18,6 +18,12 @@ struct Format {
   int64_t largest() const { return bitsOf(APFloat::getLargest(semantics)); }
   int64_t infinity() const { return bitsOf(APFloat::getInf(semantics)); }
   int64_t nan() const { return bitsOf(APFloat::getNaN(semantics)); }
+  /// What a number above the largest becomes.
+  int64_t overflow() const {
+    if (hasInfinity)
+      return infinity();
+    return hasNan ? nan() : largest();
+  }
 
   const llvm::fltSemantics &semantics;
   int width = APFloat::getSizeInBits(semantics);
@@ -56,30 +62,33 @@ using enum arith::CmpIPredicate;
 Value widen(ImplicitLocOpBuilder &builder, Value value) {
   Type f32 = builder.getF32Type();
   Format small(value.getType()), wide(f32);
-  Words w{builder, builder.getI32Type()};
-  Value bits = arith::ExtUIOp::create(builder, w.type,
-                                      w.bitcast(value, builder.getIntegerType(small.width)));
+  Words words{builder, builder.getI32Type()};
+  Value bits = arith::ExtUIOp::create(builder, words.type,
+                                      words.bitcast(value, builder.getIntegerType(small.width)));
   if (isa<Float8E8M0FNUType>(value.getType())) {
-    Value power = w.apply("arith.shli", bits, wide.fraction);
-    power = w.select(w.test(eq, bits, 0), w.constant(1 << (wide.fraction - 1)), power);
-    return w.bitcast(w.select(w.test(eq, bits, 0xFF), w.constant(wide.nan()), power), f32);
+    Value power = words.apply("arith.shli", bits, wide.fraction);
+    power = words.select(words.test(eq, bits, 0), words.constant(1 << (wide.fraction - 1)), power);
+    return words.bitcast(
+        words.select(words.test(eq, bits, 0xFF), words.constant(wide.nan()), power), f32);
   }
-  Value magnitude = w.apply("arith.andi", bits, small.sign - 1);
-  Value normal = w.apply("arith.shli", magnitude, wide.fraction - small.fraction);
-  normal = w.apply("arith.addi", normal, (wide.bias - small.bias) << wide.fraction);
-  Value subnormal =
-      w.scale(arith::SIToFPOp::create(builder, f32, magnitude), 1 - small.bias - small.fraction);
-  Value result =
-      w.select(w.test(ult, magnitude, 1 << small.fraction), w.bitcast(subnormal, w.type), normal);
+  Value magnitude = words.apply("arith.andi", bits, small.sign - 1);
+  Value normal = words.apply("arith.shli", magnitude, wide.fraction - small.fraction);
+  normal = words.apply("arith.addi", normal, (wide.bias - small.bias) << wide.fraction);
+  Value subnormal = words.scale(arith::SIToFPOp::create(builder, f32, magnitude),
+                                1 - small.bias - small.fraction);
+  Value result = words.select(words.test(ult, magnitude, 1 << small.fraction),
+                              words.bitcast(subnormal, words.type), normal);
   if (small.hasNan) {
-    Value isNan = small.hasNegativeZero ? w.test(ugt, magnitude, small.largest())
-                                        : w.test(eq, bits, small.sign);
-    result = w.select(isNan, w.constant(wide.nan()), result);
+    Value isNan = small.hasNegativeZero ? words.test(ugt, magnitude, small.largest())
+                                        : words.test(eq, bits, small.sign);
+    result = words.select(isNan, words.constant(wide.nan()), result);
   }
   if (small.hasInfinity)
-    result = w.select(w.test(eq, magnitude, small.infinity()), w.constant(wide.infinity()), result);
-  Value sign = w.apply("arith.shli", w.apply("arith.andi", bits, small.sign), 32 - small.width);
-  return w.bitcast(w.apply("arith.ori", result, sign), f32);
+    result = words.select(words.test(eq, magnitude, small.infinity()),
+                          words.constant(wide.infinity()), result);
+  Value sign =
+      words.apply("arith.shli", words.apply("arith.andi", bits, small.sign), 32 - small.width);
+  return words.bitcast(words.apply("arith.ori", result, sign), f32);
 }
 
 /// `value` is an f32 or an f64.
@@ -87,37 +96,38 @@ Value narrow(ImplicitLocOpBuilder &builder, Value value, Type type) {
   if (isa<Float8E8M0FNUType>(type) && value.getType().isF64())
     value = arith::TruncFOp::create(builder, builder.getF32Type(), value);
   Format small(type), wide(value.getType());
-  Words w{builder, builder.getIntegerType(wide.width)};
+  Words words{builder, builder.getIntegerType(wide.width)};
   auto finish = [&](Value word) {
-    return w.bitcast(arith::TruncIOp::create(builder, builder.getIntegerType(small.width), word),
-                     type);
+    return words.bitcast(
+        arith::TruncIOp::create(builder, builder.getIntegerType(small.width), word), type);
   };
-  Value bits = w.bitcast(value, w.type);
+  Value bits = words.bitcast(value, words.type);
   if (isa<Float8E8M0FNUType>(type))
-    return finish(w.apply("arith.shrui", bits, wide.fraction));
+    return finish(words.apply("arith.shrui", bits, wide.fraction));
 
-  Value magnitude = w.apply("arith.andi", bits, static_cast<uint64_t>(wide.sign) - 1);
+  Value magnitude = words.apply("arith.andi", bits, static_cast<uint64_t>(wide.sign) - 1);
   int dropped = wide.fraction - small.fraction;
-  Value odd = w.apply("arith.andi", w.apply("arith.shrui", magnitude, dropped), 1);
-  Value normal = w.apply("arith.addi", magnitude, (int64_t{1} << (dropped - 1)) - 1);
-  normal = w.apply("arith.shrui", w.apply("arith.addi", normal, odd), dropped);
-  normal = w.apply("arith.subi", normal, int64_t{wide.bias - small.bias} << small.fraction);
+  Value odd = words.apply("arith.andi", words.apply("arith.shrui", magnitude, dropped), 1);
+  Value normal = words.apply("arith.addi", magnitude, (int64_t{1} << (dropped - 1)) - 1);
+  normal = words.apply("arith.shrui", words.apply("arith.addi", normal, odd), dropped);
+  normal = words.apply("arith.subi", normal, int64_t{wide.bias - small.bias} << small.fraction);
   int64_t smallestNormal = int64_t{wide.bias + 1 - small.bias} << wide.fraction;
-  Value tiny = w.bitcast(w.apply("arith.minui", magnitude, smallestNormal), value.getType());
-  Value units = math::RoundEvenOp::create(builder, w.scale(tiny, small.bias - 1 + small.fraction));
-  Value result = w.select(w.test(ult, magnitude, smallestNormal),
-                          arith::FPToSIOp::create(builder, w.type, units), normal);
+  Value tiny =
+      words.bitcast(words.apply("arith.minui", magnitude, smallestNormal), value.getType());
+  Value units =
+      math::RoundEvenOp::create(builder, words.scale(tiny, small.bias - 1 + small.fraction));
+  Value result = words.select(words.test(ult, magnitude, smallestNormal),
+                              arith::FPToSIOp::create(builder, words.type, units), normal);
 
-  int64_t overflow = small.hasInfinity ? small.infinity()
-                     : small.hasNan    ? small.nan()
-                                       : small.largest();
-  result = w.select(w.test(ugt, result, small.largest()), w.constant(overflow), result);
+  result = words.select(words.test(ugt, result, small.largest()), words.constant(small.overflow()),
+                        result);
   if (small.hasInfinity)
-    result = w.select(w.test(ugt, magnitude, wide.infinity()), w.constant(small.nan()), result);
-  Value sign = w.apply("arith.shrui", bits, wide.width - small.width);
-  Value withSign = w.apply("arith.ori", result, w.apply("arith.andi", sign, small.sign));
+    result = words.select(words.test(ugt, magnitude, wide.infinity()), words.constant(small.nan()),
+                          result);
+  Value sign = words.apply("arith.shrui", bits, wide.width - small.width);
+  Value withSign = words.apply("arith.ori", result, words.apply("arith.andi", sign, small.sign));
   return finish(small.hasNegativeZero ? withSign
-                                      : w.select(w.test(eq, result, 0), result, withSign));
+                                      : words.select(words.test(eq, result, 0), result, withSign));
 }
 
 /// Between any two float types, with one rounding.

@@ -41,7 +41,6 @@ std::string tidy(StringRef message) {
       {"^'(arith[.a-z_]*)' op (operand|result) #[0-9] must be signless.*but got '([su]i[0-9]+)'$",
        "'\\1' computes on signless integers, not on \\3; use tensor.bitcast, and an unsigned op or "
        "cast_unsigned where the sign matters"},
-      {"^custom op 'tensor.expand_older'(.*)", "custom op 'tensor.expand_shape'\\1"},
   };
   constexpr size_t longest = 400;
   StringRef first = message.ltrim().split('\n').first.rtrim();
@@ -50,7 +49,7 @@ std::string tidy(StringRef message) {
   for (auto [pattern, wording] : rewordings)
     if (llvm::Regex regex(pattern); regex.match(line))
       return regex.sub(wording, line);
-  return line;
+  return withSourceNames(line);
 }
 
 struct Fault {
@@ -127,7 +126,10 @@ std::string placeOfCrash(MLIRContext &context, StringRef name, StringRef text) {
     size_t middle = safe + (fatal - safe) / 2;
     Fault fault;
     (void)read(context, name, text.take_front(middle), fault);
-    (fault.crashed ? fatal : safe) = middle;
+    if (fault.crashed)
+      fatal = middle;
+    else
+      safe = middle;
   }
   StringRef before = text.take_front(safe);
   StringRef line = before.substr(before.rfind('\n') + 1);
@@ -206,10 +208,12 @@ void tryBytecode(MLIRContext &context, StringRef name, StringRef bytes) {
 
 OwningOpRef<ModuleOp> parse(MLIRContext &context, StringRef name, StringRef bytes) {
   std::string text;
-  if (isBytecode(llvm::MemoryBufferRef(bytes, name)))
+  if (isBytecode(llvm::MemoryBufferRef(bytes, name))) {
     tryBytecode(context, name, bytes);
-  else
-    bytes = text = prepareText(name, bytes);
+  } else {
+    text = prepareText(name, bytes);
+    bytes = text;
+  }
   Fault fault;
   if (auto module = read(context, name, bytes, fault))
     return module;

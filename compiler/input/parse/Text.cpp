@@ -1,7 +1,7 @@
 // One scan of the source text before MLIR's parser sees it. It enforces the limits that protect
 // that parser's stack, and makes two edits, neither of which moves any other token:
 //  - the `loc(...)` after an op is blanked, so that places are those of this file;
-//  - a `tensor.expand_shape` without `output_shape` gets a name of its own, of the same length.
+//  - an op in an older syntax may get another name of the same length: see compat/Spellings.h.
 #include "compiler/input/compat/Spellings.h"
 #include "compiler/input/parse/Limits.h"
 #include "support/Error.h"
@@ -25,7 +25,7 @@ public:
       trackAliases(token, previous);
       if (token == "loc" && peek() == "(" && !StringRef("=,[<(").contains(previous))
         blankLocation(token);
-      else if (token == "tensor.expand_shape")
+      else if (llvm::isAlpha(token[0]))
         renameIfOld(token);
       else if (llvm::isDigit(token[0]) && token.size() > maxNumberLength)
         refuse(token, "a number or shape is longer than " + Twine(maxNumberLength) + " characters");
@@ -184,11 +184,8 @@ private:
 
   void renameIfOld(StringRef keyword) {
     size_t saved = position;
-    StringRef token = next();
-    while (!token.empty() && token != ":" && token != "output_shape" && token != keyword)
-      token = next();
-    if (token == ":")
-      text.replace(saved - keyword.size(), keyword.size(), oldExpandShapeName);
+    if (StringRef renamed = nameForParsing(keyword, [&] { return next(); }); renamed != keyword)
+      text.replace(saved - keyword.size(), keyword.size(), renamed);
     position = saved;
   }
 

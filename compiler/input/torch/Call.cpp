@@ -118,6 +118,19 @@ Values Call::tensors(unsigned i, bool mayHoldNone) const {
   });
 }
 
+Value Call::convert(Value x, Type element) {
+  if (!isa<FloatType>(elementOf(x)) || !element.isInteger() || element.isInteger(1))
+    return castElements(x, element);
+  bool isWide = element.isInteger(64) || element.isUnsignedInteger();
+  Type whole = b.getIntegerType(isWide ? 64 : 32);
+  return mapStored(x, element, [&](const Num &stored) {
+    Num real = stored.to(computeType(stored.type())), limit = -*lowest(whole).real();
+    if (element.isUnsignedInteger(64))
+      return select(real >= limit, (real - limit).to(whole) + INT64_MIN, real.to(whole));
+    return select(abs(real) < limit, real, -limit).to(whole);
+  });
+}
+
 Type Call::element(unsigned result) const {
   if (result >= op->getNumResults())
     reject("has too few results");
@@ -130,22 +143,32 @@ Type Call::element(unsigned result) const {
 // Floats come before integers and those before booleans; then tensors with dimensions before those
 // without and before numbers; then the wider.
 Type Call::promoted(unsigned first, unsigned second) {
-  auto describe = [&](unsigned i) {
-    Type type = isTensor(i)           ? elementOf(tensor(i))
-                : scalar(i).isFloat() ? Type(b.getF32Type())
-                                      : operand(i).getType();
-    int kind = isa<FloatType>(type) ? 2 : !type.isInteger(1);
-    int standing = isTensor(i) ? 1 + (rankOf(tensor(i)) > 0) : 0;
-    return std::pair(std::tuple(kind, standing, type.getIntOrFloatBitWidth()), type);
+  auto elementAt = [&](unsigned i) -> Type {
+    if (isTensor(i))
+      return elementOf(tensor(i));
+    return scalar(i).isFloat() ? b.getF32Type() : operand(i).getType();
   };
-  auto one = describe(first), other = describe(second);
-  if (one.first == other.first && one.second != other.second)
-    return isa<FloatType>(one.second) ? Type(b.getF32Type()) : b.getI64Type();
-  return one.first < other.first ? other.second : one.second;
+  auto precedenceAt = [&](unsigned i) {
+    Type type = elementAt(i);
+    bool hasDimensions = isTensor(i) && rankOf(tensor(i)) > 0;
+    return std::tuple(isa<FloatType>(type), !type.isInteger(1), hasDimensions, isTensor(i),
+                      type.getIntOrFloatBitWidth());
+  };
+  Type one = elementAt(first), other = elementAt(second);
+  if (precedenceAt(first) == precedenceAt(second) && one != other)
+    return isa<FloatType>(one) ? Type(b.getF32Type()) : b.getI64Type();
+  return precedenceAt(first) < precedenceAt(second) ? other : one;
 }
 
 bool Call::isUsed(unsigned result) const {
   return result < op->getNumResults() && !op->getResult(result).use_empty();
+}
+
+int64_t Call::spatialRank() const {
+  int64_t count = stem()[stem().find_first_of("123")] - '0';
+  if (rankOf(tensor(0)) <= count)
+    reject("needs a tensor of rank above " + Twine(count));
+  return count;
 }
 
 Value Call::result(const Num &number) {

@@ -26,37 +26,37 @@ struct Convolution {
 };
 
 /// The loops are: batch, group, output channel, positions; then input channel, taps.
-Value convolve(Call &c, const Convolution &v) {
-  int64_t count = v.dimensions();
-  Value padded = c.pad(v.input, v.low, v.high, 0);
-  Subscripts d = c.loops(0, 4 + 2 * count);
-  Access input{v.inGroups(c, padded, 1), {d[0], d[1], d[3 + count]}};
-  Access filter{v.inGroups(c, v.filter, 0), {d[1], d[2], d[3 + count]}};
-  Shape shape{c.size(padded, 0), v.groups, c.size(filter.tensor, 1)};
+Value convolve(Call &c, const Convolution &conv) {
+  int64_t count = conv.dimensions();
+  Value padded = c.pad(conv.input, conv.low, conv.high, 0);
+  Subscripts loops = c.loops(0, 4 + 2 * count);
+  Access input{conv.inGroups(c, padded, 1), {loops[0], loops[1], loops[3 + count]}};
+  Access filter{conv.inGroups(c, conv.filter, 0), {loops[1], loops[2], loops[3 + count]}};
+  Shape shape{c.size(padded, 0), conv.groups, c.size(filter.tensor, 1)};
   for (int64_t i = 0; i < count; ++i) {
-    Num room = c.size(padded, 2 + i) - v.reach(c, i) - 1;
+    Num room = c.size(padded, 2 + i) - conv.reach(c, i) - 1;
     c.require(room >= 0, "a filter no larger than the padded input");
-    shape.push_back(room / v.strides[i] + 1);
-    input.at.push_back(d[3 + i] * v.strides[i] + d[4 + count + i] * v.dilations[i]);
-    filter.at.push_back(d[4 + count + i]);
+    shape.push_back(room / conv.strides[i] + 1);
+    input.at.push_back(loops[3 + i] * conv.strides[i] + loops[4 + count + i] * conv.dilations[i]);
+    filter.at.push_back(loops[4 + count + i]);
   }
-  Value sums = contract(c, int64_t(d.size()), input, filter, shape);
+  Value accumulator = contract(c, int64_t(loops.size()), input, filter, shape);
   shape.erase(shape.begin() + 1);
-  shape[1] = c.size(v.filter, 0);
-  return c.reshape(sums, shape);
+  shape[1] = c.size(conv.filter, 0);
+  return c.reshape(accumulator, shape);
 }
 
 /// The filter of a transposed convolution as that of a plain one: mirrored, and with its two
 /// channel dimensions swapped.
-Value mirrored(Call &c, const Convolution &v) {
-  Shape filter = c.shapeOf(v.filter), shape = filter;
-  shape[0] = filter[1] * v.groups;
-  shape[1] = filter[0] / v.groups;
-  return c.generate(shape, elementOf(v.filter), [&](const Nums &at) {
+Value mirrored(Call &c, const Convolution &conv) {
+  Shape filter = c.shapeOf(conv.filter), shape = filter;
+  shape[0] = filter[1] * conv.groups;
+  shape[1] = filter[0] / conv.groups;
+  return c.generate(shape, elementOf(conv.filter), [&](const Nums &at) {
     Nums from{at[0] / filter[1] * shape[1] + at[1], at[0] % filter[1]};
     for (size_t i = 2; i < at.size(); ++i)
       from.push_back(filter[i] - 1 - at[i]);
-    return c.read(v.filter, from);
+    return c.read(conv.filter, from);
   });
 }
 
@@ -75,47 +75,47 @@ Value spread(Call &c, Value x, int64_t first, ArrayRef<int64_t> gaps) {
 
 /// A transposed convolution as a plain one, of its input with zeros around and between the
 /// elements.
-Value convolveSpread(Call &c, Convolution v, ArrayRef<int64_t> extra) {
-  v.input = spread(c, v.input, 2, v.strides);
-  v.filter = mirrored(c, v);
-  for (int64_t i = 0; i < v.dimensions(); ++i) {
-    v.strides[i] = 1;
-    v.low[i] = v.reach(c, i) - v.low[i];
-    v.high[i] = v.low[i] + extra[i];
+Value convolveSpread(Call &c, Convolution conv, ArrayRef<int64_t> extra) {
+  conv.input = spread(c, conv.input, 2, conv.strides);
+  conv.filter = mirrored(c, conv);
+  for (int64_t i = 0; i < conv.dimensions(); ++i) {
+    conv.strides[i] = 1;
+    conv.low[i] = conv.reach(c, i) - conv.low[i];
+    conv.high[i] = conv.low[i] + extra[i];
   }
-  return convolve(c, v);
+  return convolve(c, conv);
 }
 
 /// Each position of the input times each tap, as a matmul. The result's dimensions are: batch,
 /// output channel, taps, positions.
-Value columnsOf(Call &c, const Convolution &v) {
-  int64_t count = v.dimensions();
-  Subscripts d = c.loops(0, 4 + 2 * count);
-  Access input{v.inGroups(c, v.input, 1), {d[0], d[1], d.back()}};
-  Access filter{v.inGroups(c, v.filter, 0), {d[1], d.back(), d[2]}};
+Value columnsOf(Call &c, const Convolution &conv) {
+  int64_t count = conv.dimensions();
+  Subscripts loops = c.loops(0, 4 + 2 * count);
+  Access input{conv.inGroups(c, conv.input, 1), {loops[0], loops[1], loops.back()}};
+  Access filter{conv.inGroups(c, conv.filter, 0), {loops[1], loops.back(), loops[2]}};
   filter.at.append(c.loops(3, 3 + count));
   input.at.append(c.loops(3 + count, 3 + 2 * count));
-  Shape shape{c.size(v.input, 0), v.groups, c.size(v.filter, 1)};
-  for (Value x : {v.filter, v.input})
+  Shape shape{c.size(conv.input, 0), conv.groups, c.size(conv.filter, 1)};
+  for (Value x : {conv.filter, conv.input})
     llvm::append_range(shape, ArrayRef<Num>(c.shapeOf(x)).drop_front(2));
-  Value columns = contract(c, int64_t(d.size()), input, filter, shape);
-  shape[2] = shape[2] * v.groups;
+  Value columns = contract(c, int64_t(loops.size()), input, filter, shape);
+  shape[2] = shape[2] * conv.groups;
   shape.erase(shape.begin() + 1);
   return c.reshape(columns, shape);
 }
 
 /// A transposed convolution as a matmul and col2im. With a stride of s, the output at s * q + r is
 /// the sum over j of tap s * j + r at position q - j.
-Value convolveByColumns(Call &c, const Convolution &v, ArrayRef<int64_t> extra) {
-  int64_t count = v.dimensions();
-  Value columns = spread(c, columnsOf(c, v), 2, v.dilations);
+Value convolveByColumns(Call &c, const Convolution &conv, ArrayRef<int64_t> extra) {
+  int64_t count = conv.dimensions();
+  Value columns = spread(c, columnsOf(c, conv), 2, conv.dilations);
   // The sums have the columns' dimensions, with r for the taps and q for the positions.
   Shape given = c.shapeOf(columns), phased = given, joined{given[0], given[1]}, overlaps;
   Axes order{0, 1};
   for (int64_t i = 0; i < count; ++i) {
     int64_t r = 2 + i, q = r + count;
-    overlaps.push_back(ceilDiv(given[r], v.strides[i]));
-    phased[r] = v.strides[i];
+    overlaps.push_back(ceilDiv(given[r], conv.strides[i]));
+    phased[r] = conv.strides[i];
     phased[q] = given[q] + overlaps[i] - 1;
     joined.push_back(phased[q] * phased[r]);
     order.append({q, r});
@@ -130,7 +130,7 @@ Value convolveByColumns(Call &c, const Convolution &v, ArrayRef<int64_t> extra) 
     Num isInside = true;
     for (int64_t i = 0; i < count; ++i) {
       int64_t r = 2 + i, q = r + count;
-      at[r] = at[r] + at[rank + i] * v.strides[i];
+      at[r] = at[r] + at[rank + i] * conv.strides[i];
       at[q] = at[q] - at[rank + i];
       isInside = isInside & (at[r] < given[r]) & (at[q] >= 0) & (at[q] < given[q]);
     }
@@ -139,27 +139,27 @@ Value convolveByColumns(Call &c, const Convolution &v, ArrayRef<int64_t> extra) 
   sums = c.reshape(c.permute(sums, order), joined);
   sums = c.pad(sums, Nums(count, 0), Nums(extra.begin(), extra.end()), 0);
   for (int64_t i = 0; i < count; ++i) {
-    Num full = (given[2 + count + i] - 1) * v.strides[i] + given[2 + i] + extra[i];
-    sums = c.slice(sums, 2 + i, v.low[i], full - 2 * v.low[i]);
+    Num full = (given[2 + count + i] - 1) * conv.strides[i] + given[2 + i] + extra[i];
+    sums = c.slice(sums, 2 + i, conv.low[i], full - 2 * conv.low[i]);
   }
   return sums;
 }
 
 /// Inserted zeros would turn an infinite weight into NaNs in outputs that do not use it, so they
 /// serve only for a finite filter, and only where the columns would be much larger than the result.
-Value convolveTransposed(Call &c, const Convolution &v, ArrayRef<int64_t> extra) {
-  bool hasFewColumns = llvm::all_of(llvm::seq(v.dimensions()), [&](int64_t i) {
-    return (v.reach(c, i) < 2 * v.strides[i]).is(1) || c.size(v.input, 2 + i).is(1);
+Value convolveTransposed(Call &c, const Convolution &conv, ArrayRef<int64_t> extra) {
+  bool hasFewColumns = llvm::all_of(llvm::seq(conv.dimensions()), [&](int64_t i) {
+    return (conv.reach(c, i) < 2 * conv.strides[i]).is(1) || c.size(conv.input, 2 + i).is(1);
   });
   if (hasFewColumns)
-    return convolveByColumns(c, v, extra);
+    return convolveByColumns(c, conv, extra);
   if (!isa<FloatType>(c.element()))
-    return convolveSpread(c, v, extra);
-  Value isFinite = c.reduce(c.flatten(v.filter), 0, c.b.getI32Type(), 1, min,
+    return convolveSpread(c, conv, extra);
+  Value isFinite = c.reduce(c.flatten(conv.filter), 0, c.b.getI32Type(), 1, min,
                             [](const Nums &x) { return abs(x[0]) < HUGE_VAL; });
   return c.branch(
-      c.read(isFinite, Num(0)), [&] { return convolveSpread(c, v, extra); },
-      [&] { return convolveByColumns(c, v, extra); });
+      c.read(isFinite, Num(0)), [&] { return convolveSpread(c, conv, extra); },
+      [&] { return convolveByColumns(c, conv, extra); });
 }
 
 /// The operands are the input, the filter, the bias, the strides and the padding, and then these.
@@ -170,24 +170,24 @@ Value convolution(Call &c, unsigned dilationAt, unsigned groupsAt, bool transpos
   bool batched = rankOf(x) == count + 2;
   if (count < 1 || (!batched && rankOf(x) != count + 1))
     reject("needs a filter of rank 3 or more, and an input of that rank or one less");
-  Convolution v{.input = batched ? x : c.unsqueeze(x, 0),
-                .filter = filter,
-                .strides = c.integers(3, count, 1),
-                .dilations = c.integers(dilationAt, count, 1),
-                .groups = c.scalar(groupsAt, 1)};
+  Convolution conv{.input = batched ? x : c.unsqueeze(x, 0),
+                   .filter = filter,
+                   .strides = c.integers(3, count, 1),
+                   .dilations = c.integers(dilationAt, count, 1),
+                   .groups = c.scalar(groupsAt, 1)};
   if (c.isList(4) || !c.has(4)) {
-    llvm::append_range(v.low, c.integers(4, count, 0));
-    v.high = v.low;
+    llvm::append_range(conv.low, c.integers(4, count, 0));
+    conv.high = conv.low;
   } else {
     for (int64_t i = 0; i < count; ++i) {
-      Num total = c.text(4) == "same" ? v.reach(c, i) : 0;
-      v.low.push_back(total / 2);
-      v.high.push_back(total - total / 2);
+      Num total = c.text(4) == "same" ? conv.reach(c, i) : 0;
+      conv.low.push_back(total / 2);
+      conv.high.push_back(total - total / 2);
     }
   }
-  Value sums =
-      transposed ? convolveTransposed(c, v, c.integers(extraAt, count, 0)) : convolve(c, v);
-  Value result = withBias(c, sums, bias ? c.unsqueeze(bias, 1, count) : nullptr);
+  Value accumulator =
+      transposed ? convolveTransposed(c, conv, c.integers(extraAt, count, 0)) : convolve(c, conv);
+  Value result = withBias(c, accumulator, bias ? c.unsqueeze(bias, 1, count) : nullptr);
   return batched ? result : c.squeeze(result, 0);
 }
 

@@ -56,10 +56,13 @@ Value elementwise(Call &c, Type common, function_ref<Num(X)> formula, unsigned f
     return c.empty(shape, c.element());
   return c.map(inputs, shape, c.element(), [&](const Nums &elements) {
     const Num *next = elements.begin();
-    for (unsigned i = 0; i < operands.values.size(); ++i)
-      if (c.isTensor(i))
-        operands.values[i] =
-            i < first || elementOf(c.tensor(i)) == common ? *next++ : wrappedTo(common, *next++);
+    for (unsigned i = 0; i < operands.values.size(); ++i) {
+      if (!c.isTensor(i))
+        continue;
+      Num element = *next++;
+      bool staysAsItIs = i < first || elementOf(c.tensor(i)) == common;
+      operands.values[i] = staysAsItIs ? element : wrappedTo(common, element);
+    }
     return formula(operands);
   });
 }
@@ -123,8 +126,8 @@ Num shift(X x) {
   int64_t width = computeType(x.c.element()).getIntOrFloatBitWidth();
   Num fits = (x[1] >= 0) & (x[1] < width), amount = select(fits, x[1], width - 1);
   if (x.c.stem().contains("right") || x.c.stem() == "__rshift__")
-    return Num::apply("arith.shrsi", "", {x[0], amount});
-  return select(fits, Num::apply("arith.shli", "", {x[0], amount}), 0);
+    return x[0] >> amount;
+  return select(fits, x[0] << amount, 0);
 }
 
 /// From the nearer end, so that both are met exactly.

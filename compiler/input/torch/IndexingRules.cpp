@@ -1,5 +1,5 @@
-// Ops whose indices are data. An index outside its tensor is clamped, as everywhere, but one into
-// a dimension without elements is an error.
+// Ops whose indices are data, as the gathers and scatters of build/Indexing.h.
+#include "compiler/input/build/Indexing.h"
 #include "compiler/input/build/Order.h"
 #include "compiler/input/torch/Rules.h"
 
@@ -11,20 +11,6 @@ namespace {
 Num wrapped(Call &c, const Num &index, const Num &size) {
   Num wide = index.to(c.b.getI64Type());
   return select(wide < 0, wide + size, wide);
-}
-
-/// Gathers along `axis`, whose place in the result the dimensions of `indices` take.
-Value take(Call &c, Value x, int64_t axis, Value indices) {
-  int64_t after = rankOf(x) - axis - 1;
-  Shape shape = c.shapeOf(x), own = c.shapeOf(indices);
-  c.requireReadable(x, axis, own);
-  shape.insert(shape.erase(shape.begin() + axis), own.begin(), own.end());
-  Value aligned = c.unsqueeze(indices, rankOf(indices), after);
-  return c.map(aligned, shape, elementOf(x), [&](const Nums &index) {
-    Nums at = c.position(int64_t(shape.size()));
-    at.insert(at.erase(at.begin() + axis, at.end() - after), index[0]);
-    return c.read(x, at);
-  });
 }
 
 Results gather(Call &c) {
@@ -41,23 +27,6 @@ Results selectAlong(Call &c) {
   Value x = c.asVector(c.tensor(0));
   Value picked = take(c, x, c.axis(1, rankOf(x)), c.asVector(c.tensor(2)));
   return rankOf(c.tensor(0)) ? picked : c.squeeze(picked, 0);
-}
-
-/// For each dimension of `x`, a vector with the indices of the elements that are not zero.
-Values placesOfNonzero(Call &c, Value x) {
-  Type i64 = c.b.getI64Type();
-  Value taken = c.map(c.flatten(x), i64, [](const Nums &v) { return differs(v[0], 0); });
-  Num count =
-      c.read(c.reduce(taken, 0, i64, 0, operator+, [](const Nums &v) { return v[0]; }), Num(0));
-  Value flat = search(c, scan(c, taken, 0, 0, operator+),
-                      c.generate({count}, i64, [](const Nums &at) { return at[0]; }), true);
-  Shape shape = c.shapeOf(x);
-  Values places;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    Num inner = max(productOf(ArrayRef(shape).drop_front(axis + 1)), 1), size = max(shape[axis], 1);
-    places.push_back(c.map(flat, i64, [&](const Nums &v) { return v[0] / inner % size; }));
-  }
-  return places;
 }
 
 Results nonzero(Call &c) {
@@ -88,11 +57,13 @@ struct Selection {
       reject("has more indices than the tensor has dimensions");
     for (int64_t axis = 0; axis < rankOf(x); ++axis) {
       Value index = axis < int64_t(list.size()) ? list[axis] : nullptr;
-      (index ? indexed : others).push_back(axis);
-      if (!index)
+      if (!index) {
+        others.push_back(axis);
         continue;
+      }
       if (!elementOf(index).isSignlessInteger())
         reject("needs integers or masks as indices");
+      indexed.push_back(axis);
       indices.push_back(index);
     }
     if (indexed.empty())
@@ -114,17 +85,17 @@ struct Selection {
 };
 
 Value index(Call &c, Value x, const Values &list) {
-  Selection s(c, x, list);
+  Selection selection(c, x, list);
   Shape sizes = c.shapeOf(x);
-  int64_t after = int64_t(s.others.size()) - s.first;
+  int64_t after = int64_t(selection.others.size()) - selection.first;
   Values aligned = llvm::map_to_vector<4>(
-      s.indices, [&](Value index) { return c.unsqueeze(index, rankOf(index), after); });
-  return c.map(aligned, s.shape, elementOf(x), [&](const Nums &indices) {
-    Nums rest = c.position(int64_t(s.shape.size())), at(rankOf(x), 0);
-    rest.erase(rest.begin() + s.first, rest.end() - after);
-    for (auto [axis, index] : llvm::zip_equal(s.others, rest))
+      selection.indices, [&](Value index) { return c.unsqueeze(index, rankOf(index), after); });
+  return c.map(aligned, selection.shape, elementOf(x), [&](const Nums &indices) {
+    Nums rest = c.position(int64_t(selection.shape.size())), at(rankOf(x), 0);
+    rest.erase(rest.begin() + selection.first, rest.end() - after);
+    for (auto [axis, index] : llvm::zip_equal(selection.others, rest))
       at[axis] = index;
-    for (auto [axis, index] : llvm::zip_equal(s.indexed, indices))
+    for (auto [axis, index] : llvm::zip_equal(selection.indexed, indices))
       at[axis] = wrapped(c, index, sizes[axis]);
     return c.read(x, at);
   });
@@ -150,57 +121,10 @@ Results repeatIndices(Call &c) {
   return c.convert(search(c, scan(c, counts, 0, 0, operator+), places, true), c.element());
 }
 
-/// What a scatter does with the values for one place. Without `combine`, any one of them wins.
-struct Merge {
-  Combine combine = nullptr;
-  bool includesOld = true;
-};
-
-/// Gives each row of `values` the whole result for its place, so that it does not matter which of
-/// them is written last. Rows are sorted by place and combined in a fixed order, with no atomics.
-void mergeRows(Call &c, Value x, ArrayRef<int64_t> axes, Value &coordinates, Value &values,
-               const Merge &merge) {
-  Type i64 = c.b.getI64Type(), type = computeType(elementOf(x));
-  Shape sizes = c.shapeOf(x), shape = c.shapeOf(values);
-  int64_t batch = rankOf(coordinates) - 1;
-  Num count = productOf(ArrayRef(shape).take_front(batch));
-  shape.insert(shape.erase(shape.begin(), shape.begin() + batch), count);
-  coordinates = c.reshape(coordinates, {count, axes.size()});
-  Value keys = c.generate({count}, i64, [&](const Nums &at) {
-    Num key = 0;
-    for (auto [i, axis] : llvm::enumerate(axes))
-      key = key * sizes[axis] + clamp(c.read(coordinates, {at[0], i}), 0, sizes[axis] - 1);
-    return key;
-  });
-  Value order = sortedOrder(c, keys, 0, false);
-  keys = take(c, keys, 0, order);
-  coordinates = take(c, coordinates, 0, order);
-  auto sharesPlace = [&](const Num &row, const Num &other) {
-    return (other >= 0) & (other < count) & equal(c.read(keys, row), c.read(keys, other));
-  };
-  // Each row takes in the later rows of its place, so the first ends up with all.
-  Value rows = c.convert(take(c, c.reshape(values, shape), 0, order), type);
-  rows = c.doubling(rows, count, [&](Value partial, const Num &distance) {
-    return c.map(partial, type, [&](const Nums &v) {
-      Nums at = c.position(rankOf(partial));
-      Num row = std::exchange(at[0], at[0] + distance);
-      return select(sharesPlace(row, at[0]), merge.combine(v[0], c.read(partial, at)), v[0]);
-    });
-  });
-  Value first = search(c, keys, keys, false);
-  values = c.generate(shape, elementOf(x), [&](Nums at) {
-    Num row = std::exchange(at[0], c.read(first, at[0])), total = c.read(rows, at);
-    Nums place(at.begin() + 1, at.end());
-    for (auto [i, axis] : llvm::enumerate(axes))
-      place.insert(place.begin() + axis, c.read(coordinates, {row, i}));
-    return merge.includesOld ? merge.combine(c.read(x, place).to(type), total) : total;
-  });
-}
-
 /// `x` with `values` at the places that `place` gives along `axes`, for each element of `inputs`
 /// broadcast to `picks`. The values have those dimensions first, and then the other ones of `x`.
-Value scatter(Call &c, Value x, ArrayRef<int64_t> axes, Value values, ArrayRef<Value> inputs,
-              Shape picks, const Merge &merge, function_ref<Nums(const Nums &)> place) {
+Value scatterAt(Call &c, Value x, ArrayRef<int64_t> axes, Value values, ArrayRef<Value> inputs,
+                Shape picks, const Merge &merge, function_ref<Nums(const Nums &)> place) {
   Values aligned = llvm::map_to_vector<4>(
       inputs, [&](Value input) { return c.unsqueeze(input, rankOf(input)); });
   picks.push_back(axes.size());
@@ -212,14 +136,7 @@ Value scatter(Call &c, Value x, ArrayRef<int64_t> axes, Value values, ArrayRef<V
       chosen = select(equal(which, i), all[i], chosen);
     return chosen;
   });
-  if (merge.combine)
-    mergeRows(c, x, axes, coordinates, values, merge);
-  SmallVector<int64_t> shape(typeOf(coordinates).getShape().drop_back());
-  for (auto [axis, size] : llvm::enumerate(typeOf(x).getShape()))
-    if (!llvm::is_contained(axes, axis))
-      shape.push_back(size);
-  values = c.cast(c.convert(values, elementOf(x)), typeOf(x).clone(shape));
-  return tensor::ScatterOp::create(c.b, x.getType(), values, x, coordinates, axes, true);
+  return scatter(c, x, axes, coordinates, c.convert(values, elementOf(x)), merge);
 }
 
 Value put(Call &c, Value x, const Values &list, Value values, const Merge &merge = {}) {
@@ -231,18 +148,19 @@ Value put(Call &c, Value x, const Values &list, Value values, const Merge &merge
       return select(v[0], merge.combine ? merge.combine(v[2], v[1]) : v[1], v[2]);
     });
   }
-  Selection s(c, x, list);
-  Axes order = axesBetween(0, int64_t(s.shape.size()));
-  std::rotate(order.begin(), order.begin() + s.first, order.begin() + s.first + s.picks.size());
+  Selection selection(c, x, list);
+  Axes order = axesBetween(0, int64_t(selection.shape.size()));
+  std::rotate(order.begin(), order.begin() + selection.first,
+              order.begin() + selection.first + selection.picks.size());
   Shape sizes = c.shapeOf(x);
   // PyTorch drops the values' leading sizes of 1.
-  values = c.squeeze(values, axesBetween(0, rankOf(values) - std::ssize(s.shape)));
-  return scatter(c, x, s.indexed, c.permute(c.expand(values, s.shape), order), s.indices, s.picks,
-                 merge, [&](Nums indices) {
-                   for (auto [index, axis] : llvm::zip_equal(indices, s.indexed))
-                     index = wrapped(c, index, sizes[axis]);
-                   return indices;
-                 });
+  values = c.squeeze(values, axesBetween(0, rankOf(values) - std::ssize(selection.shape)));
+  return scatterAt(c, x, selection.indexed, c.permute(c.expand(values, selection.shape), order),
+                   selection.indices, selection.picks, merge, [&](Nums indices) {
+                     for (auto [index, axis] : llvm::zip_equal(indices, selection.indexed))
+                       index = wrapped(c, index, sizes[axis]);
+                     return indices;
+                   });
 }
 
 Results indexPut(Call &c) {
@@ -270,12 +188,12 @@ Value scatterAlong(Call &c, Value whole, Value values, const Num &number, const 
   values = values ? c.asVector(values) : c.full(picks, elementOf(x), number);
   for (auto [along, size] : llvm::enumerate(picks))
     values = c.slice(values, int64_t(along), 0, size);
-  x = scatter(c, x, axesBetween(0, rankOf(x)), values, indices, picks, merge,
-              [&](const Nums &index) {
-                Nums at = c.position(rankOf(indices));
-                at[axis] = index[0];
-                return at;
-              });
+  x = scatterAt(c, x, axesBetween(0, rankOf(x)), values, indices, picks, merge,
+                [&](const Nums &index) {
+                  Nums at = c.position(rankOf(indices));
+                  at[axis] = index[0];
+                  return at;
+                });
   return rankOf(whole) ? x : c.squeeze(x, 0);
 }
 

@@ -4,7 +4,6 @@
 #include "compiler/input/torch/Rules.h"
 #include "compiler/input/torch/Storage.h"
 #include "compiler/input/torch/Torch.h"
-#include "support/Error.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -27,15 +26,17 @@ const Rule *ruleFor(Operation *op) {
   static const llvm::StringMap<const Rule *> table = [] {
     llvm::StringMap<const Rule *> all;
     for (ArrayRef<Rule> rules :
-         {convolutionRules(), elementwiseRules(), indexingRules(), orderRules(), matmulRules(),
-          reductionRules(), scalarRules(), viewRules(), poolingRules()})
+         {convolutionRules(), creationRules(), elementwiseRules(), indexingRules(), matmulRules(),
+          normRules(), orderRules(), poolingRules(), reductionRules(), resizeRules(), scalarRules(),
+          sliceRules(), viewRules()})
       for (const Rule &rule : rules)
         for (StringRef name : llvm::split(rule.names, ' '))
           all[name] = &rule;
     return all;
   }();
   StringRef name = nameOf(op);
-  (void)(name.consume_front("torch.aten.") || name.consume_front("torch."));
+  if (!name.consume_front("torch.aten."))
+    name.consume_front("torch.");
   return table.lookup(name);
 }
 
@@ -189,12 +190,8 @@ std::vector<Operation *> torchOpsIn(ModuleOp module) {
 }
 
 void apply(Operation *op, function_ref<void(Call &)> action) {
-  try {
-    Call call(op);
-    action(call);
-  } catch (const Error &fault) {
-    refuse(op, fault.cause());
-  }
+  Call call(op);
+  runRule(op, [&] { action(call); });
 }
 
 LogicalResult run(ModuleOp module) {

@@ -1,4 +1,4 @@
-// Matrix products and attention.
+// Matmuls, einsum and attention.
 #include "compiler/input/torch/Contraction.h"
 #include "compiler/ir/Tw.h"
 
@@ -41,30 +41,30 @@ Value matmul(Call &c, Value lhs, Value rhs) {
   return contract(c, int64_t(shape.size()) + 1, access(lhs, rows), access(rhs, columns), shape);
 }
 
-/// Whether `alpha = 0` hides the product's NaNs. PyTorch has no rule for that: its CPU kernels do
+/// Whether `alpha = 0` hides the matmul's NaNs. PyTorch has no rule for that: its CPU kernels do
 /// so where they call BLAS, which is for f32 and f64, but not for a batch of tiny matrices.
-Num skipsProduct(Call &c, const Num &alpha) {
-  constexpr int64_t tinyProduct = 400;
+Num skipsMatmul(Call &c, const Num &alpha) {
+  constexpr int64_t tinyMatmul = 400;
   if (c.element() != computeType(c.element()) || (alpha.isLiteral() && !alpha.is(0)))
     return false;
   if (c.stem() != "baddbmm")
     return equal(alpha, 0);
-  Num terms = c.size(c.tensor(1), 1) * c.size(c.tensor(1), 2) * c.size(c.tensor(2), 2);
-  return equal(alpha, 0) & (terms >= tinyProduct);
+  Num multiplyAdds = c.size(c.tensor(1), 1) * c.size(c.tensor(1), 2) * c.size(c.tensor(2), 2);
+  return equal(alpha, 0) & (multiplyAdds >= tinyMatmul);
 }
 
-/// beta * bias + alpha * product. With a beta of 0 the bias is ignored, even if it holds a NaN.
-Results addProduct(Call &c) {
-  Value sums = matmul(c, c.tensor(1), c.tensor(2));
-  Type type = elementOf(sums);
+/// beta * bias + alpha * matmul. With a beta of 0 the bias is ignored, even if it holds a NaN.
+Results addMatmul(Call &c) {
+  Value accumulator = matmul(c, c.tensor(1), c.tensor(2));
+  Type type = elementOf(accumulator);
   Num beta = c.scalar(3, 1).to(type), alpha = c.scalar(4, 1).to(type);
-  Num isSkipped = skipsProduct(c, alpha), isIgnored = equal(beta, 0);
+  Num isSkipped = skipsMatmul(c, alpha), isIgnored = equal(beta, 0);
   if (isSkipped.is(1))
-    sums = c.full(c.shapeOf(sums), type, 0);
-  Values inputs{sums};
+    accumulator = c.full(c.shapeOf(accumulator), type, 0);
+  Values inputs{accumulator};
   if (!isIgnored.is(1))
     inputs.push_back(c.tensor(0));
-  return c.map(inputs, c.shapeOf(sums), c.element(), [&](const Nums &v) {
+  return c.map(inputs, c.shapeOf(accumulator), c.element(), [&](const Nums &v) {
     Num scaled = select(isSkipped, 0, v[0] * alpha);
     return v.size() > 1 ? select(isIgnored, scaled, scaled + v[1].to(type) * beta) : scaled;
   });
@@ -72,8 +72,9 @@ Results addProduct(Call &c) {
 
 Results linear(Call &c) {
   Value weight = c.tensor(1);
-  Value sums = matmul(c, c.tensor(0), rankOf(weight) == 2 ? c.permute(weight, {1, 0}) : weight);
-  return withBias(c, sums, c.tensorIfAny(2));
+  Value accumulator =
+      matmul(c, c.tensor(0), rankOf(weight) == 2 ? c.permute(weight, {1, 0}) : weight);
+  return withBias(c, accumulator, c.tensorIfAny(2));
 }
 
 /// A tensor with a character for each dimension. Those of an ellipsis count back from 1.
@@ -92,8 +93,8 @@ std::string labelsOf(StringRef term, int64_t elided) {
   return labels + after.str();
 }
 
-/// The product of one or two factors, summed over the labels that are not `kept`.
-Labelled sumOfProducts(Call &c, ArrayRef<Labelled> factors, const std::string &kept) {
+/// Contracts one or two factors over the labels that are not `kept`.
+Labelled contractFactors(Call &c, ArrayRef<Labelled> factors, const std::string &kept) {
   std::string loops = kept;
   std::map<char, Num> sizes;
   for (const Labelled &factor : factors)
@@ -118,14 +119,14 @@ Labelled sumOfProducts(Call &c, ArrayRef<Labelled> factors, const std::string &k
     shape.push_back(sizes.at(label));
   }
   Type type = computeType(c.element());
-  Access sums{c.full(shape, type, 0), c.loops(0, int64_t(kept.size()))};
-  Value total = c.generic(int64_t(loops.size()), reads, sums, [&](const Nums &v) {
+  Access accumulator{c.full(shape, type, 0), c.loops(0, int64_t(kept.size()))};
+  Value total = c.generic(int64_t(loops.size()), reads, accumulator, [&](const Nums &v) {
     return v.back() + (v.size() > 2 ? v[0].to(type) * v[1].to(type) : v[0].to(type));
   });
   return {c.convert(total, c.element()), kept};
 }
 
-/// Multiplies from left to right, and sums over a label as soon as nothing later has it.
+/// Multiplies from left to right, and accumulator over a label as soon as nothing later has it.
 Results einsum(Call &c) {
   std::string equation = c.text(0).str(), all;
   std::erase(equation, ' ');
@@ -154,10 +155,10 @@ Results einsum(Call &c) {
     for (char label : factors[0].labels + factors[1].labels)
       if (StringRef(later).contains(label) && !StringRef(kept).contains(label))
         kept += label;
-    factors[1] = sumOfProducts(c, ArrayRef(factors).take_front(2), kept);
+    factors[1] = contractFactors(c, ArrayRef(factors).take_front(2), kept);
     factors.erase(factors.begin());
   }
-  return sumOfProducts(c, factors, result).tensor;
+  return contractFactors(c, factors, result).tensor;
 }
 
 /// A null `mask`, and operands past the end, stand for none.
@@ -189,7 +190,7 @@ Value attention(Call &c, Value mask, unsigned dropoutAt, unsigned causalAt, unsi
 constexpr Rule rules[] = {
     {"mm bmm matmul mv dot _int_mm",
      [](Call &c) -> Results { return withBias(c, matmul(c, c.tensor(0), c.tensor(1)), nullptr); }},
-    {"addmm baddbmm addmv", addProduct},
+    {"addmm baddbmm addmv", addMatmul},
     {"linear", linear},
     {"einsum", einsum},
     {"outer", [](Call &c) -> Results {

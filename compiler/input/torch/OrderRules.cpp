@@ -1,4 +1,5 @@
 // Ops that depend on the order of elements along one dimension.
+#include "compiler/input/build/Indexing.h"
 #include "compiler/input/build/Order.h"
 #include "compiler/input/torch/Rules.h"
 

@@ -46,11 +46,16 @@ public:
   /// Null where the list holds None, if that is allowed.
   Values tensors(unsigned i, bool mayHoldNone = false) const;
 
+  /// PyTorch's `to`. A NaN, or a float out of range, gives the least integer, as it does on x86.
+  mlir::Value convert(mlir::Value x, mlir::Type element);
+
   /// The stated element type of a result.
   mlir::Type element(unsigned result = 0) const;
   /// The type in which PyTorch compares two operands.
   mlir::Type promoted(unsigned first, unsigned second);
   bool isUsed(unsigned result) const;
+  /// The 2 of `max_pool2d`. The first operand must have more dimensions than that.
+  int64_t spatialRank() const;
   /// A number or a list as the first result.
   mlir::Value result(const Num &number);
   mlir::Value result(mlir::ValueRange list);
@@ -78,13 +83,17 @@ struct Rule {
 };
 
 llvm::ArrayRef<Rule> convolutionRules();
+llvm::ArrayRef<Rule> creationRules();
 llvm::ArrayRef<Rule> elementwiseRules();
 llvm::ArrayRef<Rule> indexingRules();
-llvm::ArrayRef<Rule> orderRules();
 llvm::ArrayRef<Rule> matmulRules();
-llvm::ArrayRef<Rule> reductionRules();
-llvm::ArrayRef<Rule> scalarRules();
-llvm::ArrayRef<Rule> viewRules();
+llvm::ArrayRef<Rule> normRules();
+llvm::ArrayRef<Rule> orderRules();
 llvm::ArrayRef<Rule> poolingRules();
+llvm::ArrayRef<Rule> reductionRules();
+llvm::ArrayRef<Rule> resizeRules();
+llvm::ArrayRef<Rule> scalarRules();
+llvm::ArrayRef<Rule> sliceRules();
+llvm::ArrayRef<Rule> viewRules();
 
 } // namespace tw::input::torch

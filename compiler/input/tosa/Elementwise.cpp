@@ -1,5 +1,6 @@
 // The TOSA ops of one tensor whose values depend on the ranges of its types.
-#include "compiler/input/tosa/Numbers.h"
+#include "compiler/input/tosa/Extremum.h"
+#include "compiler/input/tosa/FixedPoint.h"
 #include "compiler/input/tosa/Rules.h"
 
 using namespace mlir;
@@ -7,51 +8,43 @@ using namespace mlir;
 namespace tw::input::tosa_rules {
 namespace {
 
-/// Replaces `op` by `body`, applied to each element of its first operand.
-void replaceWithMap(Operation *op, function_ref<Value(Builder &, Value)> body) {
-  auto builder = before(op);
-  replaceWith(op, map(builder, op->getOperand(0), storedElement(op->getResult(0)), body));
+/// Replaces `op` by `formula`, applied to the signless bits of each element of its first operand.
+void replaceWithMap(Tensors &t, Operation *op, function_ref<Num(const Num &)> formula) {
+  Value input = signless(t, op->getOperand(0));
+  replaceWith(op, t.mapStored(input, storedElement(op->getResult(0)), formula));
 }
 
 bool holdsFloats(Value tensor) { return isa<FloatType>(getElementTypeOrSelf(tensor)); }
 
 /// Rounds to nearest even and saturates. A NaN becomes 0.
-Value floatToInteger(Builder &b, Value x, Type type, bool toUnsigned) {
-  Type real = atLeastF32(x.getType());
+Num floatToInteger(Tensors &t, const Num &x, Type type, bool toUnsigned) {
   unsigned width = type.getIntOrFloatBitWidth();
   // The largest integer may not be a float, but the power of two after it is.
   double end = std::ldexp(1.0, static_cast<int>(toUnsigned ? width : width - 1));
-  x = math::RoundEvenOp::create(b, convert(b, x, real));
-  Value limit = floatConstant(b, real, end);
-  Value fits = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, x, limit);
-  Value raised = arith::MaxNumFOp::create(b, x, floatConstant(b, real, toUnsigned ? 0 : -end));
-  Value safe = arith::SelectOp::create(b, fits, raised, floatConstant(b, real, 0));
-  Value integer = createNamed(b, toUnsigned ? "arith.fptoui" : "arith.fptosi", safe, type);
-  APInt largest = toUnsigned ? APInt::getMaxValue(width) : APInt::getSignedMaxValue(width);
-  Value overflows = arith::CmpFOp::create(b, arith::CmpFPredicate::OGE, x, limit);
-  return arith::SelectOp::create(
-      b, overflows, arith::ConstantOp::create(b, b.getIntegerAttr(type, largest)), integer);
+  Num whole = math("roundeven", x.to(computeType(x.type())));
+  Num fits = whole < end;
+  Num raised = Num::apply("", "arith.maxnumf", {whole, toUnsigned ? 0 : -end});
+  Value safe = select(fits, raised, 0).as(whole.type(), t.b);
+  Num integer(t.b, createNamed(t.b, toUnsigned ? "arith.fptoui" : "arith.fptosi", safe, type));
+  return select(whole >= end, toUnsigned ? -1 : highest(type), integer);
 }
 
-void lower(tosa::CastOp op) {
+void lower(Tensors &t, tosa::CastOp op) {
   Type to = storedElement(op.getOutput());
-  bool fromFloat = holdsFloats(op.getInput()), fromUnsigned = isUnsigned(op.getInput());
-  replaceWithMap(op, [&](Builder &b, Value x) -> Value {
-    if (to.isInteger(1) && fromFloat)
-      return arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, x,
-                                   floatConstant(b, x.getType(), 0));
+  bool fromUnsigned = isUnsigned(op.getInput());
+  replaceWithMap(t, op, [&](const Num &x) -> Num {
     if (to.isInteger(1))
-      return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, x,
-                                   integerConstant(b, x.getType(), 0));
-    if (fromFloat == isa<FloatType>(to))
-      return convert(b, x, to, fromUnsigned);
-    if (fromFloat)
-      return floatToInteger(b, x, to, isUnsigned(op.getOutput()));
-    return createNamed(b, fromUnsigned ? "arith.uitofp" : "arith.sitofp", x, to);
+      return differs(x, 0);
+    if (x.isFloat() == isa<FloatType>(to))
+      return converted(x, to, fromUnsigned);
+    if (x.isFloat())
+      return floatToInteger(t, x, to, isUnsigned(op.getOutput()));
+    StringRef conversion = fromUnsigned ? "arith.uitofp" : "arith.sitofp";
+    return {t.b, createNamed(t.b, conversion, x.as(x.type(), t.b), to)};
   });
 }
 
-void lower(tosa::ClampOp op) {
+void lower(Tensors &t, tosa::ClampOp op) {
   Type element = storedElement(op.getInput());
   auto bound = [&](Attribute given) -> TypedAttr {
     if (auto real = dyn_cast<FloatAttr>(given); real && real.getType() == element)
@@ -62,43 +55,37 @@ void lower(tosa::ClampOp op) {
     return IntegerAttr::get(element, integer.getValue());
   };
   TypedAttr low = bound(op.getMinVal()), high = bound(op.getMaxVal());
-  std::string kind = isUnsigned(op.getInput())                             ? "ui"
-                     : !isa<FloatType>(element)                            ? "si"
-                     : op.getNanMode() == tosa::NanPropagationMode::IGNORE ? "numf"
-                                                                           : "imumf";
-  replaceWithMap(op, [&](Builder &b, Value x) {
-    x = createNamed(b, "arith.max" + kind, {x, arith::ConstantOp::create(b, low)}, element);
-    return createNamed(b, "arith.min" + kind, {x, arith::ConstantOp::create(b, high)}, element);
+  Extremum maximum(op.getInput(), /*isMaximum=*/true, op.getNanMode());
+  Extremum minimum(op.getInput(), /*isMaximum=*/false, op.getNanMode());
+  replaceWithMap(t, op, [&](const Num &x) {
+    Num raised = maximum.combine(x, Num(t.b, arith::ConstantOp::create(t.b, low)));
+    return minimum.combine(raised, Num(t.b, arith::ConstantOp::create(t.b, high)));
   });
 }
 
-void lower(tosa::NegateOp op) {
+void lower(Tensors &t, tosa::NegateOp op) {
   bool noSign = isUnsigned(op.getInput1());
   if (noSign && widthOf(op.getInput1()) == 64)
     refuse(op, "is not supported on " + describe(op.getInput1().getType()));
-  replaceWithMap(op, [&](Builder &b, Value x) -> Value {
-    if (isa<FloatType>(x.getType()))
-      return arith::NegFOp::create(b, x);
-    Int inputZero = Int::read(b, op.getInput1Zp(), noSign);
-    Int zeros = inputZero + Int::read(b, op.getOutputZp(), noSign);
-    return (zeros - Int(b, x, noSign)).saturated(storedElement(op.getOutput()), noSign);
+  replaceWithMap(t, op, [&](const Num &x) {
+    if (x.isFloat())
+      return -x;
+    Num inputZero = readInteger(t, op.getInput1Zp(), noSign);
+    Num zeros = inputZero + readInteger(t, op.getOutputZp(), noSign);
+    return saturated(zeros - widened(t, x, noSign), storedElement(op.getOutput()), noSign);
   });
 }
 
 /// In f16, exp(-x) overflows while the result is still above 0.
-void lower(tosa::SigmoidOp op) {
+void lower(Tensors &t, tosa::SigmoidOp op) {
   if (!holdsFloats(op.getInput()))
     refuse(op, "is not supported on " + describe(op.getInput().getType()));
-  replaceWithMap(op, [&](Builder &b, Value x) {
-    Type wide = atLeastF32(x.getType());
-    Value power = math::ExpOp::create(b, arith::NegFOp::create(b, convert(b, x, wide)));
-    Value one = floatConstant(b, wide, 1);
-    return convert(b, arith::DivFOp::create(b, one, arith::AddFOp::create(b, power, one)),
-                   x.getType());
+  replaceWithMap(t, op, [&](const Num &x) {
+    return (1 / (exp(-x.to(computeType(x.type()))) + 1)).to(x.type());
   });
 }
 
-void lower(tosa::RescaleOp op) {
+void lower(Tensors &t, tosa::RescaleOp op) {
   // The product must fit in 64 bits.
   if (holdsFloats(op.getInput()) || holdsFloats(op.getOutput()) ||
       widthOf(op.getInput()) + widthOf(op.getMultiplier()) > 64)
@@ -108,34 +95,30 @@ void lower(tosa::RescaleOp op) {
   bool fromUnsigned = op.getInputUnsigned() || isUnsigned(op.getInput());
   bool toUnsigned = op.getOutputUnsigned() || isUnsigned(op.getOutput());
   bool roundsTwice = op.getScale32() && op.getRoundingMode() == tosa::RoundingMode::DOUBLE_ROUND;
-  int64_t rank = op.getInput().getType().getRank();
 
-  auto builder = before(op);
-  SmallVector<Value> inputs{signless(builder, op.getInput())};
-  SmallVector<AffineMap> maps{builder.getMultiDimIdentityMap(rank)};
+  Value input = signless(t, op.getInput());
+  int64_t rank = rankOf(input);
+  Subscripts all = t.loops(0, rank);
+  SmallVector<Access> inputs{{input, all}};
   bool perChannel = op.getPerChannel() && rank > 0;
-  if (perChannel) {
-    inputs.append({op.getMultiplier(), op.getShift()});
-    maps.append(2, maps[0].getMinorSubMap(1));
-  }
-  maps.push_back(maps[0]);
+  if (perChannel)
+    inputs.append({{op.getMultiplier(), {all.back()}}, {op.getShift(), {all.back()}}});
   Type element = storedElement(op.getOutput());
-  auto body = [&](Builder &b, ValueRange x) -> SmallVector<Value> {
-    Int multiplier = perChannel ? Int(b, x[1], false) : Int::read(b, op.getMultiplier(), false);
-    Int shift = perChannel ? Int(b, x[2], false) : Int::read(b, op.getShift(), false);
-    Int inputZero = Int::read(b, op.getInputZp(), fromUnsigned);
-    Int scaled =
-        applyScale(b, Int(b, x[0], fromUnsigned) - inputZero, multiplier, shift, roundsTwice);
-    return {(scaled + Int::read(b, op.getOutputZp(), toUnsigned)).saturated(element, toUnsigned)};
+  auto body = [&](const Nums &x) {
+    Num multiplier =
+        perChannel ? widened(t, x[1], false) : readInteger(t, op.getMultiplier(), false);
+    Num shift = perChannel ? widened(t, x[2], false) : readInteger(t, op.getShift(), false);
+    Num inputZero = readInteger(t, op.getInputZp(), fromUnsigned);
+    Num centered = widened(t, x[0], fromUnsigned) - inputZero;
+    Num scaled = applyScale(centered, multiplier, shift, roundsTwice);
+    return saturated(scaled + readInteger(t, op.getOutputZp(), toUnsigned), element, toUnsigned);
   };
-  Value empty =
-      emptyLike(builder, cast<RankedTensorType>(inputs[0].getType()).clone(element), inputs[0]);
-  replaceWith(op, createGeneric(builder, rank, inputs, empty, body, maps).getResult(0));
+  replaceWith(op, t.generic(rank, inputs, {t.empty(t.shapeOf(input), element), all}, body));
 }
 
 /// The table's first entry is for the input type's lowest value. 16-bit inputs interpolate between
 /// entries, by their low 7 bits.
-void lower(tosa::TableOp op) {
+void lower(Tensors &t, tosa::TableOp op) {
   Value input = op.getInput1(), table = op.getTable();
   unsigned width = widthOf(input);
   int64_t entries = width == 8 ? 256 : 513, size = op.getTable().getType().getDimSize(0);
@@ -143,20 +126,19 @@ void lower(tosa::TableOp op) {
       (width != 8 && width != 16) || widthOf(table) != width ||
       widthOf(op.getOutput()) != (width == 8 ? 8 : 32))
     refuse(op, "maps 8-bit integers to 8-bit ones, or 16-bit ones to 32-bit ones");
-  if (ShapedType::isDynamic(size)) {
-    auto builder = before(op);
-    table = tensor::CastOp::create(builder, op.getTable().getType().clone({entries}), table);
-  } else if (size != entries) {
+  if (ShapedType::isStatic(size) && size != entries)
     refuse(op, "needs a table of " + Twine(entries) + " entries, not " + Twine(size));
-  }
-  replaceWithMap(op, [&](Builder &b, Value x) {
-    Int position = Int(b, x, isUnsigned(input)) - (isUnsigned(input) ? 0 : llvm::minIntN(width));
-    auto entry = [&](const Int &number) { return Int::read(b, table, number, isUnsigned(table)); };
+  table = t.cast(table, typeOf(table).clone({entries}));
+  replaceWithMap(t, op, [&](const Num &x) {
+    Num position = widened(t, x, isUnsigned(input)) - (isUnsigned(input) ? 0 : lowest(x.type()));
+    auto entry = [&](const Num &number) {
+      return readInteger(t, table, isUnsigned(table), number);
+    };
     if (width == 8)
-      return entry(position).as(b.getI8Type());
-    Int number = position >> 7, base = entry(number), slope = entry(number + 1) - base;
-    Int part = slope * (position & 127);
-    return ((base << 7) + part).as(b.getI32Type());
+      return entry(position);
+    Num number = position >> 7, base = entry(number), slope = entry(number + 1) - base;
+    Num part = slope * (position & 127);
+    return (base << 7) + part;
   });
 }
 
@@ -166,7 +148,8 @@ bool lowerElementwise(Operation *op) {
   return llvm::TypeSwitch<Operation *, bool>(op)
       .Case<tosa::CastOp, tosa::ClampOp, tosa::NegateOp, tosa::RescaleOp, tosa::SigmoidOp,
             tosa::TableOp>([](auto typed) {
-        lower(typed);
+        Tensors t(typed);
+        lower(t, typed);
         return true;
       })
       .Default(false);

@@ -1,5 +1,6 @@
 // tw-lower-tosa: our own rules, and then upstream's patterns for the TOSA ops that are left.
 // Upstream's own pipeline would canonicalise the rest of the function as well.
+#include "compiler/input/build/Reject.h"
 #include "compiler/input/tosa/Rules.h"
 #include "compiler/ir/Tw.h"
 
@@ -92,9 +93,11 @@ void applyOwnRules(ModuleOp module) {
                      tensor.getElementTypeBitWidth() > 64 || tensor.getElementTypeBitWidth() == 0))
         refuse(op, "is not supported on " + describe(type));
     }
-    if (!tosa_rules::lowerElementwise(op) && !tosa_rules::lowerReduction(op) &&
-        !tosa_rules::lowerResize(op) && !tosa_rules::lowerTransposedConvolution(op))
-      tosa_rules::removeUnsigned(op);
+    runRule(op, [&] {
+      if (!tosa_rules::lowerElementwise(op) && !tosa_rules::lowerReduction(op) &&
+          !tosa_rules::lowerResize(op) && !tosa_rules::lowerTransposedConvolution(op))
+        tosa_rules::removeUnsigned(op);
+    });
   }
 }
 

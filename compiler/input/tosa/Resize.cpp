@@ -1,7 +1,7 @@
 // tosa.resize. Along each axis, result `i` lies at `(i * denominator + offset) / numerator` of the
 // input. Integer results are not divided by the numerators, and so are exact.
-#include "compiler/input/tosa/Numbers.h"
 #include "compiler/input/tosa/Rules.h"
+#include "compiler/input/tosa/Signedness.h"
 
 using namespace mlir;
 
@@ -14,14 +14,29 @@ struct Axis {
 
 /// The elements on either side of a position, and how far past the first it lies, in numerators.
 struct Neighbours {
-  Int positions[2], remainder;
+  Num before, after, remainder;
 };
 
-Neighbours neighboursOf(Builder &b, const Axis &axis, int64_t dim, Value inputSize) {
-  Int scaled = Int::loop(b, dim) * axis.denominator + axis.offset, first = scaled / axis.numerator;
-  Int last = Int(b, inputSize, false) - 1;
-  return {{first.atLeast(0).atMost(last), (first + 1).atLeast(0).atMost(last)},
-          scaled - first * axis.numerator};
+Neighbours neighboursOf(const Axis &axis, const Num &position, const Num &inputSize) {
+  Num scaled = position * axis.denominator + axis.offset;
+  Num first = scaled / axis.numerator, last = inputSize - 1;
+  return {clamp(first, 0, last), clamp(first + 1, 0, last), scaled - first * axis.numerator};
+}
+
+Num nearest(const Axis &axis, const Neighbours &around) {
+  return select(around.remainder * 2 >= axis.numerator, around.after, around.before);
+}
+
+/// Between the values at the two neighbours, in the type of those.
+Num blend(const Axis &axis, const Neighbours &around, const Num &before, const Num &after) {
+  Type type = before.type();
+  auto weight = [&](const Num &share) {
+    if (!before.isFloat())
+      return share.to(type);
+    return share.to(IntegerType::get(type.getContext(), 32)).to(type) / axis.numerator;
+  };
+  Num first = before * weight(axis.numerator - around.remainder);
+  return first + after * weight(around.remainder);
 }
 
 std::array<Axis, 2> axesOf(tosa::ResizeOp op) {
@@ -51,62 +66,38 @@ bool lowerResize(Operation *any) {
   if (isFloat != isa<FloatType>(storedElement(op.getInput())))
     refuse(op, "cannot turn integers into floats, or floats into integers");
 
-  auto builder = before(op);
-  Value input = signless(builder, op.getInput());
-  SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(builder, op.getLoc(), input);
-  SmallVector<Value> inputSizes;
+  Tensors t(op);
+  Value input = signless(t, op.getInput());
+  Shape inputShape = t.shapeOf(input), shape = inputShape;
   for (int64_t dim : {1, 2}) {
     const Axis &axis = axes[dim - 1];
-    inputSizes.push_back(builder.createOrFold<tensor::DimOp>(input, dim));
-    sizes[dim] = derivedSize(builder, input, dim, axis.numerator,
-                             axis.border - axis.offset - axis.numerator, axis.denominator);
+    Num reach = shape[dim] * axis.numerator + (axis.border - axis.offset - axis.numerator);
+    shape[dim] = reach / axis.denominator + 1;
     // Upstream's verifier lets an input of size 1 be stretched to any size.
     if (int64_t stated = op.getType().getDimSize(dim);
-        ShapedType::isStatic(stated) && op.getInput().getType().getDimSize(dim) == 1)
-      sizes[dim] = builder.getIndexAttr(stated);
+        ShapedType::isStatic(stated) && inputShape[dim].is(1))
+      shape[dim] = stated;
   }
 
-  auto body = [&](Builder &b, ValueRange) -> SmallVector<Value> {
-    Neighbours around[] = {neighboursOf(b, axes[0], 1, inputSizes[0]),
-                           neighboursOf(b, axes[1], 2, inputSizes[1])};
-    auto read = [&](const Int &y, const Int &x, Type type) {
-      SmallVector<Value> where{linalg::IndexOp::create(b, 0), y.asIndex(), x.asIndex(),
-                               linalg::IndexOp::create(b, 3)};
-      return convert(b, tensor::ExtractOp::create(b, input, where), type, noSign);
+  auto formula = [&](const Nums &at) {
+    Neighbours rows = neighboursOf(axes[0], at[1], inputShape[1]);
+    Neighbours columns = neighboursOf(axes[1], at[2], inputShape[2]);
+    auto read = [&](const Num &y, const Num &x, Type type) {
+      return converted(t.read(input, {at[0], y, x, at[3]}), type, noSign);
     };
     if (op.getMode() == tosa::ResizeMode::NEAREST_NEIGHBOR) {
-      auto nearest = [&](int axis) {
-        const auto &[positions, remainder] = around[axis];
-        return (remainder * 2).ifAtLeast(axes[axis].numerator, positions[1], positions[0]);
-      };
-      Int y = nearest(0);
-      return {read(y, nearest(1), element)};
+      Num y = nearest(axes[0], rows);
+      return read(y, nearest(axes[1], columns), element);
     }
-
-    Type wide = isFloat ? atLeastF32(element) : element;
-    auto blend = [&](int axis, std::array<Value, 2> values) {
-      const Int &remainder = around[axis].remainder;
-      Int weights[] = {Int(b, axes[axis].numerator) - remainder, remainder};
-      for (auto [value, share] : llvm::zip(values, weights)) {
-        Value weight = share.as(isFloat ? b.getI32Type() : wide);
-        if (isFloat) {
-          weight = arith::SIToFPOp::create(b, wide, weight);
-          weight = arith::DivFOp::create(
-              b, weight, floatConstant(b, wide, static_cast<double>(axes[axis].numerator)));
-        }
-        value = createNamed(b, isFloat ? "arith.mulf" : "arith.muli", {value, weight}, wide);
-      }
-      return createNamed(b, isFloat ? "arith.addf" : "arith.addi", {values[0], values[1]}, wide);
+    Type wide = isFloat ? computeType(element) : element;
+    auto alongRow = [&](const Num &y) {
+      Num left = read(y, columns.before, wide);
+      return blend(axes[1], columns, left, read(y, columns.after, wide));
     };
-    auto row = [&](const Int &y) {
-      return blend(1,
-                   {read(y, around[1].positions[0], wide), read(y, around[1].positions[1], wide)});
-    };
-    return {
-        convert(b, blend(0, {row(around[0].positions[0]), row(around[0].positions[1])}), element)};
+    Num upper = alongRow(rows.before);
+    return blend(axes[0], rows, upper, alongRow(rows.after));
   };
-  Value empty = tensor::EmptyOp::create(builder, sizes, element);
-  replaceWith(op, createGeneric(builder, 4, {}, empty, body).getResult(0));
+  replaceWith(op, t.generate(shape, element, formula));
   return true;
 }
 

@@ -9,7 +9,8 @@
 
 namespace tw::input::tosa_rules {
 
-// Each replaces `op` and returns true, or returns false if `op` is not of its kind.
+// Each replaces `op` and returns true, or returns false if `op` is not of its kind. They are
+// written with the builder, and so run under runRule.
 
 /// `cast`, `clamp`, `negate`, `rescale`, `sigmoid` and `table`.
 bool lowerElementwise(mlir::Operation *op);

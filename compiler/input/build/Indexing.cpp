@@ -1,0 +1,107 @@
+#include "compiler/input/build/Indexing.h"
+
+#include "compiler/input/build/Order.h"
+
+using namespace mlir;
+
+namespace tw::input {
+namespace {
+
+/// Gives each row of `values` the whole result for its place, so that it does not matter which of
+/// them is written last. Rows are sorted by place and then combined.
+void mergeRows(Tensors &t, Value x, ArrayRef<int64_t> axes, Value &coordinates, Value &values,
+               const Merge &merge) {
+  Type i64 = t.b.getI64Type(), type = computeType(elementOf(x));
+  Shape sizes = t.shapeOf(x), shape = t.shapeOf(values);
+  int64_t batch = rankOf(coordinates) - 1;
+  Num count = productOf(ArrayRef(shape).take_front(batch));
+  shape.insert(shape.erase(shape.begin(), shape.begin() + batch), count);
+  coordinates = t.reshape(coordinates, {count, axes.size()});
+  Value keys = t.generate({count}, i64, [&](const Nums &at) {
+    Num key = 0;
+    for (auto [i, axis] : llvm::enumerate(axes))
+      key = key * sizes[axis] + clamp(t.read(coordinates, {at[0], i}), 0, sizes[axis] - 1);
+    return key;
+  });
+  Value order = sortedOrder(t, keys, 0, false);
+  keys = take(t, keys, 0, order);
+  coordinates = take(t, coordinates, 0, order);
+  auto sharesPlace = [&](const Num &row, const Num &other) {
+    return (other >= 0) & (other < count) & equal(t.read(keys, row), t.read(keys, other));
+  };
+  // Each row takes in the later rows of its place, so the first ends up with all.
+  Value rows = t.castElements(take(t, t.reshape(values, shape), 0, order), type);
+  rows = t.doubling(rows, count, [&](Value partial, const Num &distance) {
+    return t.map(partial, type, [&](const Nums &v) {
+      Nums at = t.position(rankOf(partial));
+      Num row = at[0];
+      at[0] = row + distance;
+      return select(sharesPlace(row, at[0]), merge.combine(v[0], t.read(partial, at)), v[0]);
+    });
+  });
+  Value first = search(t, keys, keys, false);
+  values = t.generate(shape, elementOf(x), [&](Nums at) {
+    Num row = at[0];
+    at[0] = t.read(first, row);
+    Num total = t.read(rows, at);
+    Nums place(at.begin() + 1, at.end());
+    for (auto [i, axis] : llvm::enumerate(axes))
+      place.insert(place.begin() + axis, t.read(coordinates, {row, i}));
+    return merge.includesOld ? merge.combine(t.read(x, place).to(type), total) : total;
+  });
+}
+
+} // namespace
+
+Value take(Tensors &t, Value x, int64_t axis, Value indices) {
+  int64_t after = rankOf(x) - axis - 1;
+  Shape shape = t.shapeOf(x), own = t.shapeOf(indices);
+  t.requireReadable(x, axis, own);
+  shape.insert(shape.erase(shape.begin() + axis), own.begin(), own.end());
+  Value aligned = t.unsqueeze(indices, rankOf(indices), after);
+  return t.map(aligned, shape, elementOf(x), [&](const Nums &index) {
+    Nums at = t.position(int64_t(shape.size()));
+    at.insert(at.erase(at.begin() + axis, at.end() - after), index[0]);
+    return t.read(x, at);
+  });
+}
+
+Value takeAlong(Tensors &t, Value x, int64_t axis, Value indices) {
+  if (axis < 0 || axis >= rankOf(indices))
+    reject("needs indices of the tensor's rank");
+  return t.map(indices, elementOf(x), [&](const Nums &index) {
+    Nums at = t.position(rankOf(indices));
+    at[axis] = index[0];
+    return t.read(x, at).to(computeType(elementOf(x)));
+  });
+}
+
+Values placesOfNonzero(Tensors &t, Value x) {
+  Type i64 = t.b.getI64Type();
+  Value taken = t.map(t.flatten(x), i64, [](const Nums &v) { return differs(v[0], 0); });
+  Num count =
+      t.read(t.reduce(taken, 0, i64, 0, operator+, [](const Nums &v) { return v[0]; }), Num(0));
+  Value flat = search(t, scan(t, taken, 0, 0, operator+),
+                      t.generate({count}, i64, [](const Nums &at) { return at[0]; }), true);
+  Shape shape = t.shapeOf(x);
+  Values places;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    Num inner = max(productOf(ArrayRef(shape).drop_front(axis + 1)), 1), size = max(shape[axis], 1);
+    places.push_back(t.map(flat, i64, [&](const Nums &v) { return v[0] / inner % size; }));
+  }
+  return places;
+}
+
+Value scatter(Tensors &t, Value x, ArrayRef<int64_t> axes, Value coordinates, Value values,
+              const Merge &merge) {
+  if (merge.combine)
+    mergeRows(t, x, axes, coordinates, values, merge);
+  SmallVector<int64_t> shape(typeOf(coordinates).getShape().drop_back());
+  for (auto [axis, size] : llvm::enumerate(typeOf(x).getShape()))
+    if (!llvm::is_contained(axes, axis))
+      shape.push_back(size);
+  values = t.cast(values, typeOf(x).clone(shape));
+  return tensor::ScatterOp::create(t.b, x.getType(), values, x, coordinates, axes, true);
+}
+
+} // namespace tw::input
