@@ -50,7 +50,10 @@ def quantized_layer(m: int, n: int, k: int) -> Case:
         def layer(a: Any, b: Any, bias: Any, scale: Any) -> Any:
             return ((torch._int_mm(a, b.T) + bias).float() * scale).half()
 
-        compiled[:] = compiled or [torch.compile(layer, dynamic=False)]
+        # Autotuning lets Inductor fuse the epilogue into a matmul of its own. nvidia.py captures
+        # the CUDA graph itself.
+        if not compiled:
+            compiled.append(torch.compile(layer, dynamic=False, mode="max-autotune-no-cudagraphs"))
         return compiled[0](*tensors)
 
     result = f.generic("m,n;n;n->m,n", inputs, f.like(accumulators, "f16"), body)
