@@ -103,7 +103,7 @@ def test_every_instruction_is_in_a_stored_module(write, tmp_path):
         assert members and set(members) - words == set()
 
 
-# What docs/tuning.md defines for each kernel of tuned.mlir.
+# What docs/reference/plans.md defines for each kernel of tuned.mlir.
 PROBLEMS = {
     "tuned.mlir:4:8": "1 product f16 f16 1 512 768 2048 along across",
     "tuned.mlir:11:8": "1 product i8 i8 1 1? 512 1024 along along",

@@ -118,7 +118,7 @@ TEST(Comparison, TreatsNanAndInfinityAsAsked) {
 }
 
 TEST(Random, IsTheDocumentedSequence) {
-  // From an implementation of docs/commands.md's formula in Python.
+  // From an implementation of docs/reference/values.md's formula in Python.
   EXPECT_EQ(tensorText(randomTensor(parseShape("4xf32"), 1, 2)),
             "4xf32=0.484928 -0.0103881 -0.730711 -0.957734");
   EXPECT_EQ(tensorText(randomTensor(parseShape("4xi32"), 1, 2)), "4xi32=62 -2 -94 -123");
