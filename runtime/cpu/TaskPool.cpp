@@ -93,7 +93,8 @@ private:
   femode_t saved{};
 };
 
-struct Job {
+/// On one cache line, so that a helper gets all of it with one miss.
+struct alignas(cacheLine) Job {
   /// Chunks shrink with the work that is left: few claims at first, an even finish at the end.
   void work(void *scratch) {
     int64_t begin = next.load(std::memory_order_relaxed);
