@@ -106,7 +106,7 @@ def compare(folder: Path, size: tuple[int, ...], element: str, flags: list[str])
     function, outer = Function(), "b," * len(batch)
     x, y = (function.argument([*batch, rows, k], element) for rows in (m, n))
     like = [*((x, i) for i in range(len(batch) + 1)), (y, len(batch))]
-    result = function.product(f"{outer}m,k;{outer}n,k->{outer}m,n", x, y, like)
+    result = function.contraction(f"{outer}m,k;{outer}n,k->{outer}m,n", x, y, like)
     source, module = folder / "main.mlir", folder / "module"
     source.write_text(function.text(result))
     rng = np.random.default_rng(0)

@@ -133,7 +133,7 @@ def int4(n: int, groups: int, width: int) -> Case:
         "int4",
         f"{n}x{groups}x{width}",
         f,
-        f.product("g,k;n,g,k->n", x, wide, [(w, 0)]),
+        f.contraction("g,k;n,g,k->n", x, wide, [(w, 0)]),
         2 * n * groups * width,
         lambda *inputs: np.matmul(*operands(*inputs)[::-1]),
         {"openblas": [1, n, groups * width, 1]},

@@ -79,7 +79,7 @@ def convolution(group: str, size: tuple[int, int, int], batch: int = 2) -> Case:
     lhs, rhs = f.argument(shapes[a], "f16"), f.argument(shapes[b], "f16")
     maps = "{};{}->{}".format(*(",".join(arranged(*m)) for m in (shifted[a], plain[b], plain[out])))
     like = [(("", shapes[out], "f16"), i) for i in range(4)]
-    result = f.product(maps, f.padded(lhs, arranged(0, 1, 1, 0)), rhs, like)
+    result = f.contraction(maps, f.padded(lhs, arranged(0, 1, 1, 0)), rhs, like)
 
     def peer(torch: Any, *tensors: Any) -> Any:
         given = {a: tensors[0], b: tensors[1], out: tensors[0].new_empty(shapes[out])}
@@ -100,7 +100,7 @@ def convolution(group: str, size: tuple[int, int, int], batch: int = 2) -> Case:
 def weight_gradient() -> Case:
     f = Function()
     x, dy = f.argument([256, 512, 8, 3], "f16"), f.argument([256, 2048, 8, 3], "f16")
-    result = f.narrow(f.product("n,k,h,w;n,c,h,w->k,c", dy, x, [(dy, 1), (x, 1)]), "f16")
+    result = f.narrow(f.contraction("n,k,h,w;n,c,h,w->k,c", dy, x, [(dy, 1), (x, 1)]), "f16")
 
     def peer(torch: Any, x: Any, dy: Any) -> Any:
         return torch.nn.grad.conv2d_weight(x, (2048, 512, 1, 1), dy).view(2048, 512)
@@ -147,7 +147,7 @@ def int4_matvec(rows: int, groups: int) -> Case:
         "%d = arith.subf %f, %x2 : f16; %y = arith.mulf %d, %x1 : f16"
     )
     full = f.generic("i,g,k;i,g;i,g->i,g,k", [weights, scale, zero], f.like(weights, "f16"), body)
-    result = f.narrow(f.product("i,g,k;g,k->i", full, x, [(full, 0)]), "f16")
+    result = f.narrow(f.contraction("i,g,k;g,k->i", full, x, [(full, 0)]), "f16")
 
     def peer(torch: Any, packed: Any, x: Any, scale: Any, zero: Any) -> Any:
         nibbles = torch.stack([packed & 15, packed >> 4], -1).view(rows, groups, 128)
@@ -172,7 +172,7 @@ def memory_bound() -> Iterator[Case]:
         yield Case("memory", f"softmax_{element}", f, f.softmax(a), lambda _, a: a.softmax(1))
     f = Function()
     a, b = f.argument([16384, 8192], "f16"), f.argument([8192], "f16")
-    result = f.narrow(f.product("i,k;k->i", a, b, [(a, 0)]), "f16")
+    result = f.narrow(f.contraction("i,k;k->i", a, b, [(a, 0)]), "f16")
     yield Case("memory", "matvec", f, result, lambda _, a, b: a @ b)
     yield int4_matvec(65536, 64)
     yield norm("layer_norm", [65536, 1280], "b", "b")

@@ -81,7 +81,9 @@ class Function:
         )
         return name, out[1], out[2]
 
-    def product(self, maps: str, a: Value, b: Value, like: Sequence[tuple[Value, int]]) -> Value:
+    def contraction(
+        self, maps: str, a: Value, b: Value, like: Sequence[tuple[Value, int]]
+    ) -> Value:
         wide = ACCUMULATOR[a[2]]
         extend, kind = ("extsi", "i") if wide == "i32" else ("extf", "f")
         body, x = "", "%x"
@@ -136,7 +138,7 @@ def matmul(
     f = Function(dynamic)
     a, b = f.argument([m, k], element), f.argument([n, k] if transposed else [k, n], element)
     maps = "m,k;n,k->m,n" if transposed else "m,k;k,n->m,n"
-    return f, f.product(maps, a, b, [(a, 0), (b, 0 if transposed else 1)])
+    return f, f.contraction(maps, a, b, [(a, 0), (b, 0 if transposed else 1)])
 
 
 def output_of(*command: str | Path, text: str | None = None) -> str:
