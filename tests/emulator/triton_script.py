@@ -47,7 +47,7 @@ def as_for_a_gpu():
     assert "MI300X" in torch.cuda.get_device_name()
     torch.manual_seed(0)
     layer = torch.nn.Linear(1000, 1000).to("cuda")
-    x, y = layer(torch.randn(1000, device="cuda:0")).detach(), torch.ones(1000).cuda()
+    x, y = layer(torch.randn(1000, device="cuda:0")).detach(), torch.ones(1000).cuda().to(0)
     assert x.is_cuda and x.device == y.device == DEVICE
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     with torch.cuda.device(x.device), torch.cuda.stream(torch.cuda.Stream()):

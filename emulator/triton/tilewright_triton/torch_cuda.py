@@ -27,9 +27,10 @@ def is_asked_by_script() -> bool:
 
 
 def on_cpu(value: Any) -> Any:
-    """The CPU for `cuda`, `cuda:0` or such a `torch.device`; any other value as it is."""
-    names_device = isinstance(value, str | sys.modules["torch"].device)
-    return "cpu" if names_device and str(value).partition(":")[0] == "cuda" else value
+    """The CPU for `cuda`, `cuda:0`, such a `torch.device` or a GPU's number; else the value."""
+    is_name = isinstance(value, str | sys.modules["torch"].device)
+    names_gpu = type(value) is int or (is_name and str(value).partition(":")[0] == "cuda")
+    return "cpu" if names_gpu else value
 
 
 def redirect_tensors(torch: Any) -> None:
@@ -47,9 +48,7 @@ def redirect_tensors(torch: Any) -> None:
             if function is torch.Tensor.to:
                 args = tuple(map(on_cpu, args))
             if "device" in kwargs:
-                # A bare number names a GPU.
-                given = kwargs["device"]
-                kwargs["device"] = "cpu" if isinstance(given, int) else on_cpu(given)
+                kwargs["device"] = on_cpu(kwargs["device"])
             return function(*args, **kwargs)
 
     CudaIsCpu().__enter__()
