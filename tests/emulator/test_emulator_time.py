@@ -214,7 +214,8 @@ def test_bench_and_explain_label_one_prediction(on_emulator):
     total = sum(kernel["predicted_ms"] for kernel in report["kernels"])
     assert 1e3 * total == pytest.approx(time["microseconds"], abs=0.01)
     assert f"median error of {time['median_error_percent']}%" in report["prediction"]
-    table = on_emulator("explain", "--time")
+    assert json.loads(on_emulator("explain", "--json")) == report
+    table = on_emulator("explain")
     assert report["prediction"] in table and report["kernels"][0]["limited_by"] in table
 
 
@@ -249,6 +250,61 @@ def test_results_of_samples_come_with_a_warning(tilewright, write, monkeypatch):
     flags = [write("matmul.mlir", MATMUL), "--target=gfx942", "--device=emulator"]
     assert "results are wrong" in tilewright("run", *flags, *["--input=random"] * 3).stderr
     assert not tilewright("bench", *flags).stderr
+
+
+def matmul_of(size):
+    return MATMUL.replace("128x", f"{size}x").replace("256x", f"{size}x")
+
+
+def test_a_large_matmul_is_sampled_where_no_result_is_wanted(tilewright, write, tmp_path):
+    flags = [write("large.mlir", matmul_of(3072)), "--target=gfx942", "--device=emulator"]
+    counts = json.loads(tilewright("bench", *flags, "--json").stdout)["counts"]
+    assert counts["sampled"]
+    # gfx942 does 256 f16 multiply-adds in a cycle.
+    assert sum(kernel["mfma_cycles"] for kernel in counts["kernels"]) == 3072**3 // 256
+    tuned = tilewright("tune", *flags, "--candidates=2", "-o", tmp_path / "plans.json")
+    assert "results are not compared" in tuned.stderr and "tuned 1 kernel" in tuned.stdout
+
+
+def test_a_small_matmul_runs_whole(tilewright, write, tmp_path):
+    flags = [write("small.mlir", MATMUL), "--target=gfx942", "--device=emulator"]
+    assert "sampled" not in json.loads(tilewright("bench", *flags, "--json").stdout)["counts"]
+    assert not tilewright("tune", *flags, "--candidates=2", "-o", tmp_path / "plans.json").stderr
+
+
+def test_explain_names_the_dynamic_sizes_that_it_chose(tilewright):
+    source = MATMUL.replace("128x256", "?x256").replace("128x128", "?x128")
+    table = tilewright("explain", "-", "--target=gfx950", "--dynamic-size=77", input=source).stdout
+    assert "for @main(77x256xf16, 256x128xf16, 77x128xf32)" in table
+
+
+# The host program reads a kernel's result, which sampling would leave wrong.
+BRANCHES_ON_A_RESULT = """func.func @main(%x: tensor<4096xf32>) -> tensor<4096xf32> {
+  %last = arith.constant 4095 : index
+  %zero = arith.constant 0.0 : f32
+  %y = arith.mulf %x, %x : tensor<4096xf32>
+  %square = tensor.extract %y[%last] : tensor<4096xf32>
+  %positive = arith.cmpf ogt, %square, %zero : f32
+  %z = scf.if %positive -> tensor<4096xf32> {
+    %more = arith.addf %y, %x : tensor<4096xf32>
+    scf.yield %more : tensor<4096xf32>
+  } else {
+    scf.yield %y : tensor<4096xf32>
+  }
+  return %z : tensor<4096xf32>
+}"""
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "with_time"),
+    [(BRANCHES_ON_A_RESULT, "gfx942", True), (MATMUL, "gfx90a", False)],
+)
+def test_explain_has_no_times_where_samples_give_none(tilewright, source, target, with_time):
+    command = ["explain", "-", f"--target={target}", "--device=emulator"]
+    done = tilewright(*command, input=source)
+    assert "predicted" not in done.stdout and not done.stderr
+    if with_time:
+        assert "predicted" in tilewright(*command, "--time", input=source).stdout
 
 
 def test_trace_shows_waves_and_stalls(on_emulator, tmp_path):

@@ -105,10 +105,15 @@ def test_emulate_passes_on_flags_and_exit_code(tilewright):
         "print([os.environ['TILEWRIGHT_EMULATOR_' + name] for name in sys.argv[1:]]);"
         "sys.exit(7)"
     )
-    flags = ["--target=gfx90a", "--no-checks", "--seed=5", "--severity=all=off"]
-    names = ["CHIP", "CHECKS", "SEED", "SEVERITY"]
+    flags = ["--target=gfx90a", "--no-checks", "--seed=5"]
+    names = ["CHIP", "CHECKS", "SEED"]
     done = tilewright("emulate", *flags, "--", sys.executable, "-c", script, *names, code=7)
-    assert done.stdout == "['gfx90a', '0', '5', 'all=off']\n"
+    assert done.stdout == "['gfx90a', '0', '5']\n"
+
+
+@pytest.mark.parametrize("flag", ["--strict", "--severity=all=error"])
+def test_emulate_refuses_checks_that_are_turned_off(tilewright, flag):
+    assert "--no-checks" in tilewright.error("emulate", flag, "--no-checks", "--", "true", code=2)
 
 
 def test_emulate_takes_products_repeated_severities_and_relative_files(tilewright):

@@ -126,6 +126,9 @@ int runToEnd(std::vector<std::string> words) {
 } // namespace
 
 int emulateCommand(const Settings &settings) {
+  if (settings.skipsChecks && (settings.device.strict || !settings.severities.empty()))
+    throw UsageError(std::string(settings.device.strict ? "--strict" : "--severity") +
+                     " is about the checks, which --no-checks turns off; give one of the two");
   prepareEnvironment(settings);
   int status = runToEnd(settings.files);
   if (WIFSIGNALED(status))

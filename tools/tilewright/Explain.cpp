@@ -19,22 +19,52 @@ struct Shares : std::map<const format::KernelT *, Share> {
   std::string prediction;
 };
 
+Shares sharesByKernel(const format::ModuleT &module, const std::vector<Share> &rows) {
+  Shares shares;
+  for (const Share &share : rows)
+    shares.emplace(module.kernels[share.kernelIndex].get(), share);
+  return shares;
+}
+
+Shares predictedShares(const format::ModuleT &module, const Prediction &prediction) {
+  std::vector<Share> rows;
+  double total = prediction.timing.medianMs;
+  for (const runtime::KernelTime &time : prediction.timing.kernels) {
+    Share &share = rows.emplace_back(Share{time, time.milliseconds / total});
+    share.limit = prediction.limits.at(time.kernelIndex);
+  }
+  Shares shares = sharesByKernel(module, rows);
+  if (!rows.empty())
+    shares.prediction = prediction.label;
+  return shares;
+}
+
 Shares timeKernels(Session &session, runtime::Program &program) {
   requireTimes(program.device(), "--time");
   const format::FunctionT &function = program.function(session.settings.function);
   std::vector<runtime::Value> arguments =
       program.upload(function, session.completeInputs(function));
-  Prediction times =
-      program.device().isEmulated()
-          ? predictCall(program, function, arguments)
-          : Prediction{runtime::benchmark(program, function, arguments, {.samples = 1})};
-  Shares shares;
-  shares.prediction = times.label;
-  for (Share &share : sharesOf(times.timing, program.device())) {
-    share.limit = times.limits[share.kernelIndex];
-    shares.emplace(program.module().kernels[share.kernelIndex].get(), share);
+  if (!program.device().isEmulated()) {
+    runtime::Timing timing = runtime::benchmark(program, function, arguments, {.samples = 1});
+    return sharesByKernel(program.module(), sharesOf(timing, program.device()));
   }
-  return shares;
+  std::optional<Prediction> prediction;
+  if (!session.settings.device.strict)
+    prediction = predictFromSamples(program, function, arguments);
+  if (!prediction)
+    prediction = predictCall(program, function, arguments);
+  return predictedShares(program.module(), *prediction);
+}
+
+/// Without --time: empty unless the emulator can predict the times at once.
+Shares quickShares(const Session &session, const format::ModuleT &module) {
+  // --function and --input have no effect on the rest of the report, so a bad one is no error.
+  std::vector<const format::FunctionT *> functions;
+  for (const auto &function : module.functions)
+    if (session.settings.function.empty() || session.settings.function == function->name)
+      functions.push_back(function.get());
+  std::optional<Prediction> prediction = predictQuickly(module, functions, session.settings);
+  return prediction ? predictedShares(module, *prediction) : Shares();
 }
 
 void printJson(const format::ModuleT &module, const Shares &shares) {
@@ -112,8 +142,10 @@ void printText(const format::ModuleT &module, const Shares &shares) {
 int explainCommand(Session &session) {
   session.forEachFile([&](const std::string &path) {
     auto show = session.settings.json ? printJson : printText;
-    if (!session.settings.timed)
-      return show(session.readModule(path), {});
+    if (!session.settings.timed) {
+      format::ModuleT module = session.readModule(path);
+      return show(module, quickShares(session, module));
+    }
     std::unique_ptr<runtime::Program> program = session.load(session.readModule(path));
     show(program->module(), timeKernels(session, *program));
   });

@@ -86,8 +86,21 @@ void printText(const Subject &subject, const runtime::Timing &timing, const std:
   printTable(rows, hasPeak ? "lrrrll" : "lrrrl", "  ");
 }
 
-void printCounts(const Subject &subject, std::span<const runtime::Value> arguments, bool json) {
+/// Whether a call is too long to be worth running whole, for its exact counts.
+bool isWorthSampling(const Subject &subject, std::span<const runtime::Value> arguments) {
+  constexpr double mostSeconds = 4;
+  std::optional<Prediction> trial =
+      predictFromSamples(subject.program, subject.function, arguments);
+  return trial && trial->secondsToEmulate > mostSeconds;
+}
+
+void printCounts(const Subject &subject, std::span<const runtime::Value> arguments,
+                 const Settings &settings) {
   runtime::Device &device = subject.program.device();
+  bool json = settings.json;
+  std::optional<Sampling> sampling;
+  if (!settings.device.strict && isWorthSampling(subject, arguments))
+    sampling.emplace(device);
   // Reading the counts clears them, of the initializer's launches too.
   device.counts(json);
   runtime::Frame frame;
@@ -129,7 +142,7 @@ int benchCommand(Session &session) {
       if (program->device().isEmulated()) {
         if (!settings.traceFile.empty())
           requireTimes(program->device(), "--trace");
-        printCounts(subject, arguments, settings.json);
+        printCounts(subject, arguments, settings);
         continue;
       }
       runtime::Timing timing =

@@ -20,6 +20,16 @@ using Kernels = std::vector<driver::KernelPlans>;
 constexpr size_t finalists = 3, finalTimings = 3;
 /// A smaller gain than this is likely noise.
 constexpr double leastGain = 1.02;
+/// The emulator does not compare the results of a program that takes it longer than this.
+constexpr double mostSecondsToEmulate = 1;
+
+/// What is timed.
+struct Call {
+  std::string function;
+  std::vector<runtime::Tensor> inputs;
+  /// On the emulator, where copying the inputs would take longer than a prediction.
+  std::vector<runtime::Value> uploaded;
+};
 
 class Tuner {
 public:
@@ -38,7 +48,7 @@ public:
     for (size_t kernel = 0; kernel < kernels.size(); ++kernel)
       for (auto [time, round] : ranking(kernel, 1, finalists))
         again.insert(round);
-    for (size_t timing = 1; timing < finalTimings; ++timing)
+    for (size_t timing = 1; timing < timingsOfFinalists; ++timing)
       for (size_t round : again)
         attempt(round);
     conclude();
@@ -52,19 +62,47 @@ private:
     target = usual->module().target->name;
     device = usual->device().description();
     requireTimes(usual->device(), "tuning", "; --emit-candidates takes the work to one");
-    compares = !onlySamples(usual->device());
-    if (!compares && !settings.compareWith.empty())
-      throw UsageError("--compare-with needs results, and TILEWRIGHT_EMULATOR_SAMPLE leaves none");
-    if (!compares)
-      report("note: TILEWRIGHT_EMULATOR_SAMPLE is set, so the plans' results are not compared");
+    bool isEmulated = usual->device().isEmulated();
+    // A prediction is the same every time.
+    if (isEmulated)
+      timingsOfFinalists = 1;
+    for (const format::FunctionT *function : session.chosenFunctions(usual->module())) {
+      Call &call = calls.emplace_back(Call{function->name, session.completeInputs(*function)});
+      if (isEmulated)
+        call.uploaded = usual->upload(*function, call.inputs);
+    }
+    if (isEmulated && !emulatesResults(*usual))
+      return;
     if (!settings.compareWith.empty())
       counterpart = loadCounterpart(session, settings.files.front());
-    runtime::Program &standard = counterpart ? *counterpart : *usual;
-    for (const format::FunctionT *function : session.chosenFunctions(usual->module())) {
-      calls.emplace_back(settings, standard, function->name, session.completeInputs(*function));
-      if (compares)
-        calls.back().probe();
+    for (const Call &call : calls)
+      baselines
+          .emplace_back(settings, counterpart ? *counterpart : *usual, call.function, call.inputs)
+          .probe();
+  }
+
+  /// Whether to run every plan whole on the emulator. If not, it tells the user.
+  bool emulatesResults(runtime::Program &program) const {
+    if (onlySamples(program.device())) {
+      if (!settings.compareWith.empty())
+        throw UsageError(
+            "--compare-with needs results, and TILEWRIGHT_EMULATOR_SAMPLE leaves none");
+      report("note: TILEWRIGHT_EMULATOR_SAMPLE is set, so the plans' results are not compared");
+      return false;
     }
+    if (!settings.compareWith.empty() || settings.device.strict)
+      return true;
+    double seconds = 0;
+    for (const Call &call : calls)
+      if (auto trial = predictFromSamples(program, program.function(call.function), call.uploaded))
+        seconds += trial->secondsToEmulate;
+    if (seconds <= mostSecondsToEmulate)
+      return true;
+    report(
+        formatted("note: the plans' results are not compared, as emulating each would take about "
+                  "%.0f s; --strict compares them, and `verify --tuning` checks the chosen ones",
+                  seconds));
+    return false;
   }
 
   void attempt(size_t round) {
@@ -88,13 +126,11 @@ private:
 
   void measure(size_t round) {
     std::unique_ptr<runtime::Program> program = session.load(moduleOf(round));
-    if (compares)
-      for (Baseline &call : calls)
-        call.compare(*program);
+    for (Baseline &baseline : baselines)
+      baseline.compare(*program);
     std::vector<double> totals(kernels.size());
-    for (const Baseline &call : calls) {
-      const format::FunctionT &function = program->function(call.function());
-      runtime::Timing timing = time(*program, function, program->upload(function, call.inputs()));
+    for (const Call &call : calls) {
+      runtime::Timing timing = time(*program, call);
       for (size_t kernel = 0; kernel < kernels.size(); ++kernel)
         totals[kernel] += timeOf(kernels[kernel].key, timing, program->module());
     }
@@ -103,13 +139,16 @@ private:
         times[kernel][round].push_back(totals[kernel]);
   }
 
-  runtime::Timing time(runtime::Program &program, const format::FunctionT &function,
-                       std::span<const runtime::Value> arguments) {
+  runtime::Timing time(runtime::Program &program, const Call &call) {
+    const format::FunctionT &function = program.function(call.function);
     if (!program.device().isEmulated())
-      return runtime::benchmark(program, function, arguments, settings.benchmark);
-    Prediction prediction = predictCall(program, function, arguments);
-    device = program.device().description() + ", by times " + prediction.label;
-    return prediction.timing;
+      return runtime::benchmark(program, function, program.upload(function, call.inputs),
+                                settings.benchmark);
+    std::optional<Prediction> prediction = predictFromSamples(program, function, call.uploaded);
+    if (!prediction)
+      prediction = predictCall(program, function, call.uploaded);
+    device = program.device().description() + ", by times " + prediction->label;
+    return prediction->timing;
   }
 
   /// Where a call has only one kernel to tune, its whole time serves, which no marks disturb.
@@ -155,7 +194,7 @@ private:
       // A kernel that these inputs never reach has no time.
       if (usual == 0)
         continue;
-      auto [best, round] = ranking(index, finalTimings, 1).front();
+      auto [best, round] = ranking(index, timingsOfFinalists, 1).front();
       if (best * leastGain > usual)
         std::tie(best, round) = std::pair(usual, 0);
       const std::string &choices = kernel.candidates[round].choices;
@@ -175,8 +214,10 @@ private:
   const Kernels &kernels;
   const ModuleOfRound &moduleOf;
   std::string target, device;
-  std::vector<Baseline> calls;
-  bool compares = true;
+  std::vector<Call> calls;
+  /// One for each call, or none if results are not compared.
+  std::vector<Baseline> baselines;
+  size_t timingsOfFinalists = finalTimings;
   /// For each kernel, by round: the milliseconds of each timing.
   std::vector<std::map<size_t, std::vector<double>>> times;
   std::set<size_t> wrong;
