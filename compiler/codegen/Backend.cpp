@@ -13,6 +13,15 @@ std::unique_ptr<Backend> backendOf(ModuleOp module) {
   return std::unique_ptr<Backend>(&dynamic_cast<Backend &>(*kernel::targetOf(module).release()));
 }
 
+kernel::Fields KernelInfo::choices() const {
+  kernel::Fields all = plan.choices();
+  if (needsUsualSizes)
+    all.set("sizes", "aligned_and_below_2GiB");
+  if (gridWidth)
+    all.set("grid_x", *gridWidth);
+  return all;
+}
+
 void KernelInfo::attachTo(Operation *container) const {
   MLIRContext *context = container->getContext();
   container->setAttr(planAttrName, plan.toAttribute(context));

@@ -63,13 +63,30 @@ struct TensorMap {
 struct KernelInfo {
   kernel::Plan plan;
   int64_t workgroupSize = 0, sharedBytes = 0, scratchBytes = 0;
+  /// The workgroups that must fit a compute unit at once, if the plan counts on any number.
+  int64_t residentWorkgroups = 0;
+  int64_t clusterSize = 1;
+  /// Whether it does all its work with however few clusters it is given.
+  bool isPersistent = false;
+  /// Whether it is the version for aligned rows and tensors below 2 GiB.
+  bool needsUsualSizes = false;
+  /// The workgroups along the grid's x axis, if the user has limited them.
+  std::optional<int64_t> gridWidth;
   std::vector<TensorMap> tensorMaps;
+
+  /// The plan's choices, and what else users see beside them.
+  kernel::Fields choices() const;
 
   /// All but the plan, which is an attribute of its own.
   static void fields(auto &self, auto &&field) {
     field("workgroup_size", self.workgroupSize);
     field("shared_bytes", self.sharedBytes);
     field("scratch_bytes", self.scratchBytes);
+    field("resident", self.residentWorkgroups, 0);
+    field("cluster", self.clusterSize, 1);
+    field("persistent", self.isPersistent, false);
+    field("usual_sizes", self.needsUsualSizes, false);
+    field("grid_x", self.gridWidth);
     field("tensor_maps", self.tensorMaps);
   }
 

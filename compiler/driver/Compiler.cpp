@@ -8,7 +8,6 @@
 #include "compiler/driver/Pipeline.h"
 #include "compiler/driver/Plans.h"
 #include "compiler/driver/SetTarget.h"
-#include "compiler/gpu/Gpu.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/input/Input.h"
 #include "compiler/ir/Parallel.h"
@@ -184,8 +183,8 @@ private:
       kernel->workgroup_size = {uint32_t(info.workgroupSize)};
     kernel->shared_bytes = info.sharedBytes;
     kernel->scratch_bytes = info.scratchBytes;
-    if (info.plan.has(gpu::persistentEntry))
-      kernel->persistent_cluster = info.plan.number(gpu::persistentEntry);
+    if (info.isPersistent)
+      kernel->persistent_cluster = info.clusterSize;
     for (const codegen::TensorMap &map : info.tensorMaps)
       kernel->tensor_maps.push_back(std::make_unique<format::TensorMapT>(format::TensorMapT{
           {}, map.argument, map.elementBytes, map.swizzleBytes, map.box, map.steps}));
@@ -200,7 +199,7 @@ private:
     });
     report.path = info.plan.path();
     report.reason = info.plan.reason;
-    report.plan = info.plan.choices().describe();
+    report.plan = info.choices().describe();
     report.instruction = info.plan.instruction;
     for (const auto &[name, value] : object.resources)
       report.resources.push_back(

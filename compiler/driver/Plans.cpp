@@ -1,7 +1,6 @@
 #include "compiler/driver/Plans.h"
 
 #include "compiler/codegen/Backend.h"
-#include "compiler/gpu/Gpu.h"
 #include "compiler/ir/Pass.h"
 #include "compiler/kernel/plan/Candidates.h"
 #include "compiler/kernel/plan/Key.h"
@@ -80,14 +79,18 @@ std::string textOf(const kernel::Fields &choices) { return choices.describe(",")
 struct EmittedKernel {
   Operation *container;
   kernel::Plan plan;
+  kernel::Fields choices;
 };
 
 /// Why `choice=wanted` is not what `kernels` do, or nothing if it is.
-std::string objectionTo(StringRef choice, int64_t wanted, ArrayRef<EmittedKernel> kernels) {
+std::string objectionTo(const kernel::Target &target, StringRef choice, int64_t wanted,
+                        ArrayRef<EmittedKernel> kernels) {
   std::string objection;
   size_t concerned = 0, declining = 0;
-  for (const auto &[container, plan] : kernels) {
-    std::optional<int64_t> taken = gpu::valueTaken(plan, choice);
+  for (const auto &[container, plan, choices] : kernels) {
+    std::optional<int64_t> taken = choices.number(choice);
+    if (!taken)
+      taken = target.impliedValue(plan, choice);
     concerned += taken.has_value();
     if (taken.value_or(wanted) != wanted && declining++ == 0)
       objection = llvm::formatv("{0} at {1} takes {2}={3}",
@@ -160,17 +163,18 @@ void warnOfDeclinedChoices(ModuleOp module, const Options &options) {
   text.consume_front(options.tunedPlan);
   if (!options.report || !options.checksPlan || text.empty())
     return;
-  std::vector<kernel::Choice> choices = kernel::targetOf(module)->choices();
+  std::unique_ptr<kernel::Target> target = kernel::targetOf(module);
+  std::vector<kernel::Choice> choices = target->choices();
   kernel::ForcedChoices groups = parseGroups(text, choices);
   std::vector<EmittedKernel> kernels;
   for (Operation *container : codegen::containersOf(module))
     if (codegen::KernelInfo::isAttachedTo(container))
-      if (kernel::Plan plan = codegen::KernelInfo::of(container).plan; !plan.empty())
-        kernels.push_back({container, plan});
+      if (auto info = codegen::KernelInfo::of(container); !info.plan.empty())
+        kernels.push_back({container, info.plan, info.choices()});
 
   auto check = [&](const std::string &prefix, StringRef choice, int64_t wanted,
                    ArrayRef<EmittedKernel> among) {
-    if (std::string objection = objectionTo(choice, wanted, among); !objection.empty())
+    if (std::string objection = objectionTo(*target, choice, wanted, among); !objection.empty())
       options.report(llvm::formatv("warning: --plan={0}{1}={2} is not followed: {3}", prefix,
                                    choice, wanted, objection));
   };

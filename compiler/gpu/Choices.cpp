@@ -1,15 +1,23 @@
-// What `--plan` may force in the GPU planners, and the values that sweeps and tuners try.
-#include "compiler/gpu/matmul/Matmul.h"
-#include "compiler/kernel/cores/Attention.h"
+#include "compiler/gpu/GpuTarget.h"
+#include "compiler/gpu/attention/AttentionPlan.h"
+#include "compiler/gpu/matmul/MatmulPlan.h"
+#include "compiler/gpu/reduce/Rows.h"
+
+using namespace mlir;
 
 namespace tw::gpu {
 
 std::vector<kernel::Choice> GpuTarget::choices() const {
-  std::vector<int64_t> sides;
+  std::vector<int64_t> sides, otherMmaSides;
   for (int64_t side = 16; side <= 384; side += 16)
     sides.push_back(side);
+  for (const MmaAtom &atom : chip.mmaAtoms)
+    if (atom.waves() == 1 && atom.m != chip.mmaAtoms.front().m &&
+        !llvm::is_contained(otherMmaSides, atom.m))
+      otherMmaSides.push_back(atom.m);
   return {{"relayout", {0}},
           {"wgmma", {0, 1}},
+          {"mma_m", otherMmaSides},
           {"tile_m", sides},
           {"tile_n", sides},
           {"waves_n", {1, 2, 4, 8}},
@@ -21,17 +29,25 @@ std::vector<kernel::Choice> GpuTarget::choices() const {
           {"grid_x", {}}};
 }
 
-std::optional<int64_t> valueTaken(const kernel::Plan &plan, llvm::StringRef choice) {
-  if (plan.has(choice))
-    return plan.number(choice);
-  bool isTiled = llvm::is_contained<llvm::StringRef>(
-      {"matrix", "fma", "wgmma", kernel::attentionPath}, plan.path());
-  if (choice == "wgmma" && isTiled)
-    return plan.has("instruction") && plan.word("instruction").starts_with("wgmma");
-  if (choice == "cluster" && plan.path() == "rows")
+SmallVector<const MmaAtom *, 2> GpuTarget::mmaCandidates(Type element) const {
+  SmallVector<const MmaAtom *, 2> atoms{chip.mmaFor(element)};
+  if (const MmaAtom *wanted = chip.mmaFor(element, forced.mmaM); wanted && wanted != atoms[0])
+    atoms.push_back(wanted);
+  return atoms;
+}
+
+std::optional<int64_t> GpuTarget::impliedByTiles(StringRef choice, bool usesWgmma) {
+  if (choice == "wgmma")
+    return usesWgmma;
+  if (llvm::is_contained<StringRef>({"waves_n", "cluster", "stages", "split"}, choice))
     return 1;
-  if (isTiled &&
-      llvm::is_contained<llvm::StringRef>({"waves_n", "cluster", "stages", "split"}, choice))
+  return std::nullopt;
+}
+
+std::optional<int64_t> GpuTarget::impliedValue(const kernel::Plan &plan, StringRef choice) const {
+  if (plan.is<MatmulPlan>() || plan.is<AttentionPlan>())
+    return impliedByTiles(choice, /*usesWgmma=*/false);
+  if (plan.is<RowsPlan>() && choice == "cluster")
     return 1;
   return std::nullopt;
 }

@@ -1,4 +1,4 @@
-#include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/Emission.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -10,8 +10,10 @@ constexpr unsigned sharedSpace = 3;
 
 } // namespace
 
-void Emission::makeThread(int64_t threads) {
+void Emission::startWorkgroup(int64_t threads, Occupancy occupancy) {
   info.workgroupSize = threads;
+  info.residentWorkgroups = occupancy.resident;
+  info.clusterSize = occupancy.cluster;
   Value id = simt::ThreadIdOp::create(b, b.getI32Type());
   thread = e.variable(threads, e.resize(id, e.indexType), true);
 }
@@ -20,13 +22,13 @@ Value Emission::workgroupId(bool y) {
   return e.resize(simt::WorkgroupIdOp::create(b, b.getI32Type(), y), e.indexType);
 }
 
-void Emission::launch(const Index &workgroups, int64_t threads) {
-  makeThread(threads);
+void Emission::launch(const Index &workgroups, int64_t threads, Occupancy occupancy) {
+  startWorkgroup(threads, occupancy);
   int64_t widest = std::min(chip.gridWorkgroups, chip.gridThreads / threads);
   int64_t run = chip.largestCluster;
   if (gridWidth) {
     widest = std::clamp(*gridWidth / run * run, run, widest);
-    info.plan.set("grid_x", widest);
+    info.gridWidth = widest;
   }
   bool fits = workgroups.isBelow(widest + 1);
   if (fits || (!takesAnyGrid && !gridWidth)) {
@@ -51,11 +53,11 @@ void Emission::launch(const Index &workgroups, int64_t threads) {
   hasWork = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, number, e.index(workgroups));
 }
 
-void Emission::launchPersistent(const Index &clusters, int64_t clusterSize, int64_t threads) {
-  makeThread(threads);
-  grid = {clusters * clusterSize};
+void Emission::launchPersistent(const Index &clusters, int64_t threads, Occupancy occupancy) {
+  startWorkgroup(threads, occupancy);
+  grid = {clusters * occupancy.cluster};
   workgroup = e.variable(grid[0], workgroupId(false));
-  info.plan.set(persistentEntry, clusterSize);
+  info.isPersistent = true;
 }
 
 void Emission::finish() {

@@ -1,6 +1,6 @@
 #include "compiler/gpu/Versions.h"
 
-#include "compiler/gpu/Chip.h"
+#include "compiler/gpu/layout/CopyAtom.h"
 #include "compiler/kernel/expr/Rewriter.h"
 
 using namespace mlir;
@@ -94,16 +94,17 @@ Version usualVersion(const Kernel &kernel) {
   for (Expr access : postOrder(kernel.stores)) {
     if (!access->isAccess())
       continue;
-    int64_t wanted = chunkBytes * 8 / std::max(storageBits(access->type), 8U);
+    int64_t wanted = chunkElements(std::max(storageBits(access->type), 8U));
     Index offset = access->offset();
-    for (const Term &term : offset.terms())
-      if (const Atom *fastest = Index::of(term).asAtom() ? term.factors.data() : nullptr;
-          fastest && fastest->kind == Atom::Loop) {
-        // A single run through a whole buffer starts aligned, however long it is.
-        if (offset != fastest->index() || kernel.plan.path() != "vector")
-          align(fastest->bound, wanted, version.multiples);
-        align(offset, wanted, version.multiples);
-      }
+    for (const Term &term : offset.terms()) {
+      const Atom &fastest = term.factors[0];
+      if (!Index::of(term).asAtom() || fastest.kind != Atom::Loop)
+        continue;
+      // A single run through a whole buffer starts aligned, however long it is.
+      if (offset != fastest.index() || kernel.plan.path() != "vector")
+        align(fastest.bound, wanted, version.multiples);
+      align(offset, wanted, version.multiples);
+    }
   }
   for (auto [symbol, multiple] : version.multiples)
     version.mismatch = version.mismatch + Index::symbol(symbol).mod(multiple);

@@ -1,6 +1,6 @@
 #include "compiler/amdgcn/Direct.h"
 #include "compiler/codegen/Llvm.h"
-#include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/GpuTarget.h"
 #include "compiler/gpu/amd/Amd.h"
 #include "compiler/gpu/amd/LlvmFaults.h"
 #include "compiler/gpu/amd/Lowering.h"
@@ -102,10 +102,10 @@ private:
                       b.getStringAttr(Twine(info.workgroupSize) + "," + Twine(info.workgroupSize)));
     function->setAttr("rocdl.reqd_work_group_size",
                       b.getDenseI32ArrayAttr({int32_t(info.workgroupSize), 1, 1}));
-    // A compute unit has four SIMDs, and LLVM counts the waves of one.
-    if (info.plan.has("resident")) {
-      int64_t waves =
-          llvm::divideCeil(info.plan.number("resident") * info.workgroupSize, 4 * chip.waveSize);
+    // LLVM counts the waves of one SIMD.
+    if (info.residentWorkgroups != 0) {
+      int64_t waves = llvm::divideCeil(info.residentWorkgroups * info.workgroupSize,
+                                       chip.simds * chip.waveSize);
       function->setAttr("rocdl.waves_per_eu", b.getI32IntegerAttr(waves));
     }
     // The kernel declares its shared memory, so the launch asks for none.

@@ -1,46 +1,129 @@
 // From the matrix chapters of AMD's CDNA2, CDNA3 and CDNA4 instruction set guides.
 #include "compiler/gpu/amd/Amd.h"
 
-using tw::kernel::Index;
-
 namespace tw::gpu::amd {
 namespace {
 
-// An MFMA gives a lane several rows of one column. We pass the operands swapped, so that it gets
-// neighbours along n, which it can store as one vector.
-std::pair<Index, Index> adjacent(const Index &lane, const Index &item) {
-  return {lane.mod(16), lane.floorDiv(16) * 4 + item};
+using enum Dim;
+
+constexpr int64_t waveSize = 64;
+
+/// A square MFMA of one block. Lanes count through the rows of an operand first, and then along K.
+///
+/// The hardware gives a lane several rows of one column of the result. We pass the operands
+/// swapped, so that it gets neighbours along N, which it can store as one vector: four at a time,
+/// or in f64 single ones.
+MmaAtom mfma(llvm::StringLiteral mnemonic, llvm::StringLiteral intrinsic, Element type,
+             int64_t side, int64_t k, int64_t rate) {
+  int64_t laneGroups = waveSize / side;
+  Layout lanes = Layout::run(Lane, Row, side) * Layout::run(Lane, Column, laneGroups);
+  Layout operand = Layout::run(Item, Column, k / laneGroups) * lanes;
+
+  bool isF64 = type.name == f64.name;
+  int64_t neighbours = isF64 ? 1 : 4;
+  Layout result = Layout::run(Item, Column, neighbours) * lanes *
+                  Layout::run(Item, Column, side / (neighbours * laneGroups));
+  Element accumulator = type.name == i8.name ? i32 : f32;
+  return {.mnemonic = mnemonic,
+          .intrinsic = intrinsic,
+          .m = side,
+          .n = side,
+          .k = k,
+          .a = {type, operand},
+          .b = {type, operand},
+          .c = {isF64 ? f64 : accumulator, result},
+          .rate = rate};
 }
 
-std::pair<Index, Index> interleaved(const Index &lane, const Index &item) {
-  return {lane.mod(16), lane.floorDiv(16) + item * 4};
+std::vector<MmaAtom> cdna2Atoms() {
+  return {
+      mfma("v_mfma_f32_16x16x16f16", "f32.16x16x16f16", f16, 16, 16, 512),
+      mfma("v_mfma_f32_16x16x16bf16_1k", "f32.16x16x16bf16.1k", bf16, 16, 16, 512),
+      mfma("v_mfma_i32_16x16x16i8", "i32.16x16x16i8", i8, 16, 16, 512),
+      mfma("v_mfma_f32_16x16x4f32", "f32.16x16x4f32", f32, 16, 4, 128),
+      mfma("v_mfma_f64_16x16x4f64", "f64.16x16x4f64", f64, 16, 4, 128),
+  };
 }
 
-struct Traits {
-  bool copiesToShared = false, flushesHalves = false, convertsBf16 = false;
+std::vector<MmaAtom> cdna3Atoms() {
+  return {
+      mfma("v_mfma_f32_16x16x16_f16", "f32.16x16x16f16", f16, 16, 16, 1024),
+      mfma("v_mfma_f32_16x16x16_bf16", "f32.16x16x16bf16.1k", bf16, 16, 16, 1024),
+      mfma("v_mfma_i32_16x16x32_i8", "i32.16x16x32.i8", i8, 16, 32, 2048),
+      mfma("v_mfma_f32_16x16x4_f32", "f32.16x16x4f32", f32, 16, 4, 128),
+      mfma("v_mfma_f64_16x16x4_f64", "f64.16x16x4f64", f64, 16, 4, 128),
+  };
+}
+
+std::vector<MmaAtom> cdna4Atoms() {
+  return {
+      mfma("v_mfma_f32_16x16x32_f16", "f32.16x16x32.f16", f16, 16, 32, 2048),
+      mfma("v_mfma_f32_16x16x32_bf16", "f32.16x16x32.bf16", bf16, 16, 32, 2048),
+      mfma("v_mfma_i32_16x16x64_i8", "i32.16x16x64.i8", i8, 16, 64, 4096),
+      mfma("v_mfma_f32_16x16x4_f32", "f32.16x16x4f32", f32, 16, 4, 128),
+      mfma("v_mfma_f64_16x16x4_f64", "f64.16x16x4f64", f64, 16, 4, 64),
+  };
+}
+
+/// LDS serves the lanes whose numbers differ by any XOR of `differences` together.
+CopyAtom ldsRead(std::initializer_list<int64_t> differences) {
+  std::vector<Point> phase;
+  for (int64_t difference : differences)
+    phase.push_back({.lane = difference});
+  return CopyAtom::plainRead("ds_read_b128", waveSize, Layout::ofBits(Lane, phase));
+}
+
+CopyAtom bufferLoad() {
+  return {CopyAtom::Kind::Load, "buffer_load_dwordx4", CopyAtom::Addressing::Buffer};
+}
+
+/// It is unconfirmed that lanes out of range write zeros. The delay is LLVM's doing, which cannot
+/// tell the stages apart.
+CopyAtom bufferLoadToLds() {
+  return {.kind = CopyAtom::Kind::Async,
+          .mnemonic = "buffer_load_dwordx4 lds",
+          .addressing = CopyAtom::Addressing::Buffer,
+          .fillsZeros = false,
+          .hasOneDestination = true,
+          .delaysReads = true};
+}
+
+constexpr Costs costs{
+    .globalBytesPerCycle = 48,
+    .sharedBytesPerCycle = 128,
+    .fmaRate = 96,
+    .matmul = {.tileCycles = 1200,
+               .launchCycles = 4000,
+               .stepCycles = 60,
+               .leastStepCycles = 400,
+               .overlap = 2,
+               .partialRoundWithMma = 0.1,
+               .partialRoundWithFma = 0.5,
+               .sharedCacheWeight = 6,
+               .idleWeight = 4,
+               .fedOuterProduct = 40,
+               .splitFactor = 1.1},
+    .attention = {.scoresPerCycle = 12, .waitCycles = 500},
 };
 
-Chip chip(llvm::StringLiteral name, std::vector<llvm::StringLiteral> aliases, int64_t units,
-          int64_t chiplets, int64_t sharedKiB, int64_t banks, Traits traits,
-          std::vector<MatrixInstruction> instructions) {
+Chip gfx90a() {
   return {
-      .name = name,
-      .aliases = std::move(aliases),
-      .waveSize = 64,
-      .computeUnits = units,
-      .chiplets = chiplets,
-      .sharedBytes = sharedKiB << 10,
-      .unitSharedBytes = sharedKiB << 10,
+      .name = "gfx90a",
+      .aliases = {"cdna2", "mi210", "mi250", "mi250x"},
+      .waveSize = waveSize,
+      .computeUnits = 104,
+      .simds = 4,
+      .chiplets = 1,
+      .sharedBytes = 64 << 10,
+      .unitSharedBytes = 64 << 10,
       .gridThreads = UINT32_MAX,
-      .sharedBanks = banks,
+      .sharedBanks = 32,
+      .leastStepBytes = 128,
       .threadRegisters = 512,
       .unitRegisters = 128 << 10,
-      .loadsMatrices = false,
-      .hasBufferAccess = true,
-      .copiesToShared = traits.copiesToShared,
-      .flushesHalves = traits.flushesHalves,
-      .convertsBf16 = traits.convertsBf16,
-      .instructions = std::move(instructions),
+      .flushesHalves = true,
+      .copies = {.globalLoad = bufferLoad(), .sharedRead = ldsRead({1, 2, 20})},
+      .mmaAtoms = cdna2Atoms(),
       .tiles = {{256, 128, 2, 2},
                 {128, 256, 2, 2},
                 {128, 128, 2, 2},
@@ -54,33 +137,39 @@ Chip chip(llvm::StringLiteral name, std::vector<llvm::StringLiteral> aliases, in
                 {16, 64, 1, 2},
                 {64, 16, 2, 1},
                 {16, 16, 1, 1}},
+      .costs = costs,
   };
+}
+
+Chip gfx942() {
+  Chip chip = gfx90a();
+  chip.name = "gfx942";
+  chip.aliases = {"cdna3", "mi300", "mi300a", "mi300x", "mi308x", "mi325x"};
+  chip.computeUnits = 304;
+  chip.chiplets = 8;
+  chip.flushesHalves = false;
+  chip.mmaAtoms = cdna3Atoms();
+  return chip;
+}
+
+Chip gfx950() {
+  Chip chip = gfx942();
+  chip.name = "gfx950";
+  chip.aliases = {"cdna4", "mi350x", "mi355x"};
+  chip.computeUnits = 256;
+  chip.sharedBytes = chip.unitSharedBytes = 160 << 10;
+  chip.sharedBanks = 64;
+  chip.convertsBf16 = true;
+  chip.copies.sharedRead = ldsRead({1, 2, 12, 20});
+  chip.copies.async = bufferLoadToLds();
+  chip.mmaAtoms = cdna4Atoms();
+  return chip;
 }
 
 } // namespace
 
 llvm::ArrayRef<Chip> chips() {
-  static const Chip table[] = {
-      chip("gfx90a", {"cdna2", "mi210", "mi250", "mi250x"}, 104, 1, 64, 32, {.flushesHalves = true},
-           {{"f16", "v_mfma_f32_16x16x16f16", "f32.16x16x16f16", 16, adjacent, 512},
-            {"bf16", "v_mfma_f32_16x16x16bf16_1k", "f32.16x16x16bf16.1k", 16, adjacent, 512},
-            {"i8", "v_mfma_i32_16x16x16i8", "i32.16x16x16i8", 16, adjacent, 512},
-            {"f32", "v_mfma_f32_16x16x4f32", "f32.16x16x4f32", 4, adjacent, 128},
-            {"f64", "v_mfma_f64_16x16x4f64", "f64.16x16x4f64", 4, interleaved, 128}}),
-      chip("gfx942", {"cdna3", "mi300", "mi300a", "mi300x", "mi308x", "mi325x"}, 304, 8, 64, 32, {},
-           {{"f16", "v_mfma_f32_16x16x16_f16", "f32.16x16x16f16", 16, adjacent, 1024},
-            {"bf16", "v_mfma_f32_16x16x16_bf16", "f32.16x16x16bf16.1k", 16, adjacent, 1024},
-            {"i8", "v_mfma_i32_16x16x32_i8", "i32.16x16x32.i8", 32, adjacent, 2048},
-            {"f32", "v_mfma_f32_16x16x4_f32", "f32.16x16x4f32", 4, adjacent, 128},
-            {"f64", "v_mfma_f64_16x16x4_f64", "f64.16x16x4f64", 4, interleaved, 128}}),
-      chip("gfx950", {"cdna4", "mi350x", "mi355x"}, 256, 8, 160, 64,
-           {.copiesToShared = true, .convertsBf16 = true},
-           {{"f16", "v_mfma_f32_16x16x32_f16", "f32.16x16x32.f16", 32, adjacent, 2048},
-            {"bf16", "v_mfma_f32_16x16x32_bf16", "f32.16x16x32.bf16", 32, adjacent, 2048},
-            {"i8", "v_mfma_i32_16x16x64_i8", "i32.16x16x64.i8", 64, adjacent, 4096},
-            {"f32", "v_mfma_f32_16x16x4_f32", "f32.16x16x4f32", 4, adjacent, 128},
-            {"f64", "v_mfma_f64_16x16x4_f64", "f64.16x16x4f64", 4, interleaved, 64}}),
-  };
+  static const Chip table[] = {gfx90a(), gfx942(), gfx950()};
   return table;
 }
 

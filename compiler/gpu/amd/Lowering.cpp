@@ -1,6 +1,6 @@
 #include "compiler/gpu/amd/Lowering.h"
 
-#include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/Emission.h"
 #include "compiler/ir/Workarounds.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
@@ -32,8 +32,10 @@ public:
                            : Value(ROCDL::BlockIdXOp::create(b, word));
         })
         .Case([&](simt::AnyLaneOp any) -> Value {
-          Value lanes = ROCDL::BallotOp::create(b, b.getI64Type(), any.getCondition());
-          return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, lanes, constant(0, 64));
+          Value lanes =
+              ROCDL::BallotOp::create(b, b.getIntegerType(chip.waveSize), any.getCondition());
+          return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, lanes,
+                                       constant(0, chip.waveSize));
         })
         .Case([&](simt::UniformOp uniform) -> Value {
           return ROCDL::ReadfirstlaneOp::create(b, word, uniform.getValue());
@@ -41,10 +43,14 @@ public:
         .Case([&](simt::RoughExp2Op power) -> Value {
           return ROCDL::ROCDLExp2::create(b, power.getType(), power.getValue());
         })
-        .Case([&](simt::KeepOrderOp) { return ROCDL::SchedBarrier::create(b, 0), Value(); })
+        .Case([&](simt::KeepOrderOp) {
+          ROCDL::SchedBarrier::create(b, 0);
+          return Value();
+        })
         .Case([&](simt::CommitCopiesOp) { return Value(); })
         .Case([&](simt::WaitCopiesOp) {
-          return ROCDL::SWaitcntOp::create(b, vectorMemoryDone), Value();
+          ROCDL::SWaitcntOp::create(b, vectorMemoryDone);
+          return Value();
         })
         .Case<simt::BarrierOp, simt::ShuffleXorOp, simt::MmaOp, simt::LoadOp, simt::StoreOp,
               simt::CopyOp>([&](auto known) { return lower(known); })
@@ -83,11 +89,11 @@ private:
 
   FailureOr<Value> lower(simt::MmaOp op) {
     Type element = getElementTypeOrSelf(op.getLhs());
-    const MatrixInstruction *instruction = chip.instructionFor(element);
-    if (!instruction || widthOf(op.getSum()) != 4 || op.getLhs().getType() != op.getRhs().getType())
+    const MmaAtom *atom = chip.mmaOf(element, widthOf(op.getAccumulator()));
+    if (!atom || op.getLhs().getType() != op.getRhs().getType())
       return failure();
-    // The terms of a sum may come in any order, so a chunk is simply dealt out to the instructions.
-    int64_t items = instruction->depth * matrixSide / chip.waveSize;
+    // K may be summed in any order, so a chunk is simply dealt out to the instructions.
+    int64_t items = atom->a.layout->inputSize(Dim::Item);
     int64_t count = widthOf(op.getLhs()) / items;
     if (count * items != widthOf(op.getLhs()))
       return failure();
@@ -104,14 +110,15 @@ private:
       Value piece = vector::ExtractOp::create(b, LLVM::BitcastOp::create(b, pieces, chunk), i);
       return b.createOrFold<LLVM::BitcastOp>(taken, piece);
     };
-    Value sum = op.getSum(), zero = constant(0);
-    for (int64_t i = 0; i < count; ++i)
-      sum = b.create(
-                 OperationState(b.getLoc(), ("rocdl.mfma." + instruction->op).str(),
-                                {part(op.getRhs(), i), part(op.getLhs(), i), sum, zero, zero, zero},
-                                sum.getType()))
-                ->getResult(0);
-    return sum;
+    Value accumulator = op.getAccumulator(), zero = constant(0);
+    for (int64_t i = 0; i < count; ++i) {
+      // The atom's layouts are those of swapped operands.
+      Values operands{part(op.getRhs(), i), part(op.getLhs(), i), accumulator, zero, zero, zero};
+      OperationState mfma(b.getLoc(), ("rocdl.mfma." + atom->intrinsic).str(), operands,
+                          accumulator.getType());
+      accumulator = b.create(mfma)->getResult(0);
+    }
+    return accumulator;
   }
 
   Value resource(Value base) {
@@ -149,7 +156,7 @@ private:
   }
 
   FailureOr<Value> lower(simt::CopyOp op) {
-    if (!chip.copiesToShared || !op.getOffset())
+    if (!chip.copies.async || !op.getOffset())
       return failure();
     ROCDL::RawPtrBufferLoadLdsOp::create(
         b, resource(op.getBase()), op.getDestination(), constant(chunkBytes),

@@ -1,8 +1,10 @@
 // Chooses attention's tile within the chip's budgets. A head that does not fit is taken in parts:
 // its depth one after another, and its columns by workgroups that each compute all the scores.
-#include "compiler/gpu/attention/TiledAttention.h"
-#include "compiler/gpu/matmul/Matmul.h"
-#include "compiler/gpu/pipeline/LongSums.h"
+#include "compiler/gpu/attention/AttentionPlan.h"
+
+#include "compiler/gpu/cost/AttentionCost.h"
+#include "compiler/gpu/layout/StageLayout.h"
+#include "compiler/gpu/matmul/MatmulPlan.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -12,149 +14,168 @@ namespace {
 
 /// Registers for addresses, guards and the softmax's own values.
 constexpr int64_t spareRegisters = 46;
-// The cost model's figures, for one compute unit.
-constexpr double sharedBytesPerCycle = 128;
-constexpr double scoresPerCycle = 12, waitCycles = 500;
+/// More waves than this in each SIMD gain nothing.
+constexpr int64_t wavesPerSimd = 2;
 /// What a head's size is taken to be when it is known only at run time.
 constexpr int64_t assumedHead = 128;
 
-struct Tiling {
-  int64_t waves, waveQueries, keys, depth, columns, resident;
-  double cycles;
-};
-
 class Planner {
 public:
-  Planner(const Attention &a, const GpuTarget &target, bool hasBlocks)
-      : a(a), target(target), chip(target.chip), instruction(chip.instructionFor(a.element)),
-        bytes(storageBits(a.element) / 8), hasBlocks(hasBlocks) {}
+  Planner(const Attention &attention, const GpuTarget &target, bool hasBlocks)
+      : attention(attention), target(target), chip(target.chip),
+        bytes(storageBits(attention.element) / 8), hasBlocks(hasBlocks),
+        depth(attention.depth.extent.valueOr(assumedHead)),
+        width(attention.n.extent.valueOr(assumedHead)) {}
 
-  std::optional<Tiling> best() const {
-    std::optional<Tiling> best;
-    for (int64_t waves : {4, 2})
-      for (int64_t waveQueries : {32, 16})
-        for (int64_t keys : {64, 32, 16})
-          for (int64_t terms : stageWidths(depth))
-            for (int64_t columns : stageWidths(width)) {
-              Tiling tiling{waves, waveQueries, keys, terms, columns};
-              if (fit(tiling) && (!best || tiling.cycles < best->cycles))
-                best = tiling;
-            }
-    return best;
+  std::optional<AttentionPlan> best() {
+    for (const MmaAtom *atom : target.mmaCandidates(attention.element)) {
+      Fragment fragment = attentionFragment(chip, atom, attention.element);
+      for (int64_t waves : {4, 2})
+        for (int64_t waveQueries : {32, 16})
+          for (int64_t keys : {64, 32, 16})
+            for (int64_t stageDepth : stageWidths(depth, fragment))
+              for (int64_t columns : stageWidths(width, fragment))
+                consider(fragment, waves, {waves * waveQueries, keys, stageDepth, columns});
+    }
+    return shortlist.best();
   }
 
 private:
   /// The whole of a head and its halves, as widths that a stage can swizzle.
-  SmallVector<int64_t> stageWidths(int64_t head) const {
-    int64_t least = chip.waveSize / matrixSide * chunkBytes / bytes, line = 8 * chunkBytes / bytes;
-    least = std::max(least, matrixSide);
-    SmallVector<int64_t> widths{head > line ? int64_t(llvm::alignTo(head, line))
-                                            : std::max<int64_t>(llvm::PowerOf2Ceil(head), least)};
+  SmallVector<int64_t> stageWidths(int64_t head, const Fragment &fragment) const {
+    int64_t line = lineChunks * chunkBytes / bytes;
+    int64_t whole = head > line ? llvm::alignTo(head, line) : llvm::PowerOf2Ceil(head);
+    SmallVector<int64_t> widths{std::max({whole, fragment.k, fragment.n})};
     for (int64_t part = 512; part >= line; part /= 2)
       if (part < widths[0])
         widths.push_back(part);
     return widths;
   }
 
-  bool fit(Tiling &t) const {
-    int64_t threads = t.waves * chip.waveSize, queries = t.waves * t.waveQueries;
-    int64_t parts = llvm::divideCeil(depth, t.depth);
-    int64_t usedDepth = std::min(t.depth, depth), usedColumns = std::min(t.columns, width);
-    bool streams = parts > 1 || !a.depth.extent.isConstant();
-    // Without an instruction the products are unrolled, and every lane of a row holds all its
-    // query.
-    if (instruction ? t.keys * bytes < chip.waveSize / matrixSide * chunkBytes
-                    : t.waveQueries > matrixSide || t.depth > 32 || t.keys > 32 || t.columns > 128)
+  bool suits(const Fragment &fragment, int64_t waveQueries, const AttentionShare &tile) const {
+    if (waveQueries % fragment.m != 0 || tile.keys % fragment.n != 0)
       return false;
-    int64_t queryBytes = usedDepth * bytes * (streams ? 2 : 1) * (instruction ? 1 : 4);
-    int64_t stageBytes = t.keys * (t.depth + t.columns) * bytes;
-    bool copies = chip.loadsMatrices && a.depth.extent.valueOr(0) * bytes % chunkBytes == 0 &&
-                  a.n.extent.valueOr(0) * bytes % chunkBytes == 0 &&
-                  costOf(narrowed(a.k).value) == 1;
-    int64_t staged = copies ? 0 : t.keys * std::max(t.depth, t.columns) * bytes / 4 / threads;
-    int64_t sums = usedColumns * (hasBlocks ? 2 : 1);
-    int64_t registers = spareRegisters + staged +
-                        t.waveQueries * (queryBytes / 4 + t.keys * 3 / 2 + sums) / chip.waveSize;
-    if (registers > std::min(chip.threadRegisters, chip.unitRegisters / threads) ||
-        stageBytes > chip.sharedBytes)
-      return false;
-    t.resident = std::min({chip.unitRegisters / (registers * threads),
-                           chip.unitSharedBytes / stageBytes, 8 / t.waves});
-
-    double tiles = estimate(a.batch) * std::ceil(estimate(a.m) / double(queries)) *
-                   double(llvm::divideCeil(width, t.columns));
-    double rounds = std::ceil(tiles / double(chip.computeUnits));
-    auto terms = double(t.keys * (parts * usedDepth + usedColumns));
-    // NVIDIA's lanes read their queries four bytes at a time.
-    double fetched = terms + (streams ? double(queries * depth * (chip.loadsMatrices ? 4 : 1)) : 0);
-    double step = terms * double(queries) / (instruction ? double(instruction->rate) : fmaRate) +
-                  terms * double(bytes * t.waves) / sharedBytesPerCycle +
-                  fetched * double(bytes) / globalBytesPerCycle +
-                  double(queries) * (double(t.keys) + double(usedColumns) / 8) / scoresPerCycle;
-    // Too few waves leave some of a unit's four SIMDs idle, and have nothing to hide waits behind.
-    double together = std::min(rounds, double(t.resident));
-    step *= std::max(1.0, 4 / (together * double(t.waves)));
-    step += waitCycles * double(parts + 1) / together;
-    t.cycles = rounds * std::ceil(estimate(a.key) / double(t.keys)) * step;
-    t.cycles *= target.handicap({{"tile_m", queries}, {"tile_n", t.keys}});
-    return true;
+    if (fragment.atom)
+      return tile.keys >= fragment.k;
+    // Multiply-adds are all unrolled, so their tile must be small.
+    return waveQueries == fragment.m && tile.depth <= 32 && tile.keys <= 32 && tile.columns <= 128;
   }
 
-  const Attention &a;
+  /// Whether keys and values will most likely go to shared memory without passing registers.
+  bool expectsCopies() const {
+    const std::optional<CopyAtom> &copy = chip.copies.async;
+    auto isWholeChunks = [&](const Loop &loop) {
+      return loop.extent.valueOr(0) * bytes % chunkBytes == 0;
+    };
+    return copy && !copy->delaysReads && isWholeChunks(attention.depth) &&
+           isWholeChunks(attention.n) && costOf(narrowed(attention.k).value) == 1;
+  }
+
+  void consider(const Fragment &fragment, int64_t waves, AttentionShare tile) {
+    int64_t threads = waves * chip.waveSize, waveQueries = tile.queries / waves;
+    if (!suits(fragment, waveQueries, tile))
+      return;
+    // Queries stay in registers unless the head is taken in parts.
+    bool rereadsQueries = depth > tile.depth || !attention.depth.extent.isConstant();
+    int64_t queryBytes = std::min(tile.depth, depth) * bytes * (rereadsQueries ? 2 : 1) *
+                         (fragment.atom ? 1 : lanesOfQuery);
+    int64_t scoresAndWeights = tile.keys * 3 / 2;
+    int64_t accumulators = std::min(tile.columns, width) * (hasBlocks ? 2 : 1);
+    int64_t stagedBytes = isCopied ? 0 : tile.keys * std::max(tile.depth, tile.columns) * bytes;
+    int64_t registers =
+        spareRegisters + stagedBytes / 4 / threads +
+        waveQueries * (queryBytes / 4 + scoresAndWeights + accumulators) / chip.waveSize;
+    int64_t stageBytes = tile.keys * (tile.depth + tile.columns) * bytes;
+    if (registers > std::min(chip.threadRegisters, chip.unitRegisters / threads) ||
+        stageBytes > chip.sharedBytes)
+      return;
+    tile.resident =
+        std::min({chip.unitRegisters / (registers * threads), chip.unitSharedBytes / stageBytes,
+                  wavesPerSimd * chip.simds / waves});
+
+    // A lane that holds less than a chunk of a query in one piece needs more loads.
+    int64_t queryLoads = fragment.atom
+                             ? chunkBytes / bytes / fragment.lhs.runLength(Dim::Item, Dim::Column)
+                             : lanesOfQuery;
+    AttentionSizes sizes{estimate(attention.batch),
+                         estimate(attention.m),
+                         estimate(attention.key),
+                         depth,
+                         width,
+                         bytes};
+    double cycles =
+        attentionCycles(chip, fragment.atom, sizes, tile, waves, rereadsQueries ? queryLoads : 0);
+    AttentionPlan plan{.tiling = {tile.queries, tile.keys, tile.depth, tile.columns, tile.resident,
+                                  SumLimit::ofAttention(attention.element).plan(hasBlocks)},
+                       .mmaM = fragment.atom ? std::optional(fragment.atom->m) : std::nullopt,
+                       .waves = waves};
+    const Forced &forced = target.forced;
+    shortlist.offer(
+        plan, cycles,
+        {{forced.mmaM, fragment.m}, {forced.tileM, tile.queries}, {forced.tileN, tile.keys}});
+  }
+
+  const Attention &attention;
   const GpuTarget &target;
   const Chip &chip;
-  const MatrixInstruction *instruction;
   int64_t bytes;
   bool hasBlocks;
-  int64_t depth = a.depth.extent.valueOr(assumedHead), width = a.n.extent.valueOr(assumedHead);
+  int64_t depth, width;
+  bool isCopied = expectsCopies();
+  Shortlist<AttentionPlan> shortlist;
 };
 
-/// An empty plan if no tile fits.
-Plan planTiles(const Attention &a, const GpuTarget &target, bool hasBlocks) {
-  std::optional<Tiling> tiling = Planner(a, target, hasBlocks).best();
-  if (!tiling)
-    return {};
-  Plan plan(attentionPath, "it is a softmax between two products");
-  if (const MatrixInstruction *instruction = target.chip.instructionFor(a.element))
-    plan.set("instruction", instruction->mnemonic);
-  plan.set("tile_m", tiling->waves * tiling->waveQueries).set("tile_n", tiling->keys);
-  plan.set("tile_k", tiling->depth).set("tile_v", tiling->columns);
-  plan.set("waves_m", tiling->waves).set("resident", tiling->resident);
-  if (hasBlocks)
-    SumLimit::ofAttention(a.element).cutIntoBlocks(plan);
-  return plan;
+Plan explained(const AttentionPlan &plan, Type element, const Chip &chip) {
+  return {plan, "it is a softmax between two matmuls",
+          plan.mmaM ? StringRef(chip.plannedMma(element, *plan.mmaM).mnemonic) : ""};
 }
 
 /// So few queries that their tiles would leave the chip idle for all of a long row of keys. Written
 /// out, the keys are shared among the workgroups.
-bool isTooNarrow(const Attention &a, const Chip &chip) {
+bool isTooNarrow(const Attention &attention, const Chip &chip) {
   constexpr int64_t longRow = 4096;
-  Index queries = a.batch.extent * a.m.extent;
+  Index queries = attention.batch.extent * attention.m.extent;
   return queries.valueOr(Interval::unbounded) < chip.computeUnits * 4 &&
-         a.key.extent.valueOr(Interval::unbounded) > longRow;
+         attention.key.extent.valueOr(Interval::unbounded) > longRow;
 }
 
 } // namespace
 
+Fragment attentionFragment(const Chip &chip, const MmaAtom *atom, Type element) {
+  if (atom)
+    return Fragment::of(*atom);
+  // A lane has as many keys of a query as a chunk has elements, in pairs.
+  using enum Dim;
+  int64_t chunk = chunkElements(storageBits(element)), side = lanesOfQuery * chunk;
+  int64_t lanesDown = chip.waveSize / lanesOfQuery;
+  Layout scores = Layout::run(Item, Column, 2) * Layout::run(Lane, Column, lanesOfQuery) *
+                  Layout::run(Lane, Row, lanesDown) * Layout::run(Item, Row, side / lanesDown) *
+                  Layout::run(Item, Column, chunk / 2);
+  return {.atom = nullptr, .m = side, .n = side, .k = chunk, .accumulator = scores};
+}
+
 std::vector<Kernel> planAttention(Kernel kernel, Pool &pool, const GpuTarget &target) {
-  std::optional<Attention> a = matchAttention(kernel);
-  if (!a || !a->qk->type.isF32() || isTooNarrow(*a, target.chip))
+  std::optional<Attention> found = matchAttention(kernel);
+  if (!found || !found->qk->type.isF32() || isTooNarrow(*found, target.chip))
     return {};
   std::vector<Kernel> kernels;
   for (auto which : {&Attention::k, &Attention::v})
-    if (costOf(narrowed((*a).*which).value) > cheapOperand && estimate(a->m) > 128)
+    if (costOf(narrowed((*found).*which).value) > cheapOperand && estimate(found->m) > 128)
       llvm::append_range(kernels, target.plan(storeOperand(kernel, pool, which), pool));
-  a = attentionOf(kernel);
-  SumLimit limit = SumLimit::ofAttention(a->element);
-  kernel.plan = planTiles(*a, target, limit.isExceededBy(a->key.extent));
-  if (kernel.plan.empty())
+
+  Attention attention = attentionOf(kernel);
+  SumLimit limit = SumLimit::ofAttention(attention.element);
+  std::optional<AttentionPlan> plan =
+      Planner(attention, target, limit.isExceededBy(attention.key.extent)).best();
+  if (!plan)
     return {};
-  if (limit.mayBeExceededBy(a->key.extent)) {
-    Plan withBlocks = planTiles(*a, target, true);
-    if (withBlocks.empty())
+  if (limit.mayBeExceededBy(attention.key.extent)) {
+    std::optional<AttentionPlan> withBlocks = Planner(attention, target, true).best();
+    if (!withBlocks)
       return {};
-    limit.provide(kernel.plan, withBlocks);
+    limit.provide(plan->tiling.longSum, explained(*withBlocks, attention.element, target.chip));
   }
+  kernel.plan = explained(*plan, attention.element, target.chip);
   kernels.push_back(kernel);
   return kernels;
 }

@@ -1,7 +1,8 @@
 // The plain and vector paths: each thread takes one step of the space, and runs whatever loops lie
 // inside it. Neighbouring threads take neighbouring steps, so their accesses coalesce.
+#include "compiler/gpu/elementwise/Elementwise.h"
+
 #include "compiler/codegen/Lanes.h"
-#include "compiler/gpu/Gpu.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -53,34 +54,36 @@ int64_t threadWidth(ArrayRef<Expr> roots, const Loop &loop) {
       widest = std::max<int64_t>(widest, storageBits(expr->type));
     }
   // One full access of the narrowest type, unless that is more than two of the widest.
-  int64_t width = std::min({chunkBytes * 8 / narrowest, 2 * chunkBytes * 8 / widest, int64_t(16)});
+  int64_t width = std::min({chunkElements(narrowest), 2 * chunkBytes * 8 / widest, int64_t(16)});
   return loop.extent.isConstant() ? std::gcd(width, loop.extent.offset()) : width;
 }
 
 void planElementwise(Kernel &kernel, const GpuTarget &target) {
   Rows rows = rowsOf(kernel);
-  Lanes lanes;
+  std::string whyPlain;
   if (target.optLevel < 2)
-    kernel.plan = Plan("plain", "-O" + Twine(target.optLevel) + " asks for it");
-  else if (kernel.ordered || rows.hasWhile)
-    kernel.plan = Plan("plain", kernel.ordered ? "its iterations must run in order"
-                                               : "its body holds a loop");
-  else {
-    kernel.plan = Plan("vector", rows.reductions.empty() ? "it is elementwise"
-                                                         : "each thread reduces rows of its own");
-    lanes = chooseLanes(kernel, rows, target.chip);
-  }
+    whyPlain = "-O" + std::to_string(target.optLevel) + " asks for it";
+  else if (kernel.ordered)
+    whyPlain = "its iterations must run in order";
+  else if (rows.hasWhile)
+    whyPlain = "its body holds a loop";
+  bool isPlain = !whyPlain.empty();
+  Lanes lanes = isPlain ? Lanes() : chooseLanes(kernel, rows, target.chip);
+
   double steps = estimate(lanes.stepsOf(divideLoops(kernel).first));
   int64_t threads = 256;
-  while (threads > 64 && steps < double(threads * target.chip.computeUnits))
+  while (threads > smallWorkgroup && steps < double(threads * target.chip.computeUnits))
     threads /= 2;
-  kernel.plan.set("lanes", lanes.toString()).set("threads", threads);
+  std::string whyVector =
+      rows.reductions.empty() ? "it is elementwise" : "each thread reduces rows of its own";
+  kernel.plan =
+      Plan(ElementwisePlan{isPlain, lanes.toString(), threads}, isPlain ? whyPlain : whyVector);
 }
 
-void emitElementwise(const Kernel &kernel, Emission &emission) {
+void emitElementwise(const Kernel &kernel, const ElementwisePlan &plan, Emission &emission) {
   Evaluator &e = emission.e;
   auto [outer, inner] = divideLoops(kernel);
-  Lanes lanes = Lanes::parse(kernel.plan.word("lanes"), outer);
+  Lanes lanes = Lanes::parse(plan.lanes, outer);
   Loops steps = lanes.stepsOf(outer);
   Shape shape = extentsOf(steps);
   bool transposes = lanes.parts.size() == 2;
@@ -96,10 +99,11 @@ void emitElementwise(const Kernel &kernel, Emission &emission) {
     if (fit(written, writersInARow) == writersInARow &&
         shape[written].valueOr(assumedExtent) > 2 * writersInARow)
       block = {fit(read, wavesInARow), writersInARow, readersInARow};
-    shape[read] = shape[read].ceilDiv(block[0]), shape[written] = shape[written].ceilDiv(block[1]);
+    shape[read] = shape[read].ceilDiv(block[0]);
+    shape[written] = shape[written].ceilDiv(block[1]);
     llvm::append_range(shape, block);
   }
-  int64_t threads = kernel.plan.number("threads");
+  int64_t threads = plan.threads;
   emission.launch(product(shape).ceilDiv(threads), threads);
 
   Index own = emission.workgroup * threads + emission.thread;

@@ -1,7 +1,9 @@
-// A convolution reads whole chunks only along its channels: its windows start anywhere in a row,
-// and their edges are padding. Where the channels are not last, a transposed copy that has them
+// A convolution reads whole chunks only along its channels: its filter starts anywhere in a row,
+// and the edges are padding. Where the channels are not last, a transposed copy that has them
 // there costs one pass over the tensor, and saves a load and an address for every use of it.
-#include "compiler/gpu/matmul/Matmul.h"
+#include "compiler/gpu/matmul/ChannelsLast.h"
+
+#include "compiler/gpu/layout/CopyAtom.h"
 #include "compiler/kernel/expr/Rewriter.h"
 
 using namespace mlir;
@@ -10,10 +12,10 @@ using namespace tw::kernel;
 namespace tw::gpu {
 namespace {
 
-/// A copy needs a product of this many multiply-adds, and this many for each of its elements.
+/// A copy needs a convolution of this many multiply-adds, and this many for each of its elements.
 constexpr double leastWork = 1 << 25, leastUses = 256;
-/// After a sum this long, it matters little in what order the results are written.
-constexpr double longSum = 256;
+/// After a K this long, it matters little in what order the results are written.
+constexpr double longK = 256;
 
 bool holdsChunks(Expr load, const Loop &loop) {
   return loop.extent.valueOr(1) * storageBits(load->type) % (8 * chunkBytes) == 0;
@@ -23,9 +25,9 @@ bool readsChunks(Expr load, const Loop &loop) {
   return isContiguous(load, loop) && holdsChunks(load, loop) && !load->guard()->varies[loop.id];
 }
 
-/// The factor's load, if it has only one that could be read from a copy.
-Expr onlyLoad(Expr factor) {
-  Exprs loads = loadsOf(factor);
+/// The operand's load, if it has only one that could be read from a copy.
+Expr onlyLoad(Expr operand) {
+  Exprs loads = loadsOf(operand);
   return loads.size() == 1 && loads[0]->data().empty() && storageBits(loads[0]->type) >= 8
              ? loads[0]
              : nullptr;
@@ -58,8 +60,10 @@ Kernel moveLast(Kernel &kernel, Pool &pool, Expr load, const Loop &loop) {
     return items;
   };
   Loops order, source(load->shape.size());
-  for (size_t from : moved(llvm::to_vector(llvm::seq(load->shape.size()))))
-    order.push_back(source[from] = {unsigned(order.size()), load->shape[from]});
+  for (size_t from : moved(llvm::to_vector(llvm::seq(load->shape.size())))) {
+    source[from] = {unsigned(order.size()), load->shape[from]};
+    order.push_back(source[from]);
+  }
   BufferId buffer = pool.buffer();
   Kernel copy = Kernel::filling(pool, buffer, order,
                                 pool.load(load->id, load->type, load->shape, indicesOf(source)));
@@ -81,11 +85,14 @@ std::vector<Kernel> putChannelsLast(Kernel &kernel, Pool &pool) {
   std::optional<Contraction> c = matchContraction(kernel);
   if (!c || !c->isMatmul() || c->multiplyAdds() < leastWork)
     return {};
-  Expr window = onlyLoad(c->lhs), other = onlyLoad(c->rhs);
-  if (!window || !other || window == other)
+  // The image is the operand whose elements are read more than once.
+  Expr image = onlyLoad(c->lhs), other = onlyLoad(c->rhs);
+  if (!image || !other || image == other)
     return {};
-  if (visitsOnce(window))
-    std::swap(window, other), std::swap(c->m, c->n);
+  if (visitsOnce(image)) {
+    std::swap(image, other);
+    std::swap(c->m, c->n);
+  }
   auto isWorthCopying = [&](Expr load) {
     double elements = 1;
     for (const Index &size : load->shape)
@@ -96,29 +103,29 @@ std::vector<Kernel> putChannelsLast(Kernel &kernel, Pool &pool) {
     const Loop *found = llvm::find_if(loops, [&](auto &loop) { return readsChunks(load, loop); });
     return found == loops.end() ? std::nullopt : std::optional(*found);
   };
-  if (visitsOnce(window))
+  if (visitsOnce(image))
     return {};
 
   std::vector<Kernel> copies;
   Loops loops = joined(c->k, c->m);
-  std::optional<Loop> channels = chunksAlong(window, loops);
+  std::optional<Loop> channels = chunksAlong(image, loops);
   if (!channels) {
-    channels = longestMovable(window, loops);
-    if (!channels || !isWorthCopying(window))
+    channels = longestMovable(image, loops);
+    if (!channels || !isWorthCopying(image))
       return {};
-    copies.push_back(moveLast(kernel, pool, window, *channels));
+    copies.push_back(moveLast(kernel, pool, image, *channels));
   }
-  // Both factors take the sum in one order.
-  Loops sum = llvm::is_contained(c->k, *channels) ? Loops{*channels} : c->k;
-  if (!chunksAlong(other, joined(sum, c->n)) && isWorthCopying(other))
-    if (std::optional<Loop> last = longestMovable(other, sum.size() == 1 ? sum : c->n))
+  // Both operands take K in one order.
+  Loops alongK = llvm::is_contained(c->k, *channels) ? Loops{*channels} : c->k;
+  if (!chunksAlong(other, joined(alongK, c->n)) && isWorthCopying(other))
+    if (std::optional<Loop> last = longestMovable(other, alongK.size() == 1 ? alongK : c->n))
       copies.push_back(moveLast(kernel, pool, other, *last));
   return copies;
 }
 
 void orderForReading(Contraction &c) {
   Expr load = onlyLoad(c.rhs);
-  if (!load || estimate(c.k) < longSum)
+  if (!load || estimate(c.k) < longK)
     return;
   Loop *found = llvm::find_if(c.n, [&](const Loop &loop) { return readsChunks(load, loop); });
   if (found != c.n.end())

@@ -23,13 +23,13 @@ Value scaleBy(Evaluator &e, Value value, int exponent) {
   return arith::MulFOp::create(e.b, value, e.value(factor, widthOf(value)));
 }
 
-DenormalGuard::DenormalGuard(Emission &emission, Type operand, bool watchesSums)
+DenormalGuard::DenormalGuard(Emission &emission, Type operand, bool watchesAccumulators)
     : emission(emission), e(emission.e), b(e.b), operand(operand),
       state(emission.chip.flushesHalves && (operand.isF16() || operand.isBF16()) ? State::On
                                                                                  : State::Off) {
   if (isOn() && operand.isBF16())
     seen = splat(b.getI16IntegerAttr(-1), pair);
-  else if (isOn() && !watchesSums)
+  else if (isOn() && !watchesAccumulators)
     seen = splat(b.getF16FloatAttr(0), pair);
 }
 
@@ -96,12 +96,12 @@ Values DenormalGuard::unpack(ValueRange carried) {
   return carried.drop_back();
 }
 
-Value DenormalGuard::isSpoiled(ValueRange sums) {
+Value DenormalGuard::isSpoiled(ValueRange accumulators) {
   Expr zero = e.pool.zero(b.getF32Type());
-  // Zero times a sum is NaN unless the sum is finite.
-  Value probe = e.value(zero, sums.empty() ? 1 : widthOf(sums[0]));
-  for (Value sum : sums)
-    probe = math::FmaOp::create(b, sum, e.value(zero, widthOf(sum)), probe);
+  // Zero times a number is NaN unless that is finite.
+  Value probe = e.value(zero, accumulators.empty() ? 1 : widthOf(accumulators[0]));
+  for (Value accumulator : accumulators)
+    probe = math::FmaOp::create(b, accumulator, e.value(zero, widthOf(accumulator)), probe);
   probe = e.combineLanes(Combiner::Add, probe);
   if (seen && operand.isF16()) {
     Value wide = arith::ExtFOp::create(b, vectorOf(b.getF32Type(), pair), seen);
@@ -133,11 +133,11 @@ Value DenormalGuard::inAnyThread(Value condition, BufferId shared) {
   return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, any, e.value(pool.zero(word)));
 }
 
-Values DenormalGuard::finish(ValueRange results, ValueRange sums, BufferId shared,
+Values DenormalGuard::finish(ValueRange results, ValueRange accumulators, BufferId shared,
                              function_ref<Values()> redo) {
   if (!isOn())
     return results;
-  Value mustRedo = inAnyThread(isSpoiled(sums), shared);
+  Value mustRedo = inAnyThread(isSpoiled(accumulators), shared);
   state = State::Redoing;
   seen = nullptr;
   return e.branch(mustRedo, results.getTypes(), redo, [&] { return Values(results); });

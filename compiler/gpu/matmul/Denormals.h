@@ -2,25 +2,25 @@
 // sums. A kernel uses them all the same, on operands that cannot meet either:
 //
 //   f16    Operands are multiplied by 2^10 on their way in, which makes the smallest denormal
-//          normal, and the sums are scaled back. That is exact unless an operand is 64 or more.
-//          It then becomes infinite, and so do its sums, or NaN.
+//          normal, and the results are scaled back. That is exact unless an operand is 64 or more.
+//          It then becomes infinite, and so do its accumulators, or NaN.
 //   bf16   If no operand but zero is below 2^-56, every product is a multiple of 2^-126, and so
 //          is every sum. The kernel keeps the least operand that it has seen.
 //
-// When the sum is over, a workgroup that has seen any other operand drops it, and takes it again
+// At the end of K, a workgroup that has seen any other operand drops its results, and starts again
 // with the f32 instruction, which keeps denormals and runs at a quarter of the rate.
 #pragma once
 
-#include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/Emission.h"
 
 namespace tw::gpu {
 
 /// For any other chip or type it changes nothing, and emits nothing.
 class DenormalGuard {
 public:
-  /// `watchesSums`: whether each operand is multiplied into the sums that `finish` gets, so that
-  /// those show an overflow.
-  DenormalGuard(Emission &emission, mlir::Type operand, bool watchesSums);
+  /// `watchesAccumulators`: whether each operand is multiplied into the accumulators that `finish`
+  /// gets, so that those show an overflow.
+  DenormalGuard(Emission &emission, mlir::Type operand, bool watchesAccumulators);
 
   /// Whether the 16-bit instructions are in use and would flush.
   bool isOn() const { return state == State::On; }
@@ -42,16 +42,16 @@ public:
   codegen::Values pack(mlir::ValueRange values) const;
   codegen::Values unpack(mlir::ValueRange carried);
 
-  /// Gives `results`, or what `redo` does if an operand was unsafe or one of `sums` is not finite.
-  /// `shared` is memory that the kernel is done with. `redo` must start with a barrier.
-  codegen::Values finish(mlir::ValueRange results, mlir::ValueRange sums, kernel::BufferId shared,
-                         llvm::function_ref<codegen::Values()> redo);
+  /// Gives `results`, or what `redo` does if an operand was unsafe or one of `accumulators` is not
+  /// finite. `shared` is memory that the kernel is done with. `redo` must start with a barrier.
+  codegen::Values finish(mlir::ValueRange results, mlir::ValueRange accumulators,
+                         kernel::BufferId shared, llvm::function_ref<codegen::Values()> redo);
 
 private:
   enum class State : uint8_t { Off, On, Redoing };
 
   mlir::Value splat(mlir::TypedAttr value, int64_t width) const;
-  mlir::Value isSpoiled(mlir::ValueRange sums);
+  mlir::Value isSpoiled(mlir::ValueRange accumulators);
   mlir::Value inAnyThread(mlir::Value condition, kernel::BufferId shared);
 
   Emission &emission;

@@ -1,15 +1,13 @@
-// A matrix product for any vendor and any fused reads and writes.
+// A workgroup owns a tile of the result, in its waves' accumulators, and goes through K in steps.
+// The plan's schedule (pipeline/Schedule.h) orders the work; this file says what each piece of it
+// is.
 //
-// A workgroup owns a tile of the result, in its waves' registers, and goes through the sum in
-// steps. While it multiplies one step from shared memory, later steps are on their way there:
-//
-//   wait for step s; barrier; fetch step s + stages - 1; multiply step s; deposit what was fetched
-//
-// The stage that is being filled was read one step ago, before the barrier. With a single stage,
-// the fetched step waits in registers for a second barrier.
+// A step is cut along K into slices as deep as a fragment. For each slice, a wave reads a column of
+// fragments of the left operand and a row of the right one, and multiplies every pair.
 #include "compiler/gpu/matmul/Denormals.h"
-#include "compiler/gpu/matmul/Matmul.h"
-#include "compiler/gpu/pipeline/LongSums.h"
+#include "compiler/gpu/matmul/TileOrder.h"
+#include "compiler/gpu/matmul/TiledMatmul.h"
+#include "compiler/gpu/pipeline/Pipeline.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -18,307 +16,212 @@ using namespace tw::codegen;
 namespace tw::gpu {
 namespace {
 
-/// Rows of tiles that advance together, so that what runs at once covers a squarish block.
-constexpr int64_t groupRows = 8;
-/// The lanes that lie along m when lanes form outer products.
-constexpr int64_t outerProductRows = 8;
-
 /// Outer products of integers compile slowly, so only the swizzle's period of a step is unrolled.
-constexpr int64_t unrolledIntegerTerms = 8;
+constexpr int64_t unrolledIntegerK = 8;
 /// The elements of a chunk that a lane widens at a time. A loop over them keeps that code small.
 constexpr int64_t widenedElements = 2;
 
-class MatmulEmitter {
+class MatmulEmitter : PipelineBody {
 public:
-  MatmulEmitter(const Kernel &kernel, Emission &emission)
-      : kernel(kernel), plan(kernel.plan), emission(emission), chip(emission.chip), e(emission.e),
-        b(e.b), pool(e.pool), gemm(gemmOf(kernel)) {}
+  MatmulEmitter(const Kernel &kernel, const MatmulPlan &plan, Emission &emission)
+      : kernel(kernel), plan(plan), emission(emission), e(emission.e), b(e.b),
+        matmul(kernel, plan, e.pool, emission.chip), gemm(matmul.gemm), fragment(matmul.fragment),
+        element(matmul.element),
+        unrolledK(fragment.atom || isa<FloatType>(element) ? plan.tileK : unrolledIntegerK) {}
 
   void emit() {
-    int64_t bits = plan.number("operand_bits");
-    Expr lhs = narrowedTo(pool, gemm.lhs, bits), rhs = narrowedTo(pool, gemm.rhs, bits);
-    element = lhs->type;
-    instruction = plan.has("instruction") ? chip.instructionFor(element) : nullptr;
-    fragment = fragmentOf(chip, instruction, storageBits(element) / 8);
-    items = fragment.m * fragment.n / chip.waveSize;
-    unrolledTerms = instruction || isa<FloatType>(element) ? tileK : unrolledIntegerTerms;
+    const TileShape &shape = plan.tile;
+    emission.launch(product(matmul.tiles), matmul.threads, {.resident = plan.resident});
+    tile = placeTile(emission, emission.workgroup, matmul.tiles);
+    lane = emission.lane();
+    Shape wave =
+        delinearize(emission.thread.floorDiv(emission.chip.waveSize), {shape.wavesM, shape.wavesN});
+    int64_t waveM = shape.m / shape.wavesM, waveN = shape.n / shape.wavesN;
+    lhs.part = {e.variable(shape.wavesM, wave[0]) * waveM, waveM / fragment.m, fragment.m};
+    rhs.part = {e.variable(shape.wavesN, wave[1]) * waveN, waveN / fragment.n, fragment.n};
+    prepare(lhs, matmul.lhs, tile.m, plan.copiesLhs);
+    prepare(rhs, matmul.rhs, tile.n, plan.copiesRhs);
 
-    Shape tiles{gemm.batch.extent, gemm.m.extent.ceilDiv(tileM), gemm.n.extent.ceilDiv(tileN)};
-    emission.launch(product(tiles), wavesM * wavesN * chip.waveSize);
-    tile = placeTile(emission, emission.workgroup, tiles);
-    lane = e.variable(chip.waveSize, emission.thread.mod(chip.waveSize));
-    Shape wave = delinearize(emission.thread.floorDiv(chip.waveSize), {wavesM, wavesN});
-    firstRow = e.variable(wavesM, wave[0]) * (tileM / wavesM);
-    firstColumn = e.variable(wavesN, wave[1]) * (tileN / wavesN);
-    prepare(left, lhs, gemm.m, tile.m * tileM, tileM, firstRow, tileM / wavesM);
-    prepare(right, rhs, gemm.n, tile.n * tileN, tileN, firstColumn, tileN / wavesN);
-    // The version for any sizes needs more registers than the plan counted on.
-    if (chip.copiesToShared && e.indexType.isInteger(64) &&
-        !(left.stager->copies() && right.stager->copies()))
-      emission.info.plan.set("resident", 1);
-    guard.emplace(emission, element, /*watchesSums=*/true);
-    Values sums = runSum();
-    for (Value &sum : sums)
-      sum = scaleBy(e, sum, -2 * guard->exponent());
-    writeResults(guard->finish(sums, element.isF16() ? sums : Values(), left.stager->buffer,
-                               [&] { return runSum(); }));
+    guard.emplace(emission, element, /*watchesAccumulators=*/true);
+    Values accumulators = accumulate(plan.schedule);
+    for (Value &accumulator : accumulators)
+      accumulator = scaleBy(e, accumulator, -2 * guard->exponent());
+    auto redo = [&] { return accumulate(Schedule::serial().drop(Action::Kind::KeepOrder)); };
+    writeResults(guard->finish(accumulators, element.isF16() ? accumulators : Values(),
+                               lhs.stager->buffer, redo));
   }
 
 private:
+  /// A wave's part of the tile along M or N.
+  struct WavePart {
+    Index first;
+    int64_t fragments = 0, fragmentSize = 0;
+
+    Index startOf(int64_t number) const { return first + number * fragmentSize; }
+  };
   struct Operand {
+    WavePart part;
     std::optional<Stager> stager;
-    /// For each part of a step, where this lane reads each of its wave's fragments.
-    std::vector<Shape> reads;
-    int64_t fragments = 0;
+    const CopyAtom *read = nullptr;
+    /// For each slice, where this lane reads each of its wave's fragments.
+    std::vector<Shape> offsets;
   };
 
-  void prepare(Operand &operand, Expr value, const Loop &side, const Index &origin, int64_t size,
-               const Index &waveOrigin, int64_t waveSize) {
-    bool transposable = chip.loadsMatrices && storageBits(element) == 16 &&
-                        !readsAlong(value, gemm, gemm.k) && readsAlong(value, gemm, side);
-    bool alongSum = instruction && !transposable;
-    Stager &stager = operand.stager.emplace(emission, gemm, value, side, tile.batch, origin,
-                                            Stager::Layout{size, tileK, stages, alongSum},
-                                            chip.copiesToShared && stages > 1);
-    int64_t chunk = stager.chunkElements, height = &operand == &left ? fragment.m : fragment.n;
-    // The first element of the chunk that this lane names.
-    Index row = lane.mod(matrixSide), depth = lane.floorDiv(matrixSide) * chunk;
-    if (!instruction) {
-      int64_t columns = chip.waveSize / outerProductRows;
-      row = (&operand == &left ? lane.floorDiv(columns) : lane.mod(columns)) * chunk, depth = 0;
-    } else if (transposable) {
-      row = lane.floorDiv(8).mod(2) * 8, depth = lane.floorDiv(16) * 8 + lane.mod(8);
-    }
-    operand.fragments = waveSize / height;
-    for (int64_t k = 0; k < unrolledTerms; k += fragment.k) {
-      Shape &reads = operand.reads.emplace_back();
-      for (int64_t i = 0; i < operand.fragments; ++i)
-        reads.push_back(stager.offsetOf(waveOrigin + i * height + row, depth + k));
+  void prepare(Operand &operand, const TiledMatmul::Operand &source, const Index &tileNumber,
+               bool isCopied) {
+    Stager &stager =
+        operand.stager.emplace(emission, matmul.tileOf(source, tile.batch, tileNumber),
+                               source.stages, isCopied ? &*emission.chip.copies.async : nullptr);
+    operand.read = source.read.atom;
+    for (int64_t k = 0; k < unrolledK; k += fragment.k) {
+      Shape &offsets = operand.offsets.emplace_back();
+      for (int64_t i = 0; i < operand.part.fragments; ++i)
+        offsets.push_back(stager.offsetOf(source.read, lane, operand.part.startOf(i), k));
     }
   }
 
-  Values read(Operand &operand, size_t part, const Index &stage, const Index &round = 0) {
-    const Stager &stager = *operand.stager;
-    Type type = vectorOf(element, stager.chunkElements);
-    return llvm::map_to_vector(operand.reads[part], [&](const Index &offset) -> Value {
-      Value address = e.address(stager.buffer, element,
-                                stage * stager.stageElements +
-                                    round * unrolledTerms * stager.layout.side + offset);
-      if (instruction && chip.loadsMatrices)
-        return simt::LoadMatricesOp::create(b, type, address, !stager.layout.rowsAlongSum);
-      return LLVM::LoadOp::create(b, type, address, chunkBytes);
-    });
+  Values accumulate(const Schedule &schedule) {
+    Values zeros(lhs.part.fragments * rhs.part.fragments,
+                 e.value(e.pool.zero(gemm.accumulator->type), fragment.items()));
+    return runPipeline(emission, schedule, *this, gemm.k.extent.ceilDiv(plan.tileK),
+                       plan.longSum.stepsInBlock(plan.tileK), zeros);
   }
 
-  Value multiply(Value x, Value y, Value sum) {
-    if (instruction)
-      return simt::MmaOp::create(b, sum.getType(), x, y, sum);
-    int64_t side = widthOf(x);
-    SmallVector<int64_t> rows, columns;
-    for (int64_t item = 0; item < items; ++item)
-      rows.push_back(item / side), columns.push_back(item % side);
-    x = vector::ShuffleOp::create(b, x, x, rows), y = vector::ShuffleOp::create(b, y, y, columns);
-    if (isa<FloatType>(element))
-      return math::FmaOp::create(b, x, y, sum);
-    return arith::AddIOp::create(b, sum, arith::MulIOp::create(b, x, y));
-  }
+  bool startsCopies() const override { return plan.copiesLhs || plan.copiesRhs; }
+  Values pack(ValueRange values) override { return guard->pack(values); }
+  Values unpack(ValueRange carried) override { return guard->unpack(carried); }
 
-  /// Multiplies the first stage's 16-bit operands by the f32 instruction.
-  Values multiplyWidened(ValueRange sums) {
-    Index rounds = left.stager->chunkElements / widenedElements;
-    return e.loop(rounds, sums, [&](const Index &round, ValueRange carried) {
-      auto readWidened = [&](Operand &operand, size_t part) {
-        return llvm::map_to_vector(operand.reads[part], [&](const Index &offset) {
-          Value address =
-              e.address(operand.stager->buffer, element, offset + round * widenedElements);
-          return guard->widened(LLVM::LoadOp::create(b, vectorOf(element, widenedElements), address,
-                                                     2 * widenedElements));
-        });
-      };
-      Values next = carried;
-      for (size_t part = 0; part < left.reads.size(); ++part) {
-        Values xs = readWidened(left, part), ys = readWidened(right, part);
-        for (auto [i, sum] : llvm::enumerate(next))
-          sum = multiply(xs[i / ys.size()], ys[i % ys.size()], sum);
-      }
-      return next;
-    });
-  }
-
-  /// Multiplies one stage. `meanwhile` runs once, early enough to overlap with it.
-  Values multiplyStage(const Index &stage, ValueRange sums, function_ref<void()> meanwhile) {
-    // LLVM makes any read of AMD's shared memory wait for the copies before it, so read first.
-    bool readsFirst = instruction && chip.hasBufferAccess && anyCopies();
-    std::vector<std::pair<Values, Values>> parts(left.reads.size());
-    for (size_t part = 0; readsFirst && part < parts.size(); ++part)
-      parts[part] = {read(left, part, stage), read(right, part, stage)};
-    meanwhile();
-    // To save registers, a scheduler would move the fetches down to where they are deposited.
-    simt::KeepOrderOp::create(b);
-    return e.loop(tileK / unrolledTerms, sums, [&](const Index &round, ValueRange carried) {
-      Values next = carried;
-      for (size_t part = 0; part < parts.size(); ++part) {
-        auto [xs, ys] =
-            readsFirst ? parts[part]
-                       : std::pair{read(left, part, stage, round), read(right, part, stage, round)};
-        for (auto [i, sum] : llvm::enumerate(next))
-          sum = multiply(xs[i / ys.size()], ys[i % ys.size()], sum);
-      }
-      return next;
-    });
-  }
-
-  bool anyCopies() const { return left.stager->copies() || right.stager->copies(); }
-
-  std::pair<Values, Values> fetch(const Index &step, const Index &stage) {
-    std::pair fetched{left.stager->fetch(step, stage), right.stager->fetch(step, stage)};
-    if (anyCopies())
-      simt::CommitCopiesOp::create(b);
+  Values fetch(const Index &step, const Index &stage) override {
+    Values fetched = lhs.stager->fetch(step, stage);
+    llvm::append_range(fetched, rhs.stager->fetch(step, stage));
     return fetched;
   }
 
-  void deposit(const std::pair<Values, Values> &fetched, const Index &stage) {
-    left.stager->deposit(guard->admit(fetched.first), stage);
-    right.stager->deposit(guard->admit(fetched.second), stage);
+  void deposit(ValueRange fetched, const Index &stage) override {
+    size_t ofLhs = lhs.stager->fetchedValues();
+    lhs.stager->deposit(guard->admit(fetched.take_front(ofLhs)), stage);
+    rhs.stager->deposit(guard->admit(fetched.drop_front(ofLhs)), stage);
   }
 
-  void awaitStep(int64_t pending) {
-    if (anyCopies())
-      simt::WaitCopiesOp::create(b, pending);
-    emission.barrier();
-  }
+  size_t slices() const { return lhs.offsets.size(); }
 
-  Values forEachStep(const Index &steps, ValueRange zeros, Evaluator::LoopBody body) {
-    BlockedLoop loop{steps, e.index(steps), blockSteps, zeros.size()};
-    return guard->unpack(
-        loop.runSteps(e, guard->pack(zeros), [&](const Index &step, ValueRange carried) {
-          return guard->pack(body(step, guard->unpack(carried)));
-        }));
-  }
-
-  Values runSum() {
-    Values zeros(left.fragments * right.fragments,
-                 e.value(pool.zero(gemm.accumulator->type), items));
-    Index steps = gemm.k.extent.ceilDiv(tileK);
-    if (!plan.number("prefetch") || guard->isRedoing())
-      return forEachStep(steps, zeros, [&](const Index &step, ValueRange sums) {
-        emission.barrier();
-        deposit(fetch(step, 0), 0);
-        awaitStep(0);
-        return guard->isRedoing() ? multiplyWidened(sums) : multiplyStage(0, sums, [] {});
-      });
-
-    int64_t ahead = std::max<int64_t>(stages - 1, 1);
-    for (int64_t step = 0; step < ahead; ++step)
-      deposit(fetch(step, step), step);
-    // Fetches past the end of the sum are masked. Where nothing else needs that mask and it is not
-    // free, the last step gets code of its own.
-    bool peels = ahead == 1 && blockSteps == 0 && steps.isConstant() &&
-                 (steps == 1 || (chip.hasBufferAccess && gemm.k.extent.exactDiv(tileK)));
-    Values sums =
-        forEachStep(peels ? steps - 1 : steps, zeros, [&](const Index &step, ValueRange carried) {
-          Index current = e.variable(stages, step.mod(stages));
-          Index filling = e.variable(stages, (step + ahead).mod(stages));
-          awaitStep(ahead - 1);
-          std::pair<Values, Values> fetched;
-          Values next =
-              multiplyStage(current, carried, [&] { fetched = fetch(step + ahead, filling); });
-          simt::KeepOrderOp::create(b);
-          if (stages == 1)
-            emission.barrier();
-          deposit(fetched, filling);
-          return next;
-        });
-    if (peels) {
-      awaitStep(0);
-      return multiplyStage((steps - 1).mod(stages), sums, [] {});
+  /// The left operand's fragments and then the right one's. A step that is not unrolled whole goes
+  /// through its slices in several rounds.
+  Values readSlice(size_t slice, const Index &stage, const Index &round) {
+    Values fragments;
+    for (Operand *operand : {&lhs, &rhs}) {
+      Stager &stager = *operand->stager;
+      Index start = stage * stager.stageElements + round * unrolledK * stager.staging.shape.side;
+      for (const Index &offset : operand->offsets[slice])
+        fragments.push_back(stager.read(*operand->read, start + offset));
     }
-    if (anyCopies())
-      simt::WaitCopiesOp::create(b, 0);
-    return sums;
+    return fragments;
   }
 
-  void writeResults(ValueRange sums) {
-    Index item = Evaluator::lanes(items), row, column;
-    if (instruction) {
-      std::tie(row, column) = instruction->result(lane, item);
-    } else {
-      int64_t side = fragment.m / outerProductRows, columns = chip.waveSize / outerProductRows;
-      row = lane.floorDiv(columns) * side + item.floorDiv(side);
-      column = lane.mod(columns) * side + item.mod(side);
+  Values read(const Index &stage) override {
+    Values fragments;
+    for (int64_t round = 0; round < plan.tileK / unrolledK; ++round)
+      for (size_t slice = 0; slice < slices(); ++slice)
+        llvm::append_range(fragments, readSlice(slice, stage, round));
+    return fragments;
+  }
+
+  Values multiply(const Index &stage, ValueRange fragments, ValueRange accumulators) override {
+    if (guard->isRedoing())
+      return multiplyWidened(accumulators);
+    if (!fragments.empty()) {
+      Values next = accumulators;
+      size_t inSlice = lhs.part.fragments + rhs.part.fragments;
+      for (size_t first = 0; first < fragments.size(); first += inSlice)
+        multiplySlice(fragments.slice(first, inSlice), next);
+      return next;
     }
-    for (auto [i, sum] : llvm::enumerate(sums)) {
-      Index m = tile.m * tileM + firstRow + int64_t(i) / right.fragments * fragment.m + row;
-      Index n = tile.n * tileN + firstColumn + int64_t(i) % right.fragments * fragment.n + column;
-      Rewriter at(pool);
+    return e.loop(plan.tileK / unrolledK, accumulators,
+                  [&](const Index &round, ValueRange carried) {
+                    Values next = carried;
+                    for (size_t slice = 0; slice < slices(); ++slice)
+                      multiplySlice(readSlice(slice, stage, round), next);
+                    return next;
+                  });
+  }
+
+  void multiplySlice(ValueRange fragments, Values &accumulators) {
+    ValueRange column = fragments.take_front(lhs.part.fragments);
+    ValueRange row = fragments.drop_front(lhs.part.fragments);
+    for (auto [i, accumulator] : llvm::enumerate(accumulators))
+      accumulator = multiplyFragments(column[i / row.size()], row[i % row.size()], accumulator);
+  }
+
+  Value multiplyFragments(Value left, Value right, Value accumulator) {
+    if (fragment.atom)
+      return simt::MmaOp::create(b, accumulator.getType(), left, right, accumulator);
+    SmallVector<int64_t> rows, columns;
+    for (int64_t item = 0; item < fragment.items(); ++item) {
+      Point own = fragment.accumulator.at({.item = item});
+      rows.push_back(own.row);
+      columns.push_back(own.column);
+    }
+    left = vector::ShuffleOp::create(b, left, left, rows);
+    right = vector::ShuffleOp::create(b, right, right, columns);
+    if (isa<FloatType>(element))
+      return math::FmaOp::create(b, left, right, accumulator);
+    return arith::AddIOp::create(b, accumulator, arith::MulIOp::create(b, left, right));
+  }
+
+  /// Multiplies the first stage's 16-bit operands by the f32 instruction.
+  Values multiplyWidened(ValueRange accumulators) {
+    Index rounds = lhs.stager->staging.chunkElements / widenedElements;
+    Type piece = vectorOf(element, widenedElements);
+    int64_t pieceBytes = widenedElements * storageBits(element) / 8;
+    return e.loop(rounds, accumulators, [&](const Index &round, ValueRange carried) {
+      Values next = carried;
+      for (size_t slice = 0; slice < slices(); ++slice) {
+        Values fragments;
+        for (const Operand *operand : {&lhs, &rhs})
+          for (const Index &offset : operand->offsets[slice]) {
+            Value address =
+                e.address(operand->stager->buffer, element, offset + round * widenedElements);
+            fragments.push_back(
+                guard->widened(LLVM::LoadOp::create(b, piece, address, pieceBytes)));
+          }
+        multiplySlice(fragments, next);
+      }
+      return next;
+    });
+  }
+
+  void writeResults(ValueRange accumulators) {
+    Position own =
+        fragment.accumulator.indexAt({.item = Evaluator::lanes(fragment.items()), .lane = lane});
+    for (auto [i, accumulator] : llvm::enumerate(accumulators)) {
+      Index m = tile.m * plan.tile.m + lhs.part.startOf(i / rhs.part.fragments) + own.row;
+      Index n = tile.n * plan.tile.n + rhs.part.startOf(i % rhs.part.fragments) + own.column;
+      Rewriter at(e.pool);
       at.set(gemm.batch, tile.batch).setGuarded(gemm.m, m).setGuarded(gemm.n, n);
-      e.store(at.replace(gemm.accumulator, e.placeholder(sum))(kernel.stores));
+      e.store(at.replace(gemm.accumulator, e.placeholder(accumulator))(kernel.stores));
     }
   }
 
   const Kernel &kernel;
-  const Plan &plan;
+  const MatmulPlan &plan;
   Emission &emission;
-  const Chip &chip;
   Evaluator &e;
   ImplicitLocOpBuilder &b;
-  Pool &pool;
-  Gemm gemm;
-  int64_t tileM = plan.number("tile_m"), tileN = plan.number("tile_n"),
-          tileK = plan.number("tile_k");
-  int64_t wavesM = plan.number("waves_m"), wavesN = plan.number("waves_n");
-  int64_t stages = plan.number("stages"), blockSteps = stepsInBlock(plan, tileK);
+  const TiledMatmul matmul;
+  const Gemm &gemm;
+  const Fragment &fragment;
   Type element;
+  int64_t unrolledK;
   std::optional<DenormalGuard> guard;
-  const MatrixInstruction *instruction = nullptr;
-  Fragment fragment{};
-  /// A lane's share of a fragment of the result.
-  int64_t items = 0;
-  int64_t unrolledTerms = 0;
   TilePosition tile;
-  /// This lane in its wave, and where its wave's part of the tile starts.
-  Index lane, firstRow, firstColumn;
-  Operand left, right;
+  Index lane;
+  Operand lhs, rhs;
 };
 
 } // namespace
 
-Fragment fragmentOf(const Chip &chip, const MatrixInstruction *instruction, int64_t elementBytes) {
-  int64_t chunk = chunkBytes / elementBytes;
-  if (instruction)
-    return {matrixSide, matrixSide, chip.waveSize / matrixSide * chunk};
-  return {outerProductRows * chunk, chip.waveSize / outerProductRows * chunk, 1};
-}
-
-TilePosition placeTile(Emission &emission, const Index &workgroup, const Shape &tiles) {
-  Evaluator &e = emission.e;
-  ImplicitLocOpBuilder &b = e.b;
-  Index number = workgroup, count = product(tiles);
-  if (int64_t chiplets = emission.chip.chiplets;
-      chiplets > 1 && count.valueOr(chiplets + 1) > chiplets) {
-    // Chiplets take workgroups in turn. Give each a run of consecutive tiles.
-    Index chiplet = workgroup.mod(chiplets);
-    Value extra = b.createOrFold<arith::MinSIOp>(e.index(chiplet), e.index(count.mod(chiplets)));
-    Value even = e.index(chiplet * count.floorDiv(chiplets) + workgroup.floorDiv(chiplets));
-    number = e.variable(count, arith::AddIOp::create(b, even, extra));
-  }
-  Shape at = delinearize(number, {tiles[0], tiles[1] * tiles[2]});
-  Index batch = e.variable(tiles[0], at[0]), own = e.variable(tiles[1] * tiles[2], at[1]);
-  if (tiles[2] == 1)
-    return {batch, own, 0};
-  int64_t rows = std::min(groupRows, tiles[1].valueOr(groupRows));
-  Index first = own.floorDiv(tiles[2] * rows) * rows, inGroup = own - first * tiles[2];
-  if (tiles[1].exactDiv(rows))
-    return {batch, e.variable(tiles[1], first + inGroup.mod(rows)),
-            e.variable(tiles[2], inGroup.floorDiv(rows))};
-  Value height = arith::MinSIOp::create(b, e.index(tiles[1] - first), e.constant(rows));
-  Value row = arith::RemUIOp::create(b, e.index(inGroup), height);
-  Index m = e.variable(tiles[1], arith::AddIOp::create(b, e.index(first), row));
-  return {batch, m, e.variable(tiles[2], arith::DivUIOp::create(b, e.index(inGroup), height))};
-}
-
-void emitMatmul(const Kernel &kernel, Emission &emission) {
-  MatmulEmitter(kernel, emission).emit();
+void emitMatmul(const Kernel &kernel, const MatmulPlan &plan, Emission &emission) {
+  MatmulEmitter(kernel, plan, emission).emit();
 }
 
 } // namespace tw::gpu

@@ -1,6 +1,9 @@
-// Chooses a product's instruction, tile, pipeline depth and split, within the chip's budgets.
-#include "compiler/gpu/matmul/Matmul.h"
-#include "compiler/gpu/pipeline/LongSums.h"
+// Chooses a matmul's instruction, tile, schedule and split, within the chip's budgets.
+#include "compiler/gpu/matmul/MatmulPlan.h"
+
+#include "compiler/gpu/cost/MatmulCost.h"
+#include "compiler/gpu/matmul/ChannelsLast.h"
+#include "compiler/gpu/matmul/TiledMatmul.h"
 #include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
@@ -9,63 +12,73 @@ using namespace tw::kernel;
 namespace tw::gpu {
 namespace {
 
-// The cost model's figures, for one compute unit.
-constexpr double tileCycles = 1200, launchCycles = 4000;
-constexpr double leastStepCycles = 400, sharedPathCost = 6, idleCost = 4;
 /// The results of a wave that has no matrix instruction. More gain nothing, and compile slowly.
 constexpr int64_t largestOuterProduct = 64 * 64;
-/// Without one, shared memory keeps up with a square wave of this side or more.
-constexpr double fedOuterProduct = 40;
 /// Registers for addresses, guards and counters.
 constexpr int64_t spareRegisters = 36;
+constexpr int64_t registerBytes = 4;
+/// What an element that is loaded on its own takes besides, for its address and its guard.
+constexpr int64_t gatherBytes = 6;
 
-/// The type that both factors are staged in, which is as narrow as an instruction allows.
+/// The type that both operands are staged in, which is as narrow as an instruction allows.
 Type operandType(const Contraction &c, Pool &pool, const Chip &chip) {
-  Type sum = c.accumulator->type;
+  Type accumulator = c.accumulator->type;
   Narrow lhs = narrowed(c.lhs), rhs = narrowed(c.rhs);
   auto fitsI8 = [](Narrow n) { return n.value->type.getIntOrFloatBitWidth() + n.isUnsigned <= 8; };
-  if (sum.isInteger(32) && fitsI8(lhs) && fitsI8(rhs))
+  if (accumulator.isInteger(32) && fitsI8(lhs) && fitsI8(rhs))
     return pool.intType(8);
   Type narrow = lhs.value->type;
-  return sum.isF32() && narrow == rhs.value->type && chip.instructionFor(narrow) ? narrow : sum;
+  bool staysNarrow = accumulator.isF32() && narrow == rhs.value->type && chip.mmaFor(narrow);
+  return staysNarrow ? narrow : accumulator;
 }
 
-struct Choice {
+struct Candidate {
+  const MmaAtom *atom;
   TileShape tile;
-  int64_t k, stages, split, resident;
+  int64_t tileK, stages, split, resident;
   bool hasBlocks;
-  double cycles;
 };
 
 class Planner {
 public:
-  /// `isLong`: whether to take a sum of unknown length for a long one.
+  /// `isLong`: whether to take a K of unknown length for a long one.
   Planner(const Contraction &c, Type element, const GpuTarget &target, bool isLong)
-      : c(c), target(target), chip(target.chip), instruction(chip.instructionFor(element)),
-        bytes(storageBits(element) / 8), sumBytes(storageBits(c.accumulator->type) / 8),
-        sumLimit(SumLimit::ofMatmul(element)), isLong(isLong) {}
+      : c(c), target(target), chip(target.chip), element(element),
+        hasMma(chip.mmaFor(element) != nullptr), bytes(storageBits(element) / 8),
+        accumulatorBytes(storageBits(c.accumulator->type) / 8),
+        sumLimit(SumLimit::ofMatmul(element)), isLong(isLong),
+        lhsStagingBytes(stagingBytes(c.lhs, c.m)), rhsStagingBytes(stagingBytes(c.rhs, c.n)) {}
 
-  std::optional<Choice> best(bool maySplit) const {
-    std::optional<Choice> best;
-    for (const TileShape &tile : chip.tiles)
-      for (int64_t split :
-           ArrayRef(splitCounts).take_front(maySplit ? std::size(splitCounts) : 1)) {
-        std::optional<Choice> choice = fit(tile, split);
-        if (!choice || (split > 1 && estimate(c.k) < double(split * choice->k)))
-          break;
-        choice->cycles *= target.handicap(
-            {{"tile_m", tile.m}, {"tile_n", tile.n}, {"waves_n", tile.wavesN}, {"split", split}});
-        if (!best || choice->cycles < best->cycles)
-          best = choice;
-      }
-    return best;
+  std::optional<Candidate> best(bool maySplit) const {
+    const Forced &forced = target.forced;
+    MatmulSizes sizes{estimate(c.batch), estimate(c.m), estimate(c.n),
+                      estimate(c.k),     bytes,         accumulatorBytes};
+    ArrayRef<int64_t> splits = ArrayRef(splitCounts).take_front(maySplit ? SIZE_MAX : 1);
+    Shortlist<Candidate> shortlist;
+    for (const MmaAtom *atom : target.mmaCandidates(element)) {
+      Fragment fragment = matmulFragment(chip, atom, element);
+      for (const TileShape &tile : chip.tiles)
+        for (int64_t split : splits) {
+          std::optional<Candidate> candidate = fit(fragment, tile, split);
+          if (!candidate || (split > 1 && sizes.k < double(split * candidate->tileK)))
+            break;
+          shortlist.offer(*candidate,
+                          matmulCycles(chip, atom, sizes, tile, candidate->tileK, split),
+                          {{forced.mmaM, fragment.m},
+                           {forced.tileM, tile.m},
+                           {forced.tileN, tile.n},
+                           {forced.wavesN, tile.wavesN},
+                           {forced.split, split}});
+        }
+    }
+    return shortlist.best();
   }
 
 private:
-  /// The bytes of registers that each element of a factor will most likely take on its way to
+  /// The bytes of registers that each element of an operand will most likely take on its way to
   /// shared memory: none if it is copied there, and most if it needs a load and an address each.
-  int64_t stagingBytes(Expr factor, ArrayRef<Loop> side) const {
-    Expr value = narrowed(factor).value;
+  int64_t stagingBytes(Expr operand, ArrayRef<Loop> side) const {
+    Expr value = narrowed(operand).value;
     Exprs loads = loadsOf(value);
     if (loads.empty())
       return bytes;
@@ -76,116 +89,114 @@ private:
       return isContiguous(load, loop) && !load->guard()->varies[loop.id] &&
              loop.extent.valueOr(0) * bytes % chunkBytes == 0;
     };
-    bool alongSum = runsAlong(c.k.back()), alongSide = runsAlong(side.back());
-    if (!alongSum && !alongSide)
-      return bytes + 6;
-    bool mayCopy = chip.copiesToShared && instruction && target.optLevel >= 3 && load == value &&
+    bool alongK = runsAlong(c.k.back()), alongSide = runsAlong(side.back());
+    if (!alongK && !alongSide)
+      return bytes + gatherBytes;
+    const std::optional<CopyAtom> &copy = chip.copies.async;
+    bool mayCopy = copy && hasMma && target.optLevel >= 3 && load == value &&
                    storageBits(load->type) == bytes * 8 &&
-                   (chip.loadsMatrices || load->guard()->isTrue());
-    return mayCopy && (alongSum || (chip.loadsMatrices && bytes == 2)) ? 0 : bytes;
+                   (copy->fillsZeros || load->guard()->isTrue());
+    return mayCopy && (alongK || chip.copies.transposing(bytes * 8)) ? 0 : bytes;
   }
 
-  std::optional<Choice> fit(const TileShape &tile, int64_t split) const {
-    Fragment fragment = fragmentOf(chip, instruction, bytes);
+  /// Rows of 128 bytes use whole cache lines, and the swizzle spreads them over all banks.
+  int64_t stepAlongK() const {
+    bool isShort = hasMma && estimate(c.k) * double(bytes) <= double(chip.leastStepBytes);
+    return (isShort ? chip.leastStepBytes : lineChunks * chunkBytes) / bytes;
+  }
+
+  std::optional<Candidate> fit(const Fragment &fragment, const TileShape &tile,
+                               int64_t split) const {
     int64_t waveM = tile.m / tile.wavesM, waveN = tile.n / tile.wavesN;
     if (waveM % fragment.m != 0 || waveN % fragment.n != 0 ||
-        (!instruction && waveM * waveN > largestOuterProduct))
+        (!hasMma && waveM * waveN > largestOuterProduct))
       return std::nullopt;
-    // Rows of 128 bytes use whole cache lines, and the swizzle spreads them over all banks.
-    int64_t k = 128 / bytes;
-    if (instruction && chip.loadsMatrices && estimate(c.k) <= double(k) / 2)
-      k /= 2;
-    int64_t threads = tile.wavesM * tile.wavesN * chip.waveSize;
-    int64_t stageBytes = (tile.m + tile.n) * k * bytes;
-    int64_t staged = (tile.m * stagingBytes(c.lhs, c.m) + tile.n * stagingBytes(c.rhs, c.n)) * k;
+    int64_t tileK = stepAlongK(), threads = tile.wavesM * tile.wavesN * chip.waveSize;
+    int64_t stageBytes = (tile.m + tile.n) * tileK * bytes;
     bool hasBlocks = isLong || sumLimit.isExceededBy(tripCount(c.k).ceilDiv(split));
-    int64_t registers =
-        spareRegisters + (hasBlocks ? 2 : 1) * tile.m * tile.n * sumBytes / 4 / threads +
-        (waveM / fragment.m + waveN / fragment.n) * chunkBytes / 4 + staged / 4 / threads;
-    int64_t limit = std::min(chip.threadRegisters, chip.unitRegisters / threads);
-    if (registers > limit || stageBytes > chip.sharedBytes)
+
+    int64_t accumulated = (hasBlocks ? 2 : 1) * tile.m * tile.n * accumulatorBytes;
+    int64_t staged = (tile.m * lhsStagingBytes + tile.n * rhsStagingBytes) * tileK;
+    int64_t fragments = waveM / fragment.m + waveN / fragment.n;
+    int64_t registers = spareRegisters + accumulated / registerBytes / threads +
+                        fragments * chunkBytes / registerBytes + staged / registerBytes / threads;
+    if (registers > std::min(chip.threadRegisters, chip.unitRegisters / threads) ||
+        stageBytes > chip.sharedBytes)
       return std::nullopt;
 
-    double steps = std::ceil(estimate(c.k) / double(split * k));
-    int64_t stages = staged == 0 && chip.loadsMatrices ? 4 : 2;
     // Two resident workgroups hide each other's waits better than a deeper pipeline does, but
     // copies need two stages to run in the background at all.
-    int64_t leastBytes = stageBytes * (stages > 2 ? 2 : 1);
+    int64_t wantedStages = 1 + (staged == 0 ? chip.copies.async->groupsInFlight : 1);
+    int64_t leastBytes = stageBytes * (wantedStages > 2 ? 2 : 1);
     bool twoFit =
         registers * threads * 2 <= chip.unitRegisters && leastBytes * 2 <= chip.unitSharedBytes;
     int64_t resident = twoFit ? 2 : 1;
     int64_t room = std::min(chip.sharedBytes, chip.unitSharedBytes / resident);
-    stages = std::clamp<int64_t>(std::min(room / stageBytes, int64_t(steps)), 1, stages);
+    auto steps = int64_t(std::ceil(estimate(c.k) / double(split * tileK)));
+    int64_t stages = std::clamp<int64_t>(std::min(room / stageBytes, steps), 1, wantedStages);
     if (target.optLevel < 3)
       stages = 1;
-    stages = std::clamp<int64_t>(target.forced("stages").value_or(stages), 1,
+    stages = std::clamp<int64_t>(target.forced.stages.value_or(stages), 1,
                                  chip.sharedBytes / stageBytes);
-
-    double tiles = estimate(c.batch) * std::ceil(estimate(c.m) / double(tile.m)) *
-                   std::ceil(estimate(c.n) / double(tile.n)) * double(split);
-    double starved = fedOuterProduct / 2 * (1 / double(waveM) + 1 / double(waveN));
-    double rate = instruction ? double(instruction->rate)
-                              : fmaRate * 4 / double(bytes) / std::max(starved, 1.0);
-    double compute = double(tile.m * tile.n * k) / rate,
-           traffic = double(stageBytes) / globalBytesPerCycle;
-    double step = std::max(compute, traffic) + std::min(compute, traffic) / 2 + 60;
-    double results = double(tile.m * tile.n * sumBytes) / globalBytesPerCycle;
-    // Workgroups that share a unit hide each other's waits, so a last, partial round costs little.
-    // Multiply-adds have fewer waits to hide.
-    double busy = tiles / double(chip.computeUnits);
-    double cycles = (busy <= 1 ? 1 : std::lerp(busy, std::ceil(busy), instruction ? 0.1 : 0.5)) *
-                    (steps * step + results);
-    // Idle units are worth another plan, unless the kernel is over as soon as it is launched.
-    cycles += idleCost * std::max(0.0, cycles - launchCycles) * std::max(0.0, 1 - busy);
-    cycles = std::max(cycles, steps * leastStepCycles) + tileCycles;
-    // All units share one cache and one memory, however few of them are busy. Multiply-adds are
-    // slow enough to hide that.
-    double m = estimate(c.m), n = estimate(c.n);
-    double read = (m * std::ceil(n / double(tile.n)) + n * std::ceil(m / double(tile.m))) *
-                  estimate(c.k) * double(bytes);
-    double written = m * n * double(sumBytes * (split > 1 ? 2 * split + 1 : 1));
-    cycles += (instruction ? sharedPathCost : 0) * estimate(c.batch) * (read + written) /
-              globalBytesPerCycle / double(chip.computeUnits);
-    if (split > 1)
-      cycles = 1.1 * cycles + launchCycles;
-    return Choice{tile, k, stages, split, resident, hasBlocks, cycles};
+    return Candidate{fragment.atom, tile, tileK, stages, split, resident, hasBlocks};
   }
 
   const Contraction &c;
   const GpuTarget &target;
   const Chip &chip;
-  const MatrixInstruction *instruction;
-  int64_t bytes, sumBytes;
+  Type element;
+  bool hasMma;
+  int64_t bytes, accumulatorBytes;
   SumLimit sumLimit;
   bool isLong;
+  int64_t lhsStagingBytes, rhsStagingBytes;
 };
 
-Plan planOf(const Choice &choice, Type element, const GpuTarget &target) {
-  const MatrixInstruction *instruction = target.chip.instructionFor(element);
-  Plan plan = instruction
-                  ? Plan("matrix", "a matrix instruction takes its types")
-                  : Plan("fma", llvm::formatv("{0} has no matrix instruction that is exact for {1}",
-                                              target.chip.name, element));
-  if (instruction)
-    plan.set("instruction", instruction->mnemonic);
-  plan.set("tile_m", choice.tile.m).set("tile_n", choice.tile.n).set("tile_k", choice.k);
-  plan.set("waves_m", choice.tile.wavesM).set("waves_n", choice.tile.wavesN);
-  plan.set("stages", choice.stages).set("operand_bits", storageBits(element));
-  plan.set("prefetch", target.optLevel >= 3).set("resident", choice.resident);
-  if (choice.hasBlocks)
-    SumLimit::ofMatmul(element).cutIntoBlocks(plan);
-  return plan;
+Schedule scheduleOf(const Candidate &chosen, const Index &k, const GpuTarget &target) {
+  const CopyAtoms &copies = target.chip.copies;
+  // Fetches past the end of K are masked. Where nothing else needs that mask and it is not free,
+  // the last step gets code of its own.
+  Index steps = k.ceilDiv(chosen.tileK);
+  bool savesMask =
+      copies.globalLoad.addressing == CopyAtom::Addressing::Buffer && k.exactDiv(chosen.tileK);
+  bool peels =
+      chosen.stages <= 2 && !chosen.hasBlocks && steps.isConstant() && (steps == 1 || savesMask);
+  Schedule schedule =
+      target.optLevel >= 3 ? Schedule::prefetching(chosen.stages, peels) : Schedule::serial();
+  if (chosen.atom && copies.async && copies.async->delaysReads)
+    schedule.readFirst();
+  return schedule;
 }
 
-/// Stores a factor first if every tile would otherwise compute it again at some cost.
-std::optional<Kernel> storeCostlyFactor(Kernel &kernel, Pool &pool, const Contraction &c) {
-  for (const auto &[factor, other] : {std::pair(c.lhs, c.n), std::pair(c.rhs, c.m)}) {
-    Expr value = narrowed(factor).value;
+MatmulPlan planOf(const Candidate &chosen, const Gemm &gemm, Type element,
+                  const GpuTarget &target) {
+  return {.mmaM = chosen.atom ? std::optional(chosen.atom->m) : std::nullopt,
+          .operandBits = storageBits(element),
+          .tile = chosen.tile,
+          .tileK = chosen.tileK,
+          .stages = chosen.stages,
+          .resident = chosen.resident,
+          .schedule = scheduleOf(chosen, gemm.k.extent, target),
+          .longSum = SumLimit::ofMatmul(element).plan(chosen.hasBlocks)};
+}
+
+Plan explained(const MatmulPlan &plan, Type element, const Chip &chip) {
+  if (plan.mmaM)
+    return {plan, "a matrix instruction takes its types",
+            chip.plannedMma(element, *plan.mmaM).mnemonic};
+  return {plan,
+          llvm::formatv("{0} has no matrix instruction that is exact for {1}", chip.name, element)};
+}
+
+/// Stores an operand first if every tile would otherwise compute it again at some cost.
+std::optional<Kernel> storeCostlyOperand(Kernel &kernel, Pool &pool, const Contraction &c) {
+  for (const auto &[operand, otherSide] : {std::pair(c.lhs, c.n), std::pair(c.rhs, c.m)}) {
+    Expr value = narrowed(operand).value;
     Exprs loads = loadsOf(value);
-    int64_t masks = llvm::count_if(postOrder(value), [](Expr e) {
-      return e->type && e->type.isInteger(1) && e->kind != Node::Constant;
+    int64_t masks = llvm::count_if(postOrder(value), [](Expr part) {
+      return part->type && part->type.isInteger(1) && part->kind != Node::Constant;
     });
-    if (costOf(value) - masks <= cheapOperand || estimate(other) <= 256 || loads.empty() ||
+    if (costOf(value) - masks <= cheapOperand || estimate(otherSide) <= 256 || loads.empty() ||
         !llvm::all_of(loads, visitsOnce) || storageBits(value->type) < 8 ||
         !llvm::isPowerOf2_32(storageBits(value->type)))
       continue;
@@ -205,38 +216,62 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
       !llvm::is_contained({32U, 64U}, storageBits(c->accumulator->type)))
     return {};
   orderForReading(*c);
-  auto joined = [](std::vector<Kernel> first, const std::vector<Kernel> &second) {
-    llvm::append_range(first, second);
-    return first;
-  };
   if (mayAddKernels)
-    if (std::optional<Kernel> first = storeCostlyFactor(kernel, pool, *c))
+    if (std::optional<Kernel> first = storeCostlyOperand(kernel, pool, *c))
       return target.planEach({*first, kernel}, pool);
 
   Type element = operandType(*c, pool, target.chip);
-  std::optional<Choice> choice =
+  std::optional<Candidate> chosen =
       Planner(*c, element, target, false).best(mayAddKernels && target.optLevel >= 3);
-  if (!choice)
+  if (!chosen)
     return {};
   Gemm gemm = toGemm(kernel, pool, *c);
-  if (choice->split > 1) {
+  if (chosen->split > 1) {
     Kernel partial =
-        splitReduction(kernel, pool, gemm.accumulator, choice->split, choice->k, false);
+        splitReduction(kernel, pool, gemm.accumulator, chosen->split, chosen->tileK, false);
     std::vector<Kernel> parts = planMatmul(partial, pool, target, false);
     if (parts.empty())
       parts = target.plan(partial, pool);
-    parts.back().plan.set("split", choice->split);
-    return joined(parts, target.plan(kernel, pool));
+    parts.back().plan.split = chosen->split;
+    llvm::append_range(parts, target.plan(kernel, pool));
+    return parts;
   }
 
-  kernel.plan = planOf(*choice, element, target);
+  MatmulPlan plan = planOf(*chosen, gemm, element, target);
   if (SumLimit limit = SumLimit::ofMatmul(element); limit.mayBeExceededBy(gemm.k.extent)) {
-    std::optional<Choice> withBlocks = Planner(*c, element, target, true).best(false);
+    std::optional<Candidate> withBlocks = Planner(*c, element, target, true).best(false);
     if (!withBlocks)
       return {};
-    limit.provide(kernel.plan, planOf(*withBlocks, element, target));
+    limit.provide(plan.longSum,
+                  explained(planOf(*withBlocks, gemm, element, target), element, target.chip));
   }
+  kernel.plan = explained(plan, element, target.chip);
   return {kernel};
+}
+
+MatmulPlan planMatmulVersion(const Kernel &kernel, MatmulPlan plan, Pool &pool, const Chip &chip,
+                             bool narrowIndices) {
+  plan.schedule.verify(plan.stages);
+  const std::optional<CopyAtom> &copy = chip.copies.async;
+  if (!copy)
+    return plan;
+  TiledMatmul matmul(kernel, plan, pool, chip);
+  auto canCopy = [&](const TiledMatmul::Operand &operand, const Index &tiles) {
+    Index anyBatch = Index::loop(LoopId::probe(0), matmul.tiles[0]);
+    Index anyTile = Index::loop(LoopId::probe(1), tiles);
+    return Staging(pool, chip, matmul.tileOf(operand, anyBatch, anyTile), operand.stages,
+                   matmul.threads)
+        .suits(*copy, narrowIndices);
+  };
+  // A copy would write a single stage while it is being read.
+  plan.copiesLhs = plan.stages > 1 && canCopy(matmul.lhs, matmul.tiles[1]);
+  plan.copiesRhs = plan.stages > 1 && canCopy(matmul.rhs, matmul.tiles[2]);
+  if (copy->delaysReads && !plan.copiesLhs && !plan.copiesRhs)
+    plan.schedule.drop(Action::Kind::Read);
+  // The version for any sizes needs more registers than the planner counted on.
+  if (!narrowIndices && !(plan.copiesLhs && plan.copiesRhs))
+    plan.resident = 1;
+  return plan;
 }
 
 } // namespace tw::gpu

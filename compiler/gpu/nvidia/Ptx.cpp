@@ -11,8 +11,10 @@ constexpr llvm::StringLiteral kernelWait = "griddepcontrol.wait; griddepcontrol.
 std::string constraintOf(Type type) {
   if (type.isF32())
     return "f";
-  if (type.isInteger(1) || type.isInteger(16))
-    return type.isInteger(1) ? "b" : "h";
+  if (type.isInteger(1))
+    return "b";
+  if (type.isInteger(16))
+    return "h";
   return type.isInteger(32) ? "r" : "l";
 }
 
@@ -44,13 +46,6 @@ std::string operandList(size_t first, size_t count) {
   return llvm::join(llvm::map_to_vector(llvm::seq(first, first + count),
                                         [](size_t i) { return "$" + std::to_string(i); }),
                     ",");
-}
-
-void awaitPhase(ImplicitLocOpBuilder &b, Value barrier, Value phase) {
-  ptx(b,
-      "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1; @!p bra "
-      "AGAIN; }",
-      {}, {barrier, phase});
 }
 
 Values lanesOf(ImplicitLocOpBuilder &b, Value vector) {

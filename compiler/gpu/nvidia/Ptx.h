@@ -14,8 +14,6 @@ codegen::Values ptx(mlir::ImplicitLocOpBuilder &b, const llvm::Twine &text, mlir
 
 /// `$first,...` for `count` operands.
 std::string operandList(size_t first, size_t count);
-/// Waits until the `mbarrier` at that address has finished the phase of that parity.
-void awaitPhase(mlir::ImplicitLocOpBuilder &b, mlir::Value barrier, mlir::Value phase);
 
 codegen::Values lanesOf(mlir::ImplicitLocOpBuilder &b, mlir::Value vector);
 /// A vector's bytes as i32s.

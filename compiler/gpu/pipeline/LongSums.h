@@ -7,14 +7,33 @@
 // known only at run time, the plan holds a second one with blocks, and the host picks.
 #pragma once
 
-#include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/GpuTarget.h"
 
 namespace tw::gpu {
+
+/// The part of a plan that says how it takes its sum over K, or over the keys.
+struct LongSumPlan {
+  /// The terms in each block, or 0 for a sum without blocks.
+  int64_t blockTerms = 0;
+  /// The plan to use in this one's place if the sum turns out to have more terms than `limit`.
+  std::optional<kernel::Plan> replacement;
+  int64_t limit = 0;
+
+  /// The steps in each block, or 0 if there are none.
+  int64_t stepsInBlock(int64_t termsInStep) const;
+  Alternatives alternativesFor(const kernel::Index &terms) const;
+
+  static void fields(auto &self, auto &&field) {
+    field("sum_block", self.blockTerms, 0);
+    field("long.plan", self.replacement);
+    field("long.limit", self.limit, 0);
+  }
+};
 
 /// When a sum is long, and how it is then cut up.
 class SumLimit {
 public:
-  /// Of a matrix product with such operands, and of attention over its keys.
+  /// Of a matmul with such operands, and of attention over its keys.
   static SumLimit ofMatmul(mlir::Type operand);
   static SumLimit ofAttention(mlir::Type operand);
 
@@ -23,45 +42,34 @@ public:
   bool mayBeExceededBy(const kernel::Index &terms) const {
     return !terms.isConstant() && terms.interval().high > longest;
   }
-  /// For a sum that has no plan of its own: the steps in each block, or 0 if it cannot be long.
-  int64_t stepsInBlock(const kernel::Index &terms, int64_t termsInStep) const;
-  /// Makes `plan` take its sum in blocks.
-  void cutIntoBlocks(kernel::Plan &plan) const;
-  /// Gives `plan` the plan to use at run time in its place, when the sum turns out long.
-  void provide(kernel::Plan &plan, const kernel::Plan &forLongSums) const;
+  LongSumPlan plan(bool hasBlocks) const;
+  /// Gives `own` the plan to use at run time in its place, when the sum turns out long.
+  void provide(LongSumPlan &own, const kernel::Plan &replacement) const;
 
 private:
   explicit SumLimit(int64_t longest) : longest(longest) {}
   int64_t longest;
 };
 
-/// The plan that SumLimit::provide has put into `plan`, or an empty one.
-kernel::Plan planForLongSums(const kernel::Plan &plan);
-/// For a kernel that has such a plan: zero for the sizes that do not need it.
-kernel::Index excessOfSum(const kernel::Kernel &kernel);
-
-/// The steps in each of the plan's blocks, or 0 if it has none.
-int64_t stepsInBlock(const kernel::Plan &plan, int64_t termsInStep);
-
-/// Adds each sum to its total, and leaves in the sum what was rounded off.
+/// Adds each accumulator to its total, and leaves in it what was rounded off.
 void carryOver(mlir::ImplicitLocOpBuilder &b, llvm::MutableArrayRef<mlir::Value> totals,
-               llvm::MutableArrayRef<mlir::Value> sums);
+               llvm::MutableArrayRef<mlir::Value> accumulators);
 
 struct BlockedLoop {
   /// The steps are [0, end), which lies within [0, extent).
   kernel::Index extent;
   mlir::Value end;
-  /// As stepsInBlock gives it.
+  /// As LongSumPlan::stepsInBlock gives it.
   int64_t blockSteps;
   /// How many of the carried values, from the first, have totals.
-  size_t sums;
+  size_t accumulators;
   /// Takes the place of carryOver.
   llvm::function_ref<void(llvm::MutableArrayRef<mlir::Value>, llvm::MutableArrayRef<mlir::Value>)>
       endBlock = nullptr;
 
   using Block = llvm::function_ref<codegen::Values(mlir::Value, mlir::Value, mlir::ValueRange)>;
-  /// `block` runs the steps from its first argument to its second. Totals start as their sums do,
-  /// and take their place in the result.
+  /// `block` runs the steps from its first argument to its second. Totals start as their
+  /// accumulators do, and take their place in the result.
   codegen::Values runBlocks(codegen::Evaluator &e, mlir::ValueRange initial, Block block) const;
   codegen::Values runSteps(codegen::Evaluator &e, mlir::ValueRange initial,
                            codegen::Evaluator::LoopBody step) const;

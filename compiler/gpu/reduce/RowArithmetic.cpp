@@ -66,11 +66,9 @@ Expr floatsFromBits(Pool &pool, Expr load, bool isSigned, Expr unknownZero) {
   Expr zero = pool.combine(Combiner::Or, shifted(bias + fractionBits - place, fractionBits),
                            shifted(isSigned ? 1 << (bits - 1) : 0, place));
   Expr field = pool.combine(Combiner::And, halves, shifted((1 << bits) - 1, place));
+  Expr biased = pool.combine(Combiner::Xor, field, pool.combine(Combiner::Add, zero, unknownZero));
   return pool.op<arith::SubFOp>(
-      real, {pool.op<arith::BitcastOp>(
-                 real, pool.combine(Combiner::Xor, field,
-                                    pool.combine(Combiner::Add, zero, unknownZero))),
-             pool.op<arith::BitcastOp>(real, zero)});
+      real, {pool.op<arith::BitcastOp>(real, biased), pool.op<arith::BitcastOp>(real, zero)});
 }
 
 } // namespace
@@ -110,8 +108,10 @@ Value ProductAdder::operator()(Value total, Expr product, int64_t lanes) {
   Expr scale = nullptr;
   for (Expr &factor : factors)
     for (int side : {0, 1})
-      if (!scale && factor->is<arith::MulFOp>() && !factor->operands[side]->varies[laneLoop])
-        scale = factor->operands[side], factor = factor->operands[1 - side];
+      if (!scale && factor->is<arith::MulFOp>() && !factor->operands[side]->varies[laneLoop]) {
+        scale = factor->operands[side];
+        factor = factor->operands[1 - side];
+      }
 
   Value x = e.value(factors[0], lanes), y = e.value(factors[1], lanes);
   Value sum = arith::MulFOp::create(e.b, e.slice(x, 0, 1), e.slice(y, 0, 1));

@@ -1,13 +1,13 @@
 // At the speed of its memory a GPU has only a few instructions for each byte. These are the savings
-// that the numerical rules allow in softmax and in products with quantised weights.
+// that the numerical rules allow in softmax and in matrix-vector products with quantised weights.
 #pragma once
 
-#include "compiler/gpu/Gpu.h"
+#include "compiler/gpu/Emission.h"
 
 namespace tw::gpu {
 
-/// A softmax multiplies by its sum's reciprocal, and weights are dequantised in the type of their
-/// sum.
+/// A softmax multiplies by its sum's reciprocal, and weights are dequantised in the type of the
+/// accumulator.
 void simplifyRowArithmetic(kernel::Kernel &kernel, kernel::Pool &pool);
 
 class ProductAdder {

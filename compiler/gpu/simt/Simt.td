@@ -73,17 +73,19 @@ def Simt_RoughExp2Op : Simt_Op<"rough_exp2", [Pure]> {
   let assemblyFormat = "$value attr-dict";
 }
 
-def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["sum", "result"]>]> {
-  let summary = "A wave adds the product of two 16-row operands to a 16 x 16 tile";
+def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["accumulator", "result"]>]> {
+  let summary = "A wave multiplies two fragments, and adds the result to a square accumulator";
   let description = [{
-    Each lane gives 16 bytes of each operand. Which elements those are, and which of the tile it
-    holds, is the target's layout (Chip.h). On AMD it may give any whole number of instructions'
-    worth.
+    Each lane gives 16 bytes of each operand. The operands' type and the accumulator's length pick
+    one of the chip's instructions, and its `Fragment` (layout/MmaAtom.h) says which elements a lane
+    holds. On AMD a lane may give any whole number of instructions' worth.
   }];
   let arguments = (ins AnyVectorOfNonZeroRank:$lhs, AnyVectorOfNonZeroRank:$rhs,
-                       AnyVectorOfNonZeroRank:$sum);
+                       AnyVectorOfNonZeroRank:$accumulator);
   let results = (outs AnyVectorOfNonZeroRank:$result);
-  let assemblyFormat = "$lhs `,` $rhs `,` $sum attr-dict `:` type($lhs) `,` type($rhs) `,` type($sum)";
+  let assemblyFormat = [{
+    $lhs `,` $rhs `,` $accumulator attr-dict `:` type($lhs) `,` type($rhs) `,` type($accumulator)
+  }];
 }
 
 def Simt_LoadMatricesOp : Simt_Op<"load_matrices"> {
@@ -113,9 +115,9 @@ def Simt_StoreOp : Simt_Op<"store"> {
 def Simt_CopyOp : Simt_Op<"copy"> {
   let summary = "Starts copying 16 bytes to shared memory";
   let description = [{
-    On NVIDIA each lane names its destination, `offset` is absent and a false guard writes zeros. On
-    AMD the wave writes its lanes one after another from a common destination, the source is that of
-    `simt.load`, and a false guard leaves unspecified bytes.
+    The chip's `CopyAtom` (layout/CopyAtom.h) says whether the source is a pointer or as in
+    `simt.load`, whether each lane has a destination of its own, and whether a false guard writes
+    zeros or unspecified bytes.
   }];
   let arguments = (ins AnyType:$destination, AnyType:$base, Optional<I32>:$offset,
                        I32Attr:$constant, I1:$guard);

@@ -14,8 +14,9 @@
 //
 //   Fields::of(TilePlan{.rows = 8}).describe() == "rows=8"
 //
-// A member may be an integer, a bool, a string, an enum that has a `namesOf`, another such struct,
-// or an optional or a vector of those. `field(name, member, usual)` leaves out the usual value.
+// A member may be an integer, a bool, a string, an enum that has a `namesOf`, a class that has
+// `toString` and `parse`, another such struct, Fields, or an optional or a vector of those.
+// `field(name, member, usual)` leaves out the usual value.
 #pragma once
 
 #include "mlir/IR/BuiltinAttributes.h"
@@ -76,6 +77,10 @@ private:
       set(name, llvm::Twine(member));
     } else if constexpr (std::is_enum_v<Member>) {
       set(name, llvm::Twine(namesOf(member)[size_t(member)]));
+    } else if constexpr (requires { member.toString(); }) {
+      set(name, llvm::Twine(member.toString()));
+    } else if constexpr (std::is_same_v<Member, Fields>) {
+      nest(name, member);
     } else if constexpr (requires { member.has_value(); }) {
       if (member)
         write(name, *member);
@@ -96,6 +101,11 @@ private:
     } else if constexpr (std::is_enum_v<Member>) {
       if (word(name))
         member = Member(positionOfWord(name, namesOf(member)));
+    } else if constexpr (requires { member.toString(); }) {
+      if (std::optional<llvm::StringRef> text = word(name))
+        member = Member::parse(*text);
+    } else if constexpr (std::is_same_v<Member, Fields>) {
+      member = nested(name);
     } else if constexpr (requires { member.has_value(); }) {
       if (contains(name))
         read(name, member.emplace());

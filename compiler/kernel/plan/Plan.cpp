@@ -18,7 +18,9 @@ Plan::Plan(DictionaryAttr attribute) : Plan(Fields(attribute).as<Plan>()) {
 }
 
 DictionaryAttr Plan::toAttribute(MLIRContext *context) const {
-  NamedAttrList entries(Fields::of(*this).toAttribute(context));
+  Plan common = *this;
+  common.text = {};
+  NamedAttrList entries(Fields::of(common).toAttribute(context));
   if (!text.empty())
     entries.set(choicesName, text.toAttribute(context));
   return entries.getDictionary(context);
@@ -41,43 +43,12 @@ Fields Plan::choices() const {
   return all;
 }
 
-// TRANSITIONAL
-Plan &Plan::set(StringRef name, int64_t value) {
-  if (name == "split")
-    split = value;
-  else if (name == "relayout")
-    isRelayout = value;
-  else
-    text.set(name, value);
-  return *this;
-}
-Plan &Plan::set(StringRef name, const Twine &value) {
-  if (name == "key")
-    key = value.str();
-  else if (name == "instruction")
-    instruction = value.str();
-  else if (name == "reason")
-    reason = value.str();
-  else
-    text.set(name, value);
-  return *this;
-}
-int64_t Plan::number(StringRef name) const { return choices().number(name).value(); }
-std::string Plan::word(StringRef name) const {
-  return Fields::of(*this).update(text).word(name).value().str();
-}
-bool Plan::has(StringRef name) const {
-  Fields all = Fields::of(*this).update(text);
-  return all.number(name) || all.word(name);
-}
-Plan &Plan::include(StringRef prefix, const Plan &other) {
-  text.nest(prefix.drop_back(), Fields::of(other).nest(choicesName, other.text));
-  return *this;
-}
-Plan Plan::part(StringRef prefix) const {
-  Fields inner = text.nested(prefix.drop_back());
-  Plan plan = inner.as<Plan>();
-  plan.text = inner.nested(choicesName);
+Plan Plan::inPlaceOf(const Plan &outer) const {
+  Plan plan = *this;
+  plan.role = outer.role;
+  plan.key = outer.key;
+  plan.split = outer.split;
+  plan.isRelayout = outer.isRelayout;
   return plan;
 }
 

@@ -28,11 +28,30 @@ public:
   bool empty() const { return pathName.empty(); }
   const std::string &path() const { return pathName; }
 
+  template <typename Kind>
+  bool is() const {
+    return kindName == Kind::kind;
+  }
   /// Nothing for a plan of another kind.
   template <typename Kind>
   std::optional<Kind> getIf() const {
-    return kindName == Kind::kind ? std::optional(text.as<Kind>()) : std::nullopt;
+    return is<Kind>() ? std::optional(text.as<Kind>()) : std::nullopt;
   }
+  /// Refuses a plan of another kind.
+  template <typename Kind>
+  Kind get() const {
+    if (!is<Kind>())
+      refuseKind();
+    return text.as<Kind>();
+  }
+  /// Replaces the struct by another of the same kind and path.
+  template <typename Kind>
+  void setChoices(const Kind &choices) {
+    text = Fields::of(choices);
+  }
+  /// A struct may hold further plans, for the same kernel at other sizes. This is such a plan with
+  /// what `outer` says of that kernel's work.
+  Plan inPlaceOf(const Plan &outer) const;
   /// For an emitter that has tried all its kinds.
   [[noreturn]] void refuseKind() const;
 
@@ -52,16 +71,6 @@ public:
   /// It copies another kernel's operand into a layout that suits that kernel better.
   bool isRelayout = false;
 
-  // TRANSITIONAL, for compiler/gpu until its plans are structs. To be deleted.
-  Plan(llvm::StringRef path, const llvm::Twine &reason) : reason(reason.str()), pathName(path) {}
-  Plan &set(llvm::StringRef name, int64_t value);
-  Plan &set(llvm::StringRef name, const llvm::Twine &value);
-  int64_t number(llvm::StringRef name) const;
-  std::string word(llvm::StringRef name) const;
-  bool has(llvm::StringRef name) const;
-  Plan &include(llvm::StringRef prefix, const Plan &other);
-  Plan part(llvm::StringRef prefix) const;
-
   static void fields(auto &self, auto &&field) {
     field("kind", self.kindName, "");
     field("path", self.pathName, "");
@@ -71,6 +80,7 @@ public:
     field("key", self.key, "");
     field("split", self.split, 1);
     field("relayout", self.isRelayout, false);
+    field("choices", self.text);
   }
 
 private:

@@ -63,6 +63,11 @@ public:
   virtual std::vector<Kernel> plan(Kernel kernel, Pool &pool) const = 0;
   /// Choices that rule out others come first. Candidates.h turns these into a kernel's plans.
   virtual std::vector<Choice> choices() const { return {}; }
+  /// The value that a plan has taken for a choice that it does not show, as 1 for a split that it
+  /// has not made. Nothing if the choice does not concern it.
+  virtual std::optional<int64_t> impliedValue(const Plan &plan, llvm::StringRef choice) const {
+    return std::nullopt;
+  }
   /// The host runs the first version that suits its sizes. The last suits all.
   virtual std::vector<Code> emit(const Kernel &kernel, Pool &pool, Signature signature,
                                  llvm::StringRef name, mlir::OpBuilder &builder) const = 0;

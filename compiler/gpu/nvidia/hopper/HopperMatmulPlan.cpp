@@ -1,8 +1,10 @@
-// Chooses the tile, cluster, pipeline depth and split of a `wgmma` product.
+// Chooses the tile, cluster, stages and split of a `wgmma` matmul.
 #include "compiler/gpu/Versions.h"
-#include "compiler/gpu/matmul/Matmul.h"
+#include "compiler/gpu/cost/MatmulCost.h"
+#include "compiler/gpu/matmul/ChannelsLast.h"
+#include "compiler/gpu/matmul/MatmulPlan.h"
 #include "compiler/gpu/nvidia/hopper/HopperMatmul.h"
-#include "compiler/gpu/pipeline/LongSums.h"
+#include "compiler/gpu/pipeline/Staging.h"
 #include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
@@ -11,211 +13,242 @@ using namespace tw::kernel;
 namespace tw::gpu::nvidia {
 namespace {
 
-/// Smaller products are over before the pipeline has filled.
+struct Tile {
+  int64_t m, n;
+};
+
+/// Smaller matmuls are over before the ring has filled.
 constexpr double leastWork = 1 << 22;
 /// An operand that cannot be copied as it is gets stored first, if it has this many uses.
 constexpr double reuseWorthStoring = 384;
 /// Each consumer takes half the rows, in at most 160 accumulator registers a thread.
-constexpr std::pair<int64_t, int64_t> tiles[] = {{128, 256}, {256, 160}, {256, 128}, {128, 192},
-                                                 {128, 160}, {128, 128}, {128, 96},  {128, 64}};
-/// A producer that computes addresses leaves the consumers registers for no more results than this.
+constexpr Tile tiles[] = {{128, 256}, {256, 160}, {256, 128}, {128, 192},
+                          {128, 160}, {128, 128}, {128, 96},  {128, 64}};
+/// Producers that compute addresses leave the consumers registers for no more results than this.
 constexpr int64_t largestTileOfThreads = 128 * 256;
 /// The same where each result also has a total, as in a long sum.
 constexpr int64_t largestTileWithBlocks = 128 * 128;
-/// Where the results' sizes are not known, the host may pick one of these tiles of 128 rows.
-constexpr int64_t otherWidths[] = {64, 128, 160};
-// The cost model's figures, for one SM and 16-bit operands.
-constexpr double multiplyAddsPerCycle = 2048, bytesPerCycle = 72, launchCycles = 3000;
-/// What a row costs if it straddles cache lines, and if threads copy it.
-constexpr double unalignedCost = 1.5, threadCopyCost = 1.5;
-/// Room for the barriers, and the least for results on their way out: two boxes for each warp.
-constexpr int64_t barrierBytes = 256, leastResultBytes = consumerWarps * 2 * warpRows * stepBytes;
+/// Where the result's sizes are not known, the host may pick one of these.
+constexpr Tile smallerTiles[] = {{128, 64}, {128, 128}, {128, 160}};
+constexpr int64_t barrierBytes = 256;
+/// K is split into at most this many parts, each of at least that many steps.
+constexpr int64_t mostParts = 32, leastStepsInPart = 4;
 
-struct Choice {
-  int64_t m, n, cluster, stages, split;
-  double stepCycles, cycles;
-  bool hasBlocks = false;
+struct Candidate {
+  Tile tile;
+  int64_t cluster, stages, split;
+  bool hasBlocks, isAllTma;
+  double stepCycles;
 };
+
+/// Matmuls that are worth this path are usually larger than other tensors.
+double sizeOf(const Loop &loop) { return double(loop.extent.valueOr(4 * assumedExtent)); }
 
 class Planner {
 public:
-  /// `kernel` has the shared path's plan. `isLong`: whether to take a sum of unknown length for a
-  /// long one.
-  Planner(const Kernel &kernel, Pool &pool, const GpuTarget &target, bool isLong = false)
-      : pool(pool), target(target), usual(usualVersion(kernel).apply(kernel, pool)),
-        gemm(gemmOf(usual)), bits(kernel.plan.number("operand_bits")),
-        sumLimit(SumLimit::ofMatmul(narrowedTo(pool, gemm.lhs, bits)->type)), isLong(isLong) {}
+  /// `isLong`: whether to take a K of unknown length for a long one.
+  Planner(const Kernel &kernel, Pool &pool, const GpuTarget &target, const Wgmma &wgmma,
+          bool isLong = false)
+      : pool(pool), target(target), wgmma(wgmma), usual(usualVersion(kernel).apply(kernel, pool)),
+        gemm(gemmOf(usual)), sumLimit(SumLimit::ofMatmul(operand(true)->type)), isLong(isLong) {}
 
-  std::optional<Feed> feed(bool left, int64_t size, int64_t sharers) const {
-    Expr value = narrowedTo(pool, left ? gemm.lhs : gemm.rhs, bits);
-    return feedOf(pool, value, gemm, left ? gemm.m : gemm.n, size, sharers);
+  std::optional<Feed> feed(bool isLhs, int64_t size, int64_t sharers) const {
+    return feedOf(pool, operand(isLhs), gemm, isLhs ? gemm.m : gemm.n, size, sharers);
   }
 
-  std::optional<Choice> best(bool maySplit,
-                             ArrayRef<std::pair<int64_t, int64_t>> among = tiles) const {
-    std::optional<Choice> best;
-    for (auto [m, n] : among)
-      for (int64_t cluster : {1, 2}) {
-        std::optional<Feed> left = feed(true, m, 1), right = feed(false, n, cluster);
-        if (!left || !right || count(gemm.m, m) < double(cluster) ||
-            (!(left->box && right->box) && m * n > largestTileOfThreads))
-          continue;
-        double rows = double(m) * rowCost(*left) + double(n) / double(cluster) * rowCost(*right);
-        for (int64_t split = 1; split == 1 || (maySplit && splits(split)); ++split) {
-          Choice choice = estimateCost(m, n, cluster, split, rows);
-          choice.hasBlocks = isLong || sumLimit.isExceededBy(gemm.k.extent.ceilDiv(split));
-          if (choice.hasBlocks && m * n > largestTileWithBlocks)
-            continue;
-          choice.cycles *= target.handicap(
-              {{"tile_m", m}, {"tile_n", n}, {"cluster", cluster}, {"split", split}});
-          if (!best || choice.cycles < best->cycles)
-            best = choice;
-        }
-      }
-    return best;
+  std::optional<Candidate> best(bool maySplit, ArrayRef<Tile> among = tiles) const {
+    Shortlist<Candidate> shortlist;
+    for (const Tile &tile : among)
+      for (int64_t cluster : {1, 2})
+        consider(tile, cluster, maySplit, shortlist);
+    return shortlist.best();
   }
 
 private:
-  int64_t depth() const { return stepBytes * 8 / bits; }
-  static double count(const Loop &loop, int64_t size) {
-    // Products that are worth this path are usually larger than other tensors.
-    return std::ceil(double(loop.extent.valueOr(4 * assumedExtent)) / double(size));
-  }
-  bool splits(int64_t split) const {
-    return split <= 32 && gemm.k.extent.valueOr(0) >= 4 * split * depth();
+  Expr operand(bool isLhs) const {
+    return narrowedTo(pool, isLhs ? gemm.lhs : gemm.rhs, wgmma.atom.a.type.bits);
   }
 
-  static double rowCost(const Feed &feed) {
-    if (!feed.box)
-      return threadCopyCost;
-    return feed.box->layout[feed.box->indices.size()].alignment() % stepBytes == 0 ? 1
-                                                                                   : unalignedCost;
+  double rowWeight(const Feed &feed) const {
+    const WgmmaMatmulCosts &costs = target.chip.costs.wgmmaMatmul;
+    if (!feed.tma)
+      return costs.threadCopiedRow;
+    return feed.tma->rowStride().alignment() % lineBytes == 0 ? 1 : costs.unalignedRow;
   }
 
-  /// `rows` are those that a workgroup fetches in a step, weighted by their cost.
-  Choice estimateCost(int64_t m, int64_t n, int64_t cluster, int64_t split, double rows) const {
-    double steps = std::ceil(count(gemm.k, depth()) / double(split));
-    int64_t stageBytes = (m + n) * stepBytes, room = target.chip.sharedBytes - barrierBytes;
-    int64_t resultBytes = m * n * (split > 1 ? 4 : storageBits(usual.stores[0]->type) / 8);
-    int64_t stages = std::min<int64_t>((room - leastResultBytes) / stageBytes, 8);
-    stages = std::clamp<int64_t>(target.forced("stages").value_or(stages), 2, stages);
+  int64_t stagesOf(const Tile &tile) const {
+    // Results on their way out need at least two pieces for each warp, each a line wide.
+    int64_t resultBytes = 2 * consumerGroups * wgmma.atom.m * lineBytes;
+    int64_t room = target.chip.sharedBytes - barrierBytes - resultBytes;
+    int64_t most = std::min(room / ((tile.m + tile.n) * lineBytes),
+                            target.chip.copies.tensor->groupsInFlight + 1);
+    return std::clamp<int64_t>(target.forced.stages.value_or(most), 2, most);
+  }
 
-    // Narrow instructions wait for shared memory: each reads its 64 rows and all the columns.
-    double compute = std::max(double(m * n) * stepBytes / 2 / multiplyAddsPerCycle,
-                              double(m) * (1 + double(n) / instructionRows) * 1.25);
-    double traffic = rows * stepBytes / bytesPerCycle;
-    double step =
-        std::max(compute, traffic) + std::min(compute, traffic) / 5 + 36 * double(cluster - 1);
-    step *= stages < 4 ? 1.02 : 1;
-    double work =
-        estimate(gemm.batch) * count(gemm.m, m * cluster) * count(gemm.n, n) * double(split);
-    // The card runs at its power limit, so idle SMs give some of their time to the others.
-    double share = work * double(cluster) / double(target.chip.computeUnits);
-    double rounds = std::lerp(std::ceil(share), share, 0.3);
-    double cycles = rounds * (steps * step + double(resultBytes) / bytesPerCycle + 300);
-    if (split > 1)
-      cycles = 1.1 * cycles + launchCycles + rounds * double(resultBytes) / bytesPerCycle;
-    return {m, n, cluster, stages, split, step, cycles};
+  void consider(const Tile &tile, int64_t cluster, bool maySplit,
+                Shortlist<Candidate> &shortlist) const {
+    std::optional<Feed> lhs = feed(true, tile.m, 1), rhs = feed(false, tile.n, cluster);
+    if (!lhs || !rhs || std::ceil(sizeOf(gemm.m) / double(tile.m)) < double(cluster))
+      return;
+    bool isAllTma = lhs->tma && rhs->tma;
+    if (!isAllTma && tile.m * tile.n > largestTileOfThreads)
+      return;
+    double weightedRows =
+        double(tile.m) * rowWeight(*lhs) + double(tile.n) / double(cluster) * rowWeight(*rhs);
+    int64_t stages = stagesOf(tile);
+    int64_t possibleParts = gemm.k.extent.valueOr(0) / (leastStepsInPart * wgmma.lineElements);
+    int64_t parts = maySplit ? std::clamp<int64_t>(possibleParts, 1, mostParts) : 1;
+
+    const Forced &forced = target.forced;
+    for (int64_t split = 1; split <= parts; ++split) {
+      bool hasBlocks = isLong || sumLimit.isExceededBy(gemm.k.extent.ceilDiv(split));
+      if (hasBlocks && tile.m * tile.n > largestTileWithBlocks)
+        continue;
+      int64_t resultBits = split > 1 ? wgmma.atom.c.type.bits : storageBits(usual.stores[0]->type);
+      MatmulSizes sizes{estimate(gemm.batch), sizeOf(gemm.m),     sizeOf(gemm.n),
+                        sizeOf(gemm.k),       wgmma.elementBytes, resultBits / 8};
+      WgmmaCycles cycles = wgmmaMatmulCycles(
+          target.chip, wgmma.atom, sizes,
+          {tile.m, tile.n, wgmma.lineElements, cluster, stages, split, weightedRows});
+      shortlist.offer({tile, cluster, stages, split, hasBlocks, isAllTma, cycles.step},
+                      cycles.total,
+                      {{forced.tileM, tile.m},
+                       {forced.tileN, tile.n},
+                       {forced.cluster, cluster},
+                       {forced.split, split}});
+    }
   }
 
   Pool &pool;
   const GpuTarget &target;
+  const Wgmma &wgmma;
   Kernel usual;
   Gemm gemm;
-  int64_t bits;
   SumLimit sumLimit;
   bool isLong;
 };
 
-std::string prefixOf(int64_t width) { return "n" + std::to_string(width) + "."; }
-
-/// Stores a factor with the sum contiguous, if that is possible and worth it.
-std::optional<Kernel> storeFactor(Kernel &kernel, Pool &pool, bool left, bool isWindow) {
+/// Stores an operand with K contiguous, if that is possible and worth it.
+std::optional<Kernel> storeOperandFirst(Kernel &kernel, Pool &pool, bool isLhs, int64_t bits) {
   Gemm gemm = gemmOf(kernel);
-  int64_t bits = kernel.plan.number("operand_bits");
-  Expr factor = left ? gemm.lhs : gemm.rhs, value = narrowedTo(pool, factor, bits);
-  if (isWindow || gemm.k.extent.valueOr(0) * bits % (8 * chunkBytes) != 0 ||
-      estimate(left ? gemm.n : gemm.m) < reuseWorthStoring)
+  if (gemm.k.extent.valueOr(0) % chunkElements(bits) != 0 ||
+      estimate(isLhs ? gemm.n : gemm.m) < reuseWorthStoring)
     return std::nullopt;
-  Expr widened = pool.resize(value, factor->type);
-  replaceFactors(kernel, pool, gemm, left ? widened : gemm.lhs, left ? gemm.rhs : widened);
+  Expr operand = isLhs ? gemm.lhs : gemm.rhs, value = narrowedTo(pool, operand, bits);
+  Expr widened = pool.resize(value, operand->type);
+  replaceFactors(kernel, pool, gemm, isLhs ? widened : gemm.lhs, isLhs ? gemm.rhs : widened);
   Loops loops = filter({gemm.batch}, value->varies);
-  loops.append({left ? gemm.m : gemm.n, gemm.k});
+  loops.append({isLhs ? gemm.m : gemm.n, gemm.k});
   return storeFirst(kernel, pool, value, loops);
+}
+
+/// Gives both operands a feed. Returns the kernels that store some of them first for that, or
+/// nothing if one has none.
+std::optional<std::vector<Kernel>> arrangeFeeds(Kernel &kernel, const Contraction &c, Pool &pool,
+                                                const GpuTarget &target, const Wgmma &wgmma,
+                                                bool mayAddKernels) {
+  std::vector<Kernel> before;
+  for (bool isLhs : {true, false}) {
+    std::optional<Feed> feed =
+        Planner(kernel, pool, target, wgmma).feed(isLhs, consumerGroups * wgmma.atom.m, 1);
+    if (feed) {
+      // Threads copy at half the speed if a row of the stage is scattered over memory.
+      const Loops &side = isLhs ? c.m : c.n;
+      const Loop &alongRow = feed->isKMajor ? c.k.back() : side.back();
+      if (feed->tma || estimate(alongRow) >= double(wgmma.lineElements))
+        continue;
+    }
+    // Stored as a matrix, a convolution's image would be several times its size.
+    bool mayStore = mayAddKernels && llvm::all_of(loadsOf(isLhs ? c.lhs : c.rhs), visitsOnce);
+    std::optional<Kernel> first =
+        mayStore ? storeOperandFirst(kernel, pool, isLhs, wgmma.atom.a.type.bits) : std::nullopt;
+    if (first)
+      before.push_back(*first);
+    else if (!feed)
+      return std::nullopt;
+  }
+  return before;
+}
+
+/// `kernel` has the shared path's plan, which becomes the fallback.
+Plan planOf(const Candidate &chosen, const Kernel &kernel, Pool &pool, const GpuTarget &target,
+            const Wgmma &wgmma, SumLimit limit) {
+  auto filledIn = [&](const Candidate &candidate, const Plan &fallback) {
+    return WgmmaPlan{.operandBits = wgmma.atom.a.type.bits,
+                     .tileM = candidate.tile.m,
+                     .tileN = candidate.tile.n,
+                     .cluster = candidate.cluster,
+                     .stages = candidate.stages,
+                     .longSum = limit.plan(candidate.hasBlocks),
+                     .fallback = fallback,
+                     .stepCycles = int64_t(candidate.stepCycles)};
+  };
+  auto explained = [&](const WgmmaPlan &plan, const Candidate &candidate) {
+    return Plan(plan,
+                candidate.isAllTma ? "TMA can move its operands"
+                                   : "threads can copy its operands in whole chunks",
+                wgmma.mnemonic(plan.tileN));
+  };
+
+  WgmmaPlan plan = filledIn(chosen, kernel.plan);
+  if (std::optional<Plan> shared = kernel.plan.getIf<MatmulPlan>()->longSum.replacement) {
+    std::optional<Candidate> withBlocks = Planner(kernel, pool, target, wgmma, true).best(false);
+    limit.provide(plan.longSum,
+                  withBlocks ? explained(filledIn(*withBlocks, *shared), *withBlocks) : *shared);
+  }
+  if (!tripCount(kernel.loops).isConstant() && !target.forced.tileM && !target.forced.tileN) {
+    Planner planner(kernel, pool, target, wgmma);
+    for (const Tile &tile : smallerTiles)
+      if (tile.m * tile.n < plan.tileM * plan.tileN)
+        if (std::optional<Candidate> smaller = planner.best(false, tile))
+          plan.smallerTiles.push_back(explained(filledIn(*smaller, kernel.plan), *smaller));
+  }
+  return explained(plan, chosen);
 }
 
 std::vector<Kernel> plan(const Kernel &source, Pool &pool, const GpuTarget &target,
                          bool mayAddKernels) {
   std::optional<Contraction> c = matchContraction(source);
-  if (!c || (target.forced("wgmma") != 1 &&
-             (c->multiplyAdds() < leastWork || estimate(c->m) < 64 || estimate(c->n) < 32)))
+  if (!c)
     return {};
-  std::vector<Kernel> shared = planMatmul(source, pool, target, false), before;
-  if (shared.empty() || shared[0].plan.path() != "matrix")
+  bool isSmall = c->multiplyAdds() < leastWork || estimate(c->m) < 64 || estimate(c->n) < 32;
+  if (isSmall && target.forced.wgmma != 1)
+    return {};
+  std::vector<Kernel> shared = planMatmul(source, pool, target, false);
+  if (shared.empty())
     return {};
   Kernel kernel = shared[0];
-  int64_t bits = kernel.plan.number("operand_bits");
+  Type element =
+      narrowedTo(pool, gemmOf(kernel).lhs, kernel.plan.getIf<MatmulPlan>()->operandBits)->type;
+  if (!target.chip.warpgroupMmaFor(element))
+    return {};
+  Wgmma wgmma(target.chip, element);
+
   orderForReading(*c);
-  for (bool left : {true, false}) {
-    std::optional<Feed> feed = Planner(kernel, pool, target).feed(left, 128, 1);
-    // Threads copy at half the speed if a row of the stage is scattered over memory.
-    if (feed &&
-        (feed->box ||
-         estimate(feed->rowsAlongSum ? c->k.back() : (left ? c->m : c->n).back()) * double(bits) >=
-             8 * stepBytes))
-      continue;
-    bool isWindow = !llvm::all_of(loadsOf(left ? c->lhs : c->rhs), visitsOnce);
-    if (auto first = mayAddKernels ? storeFactor(kernel, pool, left, isWindow) : std::nullopt)
-      before.push_back(*first);
-    else if (!feed)
-      return {};
-  }
-  std::optional<Choice> choice = Planner(kernel, pool, target).best(mayAddKernels);
-  if (!choice)
+  std::optional<std::vector<Kernel>> before =
+      arrangeFeeds(kernel, *c, pool, target, wgmma, mayAddKernels);
+  if (!before)
+    return {};
+  std::optional<Candidate> chosen = Planner(kernel, pool, target, wgmma).best(mayAddKernels);
+  if (!chosen)
     return {};
 
-  std::vector<Kernel> kernels = target.planEach(before, pool);
-  if (choice->split > 1) {
+  std::vector<Kernel> kernels = target.planEach(*before, pool);
+  if (chosen->split > 1) {
     Kernel rest = kernel;
-    Kernel partial = splitReduction(rest, pool, gemmOf(kernel).accumulator, choice->split,
-                                    stepBytes * 8 / bits, false);
+    Kernel partial = splitReduction(rest, pool, gemmOf(kernel).accumulator, chosen->split,
+                                    wgmma.lineElements, false);
     if (std::vector<Kernel> parts = plan(partial, pool, target, false); !parts.empty()) {
-      parts[0].plan.set("split", choice->split);
+      parts[0].plan.split = chosen->split;
       llvm::append_range(kernels, parts);
       llvm::append_range(kernels, target.plan(rest, pool));
       return kernels;
     }
-    choice = Planner(kernel, pool, target).best(false);
-    if (!choice)
+    chosen = Planner(kernel, pool, target, wgmma).best(false);
+    if (!chosen)
       return {};
   }
-
-  Type element = narrowedTo(pool, gemmOf(kernel).lhs, bits)->type;
-  std::string types = bits == 8 ? "k32.s32.s8.s8" : llvm::formatv("k16.f32.{0}.{0}", element).str();
-  Planner planner(kernel, pool, target);
-  SumLimit limit = SumLimit::ofMatmul(element);
-  auto planOf = [&](const Choice &c, const Plan &fallback) {
-    bool byEngine = planner.feed(true, c.m, 1)->box && planner.feed(false, c.n, c.cluster)->box;
-    Plan own("wgmma", byEngine ? "the copy engine can move its operands"
-                               : "threads can copy its operands in whole chunks");
-    own.set("instruction", "wgmma.mma_async.sync.aligned.m64n" + Twine(c.n) + types);
-    own.set("tile_m", c.m).set("tile_n", c.n).set("cluster", c.cluster);
-    own.set("stages", c.stages).set("operand_bits", bits).set("resident", 1);
-    if (c.hasBlocks)
-      limit.cutIntoBlocks(own);
-    return own.set("model.step_cycles", int64_t(c.stepCycles)).include(fallbackPrefix, fallback);
-  };
-  Plan own = planOf(*choice, kernel.plan);
-  if (Plan general = planForLongSums(kernel.plan); !general.empty()) {
-    std::optional<Choice> withBlocks = Planner(kernel, pool, target, true).best(false);
-    limit.provide(own, withBlocks ? planOf(*withBlocks, general) : general);
-  }
-  if (!tripCount(kernel.loops).isConstant() && !target.forced("tile_m") && !target.forced("tile_n"))
-    for (int64_t width : otherWidths)
-      if (auto other = planner.best(false, {{128, width}});
-          other && 128 * width < choice->m * choice->n)
-        own.include(prefixOf(width), planOf(*other, kernel.plan));
-  kernel.plan = own;
+  kernel.plan = planOf(*chosen, kernel, pool, target, wgmma, SumLimit::ofMatmul(element));
   kernels.push_back(kernel);
   return kernels;
 }
@@ -224,47 +257,58 @@ std::vector<Kernel> plan(const Kernel &source, Pool &pool, const GpuTarget &targ
 
 std::optional<Feed> feedOf(Pool &pool, Expr value, const Gemm &gemm, const Loop &side, int64_t size,
                            int64_t sharers) {
-  int64_t bytes = storageBits(value->type) / 8, depth = stepBytes / bytes;
-  if (auto box = boxOf(pool, value, {side, size / sharers}, {gemm.k, depth, depth}))
-    return Feed{box, true};
-  // Only 16-bit operands can be transposed by the instruction.
-  if (auto box =
-          boxOf(pool, value, {gemm.k, depth / sharers, depth}, {side, std::gcd(size, depth)});
-      box && bytes == 2)
-    return Feed{box, false};
+  int64_t bytes = storageBits(value->type) / 8, tileK = lineBytes / bytes;
+  if (auto tma = tmaAccessOf(pool, value, {side, size / sharers}, {gemm.k, tileK, tileK}))
+    return Feed{tma, true};
+  // The instruction transposes only 16-bit operands.
+  bool mayTranspose = bytes == 2;
+  if (mayTranspose)
+    if (auto tma = tmaAccessOf(pool, value, {gemm.k, tileK / sharers, tileK},
+                               {side, std::gcd(size, tileK)}))
+      return Feed{tma, false};
   if (sharers > 1)
     return std::nullopt;
-  if (isCopyable(pool, value, gemm.k))
+  if (isMadeOfChunks(pool, value, gemm.k))
     return Feed{std::nullopt, true};
-  if (bytes == 2 && size % depth == 0 && isCopyable(pool, value, side))
+  if (mayTranspose && size % tileK == 0 && isMadeOfChunks(pool, value, side))
     return Feed{std::nullopt, false};
   return std::nullopt;
 }
 
-std::vector<Alternative> otherTiles(const Kernel &kernel, const Chip &chip) {
-  auto cycles = [&](const Plan &plan) {
-    Gemm gemm = gemmOf(kernel);
-    int64_t cluster = plan.number("cluster");
-    Index count = gemm.batch.extent * gemm.m.extent.ceilDiv(plan.number("tile_m") * cluster) *
-                  gemm.n.extent.ceilDiv(plan.number("tile_n"));
-    return count.ceilDiv(chip.computeUnits / cluster) * plan.number("model.step_cycles");
-  };
-  std::vector<Alternative> others;
-  for (int64_t width : otherWidths) {
-    Plan plan = innerPlan(kernel.plan, prefixOf(width));
-    if (plan.empty())
-      continue;
-    // Each is taken if none after it is faster.
-    for (Alternative &earlier : others)
-      earlier.mismatch = earlier.mismatch + cycles(earlier.plan).floorDiv(cycles(plan) + 1);
-    others.push_back(
-        {"_n" + std::to_string(width), plan, cycles(plan).floorDiv(cycles(kernel.plan) + 1)});
-  }
-  return others;
-}
-
 std::vector<Kernel> planWgmma(const Kernel &kernel, Pool &pool, const GpuTarget &target) {
   return plan(kernel, pool, target, true);
+}
+
+Alternatives wgmmaAlternatives(const Kernel &kernel, const WgmmaPlan &plan, const Chip &chip) {
+  Gemm gemm = gemmOf(kernel);
+  auto cyclesOf = [&](const WgmmaPlan &any) {
+    Index clusters = gemm.batch.extent * gemm.m.extent.ceilDiv(any.tileM * any.cluster) *
+                     gemm.n.extent.ceilDiv(any.tileN);
+    return clusters.ceilDiv(chip.computeUnits / any.cluster) * any.stepCycles;
+  };
+  auto unlessFaster = [](const Index &own, const Index &other) { return own.floorDiv(other + 1); };
+
+  // Each is taken if none after it is faster.
+  Alternatives alternatives = plan.longSum.alternativesFor(gemm.k.extent);
+  Shape earlierCycles;
+  for (const Plan &held : plan.smallerTiles) {
+    WgmmaPlan smaller = held.get<WgmmaPlan>();
+    Index cycles = cyclesOf(smaller);
+    for (auto [earlier, itsCycles] : llvm::zip_equal(alternatives.tiles, earlierCycles))
+      earlier.mismatch = earlier.mismatch + unlessFaster(itsCycles, cycles);
+    alternatives.tiles.push_back(
+        {"_n" + std::to_string(smaller.tileN), held, unlessFaster(cycles, cyclesOf(plan))});
+    earlierCycles.push_back(cycles);
+  }
+  return alternatives;
+}
+
+bool canFollow(const Kernel &kernel, const WgmmaPlan &plan, Pool &pool, bool narrowIndices) {
+  Gemm gemm = gemmOf(kernel);
+  return fitsCoordinates(kernel, gemm.k, narrowIndices) &&
+         feedOf(pool, narrowedTo(pool, gemm.lhs, plan.operandBits), gemm, gemm.m, plan.tileM, 1) &&
+         feedOf(pool, narrowedTo(pool, gemm.rhs, plan.operandBits), gemm, gemm.n, plan.tileN,
+                plan.cluster);
 }
 
 } // namespace tw::gpu::nvidia

@@ -50,7 +50,7 @@ std::optional<SmallVector<Dimension>> dimensionsOf(Pool &pool, Expr access) {
   return conditions.empty() ? std::optional(dimensions) : std::nullopt;
 }
 
-bool isClipped(const Side &side, ArrayRef<Dimension> dimensions) {
+bool isClipped(const TileSide &side, ArrayRef<Dimension> dimensions) {
   return side.clippedAt == 0 || side.loop.extent.exactDiv(side.clippedAt) ||
          llvm::any_of(dimensions, [&](const Dimension &dimension) {
            return dimension.index == side.loop.index() && dimension.size == side.loop.extent;
@@ -59,7 +59,8 @@ bool isClipped(const Side &side, ArrayRef<Dimension> dimensions) {
 
 } // namespace
 
-std::optional<Box> boxOf(Pool &pool, Expr access, const Side &rows, const Side &columns) {
+std::optional<TmaAccess> tmaAccessOf(Pool &pool, Expr access, const TileSide &rows,
+                                     const TileSide &columns) {
   if (!access->isAccess() || !access->data().empty() || storageBits(access->type) < 8 ||
       access->type.isInteger(1))
     return std::nullopt;
@@ -69,50 +70,57 @@ std::optional<Box> boxOf(Pool &pool, Expr access, const Side &rows, const Side &
     return std::nullopt;
 
   Rewriter atStart(pool), atElement(pool);
-  Loops inBox{{LoopId::probe(3), rows.size}, {LoopId::probe(2), columns.size}};
-  for (const auto &[side, position] : {std::pair(rows, inBox[0]), std::pair(columns, inBox[1])}) {
-    Index start = Index::loop(LoopId::probe(position.id.position() - 2),
-                              side.loop.extent.ceilDiv(side.size)) *
-                  side.size;
+  Loops inTile{{LoopId::probe(3), rows.size}, {LoopId::probe(2), columns.size}};
+  for (const auto &[side, position] : {std::pair(rows, inTile[0]), std::pair(columns, inTile[1])}) {
+    LoopId anyTile = LoopId::probe(position.id.position() - 2);
+    Index start = Index::loop(anyTile, side.loop.extent.ceilDiv(side.size)) * side.size;
     atStart.set(side.loop, start);
     atElement.set(side.loop, start + position.index());
   }
 
   int64_t bytes = storageBits(access->type) / 8;
-  Box box{{access->id, uint32_t(bytes), uint32_t(columns.size * bytes)}};
+  TmaAccess tma{{access->id, uint32_t(bytes), uint32_t(columns.size * bytes)}};
   Shape strides;
   Index stride = bytes, place, weight = 1;
   for (const Dimension &dimension : llvm::reverse(*dimensions)) {
     Index start = atStart(dimension.index), distance = atElement(dimension.index) - start;
     int64_t step = std::max<int64_t>(distance.alignment(), 1),
             span = distance.interval().high + step;
-    bool isFirst = box.indices.empty();
-    if ((distance.loops() & ~setOf(inBox)).any() || !distance.isNonNegative() || step > stepLimit ||
-        span > boxLimit || dimension.size.valueOr(1) > INT32_MAX ||
-        (isFirst ? distance != inBox[1].index() || start.alignment() * bytes % alignment != 0
-                 : stride.alignment() % alignment != 0))
+    bool isFirst = tma.indices.empty();
+    bool isDigit = (distance.loops() & ~setOf(inTile)).none() && distance.isNonNegative();
+    bool isWithinLimits =
+        step <= stepLimit && span <= boxLimit && dimension.size.valueOr(1) <= INT32_MAX;
+    // The fastest dimension must be the tile's columns.
+    bool isAligned =
+        isFirst ? distance == inTile[1].index() && start.alignment() * bytes % alignment == 0
+                : stride.alignment() % alignment == 0;
+    if (!isDigit || !isWithinLimits || !isAligned)
       return std::nullopt;
     place = place + *distance.exactDiv(step) * weight;
     weight = weight * (span / step);
-    box.map.box.push_back(span);
-    box.map.steps.push_back(step);
-    box.indices.push_back(dimension.index);
-    box.layout.push_back(dimension.size);
+    tma.map.box.push_back(span);
+    tma.map.steps.push_back(step);
+    tma.indices.push_back(dimension.index);
+    tma.layout.push_back(dimension.size);
     if (!isFirst)
       strides.push_back(stride);
     stride = stride * dimension.size;
   }
-  // The engine lays the box out densely, which must come to the tile's own row-major order.
-  if (place != linearize(indicesOf(inBox), extentsOf(inBox)) || weight != tripCount(inBox))
+  // TMA lays the box out densely, which must come to the tile's own row-major order.
+  if (place != linearize(indicesOf(inTile), extentsOf(inTile)) || weight != tripCount(inTile))
     return std::nullopt;
-  llvm::append_range(box.layout, strides);
-  return box;
+  llvm::append_range(tma.layout, strides);
+  return tma;
 }
 
-Value addTensorMap(Emission &emission, const Box &box) {
+bool fitsCoordinates(const Kernel &kernel, const Loop &reduced, bool narrowIndices) {
+  return narrowIndices || (tripCount(kernel.loops) + reduced.extent).isConstant();
+}
+
+Value addTensorMap(Emission &emission, const TmaAccess &tma) {
   ImplicitLocOpBuilder &b = emission.b;
-  emission.info.tensorMaps.push_back(box.map);
-  llvm::append_range(emission.extraArguments, box.layout);
+  emission.info.tensorMaps.push_back(tma.map);
+  llvm::append_range(emission.extraArguments, tma.layout);
   auto function = cast<LLVM::LLVMFuncOp>(b.getBlock()->getParentOp());
   NamedAttrList attributes;
   attributes.set(LLVM::LLVMDialect::getByValAttrName(),

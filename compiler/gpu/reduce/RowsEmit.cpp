@@ -5,6 +5,7 @@
 // Where the chip has clusters, a team may span one, so that far longer rows are read only once.
 #include "compiler/codegen/Summation.h"
 #include "compiler/gpu/reduce/RowArithmetic.h"
+#include "compiler/gpu/reduce/Rows.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -12,12 +13,6 @@ using namespace tw::codegen;
 
 namespace tw::gpu {
 namespace {
-
-/// The pieces that a thread has in flight at once.
-constexpr int64_t unrolled = 4;
-/// The most pieces that a thread keeps in registers, and the most threads of a workgroup that does
-/// so.
-constexpr int64_t keptPieces = 2 * unrolled, keepingThreads = 512;
 
 /// `loops` with the one that the accesses run along last.
 Loops densestLast(Loops loops, ArrayRef<Expr> accesses) {
@@ -31,14 +26,14 @@ Loops densestLast(Loops loops, ArrayRef<Expr> accesses) {
 
 class RowEmitter {
 public:
-  RowEmitter(const Kernel &kernel, Emission &emission)
-      : kernel(kernel), emission(emission), e(emission.e), b(e.b), pool(e.pool) {}
+  RowEmitter(const Kernel &kernel, const RowsPlan &plan, Emission &emission)
+      : kernel(kernel), plan(plan), emission(emission), e(emission.e), b(e.b), pool(e.pool) {}
 
   void emit() {
     Rows rows = rowsOf(kernel);
     Index count = tripCount(rows.rows);
-    int64_t threads = kernel.plan.number("threads"), teams = threads * cluster / team;
-    emission.launch(count.ceilDiv(teams * together) * cluster, threads);
+    int64_t threads = plan.threads, teams = threads * cluster / team;
+    emission.launch(count.ceilDiv(teams * together) * cluster, threads, plan.occupancy);
     member = emission.workgroup.mod(cluster) * threads + emission.thread.mod(team);
 
     Index first =
@@ -86,7 +81,7 @@ private:
     Index pieces = tripCount(loops).ceilDiv(team * lanes);
     int64_t atOnce = pieces.valueOr(assumedExtent) * together <= keptPieces
                          ? pieces.offset()
-                         : std::max<int64_t>(unrolled / together, 1);
+                         : std::max<int64_t>(unrolledPieces / together, 1);
     Summation rounds = Summation(e, combiner).around(Index(atOnce));
     return rounds.loop(pieces.ceilDiv(atOnce), initial,
                        [&](const Index &round, ValueRange carried) {
@@ -161,101 +156,23 @@ private:
   }
 
   const Kernel &kernel;
+  const RowsPlan &plan;
   Emission &emission;
   Evaluator &e;
   ImplicitLocOpBuilder &b;
   Pool &pool;
-  int64_t team = kernel.plan.number("team"), width = kernel.plan.number("width");
-  int64_t together = kernel.plan.has("rows") ? kernel.plan.number("rows") : 1;
-  int64_t cluster = kernel.plan.has("cluster") ? kernel.plan.number("cluster") : 1;
+  const int64_t team = plan.team, width = plan.width, together = plan.rows,
+                cluster = plan.occupancy.cluster;
   ProductAdder addProducts{e, kernel.stores};
   /// This thread's place in its team.
   Index member;
   int64_t pieceLanes = 1;
 };
 
-/// The rows that a team takes at once. In a matrix-vector product they share the vector's loads,
-/// which matters where those are wider than the matrix's.
-int64_t rowsTogether(const Kernel &kernel, const Rows &rows, const Chip &chip) {
-  if (!rows.columns.empty() || rows.reductions.size() != 1 || rows.rows.empty())
-    return 1;
-  Exprs loads = loadsOf(rows.reductions);
-  LoopSet everything = rows.reductions[0]->bound();
-  int64_t shared = 0, own = 0;
-  for (Expr load : loads)
-    if ((load->varies & everything) == everything)
-      ((load->varies & setOf(rows.rows)).any() ? own : shared) += storageBits(load->type);
-  int64_t count = own ? std::clamp<int64_t>(llvm::bit_floor(uint64_t(2 * shared / own)), 1, 8) : 1;
-  while (count > 1 && estimate(rows.rows) < double(2 * count * chip.computeUnits))
-    count /= 2;
-  return count;
-}
-
 } // namespace
 
-int64_t rowCluster(const Kernel &kernel, const GpuTarget &target) {
-  Rows rows = rowsOf(kernel);
-  if (rows.columns.empty() || rows.hasFold || rows.hasNested || kernel.ordered ||
-      target.optLevel < 3 || rows.reductions.empty() || loopAcrossRows(kernel, rows) ||
-      target.forced("team") ||
-      !llvm::all_of(
-          rows.reductions,
-          [](Expr sum) {
-            return storageBits(sum->type) == 32 && tripCount(sum->loops).isConstant();
-          }))
-    return 1;
-  Expr first = rows.reductions[0];
-  double pieces = estimate(first->loops) /
-                  double(threadWidth(first, densestLoop(first->loops, loadsOf(first))));
-  int64_t cluster = 1, most = target.chip.largestCluster;
-  if (pieces <= keptPieces * keepingThreads || pieces > double(most * keptPieces * keepingThreads))
-    return 1;
-  while (cluster < most && pieces > double(cluster * unrolled * keepingThreads))
-    cluster *= 2;
-  return llvm::bit_floor(std::clamp<uint64_t>(target.forced("cluster").value_or(cluster), 1, most));
+void emitRows(const Kernel &kernel, const RowsPlan &plan, Emission &emission) {
+  RowEmitter(kernel, plan, emission).emit();
 }
-
-void planRows(Kernel &kernel, Pool &pool, const GpuTarget &target) {
-  simplifyRowArithmetic(kernel, pool);
-  Rows rows = rowsOf(kernel);
-  Expr first = rows.reductions[0];
-  const Loop &along = densestLoop(first->loops, loadsOf(first));
-  bool oneRun = rows.rows.empty() && first->loops.size() == 1;
-  int64_t width = threadWidth(first, oneRun ? Loop{0, 1 << 20} : along);
-  int64_t together = rowsTogether(kernel, rows, target.chip);
-  // A piece should pay for its scale and its addresses.
-  if (together > unrolled && along.extent.valueOr(1) % (2 * width) == 0 && width < 16)
-    width *= 2;
-  double pieces = estimate(rows.columns) / double(width);
-  for (Expr reduce : rows.reductions)
-    pieces = std::max(pieces, estimate(reduce->loops) / double(width));
-
-  // Small teams need no barrier, but they must read whole cache lines and fill the chip.
-  const Chip &chip = target.chip;
-  auto perThread = [&](int64_t team) { return pieces / double(team); };
-  int64_t team = 1,
-          largest = rows.columns.empty() && estimate(rows.rows) > 64 ? 256 : keepingThreads;
-  while (team < largest && perThread(team) > 1 &&
-         (perThread(team) >
-              (team < chip.waveSize || !rows.columns.empty() ? unrolled : 16 * unrolled) ||
-          team * width < 32 ||
-          estimate(rows.rows) * double(team) <
-              double(together * chip.computeUnits * (together > 2 ? 512 : 1024))))
-    team *= 2;
-  team = llvm::bit_floor(std::clamp<uint64_t>(target.forced("team").value_or(team), 1, 1024));
-  kernel.plan = Plan("rows", "its reductions read along their own loops");
-  kernel.plan.set("team", team).set("width", width).set("threads", std::max<int64_t>(team, 128));
-  if (together > 1)
-    kernel.plan.set("rows", together);
-  if (int64_t cluster = rowCluster(kernel, target); cluster > 1) {
-    kernel.plan.set("cluster", cluster)
-        .set("team", cluster * keepingThreads)
-        .set("threads", keepingThreads);
-    // One workgroup loads while the other waits for its partners, if their registers allow.
-    kernel.plan.set("resident", perThread(cluster * keepingThreads) <= unrolled + 1 ? 2 : 1);
-  }
-}
-
-void emitRows(const Kernel &kernel, Emission &emission) { RowEmitter(kernel, emission).emit(); }
 
 } // namespace tw::gpu

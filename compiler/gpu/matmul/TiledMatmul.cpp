@@ -1,0 +1,39 @@
+#include "compiler/gpu/matmul/TiledMatmul.h"
+
+using namespace mlir;
+using namespace tw::kernel;
+
+namespace tw::gpu {
+namespace {
+
+const MmaAtom *atomOf(const MatmulPlan &plan, const Chip &chip, Type element) {
+  return plan.mmaM ? &chip.plannedMma(element, *plan.mmaM) : nullptr;
+}
+
+TiledMatmul::Operand operandOf(const Gemm &gemm, bool isLhs, const Fragment &fragment,
+                               const MatmulPlan &plan, Pool &pool, const Chip &chip) {
+  Expr value = narrowedTo(pool, isLhs ? gemm.lhs : gemm.rhs, plan.operandBits);
+  const Loop &side = isLhs ? gemm.m : gemm.n;
+  bool liesAlongSide = !readsAlong(value, gemm, gemm.k) && readsAlong(value, gemm, side);
+  FragmentRead read(chip, fragment, isLhs ? fragment.lhs : fragment.rhs, liesAlongSide);
+  return {value, side, read,
+          read.stages(isLhs ? plan.tile.m : plan.tile.n, plan.tileK, plan.stages)};
+}
+
+} // namespace
+
+Fragment matmulFragment(const Chip &chip, const MmaAtom *atom, Type element) {
+  return atom ? Fragment::of(*atom)
+              : Fragment::ofOuterProducts(chip.waveSize, storageBits(element));
+}
+
+TiledMatmul::TiledMatmul(const Kernel &kernel, const MatmulPlan &plan, Pool &pool, const Chip &chip)
+    : gemm(gemmOf(kernel)), element(narrowedTo(pool, gemm.lhs, plan.operandBits)->type),
+      fragment(matmulFragment(chip, atomOf(plan, chip, element), element)),
+      lhs(operandOf(gemm, true, fragment, plan, pool, chip)),
+      rhs(operandOf(gemm, false, fragment, plan, pool, chip)),
+      tiles{gemm.batch.extent, gemm.m.extent.ceilDiv(plan.tile.m),
+            gemm.n.extent.ceilDiv(plan.tile.n)},
+      threads(plan.tile.wavesM * plan.tile.wavesN * chip.waveSize) {}
+
+} // namespace tw::gpu
