@@ -42,6 +42,10 @@ std::vector<MmaAtom> cdna2Atoms() {
       mfma("v_mfma_i32_16x16x16i8", "i32.16x16x16i8", i8, 16, 16, 512),
       mfma("v_mfma_f32_16x16x4f32", "f32.16x16x4f32", f32, 16, 4, 128),
       mfma("v_mfma_f64_16x16x4f64", "f64.16x16x4f64", f64, 16, 4, 128),
+      mfma("v_mfma_f32_32x32x8f16", "f32.32x32x8f16", f16, 32, 8, 512),
+      mfma("v_mfma_f32_32x32x8bf16_1k", "f32.32x32x8bf16.1k", bf16, 32, 8, 512),
+      mfma("v_mfma_i32_32x32x8i8", "i32.32x32x8i8", i8, 32, 8, 512),
+      mfma("v_mfma_f32_32x32x2f32", "f32.32x32x2f32", f32, 32, 2, 128),
   };
 }
 
@@ -52,6 +56,10 @@ std::vector<MmaAtom> cdna3Atoms() {
       mfma("v_mfma_i32_16x16x32_i8", "i32.16x16x32.i8", i8, 16, 32, 2048),
       mfma("v_mfma_f32_16x16x4_f32", "f32.16x16x4f32", f32, 16, 4, 128),
       mfma("v_mfma_f64_16x16x4_f64", "f64.16x16x4f64", f64, 16, 4, 128),
+      mfma("v_mfma_f32_32x32x8_f16", "f32.32x32x8f16", f16, 32, 8, 1024),
+      mfma("v_mfma_f32_32x32x8_bf16", "f32.32x32x8bf16.1k", bf16, 32, 8, 1024),
+      mfma("v_mfma_i32_32x32x16_i8", "i32.32x32x16.i8", i8, 32, 16, 2048),
+      mfma("v_mfma_f32_32x32x2_f32", "f32.32x32x2f32", f32, 32, 2, 128),
   };
 }
 
@@ -62,6 +70,10 @@ std::vector<MmaAtom> cdna4Atoms() {
       mfma("v_mfma_i32_16x16x64_i8", "i32.16x16x64.i8", i8, 16, 64, 4096),
       mfma("v_mfma_f32_16x16x4_f32", "f32.16x16x4f32", f32, 16, 4, 128),
       mfma("v_mfma_f64_16x16x4_f64", "f64.16x16x4f64", f64, 16, 4, 64),
+      mfma("v_mfma_f32_32x32x16_f16", "f32.32x32x16.f16", f16, 32, 16, 2048),
+      mfma("v_mfma_f32_32x32x16_bf16", "f32.32x32x16.bf16", bf16, 32, 16, 2048),
+      mfma("v_mfma_i32_32x32x32_i8", "i32.32x32x32.i8", i8, 32, 32, 4096),
+      mfma("v_mfma_f32_32x32x2_f32", "f32.32x32x2f32", f32, 32, 2, 128),
   };
 }
 
