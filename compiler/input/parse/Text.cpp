@@ -151,7 +151,9 @@ private:
         growth = 0;
         return;
       }
-      if (previous != "=" && (token == "module" || token.ends_with(".func") || token[0] == '"'))
+      bool startsOp = token == "module" || token.ends_with(".module") || token.ends_with(".func") ||
+                      token[0] == '"';
+      if (previous != "=" && startsOp)
         defining = nullptr;
     }
     Extent extent{brackets.size(), 1};
