@@ -1,5 +1,5 @@
 // gfx90a's f16 and bf16 matrix instructions take denormal operands for zero, and flush denormal
-// sums. A kernel uses them all the same, on operands that cannot meet either:
+// results. A kernel uses them all the same, on operands that cannot meet either:
 //
 //   f16    Operands are multiplied by 2^10 on their way in, which makes the smallest denormal
 //          normal, and the results are scaled back. That is exact unless an operand is 64 or more.

@@ -252,6 +252,7 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
 MatmulPlan planMatmulVersion(const Kernel &kernel, MatmulPlan plan, Pool &pool, const Chip &chip,
                              bool narrowIndices) {
   plan.schedule.verify(plan.stages);
+  plan.copiesLhs = plan.copiesRhs = false;
   const std::optional<CopyAtom> &copy = chip.copies.async;
   if (!copy)
     return plan;

@@ -1,5 +1,7 @@
 #include "compiler/gpu/matmul/TiledMatmul.h"
 
+#include "support/Error.h"
+
 using namespace mlir;
 using namespace tw::kernel;
 
@@ -34,6 +36,15 @@ TiledMatmul::TiledMatmul(const Kernel &kernel, const MatmulPlan &plan, Pool &poo
       rhs(operandOf(gemm, false, fragment, plan, pool, chip)),
       tiles{gemm.batch.extent, gemm.m.extent.ceilDiv(plan.tile.m),
             gemm.n.extent.ceilDiv(plan.tile.n)},
-      threads(plan.tile.wavesM * plan.tile.wavesN * chip.waveSize) {}
+      threads(plan.tile.wavesM * plan.tile.wavesN * chip.waveSize) {
+  auto isWhole = [](int64_t size, int64_t part) {
+    return part > 0 && size > 0 && size % part == 0;
+  };
+  if (!isWhole(plan.tile.m, plan.tile.wavesM * fragment.m) ||
+      !isWhole(plan.tile.n, plan.tile.wavesN * fragment.n) || !isWhole(plan.tileK, fragment.k))
+    throw Error("", llvm::formatv("the plan's tile does not give each wave whole fragments of "
+                                  "{0} x {1} x {2}",
+                                  fragment.m, fragment.n, fragment.k));
+}
 
 } // namespace tw::gpu

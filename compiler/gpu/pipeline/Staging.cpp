@@ -53,12 +53,12 @@ bool isMadeOfChunks(Pool &pool, Expr value, const Loop &loop) {
 
 Staging::Staging(Pool &pool, const Chip &chip, OperandTile operand, const StageShape &shape,
                  int64_t threads)
-    : pool(pool), threads(threads), tile(std::move(operand)), shape(shape),
+    : tile(std::move(operand)), shape(shape), threads(threads),
       chunkElements(gpu::chunkElements(storageBits(tile.value->type))),
       rows(shape.isKMajor ? shape.side : shape.k),
       chunks((shape.isKMajor ? shape.k : shape.side) / chunkElements), blockRows(rowsInBlock()),
       swappedRuns(swappedRunsOn(chip)),
-      layout(rows, chunks, {shape.spreadRows, shape.inPanels, swappedRuns}) {}
+      layout(rows, chunks, {shape.spreadRows, shape.inPanels, swappedRuns}), pool(pool) {}
 
 int64_t Staging::rowsInBlock() const {
   const Loop &along = shape.isKMajor ? tile.gemm.k : tile.side;

@@ -56,18 +56,20 @@ public:
   /// Whether `copy` can move every block of every step.
   bool suits(const CopyAtom &copy, bool narrowIndices) const;
 
+  const OperandTile tile;
+  const StageShape shape;
+  const int64_t threads, chunkElements;
+  /// The rows of a stage, the chunks of a row, and the rows of a block.
+  const int64_t rows, chunks, blockRows;
+  /// As in StageLayout::Options.
+  const int64_t swappedRuns;
+  const StageLayout layout;
+
 private:
   int64_t rowsInBlock() const;
   int64_t swappedRunsOn(const Chip &chip) const;
 
   kernel::Pool &pool;
-  int64_t threads;
-
-public:
-  const OperandTile tile;
-  const StageShape shape;
-  const int64_t chunkElements, rows, chunks, blockRows, swappedRuns;
-  const StageLayout layout;
 };
 
 } // namespace tw::gpu

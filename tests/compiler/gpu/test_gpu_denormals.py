@@ -7,6 +7,7 @@ import pytest
 from attention_cases import Case, Program, nearest
 
 SETTINGS = ["-O3", "-O2", "--backend=direct", "--plan=tile_m=128,tile_n=128,split=1"]
+SETTINGS += ["--plan=mma_m=32,tile_m=64,tile_n=64"]
 
 
 def bits_of(values, element):
@@ -100,7 +101,7 @@ def test_convolution(run, explain, scale):
     np.testing.assert_array_equal(got, np.einsum("nhwcij,ijcf->nhwf", windows, w))
 
 
-@pytest.mark.parametrize("flag", ["-O3", "--backend=direct"])
+@pytest.mark.parametrize("flag", ["-O3", "--backend=direct", "--plan=mma_m=32"])
 @pytest.mark.parametrize(
     ("case", "exponents"),
     [

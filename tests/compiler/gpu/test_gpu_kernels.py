@@ -1,4 +1,4 @@
-"""Row kernels, transposes and windows on the GPU path."""
+"""Row kernels, transposes and convolutions on the GPU path."""
 
 import re
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 INPUTS = Path(__file__).parent / "Inputs"
-ROWS, WINDOWS = ((INPUTS / f"{name}.mlir").read_text() for name in ("rows", "windows"))
+ROWS, CONVOLUTIONS = ((INPUTS / f"{name}.mlir").read_text() for name in ("rows", "convolutions"))
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def ptx(tilewright, tmp_path):
     return kernels
 
 
-@pytest.mark.parametrize("text", [ROWS, WINDOWS], ids=["rows", "windows"])
+@pytest.mark.parametrize("text", [ROWS, CONVOLUTIONS], ids=["rows", "convolutions"])
 def test_values(tilewright, target, text):
     tilewright("verify", "-", target, "--strict", input=text)
 
@@ -33,11 +33,13 @@ def test_rows_share_a_vector_and_span_a_cluster(explain):
     assert any("cluster=4" in plan for plan in plans)
 
 
-def test_windows_reach_wgmma_through_a_copy_with_the_channels_last(explain):
-    paths = [kernel["path"] for kernel in explain(WINDOWS, "--target=sm_90")]
+def test_convolutions_reach_wgmma_through_a_copy_with_the_channels_last(explain):
+    paths = [kernel["path"] for kernel in explain(CONVOLUTIONS, "--target=sm_90")]
     assert paths[:3] == ["vector", "vector", "wgmma"]
     assert paths.count("wgmma") == 2
-    paths = [kernel["path"] for kernel in explain(WINDOWS, "--target=sm_90", "--plan=relayout=0")]
+    paths = [
+        kernel["path"] for kernel in explain(CONVOLUTIONS, "--target=sm_90", "--plan=relayout=0")
+    ]
     assert "wgmma" not in paths
 
 
@@ -59,6 +61,6 @@ def test_a_kernel_takes_its_tensor_maps_and_waits_before_it_reads(products, ptx)
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
 def test_ptxas_takes_the_kernels(ptx, tmp_path):
-    for path in ptx(ROWS + WINDOWS):
+    for path in ptx(ROWS + CONVOLUTIONS):
         assert "mul.hi.u32" not in path.read_text()
         subprocess.run(["ptxas", "-arch=sm_90a", path, "-o", tmp_path / "cubin"], check=True)

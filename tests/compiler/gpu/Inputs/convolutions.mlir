@@ -1,4 +1,4 @@
-// Convolutions whose windows are no boxes, and whose channels are not last.
+// Convolutions whose images TMA cannot move, and whose channels are not last.
 func.func @channels_first(%x: tensor<2x64x23x21xf16>, %w: tensor<72x64x3x3xf16>,
                           %y: tensor<2x72x23x21xf32>) -> tensor<2x72x23x21xf32> {
   %zero = arith.constant 0.0 : f16

@@ -1,4 +1,4 @@
-"""Products on the GPU path."""
+"""Matmuls on the GPU path."""
 
 import json
 import re
