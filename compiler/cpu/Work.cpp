@@ -12,6 +12,14 @@ struct Work {
   Index flops, f32Flops, bytes;
 };
 
+/// Whether each step of the reduction is one term of a matmul.
+bool multipliesAndAdds(Expr expr) {
+  if (expr->kind == Node::TupleReduce)
+    return expr->tupleCombiner() == TupleCombiner::Softmax;
+  return expr->kind == Node::Reduce && expr->combiner() == Combiner::Add &&
+         combinerOf(expr->operands[0]) == Combiner::Mul;
+}
+
 Work leastWork(const Kernel &kernel) {
   Work work;
   int64_t termsPerStep = kernel.plan.getIf<Mmt4dPlan>().value_or(Mmt4dPlan()).k0;
@@ -26,11 +34,10 @@ Work leastWork(const Kernel &kernel) {
       Index size = product(expr->shape), &bytes = touched[{expr->id, expr->kind == Node::Store}];
       Index own = ((times.isBelow(size) ? times : size) * storageBits(expr->type)).ceilDiv(8);
       bytes = bytes.isBelow(own) || bytes == 0 ? own : bytes;
-    } else if (expr->kind == Node::Reduce && expr->combiner() == Combiner::Add &&
-               combinerOf(expr->operands[0]) == Combiner::Mul) {
+    } else if (multipliesAndAdds(expr)) {
       Index flops = times * tripCount(expr->loops) * 2;
       work.flops = work.flops + flops;
-      work.f32Flops = work.f32Flops + (flops * storageBits(expr->type)).floorDiv(32 * termsPerStep);
+      work.f32Flops = work.f32Flops + (flops * storageBits(expr->operands[0]->type)).floorDiv(32 * termsPerStep);
     }
     around = filter(around, ~expr->bound());
     llvm::append_range(around, expr->loops);

@@ -1,5 +1,6 @@
 // A function too deep to recompute is checked in stages. It is compiled again to return the values
 // between its contractions too, and the reference computes each from the target's earlier ones.
+#include "compiler/ir/Tw.h"
 #include "runtime/measure/Agreement.h"
 #include "verify/compare/Check.h"
 
@@ -11,9 +12,10 @@ namespace {
 using runtime::Tensor;
 
 bool holdsContraction(Operation *op) {
-  return llvm::any_of(collect<linalg::LinalgOp>(op), [](linalg::LinalgOp linalg) {
-    return linalg.getNumReductionLoops() > 0 && linalg.getNumDpsInputs() > 1;
-  });
+  return !collect<ir::AttentionOp>(op).empty() ||
+         llvm::any_of(collect<linalg::LinalgOp>(op), [](linalg::LinalgOp linalg) {
+           return linalg.getNumReductionLoops() > 0 && linalg.getNumDpsInputs() > 1;
+         });
 }
 
 /// The values by which one contraction's result reaches another. With these given, no element

@@ -176,7 +176,8 @@ void observe(Model &model) {
 Model buildModel(ModuleOp program, StringRef function, std::span<const runtime::Tensor> arguments,
                  const runtime::Parameters &parameters, int calls) {
   program.getContext()
-      ->loadDialect<affine::AffineDialect, linalg::LinalgDialect, scf::SCFDialect, ir::TwDialect>();
+      ->loadDialect<affine::AffineDialect, linalg::LinalgDialect, math::MathDialect,
+                    scf::SCFDialect, tensor::TensorDialect, ir::TwDialect>();
   Model model;
   Assembler assembler(model, program, parameters);
   for (auto candidate : program.getOps<func::FuncOp>())
@@ -184,6 +185,7 @@ Model buildModel(ModuleOp program, StringRef function, std::span<const runtime::
       assembler.appendCall(candidate, {});
   for (int call = 0; call < calls; ++call)
     assembler.appendCall(program.lookupSymbol<func::FuncOp>(function), arguments);
+  expandAttention(model.entry);
   removeDeadCode(model.entry);
   decompose(*model.module);
   widen(model);

@@ -55,6 +55,8 @@ mlir::Value callHost(mlir::ImplicitLocOpBuilder &builder, llvm::StringRef name,
 
 mlir::Value indexConstant(mlir::ImplicitLocOpBuilder &builder, int64_t value);
 
+/// Writes each `tw.attention` out in linalg.
+void expandAttention(mlir::Operation *root);
 /// Rewrites the ops that upstream cannot bufferise, and every linalg op as a generic.
 void decompose(mlir::ModuleOp module);
 

@@ -1,5 +1,5 @@
 // A task takes a few vectors of queries through all the keys, a block at a time. Lanes lie along
-// the queries in both products, so that the softmax never combines lanes, and keys and values are
+// the queries in both matmuls, so that the softmax never combines lanes, and keys and values are
 // only broadcast and need no transposing:
 //
 //   weights[key][query] = sum over depth of keys[key][depth] * queries[depth][query]
@@ -15,16 +15,8 @@ using namespace tw::codegen;
 namespace tw::cpu {
 namespace {
 
-/// The rows of a register tile, each of which is as many vectors as a task has queries.
-constexpr int64_t tileRows = 4;
-/// The keys of a block. Its weights then take half of a first-level cache.
-constexpr int64_t blockKeys = 64;
 /// The blocks whose sums are added in a row. Further ones start again, which keeps their digits.
 constexpr int64_t groupBlocks = 64;
-/// Larger heads go through a task's scratch memory in parts.
-constexpr int64_t widestHead = 512;
-/// Keys and values that cost more than this for each element are computed once, ahead of the tasks.
-constexpr int64_t cheapOperand = 12;
 
 class AttentionEmitter {
 public:
@@ -33,10 +25,15 @@ public:
         a(attentionOf(kernel)), scoring(scoringOf(a, pool)), type(a.qk->type) {}
 
   void emit() {
-    queries = allocate(tileK, tileM), keys = allocate(tileN, tileK),
+    queries = allocate(tileK, tileM);
+    keys = allocate(tileN, tileK);
     values = allocate(tileN, tileV);
-    weights = allocate(tileN, tileM), sums = allocate(tileV, tileM), totals = allocate(1, tileM);
+    weights = allocate(tileN, tileM);
+    sums = allocate(tileV, tileM);
+    totals = allocate(1, tileM);
     results = hasGroups() ? allocate(tileV, tileM) : sums;
+    if (a.maximum)
+      maxima = allocate(1, tileM);
     Shape grid{a.batch.extent, a.n.extent.ceilDiv(tileV), a.m.extent.ceilDiv(tileM)};
     emission.tasks = product(grid);
     e.loop(emission.tasks, emission.begin, emission.end, {}, [&](const Index &task, ValueRange) {
@@ -68,7 +65,7 @@ private:
     return pool.store(matrix.buffer, value, {matrix.rows, matrix.columns}, {row, column});
   }
   Index lanesOf(int64_t vector) const { return Evaluator::lanes(lanes) + vector * lanes; }
-  Expr real(double value) { return pool.constant(FloatAttr::get(type, value)); }
+  Expr real(double value) { return pool.real(type, value); }
 
   /// How much of the `size` positions from `first` lies before `end`.
   Index partBefore(const Index &end, const Index &first, int64_t size) {
@@ -102,9 +99,9 @@ private:
   void multiply(const Matrix &result, const Index &rows, const Index &steps, const Matrix &right,
                 function_ref<Expr(const Index &, const Index &)> left,
                 function_ref<Expr(const Index &, int64_t)> start) {
-    e.loop(rows.ceilDiv(tileRows), [&](const Index &tile) {
-      auto rowOf = [&](size_t i) { return tile * tileRows + int64_t(i) / vectors; };
-      Values tileSums(tileRows * vectors, e.value(pool.zero(type), lanes));
+    e.loop(rows.ceilDiv(attentionTileRows), [&](const Index &tile) {
+      auto rowOf = [&](size_t i) { return tile * attentionTileRows + int64_t(i) / vectors; };
+      Values tileSums(attentionTileRows * vectors, e.value(pool.zero(type), lanes));
       tileSums = e.loop(steps, tileSums, [&](const Index &step, ValueRange carried) {
         Values next;
         for (auto [i, sum] : llvm::enumerate(carried)) {
@@ -127,12 +124,12 @@ private:
     fill(queries, a.q, {a.depth, firstTerm, terms}, {a.m, firstQuery, tileM}, Rewriter(pool));
   }
 
-  void computeProducts(const Index &firstKey, const Index &count) {
+  void multiplyKeys(const Index &firstKey, const Index &count) {
     e.loop(depthParts, [&](const Index &part) {
       Index terms = partBefore(a.depth.extent, part * tileK, tileK);
       if (depthParts != 1)
         packQueries(part * tileK, terms);
-      fill(keys, a.k, {a.key, firstKey, count.ceilDiv(tileRows) * tileRows},
+      fill(keys, a.k, {a.key, firstKey, count.ceilDiv(attentionTileRows) * attentionTileRows},
            {a.depth, part * tileK, terms}, Rewriter(pool));
       multiply(
           weights, count, terms, queries,
@@ -171,7 +168,7 @@ private:
   /// `state` is the maximum of each vector of queries, and then the total of each.
   Values takeBlock(const Index &firstKey, ValueRange state) {
     Index count = partBefore(a.key.extent, firstKey, tileN);
-    computeProducts(firstKey, count);
+    multiplyKeys(firstKey, count);
     computeScores(firstKey, count);
     auto overKeys = [&](ValueRange initial,
                         function_ref<Value(const Index &, int64_t, Value)> step) {
@@ -204,7 +201,8 @@ private:
 
     Index columns = partBefore(a.n.extent, firstColumn, tileV);
     fill(values, a.v, {a.key, firstKey, count},
-         {a.n, firstColumn, columns.ceilDiv(tileRows) * tileRows}, Rewriter(pool));
+         {a.n, firstColumn, columns.ceilDiv(attentionTileRows) * attentionTileRows},
+         Rewriter(pool));
     multiply(
         sums, columns, count, weights,
         [&](const Index &column, const Index &key) { return at(values, key, column); },
@@ -216,7 +214,8 @@ private:
 
   /// The rows of `sums` that the task's register tiles reach.
   Index usedRows() {
-    return partBefore(a.n.extent, firstColumn, tileV).ceilDiv(tileRows) * tileRows;
+    return partBefore(a.n.extent, firstColumn, tileV).ceilDiv(attentionTileRows) *
+           attentionTileRows;
   }
 
   void clear(const Matrix &matrix) {
@@ -225,9 +224,9 @@ private:
   }
 
   /// Sums some blocks from zero, into `sums`. Returns the state of takeBlock.
-  Values takeBlocks(Value begin, Value end, ValueRange maxima) {
+  Values takeBlocks(Value begin, Value end, ValueRange largest) {
     clear(sums);
-    Values state = maxima;
+    Values state = largest;
     state.append(vectors, e.value(pool.zero(type), lanes));
     return e.loop(
         a.key.extent.ceilDiv(tileN), begin, end, state,
@@ -235,9 +234,9 @@ private:
   }
 
   /// The same from the first block, a group at a time, into `results`.
-  Values takeGroups(Value end, ValueRange maxima) {
+  Values takeGroups(Value end, ValueRange largest) {
     clear(results);
-    Values state = maxima;
+    Values state = largest;
     state.append(vectors, e.value(pool.zero(type), lanes));
     auto takeGroup = [&](const Index &first, ValueRange before) {
       Value last = arith::MinSIOp::create(b, e.index(first + groupBlocks), end);
@@ -262,7 +261,7 @@ private:
     if (depthParts == 1)
       packQueries(0, a.depth.extent);
     else if (!depthParts.isConstant())
-      // Without any depth, no product is ever written.
+      // Without any depth, no score is ever written.
       depthParts =
           e.variable(depthParts + 2, arith::MaxSIOp::create(b, e.index(depthParts), e.constant(1)));
 
@@ -271,20 +270,40 @@ private:
     Value seen = b.createOrFold<arith::MinSIOp>(
         e.index(blocks), e.index(keyLimitOf(firstQuery + tileM - 1).ceilDiv(tileN)));
     state = hasGroups() ? takeGroups(seen, state) : takeBlocks(e.constant(0), seen, state);
-    for (int64_t i = 0; i < vectors; ++i)
+    for (int64_t i = 0; i < vectors; ++i) {
       e.store(storeAt(totals, 0, lanesOf(i), e.placeholder(state[vectors + i])));
+      if (a.maximum)
+        e.store(
+            storeAt(maxima, 0, lanesOf(i),
+                    pool.combine(Combiner::Mul, e.placeholder(state[i]), real(scoring.factor))));
+    }
     writeResults();
   }
 
   void writeResults() {
     Loop query{0, partBefore(a.m.extent, firstQuery, tileM)};
     Loop column{1, partBefore(a.n.extent, firstColumn, tileV)};
-    Rewriter position(pool);
-    position.set(a.batch, batch).set(a.m, firstQuery + query.index());
-    position.set(a.n, firstColumn + column.index());
-    position.replace(a.weighted, at(results, column.index(), query.index()));
-    position.replace(a.total, at(totals, 0, query.index()));
-    runNest({query, column}, position(kernel.stores));
+    auto atColumn = [&](const Index &inTile) {
+      Rewriter position(pool);
+      position.set(a.batch, batch).set(a.m, firstQuery + query.index());
+      position.set(a.n, firstColumn + inTile);
+      position.replace(a.weighted, at(results, inTile, query.index()));
+      position.replace(a.total, at(totals, 0, query.index()));
+      if (a.maximum)
+        position.replace(a.maximum, at(maxima, 0, query.index()));
+      return position;
+    };
+    // What there is one of for each query, such as the log-sum-exp, only column 0 stores.
+    Exprs perColumn, perQuery;
+    for (Expr store : kernel.stores)
+      if (store->guard() == pool.within(a.n.index(), 1))
+        perQuery.push_back(store);
+      else
+        perColumn.push_back(store);
+    if (!perColumn.empty())
+      runNest({query, column}, atColumn(column.index())(perColumn));
+    if (!perQuery.empty())
+      runNest({query}, atColumn(0)(perQuery));
   }
 
   const Kernel &kernel;
@@ -300,40 +319,12 @@ private:
   int64_t tileK = plan.tileK, tileV = plan.tileV;
   int64_t lanes = plan.lanes, vectors = tileM / lanes;
   Index depthParts = a.depth.extent.ceilDiv(tileK);
-  Matrix queries{}, keys{}, values{}, weights{}, sums{}, results{}, totals{};
+  Matrix queries{}, keys{}, values{}, weights{}, sums{}, results{}, totals{}, maxima{};
   /// The current task.
   Index batch, firstQuery, firstColumn;
 };
 
 } // namespace
-
-std::vector<Kernel> planAttention(Kernel kernel, Pool &pool, const Cpu &cpu) {
-  std::optional<Attention> a = matchAttention(kernel);
-  if (!a)
-    return {};
-  int64_t lanes = cpu.vectorBytes * 8 / storageBits(a->qk->type);
-  int64_t queries = a->m.extent.valueOr(assumedExtent);
-  // Besides the tile, the registers hold one row of the right operand and a broadcast element.
-  int64_t most = std::min<int64_t>((cpu.vectorRegisters - 1) / (tileRows + 1), 4);
-  int64_t needed = llvm::divideCeil(queries, lanes);
-  int64_t vectors = llvm::divideCeil(needed, llvm::divideCeil(needed, most));
-
-  std::vector<Kernel> kernels;
-  for (auto which : {&Attention::k, &Attention::v})
-    if (costOf((*a).*which) > cheapOperand && queries > vectors * lanes)
-      llvm::append_range(kernels, planLoops(storeOperand(kernel, pool, which), pool, cpu));
-  auto headTile = [](const Loop &loop) {
-    return int64_t(llvm::alignTo(std::min(loop.extent.valueOr(widestHead), widestHead), tileRows));
-  };
-  AttentionPlan plan{.tileM = vectors * lanes,
-                     .tileN = blockKeys,
-                     .tileK = headTile(a->depth),
-                     .tileV = headTile(a->n),
-                     .lanes = lanes};
-  kernel.plan = Plan(plan, "it is a softmax between two matmuls");
-  kernels.push_back(kernel);
-  return kernels;
-}
 
 void emitAttention(const Kernel &kernel, const AttentionPlan &plan, Emission &emission) {
   AttentionEmitter(kernel, plan, emission).emit();

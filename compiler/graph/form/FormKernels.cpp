@@ -217,6 +217,7 @@ private:
         .Case<scf::ForOp, scf::IfOp, scf::WhileOp, ir::BarrierOp, ir::GlobalLoadOp,
               ir::GlobalStoreOp, ir::CheckOp, cf::AssertOp>([&](auto known) { lower(known); })
         .Case([&](linalg::GenericOp generic) { lowerGeneric(l, generic); })
+        .Case([&](ir::AttentionOp attention) { lowerAttention(l, attention); })
         .Default([&](Operation *) {
           auto select = dyn_cast<arith::SelectOp>(op);
           if (select && isa<TensorType>(select.getType()))

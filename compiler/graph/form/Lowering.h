@@ -5,6 +5,7 @@
 
 #include "compiler/graph/form/Sizes.h"
 #include "compiler/graph/host/Host.h"
+#include "compiler/ir/Tw.h"
 #include "compiler/kernel/Kernel.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -126,6 +127,7 @@ void requireWithin(Lowering &lowering, const kernel::Index &index, const kernel:
 
 void lowerScalarOp(Lowering &lowering, mlir::Operation *op);
 void lowerGeneric(Lowering &lowering, mlir::linalg::GenericOp op);
+void lowerAttention(Lowering &lowering, ir::AttentionOp op);
 /// Returns false for an op that it does not know.
 bool lowerTensorOp(Lowering &lowering, mlir::Operation *op);
 

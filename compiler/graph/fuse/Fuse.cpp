@@ -4,7 +4,7 @@
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/kernel/Weights.h"
-#include "compiler/kernel/cores/Contraction.h"
+#include "compiler/kernel/cores/Attention.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
 #include "compiler/kernel/transform/Transforms.h"
@@ -44,6 +44,7 @@ struct Entry {
   bool changed = false, erased = false;
   /// Whether it reads weights and nothing else, and so can run once, at load.
   bool isOnWeights = false;
+  bool isAttention = false;
 };
 
 bool isView(const Kernel &kernel) {
@@ -110,6 +111,30 @@ bool coversSpaceOnce(Expr load, const Kernel &kernel) {
          tripCount(*digits) == product(load->shape);
 }
 
+/// Whether the kernel is attention, and every point of its space needs a result of its own.
+bool isWholeAttention(const Kernel &kernel) {
+  return matchAttentionCore(kernel) && rowsOf(kernel).columns.empty();
+}
+
+/// How many of `loads` are needed for `root`.
+size_t countIn(Expr root, ArrayRef<Expr> loads) {
+  return llvm::count_if(loadsOf(root), [&](Expr load) { return llvm::is_contained(loads, load); });
+}
+
+/// Attention's two matmuls and its mask each compute what they read, so a producer may go into only
+/// one of them. Planners store a matmul's operand first where that is better.
+bool isWorthInliningInSoftmax(int64_t cost, const AttentionCore &attention, ArrayRef<Expr> loads) {
+  size_t inQk = countIn(attention.qk, loads);
+  if (inQk == loads.size() || countIn(attention.v, loads) == loads.size())
+    return true;
+  if (inQk > 0 || countIn(attention.score, loads) < loads.size())
+    return false;
+  return llvm::all_of(loads, [&](Expr load) {
+    bool isBroadcast = load->varies != attention.score->varies;
+    return !isBroadcast || cost <= recomputeLimit || !inReduction(load->varies);
+  });
+}
+
 class Fuser {
 public:
   explicit Fuser(func::FuncOp function) : pool(function.getContext()) {
@@ -123,6 +148,7 @@ public:
       entry.kernel = readKernel(entry.op, pool);
       entry.isOnWeights = !entry.op.getInputs().empty() && !entry.kernel.outputs.empty() &&
                           isWeight(pool, entry.kernel.outputs[0].buffer);
+      entry.isAttention = matchAttentionCore(entry.kernel).has_value();
       track(i, true);
       for (Value init : entry.op.getInits())
         pinned.insert(pool.buffer(init));
@@ -146,7 +172,9 @@ public:
     sweep(Stage::SameSpace, narrows);
     sweep(Stage::SameSpace);
     // A norm becomes one kernel before the next product can take its last step away.
-    sweep(Stage::AnySpace, [](const Kernel &kernel) { return !matchContraction(kernel); });
+    sweep(Stage::AnySpace, [](const Kernel &kernel) {
+      return !matchContraction(kernel) && !matchAttentionCore(kernel);
+    });
     sweep(Stage::AnySpace);
     sweep(Stage::Shared);
     writeBack();
@@ -190,12 +218,13 @@ private:
                               ArrayRef<Expr> loads) {
     constexpr size_t copyLimit = 4;
     int64_t cost = costOf(producer.stores);
-    if (loads.size() > copyLimit)
+    if (loads.size() > copyLimit || !llvm::all_of(loads, visitsOnce))
       return false;
+    if (std::optional<AttentionCore> attention = matchAttentionCore(consumer))
+      if (countIn(attention->softmax, loads) > 0)
+        return isWorthInliningInSoftmax(cost, *attention, loads);
     Loops rows = rowsOf(consumer).rows;
     return llvm::all_of(loads, [&](Expr load) {
-      if (!visitsOnce(load))
-        return false;
       bool reduced = inReduction(load->varies);
       bool broadcast = (setOf(reduced ? rows : consumer.loops) & ~load->varies).any();
       // Planners store a product's operand first where that is better.
@@ -210,6 +239,8 @@ private:
     Rows before = rowsOf(producer), after = rowsOf(fused);
     if (after.reductions.size() > reductionLimit || tripCount(after.rows) != tripCount(before.rows))
       return false;
+    if (matchAttentionCore(producer))
+      return isWholeAttention(fused);
     if (llvm::any_of(before.reductions, isMatmulReduction) ||
         llvm::any_of(after.reductions, isMatmulReduction))
       return matchContraction(fused).has_value();
@@ -289,6 +320,8 @@ private:
       if (!keepsReductions(source, fused))
         return false;
     }
+    if (consumer.isAttention && !isWholeAttention(fused))
+      return false;
     if (costOf(fused.stores) > std::max(costLimit, costOf(consumer.kernel.stores)) ||
         fused.inputs().size() + fused.outputs.size() > bufferLimit)
       return false;
@@ -303,6 +336,7 @@ private:
     track(consumerIndex, false);
     consumer.kernel = std::move(fused);
     consumer.changed = true;
+    consumer.isAttention |= producer.isAttention;
     track(consumerIndex, true);
     if (stage == Stage::Shared)
       producers[loads[0]->id] = consumerIndex;

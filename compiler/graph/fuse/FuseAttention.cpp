@@ -1,9 +1,11 @@
-// tw-fuse-attention. After fusion, attention is a product, a few kernels of softmax, and a second
-// product. This puts them all into the last, and keeps the outcome if the target has a plan for it.
-#include "compiler/kernel/cores/Attention.h"
-
+// tw-fuse-attention. After fusion, attention that the program wrote out is a matmul, a few kernels
+// of softmax, and a second matmul. This puts them all into the last, raises that to the attention
+// core, and keeps the outcome if the target has a plan for it. Every kernel with that core, from
+// `tw.attention` too, leaves with one loop of each kind.
+#include "compiler/graph/Attention.h"
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
+#include "compiler/kernel/cores/Attention.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
 #include "compiler/kernel/transform/Transforms.h"
@@ -14,35 +16,56 @@ using namespace tw::kernel;
 namespace tw::graph {
 namespace {
 
-/// The most kernels that are looked at on the way from one product to the other.
+/// The most kernels that are looked at on the way from one matmul to the other.
 constexpr size_t searchLimit = 16;
 
 bool takesMaximum(const Kernel &kernel) {
-  return llvm::any_of(postOrder(kernel.stores),
-                      [](Expr e) { return e->kind == Node::Reduce && isMaximum(e->combiner()); });
+  return llvm::any_of(loopsIn(kernel.stores), [](Expr loop) {
+    return loop->kind == Node::TupleReduce ||
+           (loop->kind == Node::Reduce && isMaximum(loop->combiner()));
+  });
 }
 
 class Finder {
 public:
   Finder(const Target &target, MLIRContext *context) : target(target), pool(context) {}
 
-  void tryToFuse(RunOp last) {
-    const Kernel &kernel = kernelOf(last);
-    if (!matchContraction(kernel) ||
-        llvm::any_of(kernel.outputs, [](const Output &o) { return storageBits(o.element) < 8; }))
+  void visit(RunOp op) {
+    if (Kernel kernel = kernelOf(op); matchAttentionCore(kernel)) {
+      splitDividedLoops(kernel, pool);
+      toAttention(kernel, pool);
+      replace(op, kernel);
+    } else if (matchContraction(kernel)) {
+      tryToRaise(op);
+    }
+  }
+
+private:
+  void tryToRaise(RunOp last) {
+    auto isSubByte = [](const Output &output) { return storageBits(output.element) < 8; };
+    if (llvm::any_of(kernelOf(last).outputs, isSubByte))
       return;
     SmallVector<RunOp> before = kernelsBefore(last);
     if (llvm::none_of(before, [&](RunOp op) { return takesMaximum(kernelOf(op)); }))
       return;
-    for (RunOp first : before)
-      if (std::optional<Kernel> whole = joined(first, before, last))
-        if (std::optional<Kernel> fused = toAttention(*whole, pool);
-            fused && target.plan(*fused, pool).back().plan.path() == attentionPath)
-          return replace(last, *fused);
+    LoopSet used;
+    for (RunOp op : llvm::concat<const RunOp>(before, ArrayRef(last)))
+      for (Expr loop : loopsIn(kernelOf(op).stores))
+        used |= loop->bound();
+    for (RunOp first : before) {
+      Kernel inner = kernelOf(first);
+      std::optional<LoopSet> depth = renumberMatmul(inner, used);
+      std::optional<Kernel> whole = depth ? joined(first, inner, before, last) : std::nullopt;
+      std::optional<Kernel> raised = whole ? raiseAttention(*whole, pool, *depth) : std::nullopt;
+      if (!raised)
+        continue;
+      toAttention(*raised, pool);
+      if (hasAttentionPlan(target, *raised, pool))
+        return replace(last, *raised);
+    }
     scaleAfterwards(last);
   }
 
-private:
   const Kernel &kernelOf(RunOp op) {
     auto [entry, isNew] = kernels.try_emplace(op);
     if (isNew)
@@ -50,13 +73,13 @@ private:
     return entry->second;
   }
 
-  /// The kernels that `last` depends on, as far back as a product, in the program's order.
+  /// The kernels that `last` depends on, as far back as a matmul, in the program's order.
   SmallVector<RunOp> kernelsBefore(RunOp last) {
     llvm::SetVector<RunOp, SmallVector<RunOp>> found;
     found.insert(last);
     for (size_t i = 0; i < std::min(found.size(), searchLimit); ++i) {
       RunOp user = found[i];
-      if (user != last && isProduct(user))
+      if (user != last && holdsMatmul(user))
         continue;
       for (Value input : user.getInputs())
         if (auto op = input.getDefiningOp<RunOp>();
@@ -69,32 +92,37 @@ private:
     return ops;
   }
 
-  bool isProduct(RunOp op) {
-    return llvm::any_of(rowsOf(kernelOf(op)).reductions, isMatmulReduction);
+  bool holdsMatmul(RunOp op) {
+    const Kernel &kernel = kernelOf(op);
+    return llvm::any_of(rowsOf(kernel).reductions, isMatmulReduction) || matchAttentionCore(kernel);
   }
 
-  /// Numbers the product's loops so that it can stand inside the reductions of other kernels.
-  Kernel asInnerProduct(Kernel kernel) {
-    Expr sum = rowsOf(kernel).reductions[0];
-    Loops loops = sum->loops;
-    Rewriter renumbered(pool);
-    for (auto [i, loop] : llvm::enumerate(loops)) {
-      loop.id = LoopId::reduction(firstDepthLoop + i);
-      renumbered.set(sum->loops[i], loop.index());
-    }
-    Expr inner = pool.reduce(Combiner::Add, loops, renumbered(sum->operands[0]));
-    kernel.stores = Rewriter(pool).replace(sum, inner)(kernel.stores);
-    return kernel;
-  }
-
-  /// `last` with all that lies between `first` and it put in place of its loads. Nothing if any of
-  /// that has to be stored anyway.
-  std::optional<Kernel> joined(RunOp first, ArrayRef<RunOp> before, RunOp last) {
-    std::optional<Contraction> product = matchContraction(kernelOf(first));
-    if (!product || product->k.size() > firstDepthLoop)
+  /// Gives a matmul K loops that are not `used`, so that it can stand inside the reductions of
+  /// other kernels, and returns them. Nothing for any other kernel.
+  std::optional<LoopSet> renumberMatmul(Kernel &kernel, LoopSet used) {
+    std::optional<Contraction> matmul = matchContraction(kernel);
+    if (!matmul)
       return std::nullopt;
+    Loops loops;
+    Rewriter renumbered(pool);
+    for (const Loop &loop : matmul->accumulator->loops) {
+      std::optional<LoopId> id = (used | setOf(loops)).firstUnused(LoopRole::Reduction);
+      if (!id)
+        return std::nullopt;
+      loops.push_back({*id, loop.extent});
+      renumbered.set(loop, loops.back().index());
+    }
+    Expr inner = pool.reduce(Combiner::Add, loops, renumbered(matmul->accumulator->operands[0]));
+    kernel.stores = Rewriter(pool).replace(matmul->accumulator, inner)(kernel.stores);
+    return setOf(loops);
+  }
+
+  /// `last` with all that lies between `first` and it put in place of its loads, and `inner` as the
+  /// kernel of `first`. Nothing if any of that has to be stored anyway.
+  std::optional<Kernel> joined(RunOp first, const Kernel &inner, ArrayRef<RunOp> before,
+                               RunOp last) {
     llvm::MapVector<Operation *, Kernel> chain;
-    chain[first] = asInnerProduct(kernelOf(first));
+    chain[first] = inner;
     for (RunOp op : llvm::concat<const RunOp>(before, ArrayRef(last))) {
       Kernel kernel = kernelOf(op);
       Rewriter inlined(pool);
@@ -103,7 +131,7 @@ private:
         auto *producer = chain.find(pool.valueOf(load->id).getDefiningOp());
         if (producer == chain.end())
           continue;
-        // The inner product alone has loop numbers that no other reduction shares.
+        // The inner matmul alone has loops that no other reduction shares.
         LoopSet fixed = producer->first == first ? LoopSet() : rowLoopsOf(producer->first);
         Expr value = load->guard()->isTrue() && load->data().empty()
                          ? valueAt(pool, producer->second, load, fixed)
@@ -139,7 +167,7 @@ private:
   }
 
   /// Where attention stays written out, the factor that normalises its weights would keep their
-  /// product off the matrix instructions. This applies it after the sum.
+  /// matmul off the matrix instructions. This applies it after the sum.
   void scaleAfterwards(RunOp op) {
     Kernel kernel = kernelOf(op);
     Expr sum = matchContraction(kernel)->accumulator;
@@ -165,15 +193,22 @@ LogicalResult run(ModuleOp module) {
   std::unique_ptr<Target> target = targetOf(module);
   Finder finder(*target, module.getContext());
   for (RunOp op : kernelsIn(module))
-    finder.tryToFuse(op);
+    finder.visit(op);
   tidyHostProgram(module);
   return success();
 }
 
 } // namespace
 
+bool hasAttentionPlan(const Target &target, const Kernel &attention, Pool &pool) {
+  if (tripCount(attention.loops) == 0)
+    return false;
+  return llvm::any_of(target.plan(attention, pool),
+                      [](const Kernel &part) { return part.plan.path() == attentionPath; });
+}
+
 const PassInfo fuseAttention{"tw-fuse-attention",
-                             "Make one kernel of two products and the softmax between them",
+                             "Make one kernel of two matmuls and the softmax between them",
                              uses<KernelDialect>, run};
 
 } // namespace tw::graph

@@ -4,7 +4,7 @@
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/graph/host/Host.h"
-#include "compiler/kernel/cores/Contraction.h"
+#include "compiler/kernel/cores/Attention.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
 #include "compiler/kernel/transform/Transforms.h"
@@ -30,7 +30,7 @@ struct Layer {
   Loops depth;
   /// The loads that vary with the columns.
   Exprs weights;
-  /// How many products come before it.
+  /// How many matmuls and attentions come before it.
   size_t position;
 };
 
@@ -52,8 +52,10 @@ public:
     for (RunOp op : block.getOps<RunOp>()) {
       Kernel kernel = readKernel(op, pool);
       std::optional<Contraction> c = matchContraction(kernel);
-      if (!c)
+      if (!c) {
+        position += matchAttentionCore(kernel).has_value();
         continue;
+      }
       std::optional<Layer> layer = asLayer(op, kernel, *c, position++);
       if (!layer)
         continue;

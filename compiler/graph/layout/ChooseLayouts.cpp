@@ -8,7 +8,7 @@
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/kernel/Weights.h"
-#include "compiler/kernel/cores/Contraction.h"
+#include "compiler/kernel/cores/Attention.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
 #include "compiler/kernel/transform/Transforms.h"
@@ -182,6 +182,8 @@ private:
     Exprs factors;
     if (std::optional<Contraction> c = matchContraction(kernel); c && c->isMatmul())
       factors = loadsOf(c->accumulator);
+    else if (std::optional<AttentionCore> attention = matchAttentionCore(kernel))
+      factors = loadsOf(attention->softmax);
     if (llvm::is_contained(factors, access))
       return;
     for (Expr other : accessesOf(kernel.stores))

@@ -75,8 +75,9 @@ bool isFunctionLevel(Operation *op) {
   return isa<linalg::GenericOp, linalg::PackOp, linalg::UnPackOp, tensor::EmptyOp, tensor::CastOp,
              tensor::InsertOp, tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::ExpandShapeOp,
              tensor::CollapseShapeOp, tensor::ReshapeOp, tensor::PadOp, tensor::ConcatOp,
-             tensor::FromElementsOp, tensor::ScatterOp, ir::SortOp, ir::TopKOp, ir::ScanOp,
-             ir::BarrierOp, ir::GlobalLoadOp, ir::GlobalStoreOp, ir::CheckOp, func::ReturnOp>(op);
+             tensor::FromElementsOp, tensor::ScatterOp, ir::AttentionOp, ir::SortOp, ir::TopKOp,
+             ir::ScanOp, ir::BarrierOp, ir::GlobalLoadOp, ir::GlobalStoreOp, ir::CheckOp,
+             func::ReturnOp>(op);
 }
 
 void checkDetails(Operation *op) {

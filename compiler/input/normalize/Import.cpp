@@ -2,7 +2,6 @@
 #include "compiler/input/Rewriting.h"
 #include "compiler/input/compat/Spellings.h"
 #include "compiler/input/normalize/DenseConstants.h"
-#include "compiler/input/normalize/ExpandAttention.h"
 #include "compiler/input/parse/Limits.h"
 #include "compiler/ir/Tw.h"
 
@@ -119,7 +118,6 @@ LogicalResult run(ModuleOp module) {
   bool expanded = false;
   for (Operation *op : opsIn(module))
     expanded |= expandIreeOp(op) || expandOlderOp(op);
-  module.walk(expandAttention);
   // These spellings have no verifiers of their own, so what they became is the user's to mend.
   return expanded ? verify(module) : success();
 }

@@ -1,8 +1,8 @@
 // tw-lower-torch: applies the rules, and checks the symbolic sizes of each function's arguments.
 #include "compiler/input/Rewriting.h"
-#include "compiler/input/normalize/ExpandAttention.h"
 #include "compiler/input/torch/Rules.h"
 #include "compiler/input/torch/Storage.h"
+#include "compiler/ir/Tw.h"
 #include "compiler/input/torch/Torch.h"
 
 #include "mlir/IR/Verifier.h"
@@ -218,10 +218,7 @@ LogicalResult run(ModuleOp module) {
                                             : "gives a value that only torch ops can use");
     op->erase();
   }
-  if (failed(verify(module)))
-    return failure();
-  module.walk(expandAttention);
-  return success();
+  return verify(module);
 }
 
 } // namespace

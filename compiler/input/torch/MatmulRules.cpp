@@ -161,8 +161,26 @@ Results einsum(Call &c) {
   return contractFactors(c, factors, result).tensor;
 }
 
+/// The log-sum-exp as each of PyTorch's kernels returns it. It is 0 for a query that sees no key.
+Value logSumExp(Call &c, Value exact) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  Value rows = c.map(exact, elementOf(exact),
+                     [&](const Nums &v) { return select(equal(v[0], -infinity), 0, v[0]); });
+  int64_t last = rankOf(rows) - 1;
+  if (c.stem() == "_scaled_dot_product_efficient_attention") {
+    constexpr int64_t alignment = 32;
+    Num queries = c.size(rows, last);
+    if (!c.flag(4))
+      return c.slice(rows, last, 0, 0);
+    return c.pad(rows, {0}, {ceilDiv(queries, alignment) * alignment - queries}, infinity);
+  }
+  // cuDNN's has a last size of 1, in newer releases.
+  auto stated = dyn_cast<RankedTensorType>(c.op->getResult(1).getType());
+  return stated && stated.getRank() > rankOf(rows) ? c.unsqueeze(rows, last + 1) : rows;
+}
+
 /// A null `mask`, and operands past the end, stand for none.
-Value attention(Call &c, Value mask, unsigned dropoutAt, unsigned causalAt, unsigned scaleAt) {
+Results attention(Call &c, Value mask, unsigned dropoutAt, unsigned causalAt, unsigned scaleAt) {
   if (!c.scalar(dropoutAt, 0).is(0))
     reject("is not supported with dropout; export the model after calling eval()");
   Value query = c.tensor(0), key = c.tensor(1), value = c.tensor(2);
@@ -181,9 +199,12 @@ Value attention(Call &c, Value mask, unsigned dropoutAt, unsigned causalAt, unsi
   shape.back() = typeOf(value).getShape().back();
   key = c.unsqueeze(key, 0, rankOf(query) - rankOf(key));
   value = c.unsqueeze(value, 0, rankOf(query) - rankOf(value));
-  return ir::AttentionOp::create(c.b, typeOf(query).clone(shape), Type(), query, key, value, mask,
-                                 scale, c.flag(causalAt))
-      .getResult();
+  RankedTensorType result = typeOf(query).clone(shape), rows;
+  if (c.op->getNumResults() > 1 && c.isUsed(1))
+    rows = result.clone(ArrayRef(shape).drop_back(), computeType(elementOf(query)));
+  auto op =
+      ir::AttentionOp::create(c.b, result, rows, query, key, value, mask, scale, c.flag(causalAt));
+  return {op.getResult(), rows ? logSumExp(c, op.getLogSumExp()) : Value()};
 }
 
 // clang-format off

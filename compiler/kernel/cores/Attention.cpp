@@ -1,4 +1,6 @@
-#include "compiler/kernel/cores/AttentionParts.h"
+#include "compiler/kernel/cores/Attention.h"
+
+#include "compiler/kernel/expr/Floats.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/transform/Transforms.h"
 #include "support/Error.h"
@@ -6,133 +8,144 @@
 using namespace mlir;
 
 namespace tw::kernel {
-
-bool isCast(Expr expr) { return expr->is<arith::ExtFOp, arith::TruncFOp>(); }
-
-Expr uncast(Expr expr) { return isCast(expr) ? uncast(expr->operands[0]) : expr; }
-
-double numberOf(Expr expr) {
-  if (isCast(expr))
-    return FloatAttr::get(expr->type, numberOf(expr->operands[0])).getValueAsDouble();
-  auto known = dyn_cast_if_present<FloatAttr>(expr->attribute);
-  return known ? known.getValueAsDouble() : std::nan("");
-}
-
-bool isHidden(Expr expr) { return numberOf(expr) == -std::numeric_limits<double>::infinity(); }
-
-std::optional<std::pair<Expr, double>> asScaled(Expr expr) {
-  auto isScale = [](Expr x) { return numberOf(x) > 0x1p-40 && numberOf(x) < 0x1p40; };
-  if (expr->is<arith::DivFOp>() && isScale(expr->operands[1]))
-    return std::pair(expr->operands[0], 1 / numberOf(expr->operands[1]));
-  for (int side : {0, 1})
-    if (expr->is<arith::MulFOp>() && isScale(expr->operands[side]))
-      return std::pair(expr->operands[!side], numberOf(expr->operands[side]));
-  return std::nullopt;
-}
-
 namespace {
 
-/// Takes the constant factors out of a score, from under its masks too.
-Expr withoutScale(Pool &pool, Expr score, double &factor) {
-  if (auto scaled = asScaled(score); scaled) {
-    factor = scaled->second;
-    return scaled->first;
-  }
-  if (!score->is<arith::SelectOp>())
-    return score;
-  Node node = *score;
-  for (int side : {1, 2})
-    if (isHidden(node.operands[3 - side]))
-      node.operands[side] = withoutScale(pool, node.operands[side], factor);
-  return pool.make(node);
-}
+constexpr LoopId batchLoop = 0, queryLoop = 1, columnLoop = 2;
+constexpr LoopId keyLoop = LoopId::reduction(0), depthLoop = LoopId::reduction(1);
 
-/// A comparison of positions that hides every key from some point on.
-struct Horizon {
-  Expr condition;
-  /// Its value for the keys that are seen.
-  bool holds;
-  Index first;
+/// Queries of several heads share a tile only while one head has fewer than this.
+constexpr double enoughQueries = 256;
+
+/// A kernel's loops by what they are to attention, each group slowest first.
+struct Groups {
+  Loops batch, m, n;
 };
 
-/// Whether comparing `index` in 64 bits compares its true value, for any sizes that memory holds.
-bool cannotWrap(const Index &index) {
-  return llvm::all_of(index.terms(), [](const Term &term) {
-    return term.factors.size() == 1 && llvm::isInt<12>(term.coefficient);
-  });
+Loops columnsOf(const Kernel &kernel, const AttentionCore &core) {
+  return filter(kernel.loops, core.v->varies & ~core.score->varies);
 }
 
-std::optional<Horizon> keyLimitOfCondition(const Attention &a, Expr condition, bool holds) {
-  if (holds ? condition->is<arith::AndIOp>() : condition->is<arith::OrIOp>()) {
-    auto found = keyLimitOfCondition(a, condition->operands[0], holds);
-    return found ? found : keyLimitOfCondition(a, condition->operands[1], holds);
+Groups groupsOf(const Kernel &kernel, const AttentionCore &core) {
+  Loops n = columnsOf(kernel, core);
+  Loops m = filter(kernel.loops, core.score->varies & ~core.k->varies & ~core.v->varies);
+  if (Exprs loads = loadsOf(core.q); !loads.empty()) {
+    Index offset = largestLoad(loads, m)->offset();
+    auto stride = [&](const Loop &loop) {
+      return offset.stride(loop.id).value_or(0).valueOr(Interval::unbounded);
+    };
+    llvm::sort(m, [&](const Loop &a, const Loop &b) {
+      return std::pair(stride(b), a.id) < std::pair(stride(a), b.id);
+    });
   }
-  if (condition->is<arith::XOrIOp>() && condition->operands[1]->isTrue())
-    return keyLimitOfCondition(a, condition->operands[0], !holds);
-  if (!condition->is<arith::CmpIOp>())
-    return std::nullopt;
-  Shape sides;
-  for (Expr side : condition->operands) {
-    if (side->kind == Node::IndexOf && side->data().empty() && cannotWrap(side->indices[0]))
-      sides.push_back(side->indices[0]);
-    else if (side->isZero())
-      sides.push_back(0);
-    else
-      return std::nullopt;
-  }
-  arith::CmpIPredicate predicate = cast<arith::CmpIPredicateAttr>(condition->attribute).getValue();
-  StringRef name = stringifyEnum(holds ? predicate : arith::invertPredicate(predicate));
-  if (!name.consume_front("s") &&
-      !(name.consume_front("u") && sides[0].isNonNegative() && sides[1].isNonNegative()))
-    return std::nullopt;
-  // Positive for the keys that are seen.
-  Index margin = (name[0] == 'l' ? sides[1] - sides[0] : sides[0] - sides[1]) + (name[1] == 'e');
-  Index first = margin + a.key.index();
-  if (first.uses(a.key.id) || first.stride(a.m.id).value_or(-1).valueOr(-1) < 0)
-    return std::nullopt;
-  return Horizon{condition, holds, first};
+  while (m.size() > 1 && estimate(ArrayRef(m).drop_front()) >= enoughQueries)
+    m.erase(m.begin());
+  return {filter(kernel.loops, ~setOf(m) & ~setOf(n)), m, n};
 }
 
-std::optional<Horizon> keyLimitOf(const Attention &a, Expr score) {
-  score = uncast(score);
-  if (auto scaled = asScaled(score))
-    return keyLimitOf(a, scaled->first);
-  if (score->is<arith::AddFOp>()) {
-    auto found = keyLimitOf(a, score->operands[1]);
-    return found ? found : keyLimitOf(a, score->operands[0]);
-  }
-  for (int side : {1, 2})
-    if (score->is<arith::SelectOp>() && isHidden(score->operands[3 - side])) {
-      auto found = keyLimitOfCondition(a, score->operands[0], side == 1);
-      return found ? found : keyLimitOf(a, score->operands[side]);
+Attention mergeLoops(Kernel &kernel, Pool &pool, const AttentionCore &core, const Groups &groups) {
+  Loop batch{batchLoop, tripCount(groups.batch)}, m{queryLoop, tripCount(groups.m)};
+  Loop n{columnLoop, tripCount(groups.n)};
+  Loop key{keyLoop, tripCount(core.softmax->loops)}, depth{depthLoop, tripCount(core.qk->loops)};
+  Rewriter inEpilogue(pool);
+  inEpilogue.set(groups.batch, batch.index()).set(groups.m, m.index()).set(groups.n, n.index());
+  Rewriter inSoftmax = Rewriter(inEpilogue).set(core.softmax->loops, key.index());
+  Rewriter inMatmul = Rewriter(inSoftmax).set(core.qk->loops, depth.index());
+
+  // Exporters scale the widened operands, which would keep them off the matrix instructions.
+  double scale = 1;
+  Exprs operands{core.q, core.k};
+  for (Expr &operand : operands)
+    if (auto scaled = asScaled(operand)) {
+      operand = scaled->first;
+      scale *= scaled->second;
     }
-  return std::nullopt;
+  Expr term = inMatmul(pool.combine(Combiner::Mul, operands[0], operands[1]));
+  Expr qk = pool.reduce(Combiner::Add, {depth}, term);
+  if (scale != 1)
+    qk = pool.combine(Combiner::Mul, qk, pool.real(qk->type, scale));
+
+  Node softmax = *core.softmax;
+  softmax.loops = {key};
+  softmax.operands = inSoftmax.replace(core.qk, qk)(softmax.operands);
+  kernel.stores = inEpilogue.replace(core.softmax, pool.make(softmax))(kernel.stores);
+  kernel.loops = {batch, m, n};
+  llvm::erase_if(kernel.loops, [](const Loop &loop) { return loop.extent == 1; });
+  return attentionOf(kernel);
+}
+
+bool hasOneLoopOfEachKind(const Kernel &kernel, const AttentionCore &core) {
+  auto isOnly = [](const Loops &loops, LoopId id) {
+    return loops.size() == 1 && loops[0].id == id;
+  };
+  LoopSet others = ~LoopSet().set(batchLoop).set(queryLoop).set(columnLoop);
+  return isOnly(core.softmax->loops, keyLoop) && isOnly(core.qk->loops, depthLoop) &&
+         isOnly(columnsOf(kernel, core), columnLoop) && (setOf(kernel.loops) & others).none() &&
+         !(core.k->varies | core.v->varies)[queryLoop];
+}
+
+Type elementOf(const AttentionCore &core) {
+  auto precision = cast_if_present<TypeAttr>(core.softmax->attribute);
+  bool isNarrow = precision && llvm::all_of(Exprs{core.q, core.k, core.v}, [&](Expr operand) {
+                    return narrowed(operand).value->type == precision.getValue();
+                  });
+  return isNarrow ? precision.getValue() : core.qk->type;
 }
 
 } // namespace
 
+std::optional<AttentionCore> matchAttentionCore(const Kernel &kernel) {
+  Exprs loops, results;
+  for (Expr expr : postOrder(kernel.stores)) {
+    if (expr->isLoop())
+      loops.push_back(expr);
+    else if (expr->kind == Node::Result)
+      results.push_back(expr);
+  }
+  if (kernel.ordered || loops.size() != 2)
+    return std::nullopt;
+  // Operands come first.
+  Expr qk = loops[0], softmax = loops[1];
+  if (softmax->kind != Node::TupleReduce || softmax->tupleCombiner() != TupleCombiner::Softmax ||
+      qk->kind != Node::Reduce || qk->combiner() != Combiner::Add ||
+      !qk->operands[0]->is<arith::MulFOp>() || numberOf(softmax->operands[1]) != 1)
+    return std::nullopt;
+
+  AttentionCore core{.softmax = softmax,
+                     .qk = qk,
+                     .q = qk->operands[0]->operands[0],
+                     .k = qk->operands[0]->operands[1],
+                     .v = softmax->operands[2],
+                     .score = softmax->operands[0]};
+  auto variesWithKeys = [&](Expr expr) { return (expr->varies & softmax->bound()).any(); };
+  if (variesWithKeys(core.q))
+    std::swap(core.q, core.k);
+  for (Expr result : results)
+    *std::array{&core.maximum, &core.total, &core.weighted}[result->position] = result;
+  if (variesWithKeys(core.q) || !variesWithKeys(core.k) || !variesWithKeys(core.v) ||
+      qk->type != core.score->type || !loopsIn(core.v).empty() || columnsOf(kernel, core).empty() ||
+      !core.total || !core.weighted)
+    return std::nullopt;
+  return core;
+}
+
+Attention toAttention(Kernel &kernel, Pool &pool) {
+  std::optional<AttentionCore> core = matchAttentionCore(kernel);
+  if (!core)
+    throw InternalError("the kernel has no attention core");
+  return mergeLoops(kernel, pool, *core, groupsOf(kernel, *core));
+}
+
 std::optional<Attention> matchAttention(const Kernel &kernel) {
-  // Operands come first, so these are the product, the maximum, and then the sums.
-  Exprs loops = loopsIn(kernel.stores);
-  if (kernel.ordered || loops.size() != 4 ||
-      llvm::any_of(loops, [](Expr e) { return e->kind != Node::Reduce || e->loops.size() != 1; }))
+  std::optional<AttentionCore> core = matchAttentionCore(kernel);
+  if (!core || !hasOneLoopOfEachKind(kernel, *core))
     return std::nullopt;
-  auto loop = [&](LoopId id) { return loopNumbered(kernel, id); };
-  Attention a{loop(0), loop(1), loop(2), loops[1]->loops[0], loops[0]->loops[0]};
-  bool totalFirst = loops[2]->operands[0]->is<math::ExpOp>();
-  a.qk = loops[0], a.score = loops[1]->operands[0];
-  a.total = loops[totalFirst ? 2 : 3], a.weighted = loops[totalFirst ? 3 : 2];
-  Expr term = a.qk->operands[0], share = a.weighted->operands[0], weight = a.total->operands[0];
-  if (a.key.id != keyLoop || a.depth.id != depthLoop || !term->is<arith::MulFOp>() ||
-      !share->is<arith::MulFOp>() || !weight->is<math::ExpOp>() ||
-      uncast(share->operands[0]) != weight)
-    return std::nullopt;
-  a.q = term->operands[0], a.k = term->operands[1], a.v = share->operands[1];
-  a.element = narrowed(share->operands[0]).value->type;
-  for (Expr factor : {a.q, a.k, a.v})
-    if (narrowed(factor).value->type != a.element)
-      a.element = a.qk->type;
-  return a;
+  return Attention{*core,
+                   loopNumbered(kernel, batchLoop),
+                   loopNumbered(kernel, queryLoop),
+                   loopNumbered(kernel, columnLoop),
+                   core->softmax->loops[0],
+                   core->qk->loops[0],
+                   elementOf(*core)};
 }
 
 Attention attentionOf(const Kernel &kernel) {
@@ -148,17 +161,18 @@ Kernel storeOperand(Kernel &kernel, Pool &pool, Expr Attention::*which) {
                     filter({a.batch, a.m, a.key, a.depth, a.n}, value->varies));
 }
 
-Scoring scoringOf(const Attention &attention, Pool &pool) {
-  Scoring scoring{.factor = 1, .keyLimit = attention.key.extent};
-  scoring.withinLimit = scoring.unscaled = withoutScale(pool, attention.score, scoring.factor);
-  if (std::optional<Horizon> horizon = keyLimitOf(attention, scoring.unscaled)) {
-    scoring.keyLimit = horizon->first;
-    Rewriter seen(pool);
-    seen.replace(attention.qk, attention.qk);
-    scoring.withinLimit =
-        seen.replace(horizon->condition, pool.truth(horizon->holds))(scoring.unscaled);
-  }
-  return scoring;
+std::optional<Kernel> splitKeys(Kernel &kernel, Pool &pool, int64_t parts, int64_t granule) {
+  Attention whole = attentionOf(kernel);
+  if (parts < 2 || whole.key.extent.isBelow(granule + 1))
+    return std::nullopt;
+  Kernel partial = splitReduction(kernel, pool, whole.softmax, parts, granule, /*partsLast=*/false);
+  // Its loops are the parts, and then those of the whole.
+  Groups groups{.batch = partial.loops};
+  groups.n = {groups.batch.pop_back_val()};
+  if (whole.softmax->varies[queryLoop])
+    groups.m = {groups.batch.pop_back_val()};
+  mergeLoops(partial, pool, *matchAttentionCore(partial), groups);
+  return partial;
 }
 
 } // namespace tw::kernel

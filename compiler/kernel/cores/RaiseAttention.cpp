@@ -1,20 +1,18 @@
-// From the many ways of writing attention out to the one form of Attention.h.
-#include "compiler/kernel/cores/AttentionParts.h"
+// From the many ways of writing attention out to the core of Attention.h. The kernel comes as
+//
+//   sum over keys of weight * v,   where weight = rowSteps(exp(score - max over keys of score))
+//
+// with casts anywhere. The row steps scale or zero whole rows, as the division by the total does,
+// and so move behind the sum. What the program then still asks of the keys, namely their total and
+// whether all are hidden, is answered from the softmax's own results.
+#include "compiler/kernel/cores/Attention.h"
+#include "compiler/kernel/expr/Floats.h"
 #include "compiler/kernel/expr/Rewriter.h"
 
 using namespace mlir;
 
 namespace tw::kernel {
 namespace {
-
-/// Queries of several heads share a tile only while one head has fewer than this.
-constexpr double enoughQueries = 256;
-/// Fewer would leave most of a tile idle, and their scores take less memory than the keys do.
-constexpr double fewestQueries = 8;
-
-Expr real(Pool &pool, Type type, double value) {
-  return pool.constant(FloatAttr::get(type, value));
-}
 
 bool isSum(Expr expr) { return expr->kind == Node::Reduce && expr->combiner() == Combiner::Add; }
 
@@ -48,18 +46,18 @@ bool asksOfAll(Expr loop, Expr test) {
          where(false) == true;
 }
 
-Expr weightOf(Pool &pool, Expr score, const Loop &key) {
-  Expr maximum = pool.combine(Combiner::MaxNum, lowestFinite(pool, score->type),
-                              pool.reduce(Combiner::MaxNum, {key}, score));
-  return pool.op<math::ExpOp>(score->type, pool.op<arith::SubFOp>(score->type, {score, maximum}));
-}
-
 /// Finds the parts of a written-out attention in one kernel, and then rebuilds it from them.
 class Recognizer {
 public:
-  Recognizer(Kernel &kernel, Pool &pool) : kernel(kernel), pool(pool) {}
+  Recognizer(Kernel &kernel, Pool &pool, LoopSet depth)
+      : kernel(kernel), pool(pool), depth(depth) {}
 
-  bool run() { return findSum() && findSoftmax() && findProduct() && groupLoops() && rebuild(); }
+  bool run() {
+    if (!findSum() || !findSoftmax() || !findMatmul())
+      return false;
+    rebuild();
+    return true;
+  }
 
 private:
   bool variesWithKeys(Expr expr) const { return (expr->varies & sum->bound()).any(); }
@@ -68,7 +66,8 @@ private:
     for (Expr loop : loopsIn(kernel.stores)) {
       if (!isSum(loop) || inReduction(loop->varies) || !loop->operands[0]->is<arith::MulFOp>())
         continue;
-      weight = loop->operands[0]->operands[0], v = loop->operands[0]->operands[1];
+      weight = loop->operands[0]->operands[0];
+      v = loop->operands[0]->operands[1];
       if (loopsIn(weight).empty())
         std::swap(weight, v);
       sum = loop;
@@ -122,42 +121,12 @@ private:
            maximum->loops == sum->loops && uncast(maximum->operands[0]) == score;
   }
 
-  bool findProduct() {
+  bool findMatmul() {
     Exprs loops = loopsIn(score);
-    if (loops.size() != 1 || !isSum(loops[0]) || loops[0]->type != sum->type ||
-        loops[0]->loops[0].id.position() < firstDepthLoop ||
-        !loops[0]->operands[0]->is<arith::MulFOp>())
-      return false;
-    product = loops[0];
-    q = product->operands[0]->operands[0], k = product->operands[0]->operands[1];
-    if (variesWithKeys(q))
-      std::swap(q, k);
-    // Exporters scale the widened operands, which would keep them off the matrix instructions.
-    for (Expr *factor : {&q, &k})
-      if (auto scaled = asScaled(*factor))
-        *factor = scaled->first, scale *= scaled->second;
-    return !variesWithKeys(q) && variesWithKeys(k);
+    return loops.size() == 1 && loops[0]->bound() == depth && loops[0]->type == sum->type;
   }
 
-  bool groupLoops() {
-    n = filter(kernel.loops, v->varies & ~score->varies);
-    m = filter(kernel.loops, score->varies & ~k->varies & ~v->varies);
-    if (Exprs loads = loadsOf(q); !loads.empty()) {
-      Index offset = largestLoad(loads, m)->offset();
-      llvm::sort(m, [&](const Loop &a, const Loop &b) {
-        auto stride = [&](const Loop &loop) {
-          return offset.stride(loop.id).value_or(0).valueOr(Interval::unbounded);
-        };
-        return std::pair(stride(b), a.id) < std::pair(stride(a), b.id);
-      });
-    }
-    while (m.size() > 1 && estimate(ArrayRef(m).drop_front()) >= enoughQueries)
-      m.erase(m.begin());
-    batch = filter(kernel.loops, ~setOf(m) & ~setOf(n));
-    return estimate(m) >= fewestQueries && !n.empty() && tripCount(kernel.loops) != 0;
-  }
-
-  /// `expr` in the sums' type, without the roundings on its way from the product.
+  /// `expr` in the accumulators' type, without the roundings on its way from the inner matmul.
   Expr widened(Expr expr) {
     if (Expr known = wide.lookup(expr))
       return known;
@@ -197,35 +166,22 @@ private:
     }
   }
 
-  bool rebuild() {
+  void rebuild() {
     Type type = sum->type;
-    Loops loops{{0, tripCount(batch)}, {1, tripCount(m)}, {2, tripCount(n)}};
-    Loop key{keyLoop, tripCount(sum->loops)}, depth{depthLoop, tripCount(product->loops)};
+    Expr softmax =
+        pool.reduce(TupleCombiner::Softmax, sum->loops, {widened(score), pool.real(type, 1), v},
+                    isRounded ? narrowed(v).value->type : Type());
+    Expr total = pool.result(softmax, 1), weighted = pool.result(softmax, 2);
     Rewriter outer(pool);
-    outer.set(batch, loops[0].index()).set(m, loops[1].index()).set(n, loops[2].index());
-    Rewriter inner = outer;
-    inner.set(sum->loops, key.index());
-    Expr term = pool.combine(Combiner::Mul, q, k);
-    Expr dot = pool.reduce(Combiner::Add, {depth},
-                           Rewriter(inner).set(product->loops, depth.index())(term));
-    inner.replace(product,
-                  scale == 1 ? dot : pool.combine(Combiner::Mul, dot, real(pool, type, scale)));
-
-    Expr exact = weightOf(pool, inner(widened(score)), key);
-    Expr rounded =
-        pool.resize(pool.resize(exact, isRounded ? narrowed(v).value->type : type), type);
-    Expr total = pool.reduce(Combiner::Add, {key}, exact);
-    Expr weighted =
-        pool.reduce(Combiner::Add, {key}, pool.combine(Combiner::Mul, rounded, inner(v)));
 
     // A maximum of -infinity makes every weight of its row NaN, where ours are zero.
-    Expr hasKeys = pool.within(0, key.extent);
+    Expr hasKeys = pool.within(0, tripCount(sum->loops));
     Expr seesNone = pool.op<arith::CmpFOp>(
         pool.intType(1), {total, pool.zero(type)},
         arith::CmpFPredicateAttr::get(pool.context, arith::CmpFPredicate::OEQ));
     Expr isVoid = pool.both(pool.truth(!startsFinite), pool.both(hasKeys, seesNone));
     replaceTests(outer, seesNone);
-    auto asWritten = [&](Expr x) { return pool.select(isVoid, real(pool, type, std::nan("")), x); };
+    auto asWritten = [&](Expr x) { return pool.select(isVoid, pool.real(type, std::nan("")), x); };
     DenseSet<Expr> totals;
     for (Expr loop : loopsIn(kernel.stores))
       if (isSum(loop) && loop->type == type && loop->loops == sum->loops &&
@@ -244,36 +200,29 @@ private:
       // A total is at least 1, so its reciprocal is safe, and one division serves the row.
       if (step->is<arith::DivFOp>() && totals.contains(uncast(step->operands[1])))
         result = pool.combine(Combiner::Mul, result,
-                              pool.op<arith::DivFOp>(type, {real(pool, type, 1), operands[1]}));
+                              pool.op<arith::DivFOp>(type, {pool.real(type, 1), operands[1]}));
       else
         result = pool.op(step->name->getStringRef(), type, operands);
     }
     kernel.stores =
         outer.replace(sum, pool.select(hasKeys, result, pool.zero(type)))(kernel.stores);
-    kernel.loops = loops;
-    llvm::erase_if(kernel.loops, [](const Loop &loop) { return loop.extent == 1; });
-
-    Rewriter rest(pool);
-    rest.replace(weighted, pool.zero(type)).replace(total, real(pool, type, 1));
-    return loopsIn(rest(kernel.stores)).empty();
   }
 
   Kernel &kernel;
   Pool &pool;
-  Expr sum = nullptr, weight = nullptr, score = nullptr, product = nullptr;
-  Expr q = nullptr, k = nullptr, v = nullptr;
+  LoopSet depth;
+  Expr sum = nullptr, weight = nullptr, score = nullptr, v = nullptr;
   /// The ops that scale or zero whole rows of weights, the last first.
   Exprs rowSteps;
   bool isRounded = false, startsFinite = false;
-  double scale = 1;
-  Loops batch, m, n;
   DenseMap<Expr, Expr> wide;
 };
 
 } // namespace
 
-std::optional<Kernel> toAttention(Kernel kernel, Pool &pool) {
-  if (Recognizer(kernel, pool).run() && matchAttention(kernel))
+std::optional<Kernel> raiseAttention(Kernel kernel, Pool &pool, LoopSet depth) {
+  // The match fails if any reduction of the written-out form is left.
+  if (Recognizer(kernel, pool, depth).run() && matchAttentionCore(kernel))
     return kernel;
   return std::nullopt;
 }

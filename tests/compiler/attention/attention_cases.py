@@ -26,6 +26,10 @@ def softmax_times(scores, values):
     return weights @ values / np.maximum(weights.sum(-1, keepdims=True), 1)
 
 
+def log_sum_exp(scores):
+    return np.logaddexp.reduce(scores.astype(float), -1, initial=-np.inf)
+
+
 @dataclass
 class Case:
     queries: int
@@ -41,13 +45,14 @@ class Case:
     # Axes, counted from the end.
     dynamic: tuple = ()
     scale: float | None = None
+    log_sum_exp: bool = False
 
     def draw(self, rng):
         """The operands, as (values, element). Scores spread widely, so that maxima keep growing."""
         shared = self.shared_heads or self.heads
         shapes = [(*self.heads, self.queries, self.depth), (*shared, self.keys, self.depth)]
         q, k = (rng.normal(0, 1.5, shape) for shape in shapes)
-        v = rng.uniform(-1, 1, (*shared, self.keys, self.width or self.depth))
+        v = rng.uniform(-1, 1, (*shared, self.keys, self.depth if self.width is None else self.width))
         operands = [(nearest(x, self.element), self.element) for x in (q, k, v)]
         if self.mask:
             element, *sizes = self.mask
@@ -60,6 +65,7 @@ class Case:
         return operands
 
     def expected(self, q, k, v, mask=None):
+        """Each result as (values, element, dynamic axes)."""
         for axis, (own, shared) in enumerate(zip(self.heads, k.shape, strict=False)):
             k, v = (np.repeat(x, own // shared, axis) for x in (k, v))
         scores = q.astype(float) @ k.astype(float).swapaxes(-1, -2)
@@ -68,31 +74,38 @@ class Case:
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
         if self.causal:
             scores = np.where(np.tri(self.queries, self.keys, dtype=bool), scores, -np.inf)
-        return softmax_times(scores, v.astype(float))
+        results = [(softmax_times(scores, v.astype(float)), self.element, self.dynamic)]
+        if self.log_sum_exp:
+            dynamic = [axis + 1 for axis in self.dynamic if axis < -1]
+            results.append((log_sum_exp(scores), "f64" if self.element == "f64" else "f32", dynamic))
+        return results
 
 
 class Program:
     """One function that returns several cases, so that they share a compile and a run."""
 
     def __init__(self, cases):
-        self.cases, self.operands, self.expected = cases, [], []
-        arguments, lines, results = [], [], []
+        self.operands, self.expected = [], []
+        arguments, lines, returned, results = [], [], [], []
         for number, case in enumerate(cases):
             operands = case.draw(np.random.default_rng(number))
             names = [f"%{letter}{number}" for letter in "qkvm"[: len(operands)]]
             types = [tensor(x.shape, element, case.dynamic) for x, element in operands]
             self.operands += operands
-            self.expected.append(case.expected(*(x for x, _ in operands)))
-            results.append(tensor(self.expected[-1].shape, case.element, case.dynamic))
+            expected = case.expected(*(x for x, _ in operands))
+            self.expected += [(case, x, element) for x, element, _ in expected]
+            own_names = [f"%{letter}{number}" for letter in "rl"[: len(expected)]]
+            own_types = [tensor(x.shape, element, dynamic) for x, element, dynamic in expected]
+            returned += own_names
+            results += own_types
             arguments += [f"{name}: {type_}" for name, type_ in zip(names, types, strict=True)]
             lines.append(
-                f"%r{number} = tw.attention {'causal ' * case.causal}{', '.join(names)}"
+                f"{', '.join(own_names)} = tw.attention {'causal ' * case.causal}{', '.join(names)}"
                 + (f" {{scale = {case.scale:e}}}" if case.scale else "")
-                + f" : ({', '.join(types)}) -> {results[-1]}"
+                + f" : ({', '.join(types)}) -> ({', '.join(own_types)})"
             )
-        returned = ", ".join(f"%r{i}" for i in range(len(cases)))
         lines.insert(0, f"func.func @main({', '.join(arguments)}) -> ({', '.join(results)}) {{")
-        self.text = "\n".join([*lines, f"return {returned} : {', '.join(results)}", "}"])
+        self.text = "\n".join([*lines, f"return {', '.join(returned)} : {', '.join(results)}", "}"])
 
     def inputs(self):
         return [
@@ -101,12 +114,13 @@ class Program:
         ]
 
     def check(self, results):
-        for case, got, want in zip(self.cases, results, self.expected, strict=True):
-            if case.element == "bf16":
+        for got, (case, want, element) in zip(results, self.expected, strict=True):
+            if element == "bf16":
                 got = (got.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-            np.testing.assert_allclose(
-                got, want, rtol=0, atol=TOLERANCE[case.element], err_msg=str(case)
-            )
+            assert got.shape == want.shape
+            # A log-sum-exp is several times as large as the values are.
+            atol = TOLERANCE[element] * (1 if want.ndim == len(case.heads) + 2 else 4)
+            np.testing.assert_allclose(got, want, rtol=0, atol=atol, err_msg=str(case))
 
 
 GROUPS = {
@@ -133,9 +147,26 @@ GROUPS = {
         Case(9, 0, 16, dynamic=(-2,)),
         Case(19, 70, 141, "f32", width=21, heads=(1,), dynamic=(-1, -2), mask=("f32", 19)),
     ],
+    "log_sum_exp": [
+        Case(77, 203, 40, width=24, mask=("i1", 77), log_sum_exp=True),
+        Case(20, 90, 32, "bf16", heads=(2, 6), shared_heads=(2, 2), causal=True, log_sum_exp=True),
+        Case(19, 70, 21, "f32", width=600, heads=(), dynamic=(-1, -2), log_sum_exp=True),
+        Case(9, 0, 16, dynamic=(-2,), log_sum_exp=True),
+        Case(9, 20, 16, width=0, dynamic=(-1,), log_sum_exp=True),
+    ],
     "large_heads": [
         Case(70, 130, 512, heads=(1, 1)),
         Case(17, 70, 1100, width=600, heads=(1,)),
         Case(20, 70, 160, "f32", heads=(1,)),
     ],
 }
+
+# With parts of 64 keys or more, some of these end in a short part or an empty one.
+SPLIT = [
+    Case(1, 512, 64, heads=(1, 2)),
+    Case(1, 300, 32, "bf16", heads=(2, 8), shared_heads=(2, 2), mask=("i1", 1), log_sum_exp=True),
+    Case(150, 203, 24, width=40, causal=True, scale=2.5, log_sum_exp=True),
+    Case(9, 333, 16, "f32", mask=("f32", 9), log_sum_exp=True),
+    Case(70, 130, 16, heads=(3,), dynamic=(-2, -3), causal=True),
+    Case(9, 0, 16, dynamic=(-2,), log_sum_exp=True),
+]

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from attention_cases import GROUPS, Case, Program, tensor
+from attention_cases import GROUPS, SPLIT, Case, Program, tensor
 from gpus import require_gpu_for
 
 AMD = ["gfx90a", "gfx942", "gfx950"]
@@ -22,7 +22,7 @@ def check(run):
         for flag in flags:
             require_gpu_for(flag.removeprefix("--target="))
         program = Program(cases)
-        program.check(run(program.text, program.inputs(), *flags, results=len(cases)))
+        program.check(run(program.text, program.inputs(), *flags, results=len(program.expected)))
 
     return check_cases
 
@@ -43,13 +43,31 @@ def test_values(check, group, flags):
 
 @pytest.mark.parametrize("flags", ["-O0", "-O0 --target=gfx942"])
 def test_the_plain_path(check, flags):
-    check(GROUPS["masks"] + GROUPS["groups"], *flags.split())
+    check(GROUPS["masks"] + GROUPS["groups"] + GROUPS["log_sum_exp"], *flags.split())
 
 
 @pytest.mark.parametrize("target", ["cpu", "gfx942"])
 def test_f64_and_single_queries_and_keys(check, target):
     cases = [Case(21, 70, 9, "f64", causal=True), Case(1, 300, 64), Case(40, 1, 8), Case(9, 9, 1)]
     check(cases, f"--target={target}")
+
+
+@pytest.mark.parametrize("target", ["cpu", *AMD, *NVIDIA])
+def test_split_keys(check, target):
+    check(SPLIT, f"--target={target}", "--plan=split=4")
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx942", *NVIDIA])
+def test_split_keys_take_one_more_kernel(explain, target):
+    kernels = explain(Program(SPLIT).text, f"--target={target}", "--plan=split=4")
+    assert [kernel["path"] for kernel in kernels] == ["attention", "vector"] * len(SPLIT)
+    assert all("split=4" in kernel["plan"] for kernel in kernels[::2])
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
+def test_every_plan_of_a_sweep_agrees_with_the_reference(tilewright, target):
+    text = Program([Case(9, 200, 16, heads=(), mask=("i1", 9), log_sum_exp=True)]).text
+    assert "split=2" in tilewright("verify", "-", "--sweep", f"--target={target}", input=text).stdout
 
 
 def test_more_keys_than_the_cpu_adds_in_a_row(check):
@@ -70,7 +88,7 @@ def test_tiles(check, target, tile):
 
 @pytest.mark.parametrize("target", NVIDIA)
 def test_every_case_is_fused_for_nvidia(explain, target):
-    cases = GROUPS["masks"] + GROUPS["large_heads"][:2]
+    cases = GROUPS["masks"] + GROUPS["large_heads"][:2] + GROUPS["log_sum_exp"]
     kernels = explain(Program(cases).text, f"--target={target}")
     assert [kernel["path"] for kernel in kernels] == ["attention"] * len(cases)
 
@@ -88,8 +106,8 @@ def test_the_vae_stores_no_scores(explain, target, instruction):
 
 def test_decoding_stays_written_out_and_in_f16(explain):
     kernels = explain(attention([4, 32, 1, 128], [4, 8, 8192, 128]), "--target=gfx942")
-    products = [kernel["instruction"] for kernel in kernels if kernel["path"] == "matrix"]
-    assert products == ["v_mfma_f32_16x16x16_f16"] * 2
+    matmuls = [kernel["instruction"] for kernel in kernels if kernel["path"] == "matrix"]
+    assert matmuls == ["v_mfma_f32_16x16x16_f16"] * 2
 
 
 @pytest.mark.parametrize("target", ["cpu", "gfx90a"])
@@ -122,6 +140,12 @@ def test_causal_attention_skips_the_hidden_keys(tilewright):
 
 def test_the_reference_agrees(tilewright):
     tilewright("verify", "-", "--target=gfx942", input=Program(GROUPS["groups"][:1]).text)
+
+
+def test_the_log_sum_exp_is_refused_in_another_type(tilewright):
+    text = Program([Case(9, 9, 4, heads=(), log_sum_exp=True)]).text.replace("9xf32", "9xf16")
+    error = tilewright.error("explain", "-", input=text)
+    assert "log-sum-exp of 'tensor<9xf32>', not 'tensor<9xf16>'" in error
 
 
 def test_lengths_that_disagree_at_run_time(tilewright):
