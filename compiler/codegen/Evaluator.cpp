@@ -241,7 +241,7 @@ void Evaluator::defineCarries(Expr fold, ValueRange values) {
 Value Evaluator::runReduction(Expr reduce, ArrayRef<Loop> loops, Value accumulator) {
   if (loops.empty())
     return accumulate(reduce->combiner(), accumulator, reduce->operands[0]);
-  // A GPU's thread hides the latency of a matrix-vector product's loads only in a long loop.
+  // A GPU's thread hides the latency of a matvec's loads only in a long loop.
   constexpr int64_t matvecBlock = 128;
   Expr term = reduce->operands[0];
   bool isMatvec = memory.maxAccessBytes && term->is<arith::MulFOp>() &&

@@ -31,8 +31,8 @@ struct Globals {
 class FunctionLowering {
 public:
   FunctionLowering(func::FuncOp source, const Globals &globals)
-      : source(source), globals(globals), pool(source.getContext()), l(pool, source.getLoc()),
-        b(l.b) {}
+      : source(source), globals(globals), pool(source.getContext()),
+        lowering(pool, source.getLoc()), b(lowering.b) {}
 
   void lower() {
     if (!source.getBody().hasOneBlock())
@@ -48,7 +48,7 @@ public:
       function->setAttr(ir::initializerAttrName, b.getUnitAttr());
       initializeGlobals();
     }
-    l.take(source.getArguments(), function.getArguments());
+    lowering.take(source.getArguments(), function.getArguments());
     SmallVector<Value> results = lowerBlock(source.front());
     func::ReturnOp::create(b, results);
     source.erase();
@@ -80,15 +80,17 @@ private:
     if (type) {
       SmallVector<int64_t> shape(type.getShape());
       llvm::replace(shape, ShapedType::kDynamic, int64_t(0));
-      return l.define(value, l.constant(initial, type.clone(shape)));
+      return lowering.define(value, lowering.constant(initial, type.clone(shape)));
     }
     Type element = host::storedType(global.getType());
     if (auto integer = dyn_cast_if_present<IntegerAttr>(initial))
-      return l.defineHost(value, arith::ConstantIntOp::create(b, element, integer.getValue()));
+      return lowering.defineHost(value,
+                                 arith::ConstantIntOp::create(b, element, integer.getValue()));
     if (auto real = dyn_cast_if_present<FloatAttr>(initial))
-      l.scalars[value] = {pool.constant(real)};
+      lowering.scalars[value] = {pool.constant(real)};
     else
-      l.scalars[value] = {l.load(l.constant(initial, RankedTensorType::get({}, element)), {})};
+      lowering.scalars[value] = {
+          lowering.load(lowering.constant(initial, RankedTensorType::get({}, element)), {})};
   }
 
   void initializeGlobals() {
@@ -97,7 +99,7 @@ private:
       Value placeholder = placeholders.addArgument(global.getType(), global.getLoc());
       b.setLoc(global.getLoc());
       defineInitial(placeholder, global);
-      host::StoreGlobalOp::create(b, number, global.getType(), l.partsOf(placeholder));
+      host::StoreGlobalOp::create(b, number, global.getType(), lowering.partsOf(placeholder));
     }
   }
 
@@ -108,7 +110,7 @@ private:
       if (&op != &block.back())
         lowerOp(&op);
     }
-    return l.partsOf(block.back().getOperands());
+    return lowering.partsOf(block.back().getOperands());
   }
 
   /// Lowers `block` into a new block of `region`, which `finish` must end.
@@ -118,8 +120,8 @@ private:
     Block &lowered = region.emplaceBlock();
     for (Type type : partTypes(block.getArgumentTypes()))
       lowered.addArgument(type, b.getLoc());
-    l.nested(lowered, [&] {
-      l.take(block.getArguments(), lowered.getArguments());
+    lowering.nested(lowered, [&] {
+      lowering.take(block.getArguments(), lowered.getArguments());
       if (prepare)
         prepare(lowered);
       finish(lowerBlock(block));
@@ -130,85 +132,87 @@ private:
 
   void lower(scf::ForOp loop) {
     SmallVector<Value> bounds =
-        l.partsOf({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
-    if (l.scalar(loop.getStep()).form.value_or(0).valueOr(0) <= 0) {
+        lowering.partsOf({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
+    if (lowering.scalar(loop.getStep()).form.value_or(0).valueOr(0) <= 0) {
       Value zero = arith::ConstantIntOp::create(b, bounds[2].getType(), 0);
       Value advances = arith::CmpIOp::create(b, arith::CmpIPredicate::sgt, bounds[2], zero);
       host::RequireOp::create(b, advances, "the step of 'scf.for' must be positive", ValueRange());
     }
-    auto lowered =
-        scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], l.partsOf(loop.getInitArgs()));
+    auto lowered = scf::ForOp::create(b, bounds[0], bounds[1], bounds[2],
+                                      lowering.partsOf(loop.getInitArgs()));
     lowered.setUnsignedCmp(loop.getUnsignedCmp());
-    Index start = l.scalar(loop.getLowerBound()).form.value_or(-1);
-    bool countsUp = start.isNonNegative() && !loop.getUnsignedCmp() && l.sizes.proveNoWrap(start);
+    Index start = lowering.scalar(loop.getLowerBound()).form.value_or(-1);
+    bool countsUp =
+        start.isNonNegative() && !loop.getUnsignedCmp() && lowering.sizes.proveNoWrap(start);
     lowerRegion(
         *loop.getBody(), lowered.getRegion(), [&](ValueRange parts) { yield(parts); },
         [&](Block &body) {
           Value counter = body.getArgument(0);
           if (!countsUp || !counter.getType().isInteger(64))
             return;
-          l.defineHost(loop.getInductionVar(), counter, pool.symbol(counter));
-          l.sizes.declareCounter(pool.symbol(counter), l.scalar(loop.getUpperBound()).form);
+          lowering.defineHost(loop.getInductionVar(), counter, pool.symbol(counter));
+          lowering.sizes.declareCounter(pool.symbol(counter),
+                                        lowering.scalar(loop.getUpperBound()).form);
         });
-    l.take(loop.getResults(), lowered.getResults());
+    lowering.take(loop.getResults(), lowered.getResults());
   }
 
   void lower(scf::IfOp branch) {
     auto lowered = scf::IfOp::create(b, partTypes(branch.getResultTypes()),
-                                     l.hostValue(branch.getCondition()), false, false);
+                                     lowering.hostValue(branch.getCondition()), false, false);
     for (auto [from, to] : llvm::zip_equal(branch->getRegions(), lowered->getRegions()))
       if (!from.empty())
         lowerRegion(from.front(), to, [&](ValueRange parts) { yield(parts); });
-    l.take(branch.getResults(), lowered.getResults());
+    lowering.take(branch.getResults(), lowered.getResults());
   }
 
   void lower(scf::WhileOp loop) {
-    auto lowered =
-        scf::WhileOp::create(b, partTypes(loop.getResultTypes()), l.partsOf(loop.getInits()));
+    auto lowered = scf::WhileOp::create(b, partTypes(loop.getResultTypes()),
+                                        lowering.partsOf(loop.getInits()));
     lowerRegion(*loop.getBeforeBody(), lowered.getBefore(), [&](ValueRange parts) {
       scf::ConditionOp::create(b, parts[0], parts.drop_front());
     });
     lowerRegion(*loop.getAfterBody(), lowered.getAfter(), [&](ValueRange parts) { yield(parts); });
-    l.take(loop.getResults(), lowered.getResults());
+    lowering.take(loop.getResults(), lowered.getResults());
   }
 
   void lowerSelect(arith::SelectOp select) {
     auto lowered = scf::IfOp::create(b, host::partsOf(select.getType()),
-                                     l.hostValue(select.getCondition()), true, true);
-    l.nested(*lowered.thenBlock(), [&] { yield(l.partsOf(select.getTrueValue())); });
-    l.nested(*lowered.elseBlock(), [&] { yield(l.partsOf(select.getFalseValue())); });
-    l.take(select.getResult(), lowered.getResults());
+                                     lowering.hostValue(select.getCondition()), true, true);
+    lowering.nested(*lowered.thenBlock(), [&] { yield(lowering.partsOf(select.getTrueValue())); });
+    lowering.nested(*lowered.elseBlock(), [&] { yield(lowering.partsOf(select.getFalseValue())); });
+    lowering.take(select.getResult(), lowered.getResults());
   }
 
   void lower(ir::BarrierOp barrier) {
-    SmallVector<Value> parts = l.partsOf(barrier.getValue());
+    SmallVector<Value> parts = lowering.partsOf(barrier.getValue());
     for (Value &part : parts)
       part = host::OpaqueOp::create(b, part.getType(), part);
-    l.take(barrier.getResult(), parts);
+    lowering.take(barrier.getResult(), parts);
   }
 
   void lower(ir::GlobalLoadOp load) {
     const auto *stored = globals.stored.find(load.getGlobal());
     if (stored == globals.stored.end())
       return defineInitial(load, globals.declared.lookup(load.getGlobal()));
-    l.take(load.getResult(), host::LoadGlobalOp::create(b, host::partsOf(load.getType()),
-                                                        stored->second, load.getType())
-                                 .getResults());
+    lowering.take(load.getResult(), host::LoadGlobalOp::create(b, host::partsOf(load.getType()),
+                                                               stored->second, load.getType())
+                                        .getResults());
   }
 
   void lower(ir::GlobalStoreOp store) {
     host::StoreGlobalOp::create(b, globals.stored.lookup(store.getGlobal()),
-                                store.getValue().getType(), l.partsOf(store.getValue()));
+                                store.getValue().getType(), lowering.partsOf(store.getValue()));
   }
 
   void lower(ir::CheckOp check) {
-    host::CheckOp::create(b, check.getKind(), l.partsOf(check.getOperands()),
+    host::CheckOp::create(b, check.getKind(), lowering.partsOf(check.getOperands()),
                           b.getTypeArrayAttr(check->getOperandTypes()), check.getAtol(),
                           check.getRtol());
   }
 
   void lower(cf::AssertOp assertion) {
-    host::RequireOp::create(b, l.hostValue(assertion.getArg()),
+    host::RequireOp::create(b, lowering.hostValue(assertion.getArg()),
                             ("assertion failed: " + assertion.getMsg()).str(), ValueRange());
   }
 
@@ -216,21 +220,21 @@ private:
     llvm::TypeSwitch<Operation *>(op)
         .Case<scf::ForOp, scf::IfOp, scf::WhileOp, ir::BarrierOp, ir::GlobalLoadOp,
               ir::GlobalStoreOp, ir::CheckOp, cf::AssertOp>([&](auto known) { lower(known); })
-        .Case([&](linalg::GenericOp generic) { lowerGeneric(l, generic); })
-        .Case([&](ir::AttentionOp attention) { lowerAttention(l, attention); })
+        .Case([&](linalg::GenericOp generic) { lowerGeneric(lowering, generic); })
+        .Case([&](ir::AttentionOp attention) { lowerAttention(lowering, attention); })
         .Default([&](Operation *) {
           auto select = dyn_cast<arith::SelectOp>(op);
           if (select && isa<TensorType>(select.getType()))
             lowerSelect(select);
-          else if (!lowerTensorOp(l, op))
-            lowerScalarOp(l, op);
+          else if (!lowerTensorOp(lowering, op))
+            lowerScalarOp(lowering, op);
         });
   }
 
   func::FuncOp source;
   const Globals &globals;
   Pool pool;
-  Lowering l;
+  Lowering lowering;
   ImplicitLocOpBuilder &b;
   Block placeholders;
 };

@@ -30,8 +30,9 @@ Value Lowering::hostValue(Value value) {
     return known.host;
   Tensor stored = fill({}, known.expr);
   readBack.push_back(value);
-  return scalars[value].host =
-             host::ReadOp::create(b, known.expr->type, pool.valueOf(stored.buffer));
+  Value read = host::ReadOp::create(b, known.expr->type, pool.valueOf(stored.buffer));
+  scalars[value].host = read;
+  return read;
 }
 
 void Lowering::nested(Block &block, function_ref<void()> lower) {

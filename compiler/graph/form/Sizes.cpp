@@ -142,13 +142,15 @@ void Sizes::require(bool equal, const Index &a, const Index &other, const Twine 
 }
 
 void Sizes::requireAtMost(Index a, Index limit, const Twine &message, const Index &when) {
-  a = resolve(a), limit = resolve(limit);
+  a = resolve(a);
+  limit = resolve(limit);
   if (resolve(when) != 0 && !(limit - a).isNonNegative())
     require(false, a, limit, message, resolve(when));
 }
 
 void Sizes::requireEqual(Index a, Index other, const Twine &message) {
-  a = resolve(a), other = resolve(other);
+  a = resolve(a);
+  other = resolve(other);
   if (a == other)
     return;
   std::set<unsigned> symbols;
@@ -176,8 +178,10 @@ void Sizes::requireEqual(Index a, Index other, const Twine &message) {
     Operation *definition = pool->valueOf(symbol).getDefiningOp();
     if (definition && definition->getBlock() == block &&
         (!latest || latest->isBeforeInBlock(definition)))
-      b->setInsertionPointAfter(latest = definition);
+      latest = definition;
   }
+  if (latest)
+    b->setInsertionPointAfter(latest);
   require(true, a, other, message, 1);
   pool->valueOf(*symbols.rbegin()).replaceUsesWithIf(valueOf(known), [&](OpOperand &use) {
     return isa<RunOp>(use.getOwner()) && block->findAncestorOpInBlock(*use.getOwner());

@@ -1,5 +1,5 @@
 // tw-merge-matmuls. Layers that apply different weights to the same activations, as attention's
-// query, key and value do, become one wider product. Its weights are stacked at load, and each
+// query, key and value do, become one wider matmul. Its weights are stacked at load, and each
 // layer's readers see their own columns of its result.
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
@@ -26,7 +26,7 @@ struct Layer {
   RunOp op;
   Kernel kernel;
   Loop columns;
-  /// The loops of the sum.
+  /// The K loops.
   Loops depth;
   /// The loads that vary with the columns.
   Exprs weights;
@@ -51,12 +51,12 @@ public:
     size_t position = 0;
     for (RunOp op : block.getOps<RunOp>()) {
       Kernel kernel = readKernel(op, pool);
-      std::optional<Contraction> c = matchContraction(kernel);
-      if (!c) {
+      std::optional<Contraction> matmul = matchContraction(kernel);
+      if (!matmul) {
         position += matchAttentionCore(kernel).has_value();
         continue;
       }
-      std::optional<Layer> layer = asLayer(op, kernel, *c, position++);
+      std::optional<Layer> layer = asLayer(op, kernel, *matmul, position++);
       if (!layer)
         continue;
       auto &groups = families[signatureOf(*layer)];
@@ -78,20 +78,21 @@ public:
   }
 
 private:
-  std::optional<Layer> asLayer(RunOp op, const Kernel &kernel, const Contraction &c,
+  std::optional<Layer> asLayer(RunOp op, const Kernel &kernel, const Contraction &matmul,
                                size_t position) {
-    if (op.getPlan() || !op.getInits().empty() || kernel.stores.size() != 1 || c.n.size() != 1 ||
-        !c.batch.empty() || !(tripCount(c.k) * c.n[0].extent).isConstant() ||
-        estimate(c.k) * estimate(c.n) > largestWeight)
+    if (op.getPlan() || !op.getInits().empty() || kernel.stores.size() != 1 ||
+        matmul.n.size() != 1 || !matmul.batch.empty() ||
+        !(tripCount(matmul.k) * matmul.n[0].extent).isConstant() ||
+        estimate(matmul.k) * estimate(matmul.n) > largestWeight)
       return std::nullopt;
-    Layer layer{op, kernel, c.n[0], c.k, {}, position};
+    Layer layer{op, kernel, matmul.n[0], matmul.k, {}, position};
     Expr store = kernel.stores[0];
     if (store->indices.back() != layer.columns.index() || !store->guard()->isTrue() ||
         storageBits(store->type) < 8)
       return std::nullopt;
-    LoopSet own = setOf(c.n) | setOf(c.k);
+    LoopSet own = setOf(matmul.n) | setOf(matmul.k);
     for (Expr expr : postOrder(store->stored())) {
-      if (!expr->varies[layer.columns.id] || expr->kind == Node::Op || expr == c.accumulator)
+      if (!expr->varies[layer.columns.id] || expr->kind == Node::Op || expr == matmul.accumulator)
         continue;
       if (expr->kind != Node::Load || (expr->varies & ~own).any() || !expr->data().empty() ||
           !expr->guard()->isTrue() || storageBits(expr->type) < 8 ||
@@ -205,7 +206,7 @@ LogicalResult run(ModuleOp module) {
 } // namespace
 
 const PassInfo mergeMatmuls{"tw-merge-matmuls",
-                            "Make one product of layers that read the same activations",
+                            "Make one matmul of layers that read the same activations",
                             uses<KernelDialect>, run};
 
 } // namespace tw::graph

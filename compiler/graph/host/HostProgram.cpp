@@ -96,13 +96,18 @@ private:
   uint32_t here() const { return function->code.size(); }
   void landHere(size_t jump) {
     ActionUnion &action = function->code[jump]->action;
-    (action.AsJump() ? action.AsJump()->target : action.AsJumpIfZero()->target) = here();
+    if (action.AsJump())
+      action.AsJump()->target = here();
+    else
+      action.AsJumpIfZero()->target = here();
   }
 
   uint32_t fresh(bool slot) { return slot ? function->slot_count++ : function->register_count++; }
   uint32_t at(Value value) {
     auto [entry, isNew] = homes.try_emplace(value);
-    return isNew ? entry->second = fresh(isBuffer(value)) : entry->second;
+    if (isNew)
+      entry->second = fresh(isBuffer(value));
+    return entry->second;
   }
   std::vector<uint32_t> at(ValueRange values) {
     std::vector<uint32_t> all;
@@ -123,8 +128,12 @@ private:
       auto &port = ports.emplace_back(std::make_unique<PortT>());
       port->type = valueTypeOf(type);
       size_t count = host::partsOf(type).size();
-      for (Value part : parts.take_front(count))
-        isBuffer(part) ? void(port->slot = at(part)) : port->registers.push_back(at(part));
+      for (Value part : parts.take_front(count)) {
+        if (isBuffer(part))
+          port->slot = at(part);
+        else
+          port->registers.push_back(at(part));
+      }
       parts = parts.drop_front(count);
     }
     return ports;

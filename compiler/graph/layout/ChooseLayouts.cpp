@@ -1,4 +1,4 @@
-// tw-choose-layouts. Products want the dimension that they sum over to be contiguous, so a
+// tw-choose-layouts. Matmuls want their K dimension to be contiguous, so a
 // temporary that a convolution reads as [n, c, h, w] is stored as [n, h, w, c]. The choice spreads
 // through the kernels around it, norms and residual sums among them, so that none has to transpose.
 //
@@ -23,7 +23,7 @@ namespace {
 
 /// Fewer channels than this do not fill one vector access.
 constexpr double leastChannels = 8;
-/// A window with more taps along one dimension is an image itself, as in a filter's gradient.
+/// A filter with more taps along one dimension is an image itself, as in a filter's gradient.
 constexpr int64_t mostTaps = 16;
 
 /// A buffer seen as [outer, extent, stride], whose middle dimension is to come last.
@@ -78,17 +78,18 @@ void follow(Loops &loops, Expr access) {
   };
   Loops ordered;
   for (size_t i = 0; i <= access->indices.size(); ++i)
-    llvm::copy_if(loops, std::back_inserter(ordered), [&](auto &l) { return lastUse(l) == i; });
+    llvm::copy_if(loops, std::back_inserter(ordered),
+                  [&](auto &loop) { return lastUse(loop) == i; });
   loops = ordered;
 }
 
-/// A product of an image, or of activations, with a filter.
+/// A contraction of an image, or of activations, with a filter.
 struct Filtering {
   Expr image, filter;
-  /// The sum's loops that are no window's taps, and the groups.
+  /// The K loops that are not the filter's taps, and the groups.
   LoopSet channels;
-  bool hasWindow;
-  /// Each channel has a filter of its own, and the sum has only taps.
+  bool isConvolution;
+  /// Each channel has a filter of its own, and K has only taps.
   bool isDepthwise = false;
 };
 
@@ -108,9 +109,9 @@ public:
 
   void run() {
     for (Entry &entry : entries)
-      if (std::optional<Filtering> product = filteringOf(entry.kernel))
-        for (Expr load : loadsOf(product->image))
-          propose(load, product->channels);
+      if (std::optional<Filtering> filtering = filteringOf(entry.kernel))
+        for (Expr load : loadsOf(filtering->image))
+          propose(load, filtering->channels);
     for (; !pending.empty(); pending.pop_front())
       for (auto [entry, access] : accesses[pending.front()])
         spread(entry->kernel, access);
@@ -178,16 +179,16 @@ private:
     LoopSet loops;
     for (size_t i = span.first; i < span.end; ++i)
       loops |= access->indices[i].loops();
-    // A product's factors are staged apart from each other and from its result.
-    Exprs factors;
+    // A matmul's operands are staged apart from each other and from its result.
+    Exprs operands;
     if (std::optional<Contraction> c = matchContraction(kernel); c && c->isMatmul())
-      factors = loadsOf(c->accumulator);
+      operands = loadsOf(c->accumulator);
     else if (std::optional<AttentionCore> attention = matchAttentionCore(kernel))
-      factors = loadsOf(attention->softmax);
-    if (llvm::is_contained(factors, access))
+      operands = loadsOf(attention->softmax);
+    if (llvm::is_contained(operands, access))
       return;
     for (Expr other : accessesOf(kernel.stores))
-      if (!llvm::is_contained(factors, other))
+      if (!llvm::is_contained(operands, other))
         propose(other, loops);
   }
 
@@ -214,18 +215,18 @@ private:
 
   /// A copy of a convolution's filter with the channels last, if its image has them last.
   std::optional<Kernel> matchFilter(Kernel &kernel) {
-    std::optional<Filtering> product = filteringOf(kernel);
-    if (!product || !product->hasWindow)
+    std::optional<Filtering> filtering = filteringOf(kernel);
+    if (!filtering || !filtering->isConvolution)
       return std::nullopt;
     Contraction c = *matchContraction(kernel);
-    Expr image = largestLoad(loadsOf(product->image), c.k);
-    Expr filter = largestLoad(loadsOf(product->filter), c.k);
+    Expr image = largestLoad(loadsOf(filtering->image), c.k);
+    Expr filter = largestLoad(loadsOf(filtering->filter), c.k);
     follow(c.k, image);
-    if (product->isDepthwise) {
+    if (filtering->isDepthwise) {
       follow(c.batch, image);
       if (!isContiguous(image, c.batch.back()) || isContiguous(filter, c.batch.back()) ||
           storageBits(filter->type) < 8 ||
-          (filter->varies & setOf(kernel.loops) & ~product->channels).any())
+          (filter->varies & setOf(kernel.loops) & ~filtering->channels).any())
         return std::nullopt;
       Loops loops = kernel::filter(c.k, filter->varies);
       llvm::append_range(loops, kernel::filter(c.batch, filter->varies));
@@ -233,8 +234,9 @@ private:
     }
     const Loop &channel = c.k.back();
     // A filter that is contiguous across its outputs is as good, and need not be copied each call.
-    bool suits = llvm::any_of(kernel.loops, [&](const Loop &l) { return isContiguous(filter, l); });
-    if (!product->channels[channel.id] || !isContiguous(image, channel) ||
+    bool suits =
+        llvm::any_of(kernel.loops, [&](const Loop &loop) { return isContiguous(filter, loop); });
+    if (!filtering->channels[channel.id] || !isContiguous(image, channel) ||
         isContiguous(filter, channel) || storageBits(filter->type) < 8 ||
         (!isWeight(pool, filter->id) && (suits || !chosen.contains(image->id))))
       return std::nullopt;

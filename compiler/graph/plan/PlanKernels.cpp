@@ -10,12 +10,13 @@ using namespace tw::kernel;
 namespace tw::graph {
 namespace {
 
-/// Products with more multiply-adds than this are worth a remark on the plain path.
+/// Contractions with more multiply-adds than this are worth a remark on the plain path.
 constexpr double largeContraction = 1 << 24;
 
 void remarkIfSlow(const Kernel &kernel) {
-  std::optional<Contraction> product = matchContraction(kernel);
-  if (kernel.plan.path() == "plain" && product && product->multiplyAdds() > largeContraction)
+  std::optional<Contraction> contraction = matchContraction(kernel);
+  if (kernel.plan.path() == "plain" && contraction &&
+      contraction->multiplyAdds() > largeContraction)
     emitRemark(kernel.origins.front())
         << "this contraction takes the plain path: " << kernel.plan.reason;
 }

@@ -94,12 +94,13 @@ Type elementOf(const AttentionCore &core) {
 } // namespace
 
 std::optional<AttentionCore> matchAttentionCore(const Kernel &kernel) {
-  Exprs loops, results;
+  Exprs loops;
+  llvm::SmallDenseMap<unsigned, Expr> results;
   for (Expr expr : postOrder(kernel.stores)) {
     if (expr->isLoop())
       loops.push_back(expr);
     else if (expr->kind == Node::Result)
-      results.push_back(expr);
+      results[expr->position] = expr;
   }
   if (kernel.ordered || loops.size() != 2)
     return std::nullopt;
@@ -119,8 +120,9 @@ std::optional<AttentionCore> matchAttentionCore(const Kernel &kernel) {
   auto variesWithKeys = [&](Expr expr) { return (expr->varies & softmax->bound()).any(); };
   if (variesWithKeys(core.q))
     std::swap(core.q, core.k);
-  for (Expr result : results)
-    *std::array{&core.maximum, &core.total, &core.weighted}[result->position] = result;
+  core.maximum = results.lookup(0);
+  core.total = results.lookup(1);
+  core.weighted = results.lookup(2);
   if (variesWithKeys(core.q) || !variesWithKeys(core.k) || !variesWithKeys(core.v) ||
       qk->type != core.score->type || !loopsIn(core.v).empty() || columnsOf(kernel, core).empty() ||
       !core.total || !core.weighted)

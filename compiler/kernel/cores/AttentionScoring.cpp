@@ -65,7 +65,8 @@ std::optional<KeyLimit> keyLimitOfCondition(const Attention &a, Expr condition, 
       !(name.consume_front("u") && sides[0].isNonNegative() && sides[1].isNonNegative()))
     return std::nullopt;
   // Positive for the keys that are seen.
-  Index margin = (name[0] == 'l' ? sides[1] - sides[0] : sides[0] - sides[1]) + (name[1] == 'e');
+  bool isLess = name.starts_with("l"), admitsEqual = name.ends_with("e");
+  Index margin = (isLess ? sides[1] - sides[0] : sides[0] - sides[1]) + admitsEqual;
   Index first = margin + a.key.index();
   if (first.uses(a.key.id) || first.stride(a.m.id).value_or(-1).valueOr(-1) < 0)
     return std::nullopt;
@@ -92,7 +93,8 @@ std::optional<KeyLimit> keyLimitOf(const Attention &a, Expr score) {
 
 Scoring scoringOf(const Attention &attention, Pool &pool) {
   Scoring scoring{.factor = 1, .keyLimit = attention.key.extent};
-  scoring.withinLimit = scoring.unscaled = withoutScale(pool, attention.score, scoring.factor);
+  scoring.unscaled = withoutScale(pool, attention.score, scoring.factor);
+  scoring.withinLimit = scoring.unscaled;
   if (std::optional<KeyLimit> limit = keyLimitOf(attention, scoring.unscaled)) {
     scoring.keyLimit = limit->first;
     Rewriter seen(pool);

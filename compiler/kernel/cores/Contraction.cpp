@@ -30,18 +30,19 @@ std::optional<Contraction> matchContraction(const Kernel &kernel) {
       !isSumOfProducts(rows.reductions[0]))
     return std::nullopt;
   Expr sum = rows.reductions[0];
-  Contraction c{sum, sum->operands[0]->operands[0], sum->operands[0]->operands[1]};
-  if ((c.lhs->varies & c.rhs->varies & sum->bound()).none())
+  Contraction matmul{sum, sum->operands[0]->operands[0], sum->operands[0]->operands[1]};
+  if ((matmul.lhs->varies & matmul.rhs->varies & sum->bound()).none())
     return std::nullopt;
-  c.batch = filter(kernel.loops, c.lhs->varies & c.rhs->varies);
-  c.m = filter(kernel.loops, c.lhs->varies & ~c.rhs->varies);
-  c.n = filter(kernel.loops, c.rhs->varies & ~c.lhs->varies);
-  if (c.n.empty() ||
-      llvm::any_of(c.m, [&](const Loop &loop) { return isContiguous(kernel.stores[0], loop); })) {
-    std::swap(c.lhs, c.rhs);
-    std::swap(c.m, c.n);
+  matmul.batch = filter(kernel.loops, matmul.lhs->varies & matmul.rhs->varies);
+  matmul.m = filter(kernel.loops, matmul.lhs->varies & ~matmul.rhs->varies);
+  matmul.n = filter(kernel.loops, matmul.rhs->varies & ~matmul.lhs->varies);
+  if (matmul.n.empty() || llvm::any_of(matmul.m, [&](const Loop &loop) {
+        return isContiguous(kernel.stores[0], loop);
+      })) {
+    std::swap(matmul.lhs, matmul.rhs);
+    std::swap(matmul.m, matmul.n);
   }
-  if (c.n.empty())
+  if (matmul.n.empty())
     return std::nullopt;
 
   auto contiguousLast = [](Loops &loops, ArrayRef<Expr> accesses) {
@@ -53,11 +54,11 @@ std::optional<Contraction> matchContraction(const Kernel &kernel) {
     if (best != loops.rend())
       std::rotate(best.base() - 1, best.base(), loops.end());
   };
-  c.k = sum->loops;
-  contiguousLast(c.k, loadsOf({c.lhs, c.rhs}));
-  contiguousLast(c.m, loadsOf(c.lhs));
-  contiguousLast(c.n, kernel.stores[0]);
-  return c;
+  matmul.k = sum->loops;
+  contiguousLast(matmul.k, loadsOf({matmul.lhs, matmul.rhs}));
+  contiguousLast(matmul.m, loadsOf(matmul.lhs));
+  contiguousLast(matmul.n, kernel.stores[0]);
+  return matmul;
 }
 
 Gemm gemmOf(const Kernel &kernel) {
@@ -65,19 +66,20 @@ Gemm gemmOf(const Kernel &kernel) {
   if (sums.size() != 1 || !isSumOfProducts(sums[0]) || sums[0]->loops.size() != 1)
     throw InternalError("the kernel's plan is for a matmul, and it holds none");
   auto loop = [&](LoopId id) { return loopNumbered(kernel, id); };
-  Expr product = sums[0]->operands[0];
-  return {sums[0], product->operands[0], product->operands[1], loop(0), loop(1),
-          loop(2), sums[0]->loops[0]};
+  Expr term = sums[0]->operands[0];
+  return {sums[0], term->operands[0], term->operands[1], loop(0),
+          loop(1), loop(2),           sums[0]->loops[0]};
 }
 
-Gemm toGemm(Kernel &kernel, Pool &pool, const Contraction &c) {
-  Loop batch{0, tripCount(c.batch)}, m{1, tripCount(c.m)}, n{2, tripCount(c.n)};
-  Loop k{LoopId::reduction(0), tripCount(c.k)};
+Gemm toGemm(Kernel &kernel, Pool &pool, const Contraction &matmul) {
+  Loop batch{0, tripCount(matmul.batch)}, m{1, tripCount(matmul.m)}, n{2, tripCount(matmul.n)};
+  Loop k{LoopId::reduction(0), tripCount(matmul.k)};
   Rewriter outer(pool);
-  outer.set(c.batch, batch.index()).set(c.m, m.index()).set(c.n, n.index());
-  Expr product = Rewriter(outer).set(c.k, k.index())(pool.combine(Combiner::Mul, c.lhs, c.rhs));
+  outer.set(matmul.batch, batch.index()).set(matmul.m, m.index()).set(matmul.n, n.index());
+  Expr term =
+      Rewriter(outer).set(matmul.k, k.index())(pool.combine(Combiner::Mul, matmul.lhs, matmul.rhs));
   kernel.stores =
-      outer.replace(c.accumulator, pool.reduce(Combiner::Add, {k}, product))(kernel.stores);
+      outer.replace(matmul.accumulator, pool.reduce(Combiner::Add, {k}, term))(kernel.stores);
   kernel.loops = {batch, m, n};
   llvm::erase_if(kernel.loops, [](const Loop &loop) { return loop.extent == 1; });
   return gemmOf(kernel);

@@ -140,7 +140,8 @@ private:
           expr->operands, [&](Expr x) { return x->type.isInteger(1) ? x : widened(x); });
       result = pool.op(expr->name->getStringRef(), sum->type, operands);
     }
-    return wide[expr] = result;
+    wide[expr] = result;
+    return result;
   }
 
   /// Makes each test for a row of hidden keys, which a safe softmax has, come out as `seesNone`.

@@ -10,35 +10,35 @@ using namespace mlir;
 namespace tw::kernel {
 namespace {
 
-/// Multiply-adds from which byte instructions repay the kernels that sum the factors.
+/// Multiply-adds from which byte instructions repay the kernels that sum the operands.
 constexpr double leastToCenter = 1 << 21;
 
-/// A factor as a signed byte, widened, plus an offset.
+/// An operand as a signed byte, widened, plus an offset.
 struct Centered {
   Expr byte;
   /// Null for none.
   Expr offset = nullptr;
 };
 
-std::optional<Centered> centered(Pool &pool, Expr factor, LoopSet terms) {
-  auto [value, isUnsigned] = narrowed(factor);
+std::optional<Centered> centered(Pool &pool, Expr operand, LoopSet terms) {
+  auto [value, isUnsigned] = narrowed(operand);
   unsigned bits = value->type.getIntOrFloatBitWidth();
   if (bits + isUnsigned <= 8)
-    return Centered{factor};
+    return Centered{operand};
   if (bits == 8) {
     Expr flipped = pool.combine(Combiner::Xor, value, pool.integer(value->type, -128));
-    return Centered{pool.resize(flipped, factor->type), pool.integer(factor->type, 128)};
+    return Centered{pool.resize(flipped, operand->type), pool.integer(operand->type, 128)};
   }
-  if (!factor->is<arith::AddIOp, arith::SubIOp>())
+  if (!operand->is<arith::AddIOp, arith::SubIOp>())
     return std::nullopt;
-  Expr varying = factor->operands[0], fixed = factor->operands[1];
-  if (factor->is<arith::AddIOp>() && (fixed->varies & terms).any())
+  Expr varying = operand->operands[0], fixed = operand->operands[1];
+  if (operand->is<arith::AddIOp>() && (fixed->varies & terms).any())
     std::swap(varying, fixed);
   std::optional<Centered> inner = centered(pool, varying, terms);
   if (!inner || (fixed->varies & terms).any())
     return std::nullopt;
-  inner->offset = pool.op(factor->name->getStringRef(), factor->type,
-                          {inner->offset ? inner->offset : pool.zero(factor->type), fixed});
+  inner->offset = pool.op(operand->name->getStringRef(), operand->type,
+                          {inner->offset ? inner->offset : pool.zero(operand->type), fixed});
   return inner;
 }
 

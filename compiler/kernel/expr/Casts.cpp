@@ -12,11 +12,12 @@ Narrow narrowed(Expr value) {
   return {value->operands[0], value->is<arith::ExtUIOp>()};
 }
 
-Expr narrowedTo(Pool &pool, Expr factor, int64_t bits) {
-  if (storageBits(factor->type) == bits)
-    return factor;
-  auto [value, isUnsigned] = narrowed(factor);
-  return isa<FloatType>(factor->type) ? value : pool.resize(value, pool.intType(bits), !isUnsigned);
+Expr narrowedTo(Pool &pool, Expr operand, int64_t bits) {
+  if (storageBits(operand->type) == bits)
+    return operand;
+  auto [value, isUnsigned] = narrowed(operand);
+  return isa<FloatType>(operand->type) ? value
+                                       : pool.resize(value, pool.intType(bits), !isUnsigned);
 }
 
 Expr zeroUnless(Pool &pool, Expr value, Expr valid) {

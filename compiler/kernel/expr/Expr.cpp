@@ -112,7 +112,8 @@ bool Node::isZero() const {
 }
 
 ArrayRef<Expr> Node::data() const {
-  return ArrayRef(operands).drop_front(kind == Store ? 2 : kind == Load ? 1 : 0);
+  // After the guard, and a store's value.
+  return ArrayRef(operands).drop_front(isAccess() + (kind == Store));
 }
 
 LoopSet Node::bound() const {

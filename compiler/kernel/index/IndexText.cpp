@@ -43,7 +43,10 @@ std::string IndexPrinter::print(const Atom &atom) {
 std::string IndexPrinter::print(const Index &index) {
   std::string text;
   auto append = [&](int64_t coefficient, llvm::ArrayRef<Atom> factors) {
-    text += coefficient < 0 ? (text.empty() ? "-" : " - ") : (text.empty() ? "" : " + ");
+    if (!text.empty())
+      text += coefficient < 0 ? " - " : " + ";
+    else if (coefficient < 0)
+      text += "-";
     uint64_t magnitude = coefficient < 0 ? -uint64_t(coefficient) : coefficient;
     llvm::SmallVector<std::string> parts;
     if (magnitude != 1 || factors.empty())
