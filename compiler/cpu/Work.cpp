@@ -37,7 +37,8 @@ Work leastWork(const Kernel &kernel) {
     } else if (multipliesAndAdds(expr)) {
       Index flops = times * tripCount(expr->loops) * 2;
       work.flops = work.flops + flops;
-      work.f32Flops = work.f32Flops + (flops * storageBits(expr->operands[0]->type)).floorDiv(32 * termsPerStep);
+      work.f32Flops = work.f32Flops +
+                      (flops * storageBits(expr->operands[0]->type)).floorDiv(32 * termsPerStep);
     }
     around = filter(around, ~expr->bound());
     llvm::append_range(around, expr->loops);

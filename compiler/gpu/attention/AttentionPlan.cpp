@@ -16,6 +16,8 @@ namespace {
 constexpr int64_t spareRegisters = 46;
 /// More waves than this in each SIMD gain nothing.
 constexpr int64_t wavesPerSimd = 2;
+/// The keys of the longest step. Each part of a split has a multiple of this many.
+constexpr int64_t mostKeys = 64;
 /// What a head's size is taken to be when it is known only at run time.
 constexpr int64_t assumedHead = 128;
 
@@ -32,7 +34,7 @@ public:
       Fragment fragment = attentionFragment(chip, atom, attention.element);
       for (int64_t waves : {4, 2})
         for (int64_t waveQueries : {32, 16})
-          for (int64_t keys : {64, 32, 16})
+          for (int64_t keys : {mostKeys, mostKeys / 2, mostKeys / 4})
             for (int64_t stageDepth : stageWidths(depth, fragment))
               for (int64_t columns : stageWidths(width, fragment))
                 consider(fragment, waves, {waves * waveQueries, keys, stageDepth, columns});
@@ -130,6 +132,22 @@ Plan explained(const AttentionPlan &plan, Type element, const Chip &chip) {
           plan.mmaM ? StringRef(chip.plannedMma(element, *plan.mmaM).mnemonic) : ""};
 }
 
+/// An empty plan if no tile fits.
+Plan planTiles(const Attention &attention, const GpuTarget &target) {
+  SumLimit limit = SumLimit::ofAttention(attention.element);
+  std::optional<AttentionPlan> plan =
+      Planner(attention, target, limit.isExceededBy(attention.key.extent)).best();
+  if (!plan)
+    return {};
+  if (limit.mayBeExceededBy(attention.key.extent)) {
+    std::optional<AttentionPlan> withBlocks = Planner(attention, target, true).best();
+    if (!withBlocks)
+      return {};
+    limit.provide(plan->tiling.longSum, explained(*withBlocks, attention.element, target.chip));
+  }
+  return explained(*plan, attention.element, target.chip);
+}
+
 /// So few queries that their tiles would leave the chip idle for all of a long row of keys. Written
 /// out, the keys are shared among the workgroups.
 bool isTooNarrow(const Attention &attention, const Chip &chip) {
@@ -156,27 +174,27 @@ Fragment attentionFragment(const Chip &chip, const MmaAtom *atom, Type element) 
 
 std::vector<Kernel> planAttention(Kernel kernel, Pool &pool, const GpuTarget &target) {
   std::optional<Attention> found = matchAttention(kernel);
-  if (!found || !found->qk->type.isF32() || isTooNarrow(*found, target.chip))
+  if (!found || !found->qk->type.isF32())
     return {};
-  std::vector<Kernel> kernels;
+  std::vector<Kernel> before;
   for (auto which : {&Attention::k, &Attention::v})
     if (costOf(narrowed((*found).*which).value) > cheapOperand && estimate(found->m) > 128)
-      llvm::append_range(kernels, target.plan(storeOperand(kernel, pool, which), pool));
+      before.push_back(storeOperand(kernel, pool, which));
 
-  Attention attention = attentionOf(kernel);
-  SumLimit limit = SumLimit::ofAttention(attention.element);
-  std::optional<AttentionPlan> plan =
-      Planner(attention, target, limit.isExceededBy(attention.key.extent)).best();
-  if (!plan)
+  int64_t parts = target.forced.split.value_or(1);
+  std::optional<Kernel> partial = splitKeys(kernel, pool, parts, mostKeys);
+  if (!partial && (found->hasFewQueries() || isTooNarrow(*found, target.chip)))
     return {};
-  if (limit.mayBeExceededBy(attention.key.extent)) {
-    std::optional<AttentionPlan> withBlocks = Planner(attention, target, true).best();
-    if (!withBlocks)
-      return {};
-    limit.provide(plan->tiling.longSum, explained(*withBlocks, attention.element, target.chip));
-  }
-  kernel.plan = explained(*plan, attention.element, target.chip);
-  kernels.push_back(kernel);
+  Kernel tiled = partial.value_or(kernel);
+  tiled.plan = planTiles(attentionOf(tiled), target);
+  if (tiled.plan.empty())
+    return {};
+  tiled.plan.split = partial ? parts : 1;
+
+  std::vector<Kernel> kernels = target.planEach(before, pool);
+  kernels.push_back(tiled);
+  if (partial)
+    llvm::append_range(kernels, target.plan(kernel, pool));
   return kernels;
 }
 

@@ -48,7 +48,8 @@ inline constexpr int64_t lanesOfQuery = 4;
 /// The fragment of both matmuls. If `atom` is null, it has no operand layouts, and K is one chunk.
 Fragment attentionFragment(const Chip &chip, const MmaAtom *atom, mlir::Type element);
 
-/// Returns nothing for any other kernel, and for attention that is better off written out.
+/// Returns nothing for any other kernel, and for attention that is better off written out. If
+/// the keys are split, the kernel that combines their parts comes last.
 std::vector<kernel::Kernel> planAttention(kernel::Kernel kernel, kernel::Pool &pool,
                                           const GpuTarget &target);
 void emitAttention(const kernel::Kernel &kernel, const AttentionPlan &plan, Emission &emission);

@@ -143,13 +143,21 @@ void OnlineSoftmax::finish(ValueRange state, const Layout &layout) const {
   Values totals = llvm::map_to_vector(state.slice(accumulators.size(), rows), [&](Value total) {
     return acrossLanes(Combiner::Add, total);
   });
-  Expr total = inLanes(
-      llvm::map_to_vector(llvm::seq(items), [&](int64_t item) { return totals[rowOf(item)]; }));
+  auto forEachItem = [&](ValueRange ofRows) {
+    return inLanes(
+        llvm::map_to_vector(llvm::seq(items), [&](int64_t item) { return ofRows[rowOf(item)]; }));
+  };
+  Expr total = forEachItem(totals), maximum = nullptr;
+  if (attention.maximum)
+    maximum = e.pool.combine(Combiner::Mul, forEachItem(state.take_back(rows)),
+                             e.pool.real(attention.score->type, tile.scoring.factor));
   Position own = layout.indexAt({.item = Evaluator::lanes(items), .lane = tile.lane});
   for (int64_t number = 0; number < std::ssize(accumulators) / items; ++number) {
     Rewriter at(e.pool);
     at.set(attention.batch, tile.batch).setGuarded(attention.m, firstQuery + own.row);
     at.setGuarded(attention.n, tile.firstColumn + own.column + number * fragment.n);
+    if (maximum)
+      at.replace(attention.maximum, maximum);
     at.replace(attention.total, total);
     at.replace(attention.weighted, inLanes(accumulators.slice(number * items, items)));
     e.store(at(tile.kernel.stores));

@@ -114,8 +114,7 @@ private:
     Loop term{depthLoop, depth};
     Expr q = lowering.load(lowering.tensor(op.getQuery()), with(row, term.index()));
     Expr k = load(keys, row.drop_back(), {key, term.index()});
-    return sumOver(term,
-                       pool.combine(Combiner::Mul, pool.resize(q, wide), pool.resize(k, wide)));
+    return sumOver(term, pool.combine(Combiner::Mul, pool.resize(q, wide), pool.resize(k, wide)));
   }
 
   Expr scale() {
@@ -238,9 +237,8 @@ private:
       Expr gap = pool.op<arith::SubFOp>(wide, {at(scores, row, key), lowering.load(maxima, row)});
       return pool.op<math::ExpOp>(wide, gap);
     });
-    Tensor totals = fillRows([&](const Shape &row) {
-      return sumOver(eachKey, at(weights, row, eachKey.index()));
-    });
+    Tensor totals = fillRows(
+        [&](const Shape &row) { return sumOver(eachKey, at(weights, row, eachKey.index())); });
     Tensor reciprocals =
         fillRows([&](const Shape &row) { return reciprocalOf(lowering.load(totals, row)); });
     // A weight is rounded before it is normalised, as afterwards a long row's would underflow.
@@ -248,8 +246,7 @@ private:
       Expr weight = pool.resize(pool.resize(at(weights, row, eachKey.index()), element), wide);
       weight = pool.combine(Combiner::Mul, weight, lowering.load(reciprocals, row));
       Expr v = load(values, ArrayRef(row).drop_back(), {eachKey.index(), column});
-      return sumOver(eachKey,
-                         pool.combine(Combiner::Mul, weight, pool.resize(v, wide)));
+      return sumOver(eachKey, pool.combine(Combiner::Mul, weight, pool.resize(v, wide)));
     });
     if (element != wide)
       sums = fillMatrix(width, [&](const Shape &row, const Index &column) {

@@ -2,8 +2,8 @@
 #include "compiler/input/Rewriting.h"
 #include "compiler/input/torch/Rules.h"
 #include "compiler/input/torch/Storage.h"
-#include "compiler/ir/Tw.h"
 #include "compiler/input/torch/Torch.h"
+#include "compiler/ir/Tw.h"
 
 #include "mlir/IR/Verifier.h"
 

@@ -52,7 +52,9 @@ class Case:
         shared = self.shared_heads or self.heads
         shapes = [(*self.heads, self.queries, self.depth), (*shared, self.keys, self.depth)]
         q, k = (rng.normal(0, 1.5, shape) for shape in shapes)
-        v = rng.uniform(-1, 1, (*shared, self.keys, self.depth if self.width is None else self.width))
+        v = rng.uniform(
+            -1, 1, (*shared, self.keys, self.depth if self.width is None else self.width)
+        )
         operands = [(nearest(x, self.element), self.element) for x in (q, k, v)]
         if self.mask:
             element, *sizes = self.mask
@@ -77,7 +79,9 @@ class Case:
         results = [(softmax_times(scores, v.astype(float)), self.element, self.dynamic)]
         if self.log_sum_exp:
             dynamic = [axis + 1 for axis in self.dynamic if axis < -1]
-            results.append((log_sum_exp(scores), "f64" if self.element == "f64" else "f32", dynamic))
+            results.append(
+                (log_sum_exp(scores), "f64" if self.element == "f64" else "f32", dynamic)
+            )
         return results
 
 

@@ -1,10 +1,11 @@
 """`tw.attention` against NumPy. AMD code runs on the emulator; NVIDIA code, if there is a GPU."""
 
 import json
+import re
 
 import numpy as np
 import pytest
-from attention_cases import GROUPS, SPLIT, Case, Program, tensor
+from attention_cases import GROUPS, SPLIT, Case, Program, log_sum_exp, tensor
 from gpus import require_gpu_for
 
 AMD = ["gfx90a", "gfx942", "gfx950"]
@@ -60,14 +61,27 @@ def test_split_keys(check, target):
 @pytest.mark.parametrize("target", ["cpu", "gfx942", *NVIDIA])
 def test_split_keys_take_one_more_kernel(explain, target):
     kernels = explain(Program(SPLIT).text, f"--target={target}", "--plan=split=4")
-    assert [kernel["path"] for kernel in kernels] == ["attention", "vector"] * len(SPLIT)
-    assert all("split=4" in kernel["plan"] for kernel in kernels[::2])
+    attentions = [kernel for kernel in kernels if kernel["path"] == "attention"]
+    assert all("split=4" in kernel["plan"] for kernel in attentions)
+    # Each case has a line of its own, and with dynamic sizes several versions of its kernels.
+    for part in attentions, [kernel for kernel in kernels if kernel not in attentions]:
+        assert len({kernel["source"] for kernel in part}) == len(SPLIT)
 
 
 @pytest.mark.parametrize("target", ["cpu", "gfx942"])
-def test_every_plan_of_a_sweep_agrees_with_the_reference(tilewright, target):
-    text = Program([Case(9, 200, 16, heads=(), mask=("i1", 9), log_sum_exp=True)]).text
-    assert "split=2" in tilewright("verify", "-", "--sweep", f"--target={target}", input=text).stdout
+def test_a_sweep_reaches_the_splits(tilewright, target):
+    def plans(keys):
+        text = Program([Case(9, keys, 16, heads=(), mask=("i1", 9), log_sum_exp=True)]).text
+        flags = [
+            "--sweep",
+            f"--target={target}",
+            *["--plan=tile_m=32,tile_n=32"] * (target != "cpu"),
+        ]
+        printed = tilewright("verify", "-", *flags, input=text).stdout
+        return max(map(int, re.findall(r"(\d+) plans, all right", printed)), default=1)
+
+    # One part has at least 64 keys.
+    assert plans(200) > plans(64)
 
 
 def test_more_keys_than_the_cpu_adds_in_a_row(check):
@@ -90,7 +104,8 @@ def test_tiles(check, target, tile):
 def test_every_case_is_fused_for_nvidia(explain, target):
     cases = GROUPS["masks"] + GROUPS["large_heads"][:2] + GROUPS["log_sum_exp"]
     kernels = explain(Program(cases).text, f"--target={target}")
-    assert [kernel["path"] for kernel in kernels] == ["attention"] * len(cases)
+    assert {kernel["path"] for kernel in kernels} == {"attention"}
+    assert len({kernel["source"] for kernel in kernels}) == len(cases)
 
 
 @pytest.mark.parametrize(
@@ -140,6 +155,42 @@ def test_causal_attention_skips_the_hidden_keys(tilewright):
 
 def test_the_reference_agrees(tilewright):
     tilewright("verify", "-", "--target=gfx942", input=Program(GROUPS["groups"][:1]).text)
+
+
+# Each op's arguments after the query, key and value, and the shape of its log-sum-exp.
+ATEN = {
+    "flash_attention_for_cpu": ("zero false mask none", (1, 2, 9)),
+    "flash_attention": ("zero false false none", (1, 2, 9)),
+    "efficient_attention": ("mask true zero false none", (1, 2, 32)),
+    "cudnn_attention": ("mask true zero false false none", (1, 2, 9, 1)),
+}
+
+
+@pytest.mark.parametrize("name", ATEN)
+def test_the_log_sum_exp_of_aten_ops(run, name):
+    words, shape = ATEN[name][0].split(), ATEN[name][1]
+    types = {"zero": "!torch.float", "none": "!torch.none", "mask": "!mask"}
+    text = f"""!x = !torch.vtensor<[1,2,9,8],f32>
+    !mask = !torch.vtensor<[9,9],f32>
+    !lse = !torch.vtensor<[{",".join(map(str, shape))}],f32>
+    func.func @main(%q: !x, %k: !x, %v: !x, %mask: !mask) -> !lse {{
+      %zero = torch.constant.float 0.0
+      %true = torch.constant.bool true
+      %false = torch.constant.bool false
+      %none = torch.constant.none
+      %r:2 = torch.operator "torch.aten._scaled_dot_product_{name}"
+        (%q, %k, %v, {", ".join(f"%{word}" for word in words)})
+        : (!x, !x, !x, {", ".join(types.get(word, "!torch.bool") for word in words)}) -> (!x, !lse)
+      return %r#1 : !lse
+    }}"""
+    case = Case(9, 9, 8, "f32", mask=("f32", 9))
+    q, k, _, mask = inputs = [x for x, _ in case.draw(np.random.default_rng(0))]
+    want = log_sum_exp(q @ k.swapaxes(-1, -2) * 8**-0.5 + (mask if "mask" in words else 0))
+    (got,) = run(text, inputs)
+    assert got.shape == shape
+    got = got.reshape(1, 2, -1)
+    np.testing.assert_allclose(got[..., :9], np.where(want == -np.inf, 0, want), atol=1e-5)
+    assert (got[..., 9:] == np.inf).all()
 
 
 def test_the_log_sum_exp_is_refused_in_another_type(tilewright):

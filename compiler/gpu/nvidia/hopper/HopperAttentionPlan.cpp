@@ -80,7 +80,8 @@ AttentionAccesses::AttentionAccesses(Pool &pool, const Attention &attention,
 
 std::vector<Kernel> planWgmmaAttention(const Kernel &source, Pool &pool, const GpuTarget &target) {
   std::vector<Kernel> kernels = planAttention(source, pool, target);
-  if (kernels.empty())
+  // Split keys keep the path that all chips share.
+  if (kernels.empty() || !matchAttention(kernels.back()))
     return {};
   Kernel kernel = kernels.back();
   Attention attention = attentionOf(kernel);
