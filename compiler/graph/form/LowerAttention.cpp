@@ -191,6 +191,10 @@ private:
   }
 
   bool lowerAsCore(const Target &target) {
+    // An operand with one value throughout fuses away, and leaves a matmul with less to do.
+    for (Value operand : op.getOperands().take_front(3))
+      if (lowering.tensor(operand).isUniform)
+        return false;
     Kernel kernel = coreKernel(), planned = kernel;
     // A size of 0 or 1 can leave no reduction, or no column.
     if (!matchAttentionCore(kernel))
@@ -248,11 +252,10 @@ private:
       Expr v = load(values, ArrayRef(row).drop_back(), {eachKey.index(), column});
       return sumOver(eachKey, pool.combine(Combiner::Mul, weight, pool.resize(v, wide)));
     });
-    if (element != wide)
-      sums = fillMatrix(width, [&](const Shape &row, const Index &column) {
-        return pool.resize(at(sums, row, column), element);
-      });
-    lowering.define(op.getResult(), sums);
+    Tensor result = fillMatrix(width, [&](const Shape &row, const Index &column) {
+      return pool.resize(at(sums, row, column), element);
+    });
+    lowering.define(op.getResult(), result);
     if (needsLogSumExp())
       lowering.define(op.getLogSumExp(), fillRows([&](const Shape &row) {
                         return logSumExp(lowering.load(maxima, row), lowering.load(totals, row));
