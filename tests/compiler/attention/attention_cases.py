@@ -66,21 +66,35 @@ class Case:
             operands.append((seen if element == "i1" else nearest(added, element), element))
         return operands
 
-    def expected(self, q, k, v, mask=None):
-        """Each result as (values, element, dynamic axes)."""
-        for axis, (own, shared) in enumerate(zip(self.heads, k.shape, strict=False)):
-            k, v = (np.repeat(x, own // shared, axis) for x in (k, v))
+    def for_each_head(self, x):
+        for axis, own in enumerate(self.heads):
+            x = np.repeat(x, own // x.shape[axis], axis)
+        return x
+
+    def scores(self, q, k, mask=None):
+        k = self.for_each_head(k)
         scores = q.astype(float) @ k.astype(float).swapaxes(-1, -2)
         scores *= self.scale or max(self.depth, 1) ** -0.5
         if mask is not None:
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
         if self.causal:
             scores = np.where(np.tri(self.queries, self.keys, dtype=bool), scores, -np.inf)
-        results = [(softmax_times(scores, v.astype(float)), self.element, self.dynamic)]
+        return scores
+
+    def expected(self, q, k, v, mask=None):
+        return softmax_times(self.scores(q, k, mask), self.for_each_head(v).astype(float))
+
+    def results(self, q, k, v, mask=None):
+        """Each as (values, element, dynamic axes)."""
+        results = [(self.expected(q, k, v, mask), self.element, self.dynamic)]
         if self.log_sum_exp:
             dynamic = [axis + 1 for axis in self.dynamic if axis < -1]
             results.append(
-                (log_sum_exp(scores), "f64" if self.element == "f64" else "f32", dynamic)
+                (
+                    log_sum_exp(self.scores(q, k, mask)),
+                    "f64" if self.element == "f64" else "f32",
+                    dynamic,
+                )
             )
         return results
 
@@ -96,7 +110,7 @@ class Program:
             names = [f"%{letter}{number}" for letter in "qkvm"[: len(operands)]]
             types = [tensor(x.shape, element, case.dynamic) for x, element in operands]
             self.operands += operands
-            expected = case.expected(*(x for x, _ in operands))
+            expected = case.results(*(x for x, _ in operands))
             self.expected += [(case, x, element) for x, element, _ in expected]
             own_names = [f"%{letter}{number}" for letter in "rl"[: len(expected)]]
             own_types = [tensor(x.shape, element, dynamic) for x, element, dynamic in expected]

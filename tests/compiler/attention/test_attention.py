@@ -55,7 +55,8 @@ def test_f64_and_single_queries_and_keys(check, target):
 
 @pytest.mark.parametrize("target", ["cpu", *AMD, *NVIDIA])
 def test_split_keys(check, target):
-    check(SPLIT, f"--target={target}", "--plan=split=4")
+    plan = "split=3,mma_m=32" if target == "gfx950" else "split=4"
+    check(SPLIT, f"--target={target}", f"--plan={plan}")
 
 
 @pytest.mark.parametrize("target", ["cpu", "gfx942", *NVIDIA])
