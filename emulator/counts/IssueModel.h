@@ -1,5 +1,6 @@
 // A simple model of one SIMD running a loop. Its figures are modelled, never measured; they are
-// for ranking versions of a kernel. docs/emulator-counts.md gives the rules and the constants.
+// for ranking versions of a kernel. docs/reference/emulator-counts.md gives the rules and the
+// constants.
 #pragma once
 
 #include "emulator/counts/Loops.h"

@@ -56,7 +56,7 @@ void bindInstruction(Instruction &inst, const CodeObject &object) {
     return;
   }
   if (inst.fix.empty())
-    inst.fix = "use another instruction; docs/emulator.md lists those that are left out";
+    inst.fix = "use another instruction; docs/reference/emulator.md lists those that are left out";
   inst.run = refuse;
   inst.traits = End;
   inst.unit = Unit::Salu;

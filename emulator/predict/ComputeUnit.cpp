@@ -1,6 +1,6 @@
-// The rules are those that AMD's Gluon tutorials measured on gfx950; docs/emulator-time.md has
-// them. Waves are taken in order of time. One whose instruction cannot start tries again when it
-// could, so that it reserves nothing while it waits.
+// The rules are those that AMD's Gluon tutorials measured on gfx950;
+// docs/internals/emulator-time.md has them. Waves are taken in order of time. One whose instruction
+// cannot start tries again when it could, so that it reserves nothing while it waits.
 #include "emulator/predict/ComputeUnit.h"
 
 #include "emulator/check/WaitCounters.h"

@@ -10,7 +10,7 @@
 namespace tw::emulator {
 namespace {
 
-/// The instructions that docs/emulator.md says are left out, by prefix.
+/// The instructions that docs/reference/emulator.md says are left out, by prefix.
 constexpr std::string_view kLeftOut[] = {"image_",
                                          "tbuffer_",
                                          "buffer_load_format",
