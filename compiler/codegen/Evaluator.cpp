@@ -255,13 +255,35 @@ Value Evaluator::runReduction(Expr reduce, ArrayRef<Loop> loops, Value accumulat
 }
 
 Values Evaluator::runTupleReduction(Expr reduce, ArrayRef<Loop> loops, ValueRange accumulators) {
-  if (!loops.empty())
-    return runLoop(loops[0], accumulators, [&](ValueRange inner) {
+  const Loop &loop = loops[0];
+  if (loops.size() > 1)
+    return runLoop(loop, accumulators, [&](ValueRange inner) {
       return runTupleReduction(reduce, loops.drop_front(), inner);
     });
-  Exprs earlier = llvm::map_to_vector<4>(accumulators, [&](Value v) { return placeholder(v); });
-  Exprs next = rulesOf(reduce->tupleCombiner()).combine(pool, earlier, reduce->operands);
-  return llvm::map_to_vector(next, [&](Expr e) { return value(e, widthOf(accumulators[0])); });
+  // Each step reads several tuples before it combines any, so that their latencies overlap.
+  constexpr int64_t mostTuplesInStep = 16;
+  int64_t unrolled = loopsIn(reduce->operands).empty() ? mostTuplesInStep : 1;
+  while (!loop.extent.exactDiv(unrolled))
+    --unrolled;
+  Loop step{loop.id, *loop.extent.exactDiv(unrolled)};
+  int64_t width = widthOf(accumulators[0]);
+  auto valuesOf = [&](ArrayRef<Expr> tuple) {
+    return llvm::map_to_vector(tuple, [&](Expr expr) { return value(expr, width); });
+  };
+  auto placeholdersFor = [&](ValueRange values) {
+    return llvm::map_to_vector<4>(values, [&](Value value) { return placeholder(value); });
+  };
+  return runLoop(step, accumulators, [&](ValueRange before) {
+    SmallVector<Values> terms;
+    for (int64_t i = 0; i < unrolled; ++i)
+      terms.push_back(
+          valuesOf(Rewriter(pool).set(loop, step.index() * unrolled + i)(reduce->operands)));
+    Values running = before;
+    for (const Values &term : terms)
+      running = valuesOf(rulesOf(reduce->tupleCombiner())
+                             .combine(pool, placeholdersFor(running), placeholdersFor(term)));
+    return running;
+  });
 }
 
 Values Evaluator::runFold(Expr fold, ArrayRef<Loop> loops, ValueRange carried) {

@@ -6,12 +6,12 @@
 // RUN:   | not tilewright-opt --tw-set-target=target=gfx942 --tw-plan-kernels 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=REFUSED
 
-// One loop carries the maximum, the total and the weighted sum. Each step rescales both sums.
+// One loop carries the maximum, the total and the weighted sum. Each term rescales both sums.
 // CHECK: %[[LAST:.*]]:3 = scf.for {{.*}} iter_args(%[[MAXIMUM:[^ ]*]] = {{.*}}) -> (f32, f32, f32)
 // CHECK:   %[[NEXT:.*]] = arith.maxnumf %[[MAXIMUM]], %{{.*}}
 // CHECK:   %[[GAP:.*]] = arith.subf %[[MAXIMUM]], %[[NEXT]]
 // CHECK:   math.exp %[[GAP]]
-// CHECK:   scf.yield %[[NEXT]], %{{.*}}, %{{.*}} : f32, f32, f32
+// CHECK:   scf.yield %{{.*}}, %{{.*}}, %{{.*}} : f32, f32, f32
 // CHECK: arith.divf %[[LAST]]#2, %[[LAST]]#1
 
 // REFUSED: 'arith.addf' cannot combine this reduction
