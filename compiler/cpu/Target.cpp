@@ -3,6 +3,7 @@
 #include "compiler/cpu/Masks.h"
 #include "compiler/cpu/attention/OnlineAttention.h"
 #include "compiler/cpu/matmul/Microkernels.h"
+#include "compiler/cpu/order/Order.h"
 #include "compiler/ir/Workarounds.h"
 #include "compiler/kernel/transform/Transforms.h"
 #include "support/Error.h"
@@ -34,6 +35,10 @@ void emitBody(const Kernel &kernel, Emission &emission) {
     emitDots(kernel, *dots, emission);
   else if (auto attention = kernel.plan.getIf<AttentionPlan>())
     emitAttention(kernel, *attention, emission);
+  else if (auto scan = kernel.plan.getIf<ScanPlan>())
+    emitScan(kernel, *scan, emission);
+  else if (auto sort = kernel.plan.getIf<SortPlan>())
+    emitSort(kernel, *sort, emission);
   else
     kernel.plan.refuseKind();
 }
@@ -77,6 +82,8 @@ public:
   }
 
   std::vector<Kernel> plan(Kernel kernel, Pool &pool) const override {
+    if (holdsOrder(kernel))
+      return planOrder(std::move(kernel), pool, cpu);
     if (std::vector<Kernel> planned = planAttention(kernel, pool, cpu); !planned.empty())
       return planned;
     splitDividedLoops(kernel, pool);

@@ -6,6 +6,7 @@
 #include "compiler/gpu/attention/AttentionPlan.h"
 #include "compiler/gpu/elementwise/Elementwise.h"
 #include "compiler/gpu/matmul/MatmulPlan.h"
+#include "compiler/gpu/order/Order.h"
 #include "compiler/gpu/reduce/Rows.h"
 #include "support/Error.h"
 
@@ -88,6 +89,10 @@ void GpuTarget::emitBody(const Kernel &kernel, Emission &emission) const {
     return emitMatmul(kernel, *plan, emission);
   if (auto plan = kernel.plan.getIf<AttentionPlan>())
     return emitAttention(kernel, *plan, emission);
+  if (auto plan = kernel.plan.getIf<ScanPlan>())
+    return emitScan(kernel, *plan, emission);
+  if (auto plan = kernel.plan.getIf<SortPlan>())
+    return emitSort(kernel, *plan, emission);
   kernel.plan.refuseKind();
 }
 

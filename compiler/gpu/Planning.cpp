@@ -4,6 +4,7 @@
 #include "compiler/gpu/elementwise/Elementwise.h"
 #include "compiler/gpu/matmul/ChannelsLast.h"
 #include "compiler/gpu/matmul/MatmulPlan.h"
+#include "compiler/gpu/order/Order.h"
 #include "compiler/gpu/reduce/Rows.h"
 #include "compiler/kernel/transform/Transforms.h"
 
@@ -44,6 +45,8 @@ std::optional<Kernel> spreadReduction(Kernel &kernel, Pool &pool, const Rows &ro
 } // namespace
 
 std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
+  if (holdsOrder(kernel))
+    return planOrder(std::move(kernel), pool, *this);
   if (!matchAttention(kernel))
     splitDividedLoops(kernel, pool);
   if (std::optional<Contraction> c = matchContraction(kernel); optLevel >= 2 && c)

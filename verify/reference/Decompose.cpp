@@ -1,6 +1,7 @@
 // Ops that upstream's bufferisation does not take, written with ops that it does.
 #include "support/Error.h"
 #include "verify/reference/Model.h"
+#include "verify/reference/Order.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -278,6 +279,7 @@ void lowerElementwise(Operation *op) {
 } // namespace
 
 void decompose(ModuleOp module) {
+  llvm::for_each(collect(module), decomposeOrder);
   for (Operation *op : collect(module))
     llvm::TypeSwitch<Operation *>(op)
         .Case<linalg::PackOp, linalg::UnPackOp, linalg::SoftmaxOp, tensor::GatherOp,

@@ -1,6 +1,7 @@
 #include "verify/reference/Reference.h"
 
 #include "support/Error.h"
+#include "verify/reference/Order.h"
 
 #include "mlir/ExecutionEngine/ExecutionEngine.h"
 #include "llvm/Support/TargetSelect.h"
@@ -123,6 +124,7 @@ struct Host {
   std::vector<Elements> elements;
 
   std::vector<int64_t> announced;
+  RowSorter sorter;
   std::map<std::tuple<size_t, size_t, int64_t>, std::vector<int64_t>> lists;
   struct Allocation {
     size_t bytes;
@@ -240,6 +242,10 @@ llvm::orc::SymbolMap hostFunctions(llvm::orc::MangleAndInterner intern) {
     if (const std::optional<Box> &box = host->demand.slots[slot])
       host->read(host->slots[slot], *box, buffer);
   });
+  add("addReal", [](double element) { orAbandon([&] { host->sorter.add(element); }); });
+  add("addInteger", [](int64_t element) { orAbandon([&] { host->sorter.add(element); }); });
+  add("sort", [](size_t descending) { orAbandon([&] { host->sorter.sort(descending); }); });
+  add("placeAt", [](size_t position) { return host->sorter.placeAt(position); });
   add("announce", [](int64_t size) { host->announced.push_back(size); });
   add("write",
       [](size_t slot, const char *buffer) { orAbandon([&] { host->write(slot, buffer); }); });

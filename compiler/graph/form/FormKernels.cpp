@@ -1,5 +1,6 @@
 // tw-form-kernels: functions, control flow and globals. Lowering.h has the plan of the whole pass.
 #include "compiler/graph/Passes.h"
+#include "compiler/graph/form/LowerOrder.h"
 #include "compiler/graph/form/Lowering.h"
 #include "compiler/ir/Tw.h"
 
@@ -226,7 +227,7 @@ private:
           auto select = dyn_cast<arith::SelectOp>(op);
           if (select && isa<TensorType>(select.getType()))
             lowerSelect(select);
-          else if (!lowerTensorOp(lowering, op))
+          else if (!lowerOrderOp(lowering, op) && !lowerTensorOp(lowering, op))
             lowerScalarOp(lowering, op);
         });
   }

@@ -5,6 +5,7 @@
 #include "compiler/graph/Passes.h"
 #include "compiler/kernel/Weights.h"
 #include "compiler/kernel/cores/Attention.h"
+#include "compiler/kernel/cores/Order.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
 #include "compiler/kernel/transform/Transforms.h"
@@ -327,6 +328,10 @@ private:
       return false;
     if (int64_t length = longestAddress(fused);
         length > addressLimit && length > longestAddress(consumer.kernel))
+      return false;
+    // A sort or scan takes in only what leaves it a form that has a plan, and runs only once.
+    bool movesOnce = stage == Stage::SameSpace || stage == Stage::Shared;
+    if (holdsOrder(fused) && (!matchOrder(fused) || (holdsOrder(source) && !movesOnce)))
       return false;
 
     fused.origins.insert(rows.reductions.empty() ? fused.origins.end() : fused.origins.begin(),

@@ -23,8 +23,9 @@ void mergeRows(Tensors &t, Value x, ArrayRef<int64_t> axes, Value &coordinates, 
       key = key * sizes[axis] + clamp(t.read(coordinates, {at[0], i}), 0, sizes[axis] - 1);
     return key;
   });
-  Value order = sortedOrder(t, keys, 0, false);
-  keys = take(t, keys, 0, order);
+  Sorted sorted = sort(t, keys, 0, /*descending=*/false);
+  Value order = sorted.indices;
+  keys = sorted.values;
   coordinates = take(t, coordinates, 0, order);
   auto sharesPlace = [&](const Num &row, const Num &other) {
     return (other >= 0) & (other < count) & equal(t.read(keys, row), t.read(keys, other));

@@ -1,106 +1,85 @@
 #include "compiler/input/build/Order.h"
 
+#include "compiler/input/build/Indexing.h"
+#include "compiler/input/normalize/SmallFloats.h"
+#include "compiler/ir/Tw.h"
+
 using namespace mlir;
 
 namespace tw::input {
 namespace {
 
-Num isLess(const Num &a, const Num &b) { return (a < b) | (isNan(b) & equal(a, a)); }
-
-Num readAlong(Tensors &t, Value x, Nums at, int64_t axis, const Num &index) {
-  at[axis] = index;
-  return t.read(x, at).to(computeType(elementOf(x)));
-}
-
-/// Each element is combined anew with all before it, in one kernel.
-Value scanDirectly(Tensors &t, Value x, int64_t axis, const Num &identity, Combine combine) {
-  int64_t rank = rankOf(x);
-  Subscripts all = t.loops(0, rank), earlier = all;
-  earlier[axis] = t.b.getAffineDimExpr(rank);
-  Access totals{t.full(t.shapeOf(x), elementOf(x), identity), all};
-  return t.generic(rank + 1, {{x, earlier}}, totals, [&](const Nums &v) {
-    Nums at = t.position(rank + 1);
-    return combine(v[1], select(at[rank] <= at[axis], v[0], identity));
-  });
-}
-
-Value scanByDoubling(Tensors &t, Value x, int64_t axis, Combine combine) {
-  return t.doubling(x, t.size(x, axis), [&](Value totals, const Num &distance) {
-    return t.map(totals, elementOf(x), [&](const Nums &v) {
-      Nums at = t.position(rankOf(x));
-      at[axis] = at[axis] - distance;
-      return select(at[axis] >= 0, combine(t.read(totals, at), v[0]), v[0]);
-    });
-  });
-}
-
-/// The order of an unsigned integer is that of its bits with the highest one turned over.
-Value comparable(Tensors &t, Value x) {
-  if (!elementOf(x).isUnsignedInteger(64))
+/// A tensor of a type that `tw.sort` takes, whose elements are in the same order as those of `x`.
+Value keysOf(Tensors &t, Value x) {
+  Type element = elementOf(x);
+  if (isSmallFloat(element))
+    return t.castElements(x, t.b.getF32Type());
+  if (!element.isUnsignedInteger())
     return x;
-  return t.map(x, t.b.getI64Type(), [](const Nums &v) { return v[0] ^ INT64_MIN; });
+  // Turning the top bit over subtracts half the range.
+  Type signless = signlessOf(element);
+  return t.mapStored(x, signless, [&](const Num &v) { return v.to(signless) ^ lowest(signless); });
+}
+
+/// The results of `op`, which has sorted the keys of `x`.
+Sorted resultsOf(Tensors &t, Operation *op, Value x, int64_t axis) {
+  Value indices = op->getResult(1);
+  return {op->getOperand(0) == x ? op->getResult(0) : takeAlong(t, x, axis, indices), indices};
 }
 
 } // namespace
 
-// A long axis is cut into blocks. Each is scanned by itself, and then takes in the total of the
-// blocks before it.
-Value scan(Tensors &t, Value x, int64_t axis, const Num &identity, Combine combine, int64_t block) {
-  Num size = t.size(x, axis), blocks = ceilDiv(size, block);
-  if (size.integer().value_or(INT64_MAX) <= block)
-    return scanDirectly(t, x, axis, identity, combine);
-  auto padded = [&](Value y, const Num &before, const Num &after) {
-    Nums low(rankOf(y), 0), high = low;
-    low[axis] = before;
-    high[axis] = after;
-    return t.pad(y, low, high, identity);
-  };
-  Shape whole = t.shapeOf(x), split = whole;
-  whole[axis] = blocks * block;
-  split[axis] = blocks;
-  split.insert(split.begin() + axis + 1, block);
-  Value within = t.reshape(padded(x, 0, whole[axis] - size), split);
-  within = scanDirectly(t, within, axis + 1, identity, combine);
-  Value totals = t.squeeze(t.slice(within, axis + 1, block - 1, 1), axis + 1);
-  totals = size.isLiteral() ? scan(t, totals, axis, identity, combine, block)
-                            : scanByDoubling(t, totals, axis, combine);
-  Value before = t.unsqueeze(t.slice(padded(totals, 1, 0), axis, 0, blocks), axis + 1);
-  Value result =
-      t.map({before, within}, elementOf(x), [&](const Nums &v) { return combine(v[0], v[1]); });
-  return t.slice(t.reshape(result, whole), axis, 0, size);
+Sorted sort(Tensors &t, Value x, int64_t axis, bool descending) {
+  Value keys = keysOf(t, x);
+  Type indices = typeOf(keys).clone(t.b.getI64Type());
+  auto op = ir::SortOp::create(t.b, keys.getType(), indices, keys, axis, descending);
+  return resultsOf(t, op, x, axis);
 }
 
-// A bitonic network in which every exchange puts the lesser element first, so that the size need
-// not be a power of two. In each round element i meets element i ^ mask. To merge runs into runs of
-// `span`, the masks are span - 1, and then span / 4, span / 8 and so on down to 1.
-Value sortedOrder(Tensors &t, Value x, int64_t axis, bool descending) {
-  Type i64 = t.b.getI64Type();
-  Num size = t.size(x, axis);
-  x = comparable(t, x);
-  auto exchange = [&](Value order, const Num &mask) {
-    return t.map(order, i64, [&](const Nums &v) {
-      Nums at = t.position(rankOf(x));
-      Num partner = at[axis] ^ mask, other = readAlong(t, order, at, axis, partner);
-      Num mine = readAlong(t, x, at, axis, v[0]), theirs = readAlong(t, x, at, axis, other);
-      if (descending)
-        std::swap(mine, theirs);
-      Num comesFirst = select(other < v[0], isLess(mine, theirs) ^ 1, isLess(theirs, mine));
-      return select((partner < size) & equal(partner > at[axis], comesFirst), other, v[0]);
+Sorted topK(Tensors &t, Value x, int64_t axis, const Num &k, bool descending) {
+  if (k.isFloat())
+    reject("needs a whole number of elements");
+  t.require((k >= 0) & (k <= t.size(x, axis)), "a k from 0 to the size of its dimension");
+  Value keys = keysOf(t, x);
+  SmallVector<int64_t> shape(typeOf(keys).getShape());
+  shape[axis] = k.integer().value_or(ShapedType::kDynamic);
+  RankedTensorType values = typeOf(keys).clone(shape);
+  auto op = ir::TopKOp::create(t.b, values, values.clone(t.b.getI64Type()), keys,
+                               k.as(t.b.getIndexType(), t.b), axis, /*smallest=*/!descending);
+  return resultsOf(t, op, x, axis);
+}
+
+Values scan(Tensors &t, ArrayRef<Value> inputs, int64_t axis, const Nums &identities,
+            CombineTuples combine) {
+  auto asElements = [&](const Nums &tuple) {
+    Values elements;
+    for (auto [number, input] : llvm::zip_equal(tuple, inputs))
+      elements.push_back(number.as(elementOf(input), t.b));
+    return elements;
+  };
+  auto op =
+      ir::ScanOp::create(t.b, ValueRange(inputs).getTypes(), inputs, asElements(identities), axis);
+  OpBuilder::InsertionGuard outside(t.b);
+  Block *body = t.b.createBlock(&op.getCombiner());
+  auto addTuple = [&] {
+    return llvm::map_to_vector<4>(inputs, [&](Value input) {
+      return Num(t.b, body->addArgument(elementOf(input), t.b.getLoc()));
     });
   };
-  Value unsorted = t.generate(t.shapeOf(x), i64, [&](const Nums &at) { return at[axis]; });
-  return t.repeat(
-      {unsorted, Num(2).as(i64, t.b), Num(1).as(i64, t.b)},
-      [&](const Values &state) { return Num(t.b, state[1]) < size * 2; },
-      [&](const Values &state) -> Values {
-        Num span(t.b, state[1]), mask(t.b, state[2]);
-        Num next = select(equal(mask, span - 1), span / 4, mask / 2), isMerged = equal(next, 0);
-        return {exchange(state[0], mask), select(isMerged, span * 2, span).as(i64, t.b),
-                select(isMerged, span * 2 - 1, next).as(i64, t.b)};
-      })[0];
+  Nums earlier = addTuple();
+  Nums later = addTuple();
+  ir::YieldOp::create(t.b, asElements(combine(earlier, later)));
+  return Values(op.getResults());
 }
 
-// Each count is at least `found`, and at most `open` more.
+Value scan(Tensors &t, Value x, int64_t axis, const Num &identity, Combine combine) {
+  return scan(t, ArrayRef(x), axis, Nums{identity}, [&](const Nums &earlier, const Nums &later) {
+    return Nums{combine(earlier[0], later[0])};
+  })[0];
+}
+
+// A bisection of all rows at once, with its loop on the host. Each count is at least `found`, and
+// at most `open` more.
 Value search(Tensors &t, Value sorted, Value values, bool orEqual) {
   Type i64 = t.b.getI64Type();
   int64_t last = rankOf(sorted) - 1;
@@ -109,10 +88,12 @@ Value search(Tensors &t, Value sorted, Value values, bool orEqual) {
     reject("needs one sorted row, or one for each row of the values");
   auto advance = [&](Value found, const Num &step) {
     Value next = t.map({found, values}, i64, [&](const Nums &v) {
+      const Num &count = v[0], &value = v[1];
       Nums at = last > 0 ? t.position(last + 1) : Nums{0};
-      Num probe = readAlong(t, sorted, at, last, v[0] + step - 1);
-      Num isPassed = (orEqual ? probe <= v[1] : probe < v[1]) | isNan(v[1]);
-      return select((v[0] + step <= size) & isPassed, v[0] + step, v[0]);
+      at[last] = count + step - 1;
+      Num probe = t.read(sorted, at).to(computeType(elementOf(sorted)));
+      Num isPassed = (orEqual ? probe <= value : probe < value) | isNan(value);
+      return select((count + step <= size) & isPassed, count + step, count);
     });
     return t.cast(next, typeOf(found));
   };

@@ -1,18 +1,28 @@
-// Running totals, sorting and searching. Each is a few plain kernels, or a loop on the host around
-// one, so it is parallel on every target, takes dynamic sizes, and gives the same bits every time.
+// Sorts, scans and searches along one axis. Each gives the same bits every time.
 #pragma once
 
 #include "compiler/input/build/Tensors.h"
 
 namespace tw::input {
 
-/// Each element of `x`, which is of a compute type, combined with all before it along `axis`.
-/// That takes about `block` combinations for each, and fewer kernels the greater it is.
-mlir::Value scan(Tensors &t, mlir::Value x, int64_t axis, const Num &identity, Combine combine,
-                 int64_t block = 16);
+struct Sorted {
+  mlir::Value values;
+  /// Of i64: where along the axis each value was.
+  mlir::Value indices;
+};
 
-/// The indices that sort `x` along `axis`. Equal elements keep their order, and NaN is greatest.
-mlir::Value sortedOrder(Tensors &t, mlir::Value x, int64_t axis, bool descending);
+/// A `tw.sort` of elements of any type. Equal ones keep their order, and NaN is greatest.
+Sorted sort(Tensors &t, mlir::Value x, int64_t axis, bool descending);
+
+/// The first `k` results of that sort.
+Sorted topK(Tensors &t, mlir::Value x, int64_t axis, const Num &k, bool descending);
+
+using CombineTuples = llvm::function_ref<Nums(const Nums &earlier, const Nums &later)>;
+
+/// A `tw.scan`: each tuple of the inputs, which are of compute types, combined with all before it.
+Values scan(Tensors &t, llvm::ArrayRef<mlir::Value> inputs, int64_t axis, const Nums &identities,
+            CombineTuples combine);
+mlir::Value scan(Tensors &t, mlir::Value x, int64_t axis, const Num &identity, Combine combine);
 
 /// For each of `values`, how many elements of its row of `sorted` are less, or with `orEqual` not
 /// greater, and for a NaN all. `sorted` is one row, or has the values' leading dimensions.

@@ -52,9 +52,11 @@ void expandCheck(Operation *op, StringRef name) {
     auto type = dyn_cast<RankedTensorType>(values[0].getType());
     if (!type || !type.getElementType().isSignlessInteger())
       refuse(op, "needs a tensor of integers");
-    Value truths =
-        t.mapStored(values[0], t.b.getI1Type(), [](const Num &x) { return differs(x, 0); });
-    values = {truths, t.full(t.shapeOf(truths), t.b.getI1Type(), 1)};
+    auto truthAndTrue = [&](ImplicitLocOpBuilder &b, ValueRange x) -> SmallVector<Value> {
+      return {Num(b, x[0]).as(b.getI1Type(), b), Num(true).as(b.getI1Type(), b)};
+    };
+    Value empty = t.empty(t.shapeOf(values[0]), t.b.getI1Type());
+    values = createGeneric(t.b, type.getRank(), values, {empty, empty}, truthAndTrue).getResults();
     name = "eq";
   }
   StringRef kind = llvm::StringSwitch<StringRef>(name)

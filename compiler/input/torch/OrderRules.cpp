@@ -20,9 +20,6 @@ struct Along {
   }
   /// The elements as those of the result, and then as `type`.
   Value terms(Type type) const { return c.convert(c.convert(x, c.element()), type); }
-  Value running(const Num &identity, Combine combine) const {
-    return scan(c, terms(computeType(c.element())), axis, identity, combine);
-  }
 
   Call &c;
   Value x;
@@ -80,33 +77,44 @@ Num logAddExp(const Num &a, const Num &b) {
 }
 
 Results runningLogSum(Call &c) {
-  constexpr int64_t costlyBlock = 4;
-  Along along(c, 1);
-  Combine combine = c.element().isF64() ? logAddExp<true> : logAddExp<false>;
-  return along.result(
-      scan(c, along.terms(accumulator(c)), along.axis, -HUGE_VAL, combine, costlyBlock));
+  if (!isa<FloatType>(c.element()))
+    reject("must give floats");
+  return running(c, -HUGE_VAL, c.element().isF64() ? logAddExp<true> : logAddExp<false>);
 }
 
+/// Of equal elements, and of NaNs, the index is that of the last.
 Results runningExtremum(Call &c) {
   Along along(c, 1);
   Type type = computeType(c.element());
-  Value best =
-      c.stem() == "cummax" ? along.running(lowest(type), max) : along.running(highest(type), min);
+  bool isMaximum = c.stem() == "cummax";
+  Combine better = isMaximum ? max : min;
+  Num worst = isMaximum ? lowest(type) : highest(type);
+  Value x = along.terms(type);
   if (!c.isUsed(1))
-    return along.result(best);
-  Value records = c.map({along.x, best}, c.b.getI64Type(), [&](const Nums &v) {
-    return select(equal(v[0], v[1]) | isNan(v[0]), c.position(rankOf(best))[along.axis], 0);
-  });
-  return {along.result(best), along.result(scan(c, records, along.axis, 0, max), 1)};
+    return along.result(scan(c, x, along.axis, worst, better));
+  Value places =
+      c.generate(c.shapeOf(x), c.b.getI64Type(), [&](const Nums &at) { return at[along.axis]; });
+  Values records =
+      scan(c, {x, places}, along.axis, {worst, 0}, [&](const Nums &earlier, const Nums &later) {
+        Num best = better(earlier[0], later[0]);
+        Num isRecord = equal(later[0], best) | isNan(later[0]);
+        return Nums{best, select(isRecord, max(earlier[1], later[1]), earlier[1])};
+      });
+  return {along.result(records[0]), along.result(records[1], 1)};
 }
 
-Results sorted(const Along &along, bool descending, const std::optional<Num> &count = {}) {
-  Call &c = along.c;
-  Value order = sortedOrder(c, along.x, along.axis, descending);
-  if (count)
-    order = c.slice(order, along.axis, 0, *count);
-  return {along.result(takeAlong(c, along.x, along.axis, order)),
-          c.isUsed(1) ? along.result(order, 1) : nullptr};
+Results valuesAndIndices(const Along &along, const Sorted &sorted) {
+  return {along.result(sorted.values),
+          along.c.isUsed(1) ? along.result(sorted.indices, 1) : nullptr};
+}
+
+Results sortAlong(const Along &along, bool descending) {
+  return valuesAndIndices(along, sort(along.c, along.x, along.axis, descending));
+}
+
+Results topKAlong(Call &c) {
+  Along along(c, 2);
+  return valuesAndIndices(along, topK(c, along.x, along.axis, c.scalar(1), c.flag(3, true)));
 }
 
 /// Operands 0 and 1 are the row and the values, in either order. The values may be one number.
@@ -130,9 +138,9 @@ constexpr Rule rules[] = {
     {"cumprod", runningProduct},
     {"logcumsumexp", runningLogSum},
     {"cummax cummin", runningExtremum},
-    {"sort", [](Call &c) { return sorted({c, 1}, c.flag(2)); }},
-    {"sort.stable", [](Call &c) { return sorted({c, 2}, c.flag(3)); }},
-    {"topk", [](Call &c) { return sorted({c, 2}, c.flag(3, true), c.scalar(1)); }},
+    {"sort", [](Call &c) { return sortAlong({c, 1}, c.flag(2)); }},
+    {"sort.stable", [](Call &c) { return sortAlong({c, 2}, c.flag(3)); }},
+    {"topk", topKAlong},
     {"searchsorted.Tensor searchsorted.Scalar", searchSorted},
     {"bucketize.Tensor bucketize.Scalar",
      [](Call &c) -> Results { return searched(c, c.tensor(1), 0, c.flag(3)); }},

@@ -1,6 +1,8 @@
 // From a `kernel.run` op to a Kernel.
 #include "compiler/ir/Pass.h"
 #include "compiler/kernel/Kernel.h"
+#include "compiler/kernel/cores/Scan.h"
+#include "compiler/kernel/cores/Sort.h"
 #include "compiler/kernel/expr/Tuples.h"
 #include "compiler/kernel/index/IndexText.h"
 #include "support/Error.h"
@@ -117,16 +119,41 @@ private:
     throw Refusal(op.getLoc(), "'" + op.getCombiner() + "' cannot combine this reduction");
   }
 
-  void readFold(FoldOp op) {
+  /// Makes the arguments of the op's region the carries of its level.
+  template <typename Op>
+  LoopId defineCarries(Op op) {
     if (op.getLevel() >= LoopId::capacity(LoopRole::Carry))
       throw Refusal(op.getLoc(), "the kernel nests its folds too deeply");
     LoopId level = LoopId::carry(op.getLevel());
     for (BlockArgument carry : op.getRegion().getArguments())
       exprs[carry] = pool.carry(level, carry.getArgNumber(), carry.getType());
+    return level;
+  }
+
+  void readFold(FoldOp op) {
+    LoopId level = defineCarries(op);
     auto [loops, yielded] = readRegion(op.getRegion(), op.getLoops(), op.getNumResults() + 1);
     Exprs body = exprsOf(op.getInitial());
     llvm::append_range(body, yielded);
     defineResults(op, pool.fold(level, loops, body));
+  }
+
+  void readScan(ScanOp op) {
+    size_t members = op.getNumResults();
+    Scan scan{.identities = exprsOf(op.getIdentities()), .level = defineCarries(op)};
+    auto [loops, yielded] = readRegion(op.getRegion(), op.getLoops(), 2 * members);
+    if (members == 0 || scan.identities.size() != members)
+      throw Error("", "a scan needs an identity for each of its results");
+    scan.terms.assign(yielded.begin(), yielded.begin() + members);
+    scan.combined.assign(yielded.begin() + members, yielded.end());
+    defineResults(op, scan.upTo(pool, loops, indexOf(op.getPosition())));
+  }
+
+  Expr readSort(SortOp op) {
+    auto [loops, keys] = readRegion(op.getRegion(), op.getLoops(), 1);
+    if (!keys[0]->type.isInteger() || keys[0]->type.getIntOrFloatBitWidth() < 8)
+      throw Error("", "a sort's key must be an integer of at least 8 bits");
+    return sortedPlace(pool, loops, keys[0], indexOf(op.getPosition()));
   }
 
   Expr readScalar(ScalarOp op) {
@@ -141,12 +168,15 @@ private:
       return readFold(fold);
     if (auto reduce = dyn_cast<ReduceOp>(op))
       return readReduce(reduce);
+    if (auto scan = dyn_cast<ScanOp>(op))
+      return readScan(scan);
     Expr expr =
         llvm::TypeSwitch<Operation *, Expr>(op)
             .Case([&](arith::ConstantOp constant) { return pool.constant(constant.getValue()); })
             .Case([&](LoadOp load) { return access(load, nullptr); })
             .Case([&](IndexOp index) { return pool.indexOf(indexOf(index.getIndex())); })
             .Case([&](ScalarOp scalar) { return readScalar(scalar); })
+            .Case([&](SortOp sort) { return readSort(sort); })
             .Case([&](WithinOp within) {
               return pool.within(indexOf(within.getIndex()), indexOf(within.getBound()));
             })

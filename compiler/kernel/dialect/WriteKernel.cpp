@@ -1,5 +1,6 @@
 // From a Kernel to a `kernel.run` op. Each expression goes in the outermost region that it can.
 #include "compiler/kernel/Kernel.h"
+#include "compiler/kernel/cores/Scan.h"
 #include "compiler/kernel/expr/Tuples.h"
 #include "compiler/kernel/index/IndexText.h"
 
@@ -80,15 +81,14 @@ private:
       hoist(operand, inner | expr->bound(), seen);
   }
 
-  /// The block of a reduction or fold.
-  Block *writeBody(Expr loop, ArrayRef<Expr> yielded) {
+  /// The block of a loop node. Its arguments, the node's carries, have the types of `carried`.
+  Block *writeBody(Expr loop, ArrayRef<Expr> yielded, ArrayRef<Expr> carried = {}) {
     DenseSet<Expr> seen;
     for (Expr expr : yielded)
       hoist(expr, loop->bound(), seen);
     auto *block = new Block;
-    if (loop->kind == Node::Fold)
-      for (Expr initial : loop->initial())
-        block->addArgument(initial->type, b.getLoc());
+    for (Expr value : carried)
+      block->addArgument(value->type, b.getLoc());
     OpBuilder::InsertionGuard restore(b);
     b.setInsertionPointToEnd(block);
     auto outerValues = values;
@@ -96,7 +96,7 @@ private:
     for (auto [expr, value] : outerValues)
       if ((expr->varies & loop->bound()).any())
         values.erase(expr);
-    if (loop->kind == Node::Fold)
+    if (!carried.empty())
       levels[loop->level] = block;
     YieldOp::create(b, valuesOf(yielded));
     values = std::move(outerValues);
@@ -110,6 +110,19 @@ private:
     auto op =
         ReduceOp::create(b, body->back().getOperandTypes(), combiner, text.print(reduce->loops),
                          cast_if_present<TypeAttr>(reduce->attribute));
+    op.getRegion().push_back(body);
+    return op.getResult(0);
+  }
+
+  /// Returns its first result.
+  Value writeScan(Expr node) {
+    SmallVector<Value> identities = valuesOf(Scan::of(node).identities);
+    // The terms and their combination: two tuples, as the carries are.
+    ArrayRef<Expr> yielded = ArrayRef(node->operands).drop_front(identities.size());
+    Block *body = writeBody(node, yielded, yielded);
+    std::string loops = text.print(node->loops);
+    auto op = ScanOp::create(b, ValueRange(identities).getTypes(), loops,
+                             text.print(node->indices[0]), node->level.position(), identities);
     op.getRegion().push_back(body);
     return op.getResult(0);
   }
@@ -141,15 +154,22 @@ private:
       return writeReduce(expr, rulesOf(expr->tupleCombiner()).name);
     case Node::Fold: {
       SmallVector<Value> initial = valuesOf(expr->initial());
-      Block *body = writeBody(expr, ArrayRef(expr->operands).drop_front(expr->carried()));
+      Block *body =
+          writeBody(expr, ArrayRef(expr->operands).drop_front(expr->carried()), expr->initial());
       auto op = FoldOp::create(b, ValueRange(initial).getTypes(), text.print(expr->loops),
                                expr->level.position(), initial);
       op.getRegion().push_back(body);
       return op.getResult(0);
     }
     case Node::Scan:
-    case Node::Sort:
-      break;
+      return writeScan(expr);
+    case Node::Sort: {
+      Block *body = writeBody(expr, expr->operands);
+      std::string loops = text.print(expr->loops);
+      auto op = SortOp::create(b, expr->type, loops, text.print(expr->indices[0]));
+      op.getRegion().push_back(body);
+      return op;
+    }
     case Node::Carry:
       return levels[expr->level]->getArgument(expr->position);
     case Node::Result:
