@@ -14,7 +14,7 @@ struct Wgmma {
   Wgmma(const Chip &chip, mlir::Type element);
 
   /// The instruction that gives `n` columns.
-  std::string mnemonic(int64_t n) const { return llvm::formatv(atom.mnemonic.data(), n); }
+  std::string mnemonic(int64_t n) const { return llvm::formatv(atom.mnemonic.str().c_str(), n); }
   /// A thread's accumulators for that many.
   int64_t items(int64_t n) const { return n / fragment.n * fragment.items(); }
 
