@@ -52,7 +52,7 @@ endforeach()
 
 # Triton's plugin, and the metadata by which Triton finds it.
 set(python ${PROJECT_BINARY_DIR}/${folder}/python)
-foreach(file __init__.py compiler.py device.py driver.py torch_cuda.py)
+foreach(file __init__.py compiler.py device.py driver.py tensors.py torch_cuda.py)
   configure_file(triton/tilewright_triton/${file} ${python}/tilewright_triton/${file} COPYONLY)
 endforeach()
 file(CONFIGURE OUTPUT ${python}/tilewright_triton.dist-info/METADATA

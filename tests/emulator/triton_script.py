@@ -1,5 +1,7 @@
 """What a Triton user writes: PyTorch's tensors, the autotuner, and nothing about the emulator."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import triton
@@ -34,6 +36,21 @@ def unmasked(out):
     tl.store(out + tl.arange(0, 128), 1.0)
 
 
+@triton.jit
+def increment(x):
+    tl.store(x, tl.load(x) + 1)
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * torch.full((1,), 2, device="cuda")
+
+
 def check_add(x, y):
     out = torch.empty_like(x)
     add[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, y, out, len(x))
@@ -63,8 +80,38 @@ def as_for_a_gpu():
         torch.optim.Adam(layer.parameters()).step()
 
 
+def as_in_the_tutorials():
+    properties = triton.runtime.driver.active.utils.get_device_properties(DEVICE.index)
+    assert properties["multiprocessor_count"] == 304
+    free, total = torch.cuda.mem_get_info()
+    assert 0 < free <= total
+    x = torch.ones(1, pin_memory=True).cuda().requires_grad_()
+    Doubled.apply(x).backward()
+    assert x.grad == 2
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(torch.ones, 1, device="cuda").result() == 1
+
+
+def moves_copy():
+    host, resident = torch.zeros(1), 2 * torch.zeros(1, device=DEVICE)
+    before = [resident.cpu(), resident.to("cpu")]
+    moves = [
+        torch.Tensor.cuda,
+        lambda x: x.to("cuda"),
+        lambda x: x.to(device=DEVICE),
+        lambda x: x.to(resident.device),
+        lambda x: torch.as_tensor(x, device=0),
+    ]
+    for move in moves:
+        increment[(1,)](move(host))
+        increment[(1,)](move(resident[:]))
+    assert host == 0 and before == [0, 0] and resident == len(moves)
+
+
 def main():
     as_for_a_gpu()
+    as_in_the_tutorials()
+    moves_copy()
     values = torch.randn(1200, device=DEVICE)
     check_add(values[:1000], values[200:])
     check_add(*(torch.from_numpy(part) for part in (values.numpy()[:1000], values.numpy()[200:])))

@@ -27,6 +27,7 @@ __all__ = [
     "get_device_properties",
     "is_available",
     "is_bf16_supported",
+    "mem_get_info",
     "set_device",
     "set_stream",
     "stream",
@@ -82,6 +83,12 @@ def get_device_capability(device: object = None) -> tuple[int, int]:
     major, minor = ctypes.c_int(), ctypes.c_int()
     hip().hipDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0)
     return major.value, minor.value
+
+
+def mem_get_info(device: object = None) -> tuple[int, int]:
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    hip().hipMemGetInfo(ctypes.byref(free), ctypes.byref(total))
+    return free.value, total.value
 
 
 def get_device_properties(device: object = None) -> SimpleNamespace:

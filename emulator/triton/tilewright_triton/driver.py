@@ -108,6 +108,9 @@ class Driver(amd.HIPDriver):  # type: ignore[misc]
         # The base class's would ask PyTorch for a GPU.
         self.utils = amd.HIPUtils()
         self.launcher_cls = Launcher
+        # Scripts pass the index of the active device, and a CPU has none.
+        properties = self.utils.get_device_properties
+        self.utils.get_device_properties = lambda index: properties(index or 0)
 
     @staticmethod
     def is_active() -> bool:
@@ -129,9 +132,9 @@ class Driver(amd.HIPDriver):  # type: ignore[misc]
         return device
 
     def get_active_torch_device(self) -> Any:
-        import torch
+        from .tensors import GPU
 
-        return torch.device("cpu")
+        return GPU
 
     def allocate_default_profile_scratch(self, size: int, alignment: int, stream: object) -> Any:
         import torch

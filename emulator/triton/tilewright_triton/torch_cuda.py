@@ -1,6 +1,6 @@
 """Lets a script that was written for a GPU run unchanged, with a PyTorch that has none.
 
-A tensor that it asks for on `cuda` is made on the CPU, and `torch.cuda` answers for the emulator.
+Its tensors are on the CPU (see tensors.py), and `torch.cuda` answers for the emulator.
 PyTorch itself must go on seeing no GPU, or it would call a driver that is not there. So the answers
 depend on who asks.
 """
@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import importlib.util
 import sys
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -24,37 +23,6 @@ def is_asked_by_script() -> bool:
     """For the caller of the function that calls this one."""
     module: str = sys._getframe(2).f_globals.get("__name__", "")
     return module.partition(".")[0] not in INSIDERS
-
-
-def on_cpu(value: Any) -> Any:
-    """The CPU for `cuda`, `cuda:0`, such a `torch.device` or a GPU's number; else the value."""
-    is_name = isinstance(value, str | sys.modules["torch"].device)
-    names_gpu = type(value) is int or (is_name and str(value).partition(":")[0] == "cuda")
-    return "cpu" if names_gpu else value
-
-
-def redirect_tensors(torch: Any) -> None:
-    class CudaIsCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(
-            self,
-            function: Callable[..., Any],
-            types: object,
-            args: tuple[Any, ...] = (),
-            kwargs: dict[str, Any] | None = None,
-        ) -> Any:
-            kwargs = dict(kwargs or {})
-            if function in (torch.Tensor.cuda, torch.Tensor.pin_memory):
-                return args[0]
-            if function is torch.Tensor.to:
-                args = tuple(map(on_cpu, args))
-            if "device" in kwargs:
-                kwargs["device"] = on_cpu(kwargs["device"])
-            return function(*args, **kwargs)
-
-    CudaIsCpu().__enter__()
-    torch.Tensor.is_cuda = property(lambda tensor: tensor.is_cpu and is_asked_by_script())
-    set_default_device = torch.set_default_device
-    torch.set_default_device = lambda device: set_default_device(on_cpu(device))
 
 
 def redirect_names(torch: Any) -> None:
@@ -81,5 +49,8 @@ def redirect() -> None:
 
     # A PyTorch for ROCm finds the emulator by itself.
     if not torch.version.hip:
-        redirect_tensors(torch)
+        from . import tensors
+
+        tensors.redirect()
+        torch.Tensor.is_cuda = property(lambda tensor: tensor.is_cpu and is_asked_by_script())
         redirect_names(torch)
