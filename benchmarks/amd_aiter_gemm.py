@@ -57,8 +57,9 @@ def bf16_launch(gemm: Gemm, size: Size, operands: list[Array], bias: Array | Non
     pitch = result.nbytes // m
     arguments: list[Argument] = [result, None, a, b, 1.0, 0.0, pitch, 0, pitch, 0, 2 * k, 0, 2 * k]
     arguments += [0, m, n, k, split, int(pitch == 2 * n), bias, int(bias is not None)]
-    arguments.append(np.zeros((16, 64), np.uint32) if split > 1 else None)
     grid = (tiles(n, gemm.tile_n), tiles(m, gemm.tile_m), split)
+    # The parts of a split K share a semaphore for each tile. aiter allocates 1024.
+    arguments.append(np.zeros(max(1024, grid[0] * grid[1]), np.uint32) if split > 1 else None)
     return Launch(gemm.path, gemm.kernel, grid, 256, arguments, result)
 
 

@@ -47,31 +47,49 @@ def emulator(product: str) -> Emulator:
 
 
 @functools.cache
-def gemm_at(chip: str, path: Path) -> gemms.Gemm:
+def gemm_at(chip: str, family: str, path: Path) -> gemms.Gemm:
+    if not path.is_file():
+        raise ValueError(f"{path} is not a file")
+    if path.parts[-3:-1] != (chip, family):
+        raise ValueError(f"{path.name} is not among {chip}'s kernels of the family {family}")
     for row in listed(path.parent):
         if row["co_name"] == path.name:
             return gemms.from_row(chip, path.parent, row)
     raise ValueError(f"no list of kernels in {path.parent} has {path.name}")
 
 
+def integer(row: dict[str, str], column: str, least: int) -> int:
+    if not (row[column].strip().isdecimal() and least <= int(row[column]) < 1 << 31):
+        raise ValueError(f"{column} is '{row[column]}', not an integer from {least} to 2^31-1")
+    return int(row[column])
+
+
 def launch_of(gemm: gemms.Gemm, row: dict[str, str]) -> tuple[Launch, int]:
     """With operands of zeros; and the bytes that aiter clears first."""
-    m, n, k, split = (int(row[name]) for name in ("M", "N", "K", "splitK"))
+    m, n, k = (integer(row, column, 1) for column in "MNK")
+    split = integer(row, "splitK", 0)
     if row["family"] == "f4gemm":
         split = 1 << split if gemm.splits else 1
+        if split > k:
+            raise ValueError(f"K is too short for 2^{row['splitK']} parts")
         scales = [gemms.tiles(rows, 256) * 256 * gemms.tiles(k, 256) * 8 for rows in (m, n)]
         # A partial tile of N may spill into one more row.
         sizes = [(gemms.mxfp4_rows(gemm, m) + 1) * n * 2, m * k // 2, n * k // 2, *scales]
         launch = gemms.mxfp4_launch(gemm, (m, n, k, split), [*map(blank, sizes)])
         return launch, sizes[0] * (split > 1)
-    size = (m, n, k, max(split, 1))
+    split = max(split, 1)
     if row["family"] == "bf16gemm":
+        if gemm.splits and split < 2:
+            raise ValueError(f"aiter runs {gemm.path.name} only with a splitK of 2 or more")
         sizes = [m * n * (4 if row["outdtype"] == "float32" else 2), 2 * m * k, 2 * n * k]
         bias = blank(2 * n) if row["bias"] == "True" else None
-        return gemms.bf16_launch(gemm, size, [*map(blank, sizes)], bias), 0
+        return gemms.bf16_launch(gemm, (m, n, k, split), [*map(blank, sizes)], bias), 0
+    # aiter ignores splitK for a kernel that cannot split.
+    split = split if gemm.splits else 1
     scales = [m, n] if row["family"] == "i8gemm" else [m * k // 128, n // 128 * k // 128]
     sizes = [2 * m * n, m * k, n * k, *(4 * count for count in [*scales, n])]
-    return gemms.scaled_launch(gemm, size, [*map(blank, sizes)]), sizes[0] * (split > 1)
+    launch = gemms.scaled_launch(gemm, (m, n, k, split), [*map(blank, sizes)])
+    return launch, sizes[0] * (split > 1)
 
 
 def sample(checkout: Path, row: dict[str, str]) -> Row:
@@ -79,7 +97,8 @@ def sample(checkout: Path, row: dict[str, str]) -> Row:
         raise ValueError(f"there is no model of {row['gfx']} with {row['cu_num']} compute units")
     if not 0 < float(row["us"]) < np.inf:
         raise ValueError(f"the measured time is {row['us']}")
-    launch, cleared = launch_of(gemm_at(row["gfx"], checkout / row["co_path"]), row)
+    gemm = gemm_at(row["gfx"], row["family"], checkout / row["co_path"])
+    launch, cleared = launch_of(gemm, row)
     emulator(product).run(dataclasses.replace(launch, result=None))
     (kernel,) = json.loads(emulator(product).hip.tilewrightEmulatorCounts(1))["kernels"]
     workloads = [kernel["predicted"]["workload"]]
@@ -89,7 +108,7 @@ def sample(checkout: Path, row: dict[str, str]) -> Row:
 
 
 def sample_all(checkout: Path, table: Path) -> Iterator[Row]:
-    rows = csv.DictReader(table.read_text("utf-8-sig").splitlines(), restval="")
+    rows = csv.DictReader(table.read_text("utf-8-sig", "replace").splitlines(), restval="")
     for row in rows:
         try:
             yield sample(checkout, row)
