@@ -105,11 +105,13 @@ Json describeKernel(const Counts::Entry &entry, const Options &options, bool for
   json["name"] = kernel.name;
   json["launches"] = entry.launches;
   json["workgroups"] = entry.workgroups;
-  json["waves"] = entry.waves;
+  // The kernel's own fields are exact. What was scaled from samples stands apart from them.
+  auto counted = [&]() -> Json & { return entry.sampled ? json["estimated"] : json; };
+  counted()["waves"] = entry.waves;
   Totals<u64> totals;
   for (const Instruction &inst : program.code)
     totals.add(inst, entry.profile, 1);
-  totals.writeTo(json);
+  totals.writeTo(counted());
   json["registers"]["sgprs"] = kernel.usedSgprs;
   json["registers"]["vgprs"] = kernel.usedVgprs;
   json["registers"]["agprs"] = kernel.usedAgprs;
@@ -123,7 +125,7 @@ Json describeKernel(const Counts::Entry &entry, const Options &options, bool for
   if (options.product)
     json["predicted"] = describePrediction(entry, entry.sampled && forProgram);
   std::optional<Loop> loop = findHottestLoop(program, entry.profile);
-  json["hottest_loop"] = loop ? describeLoop(*loop, entry, occupancy) : Json();
+  counted()["hottest_loop"] = loop ? describeLoop(*loop, entry, occupancy) : Json();
   return json;
 }
 
@@ -210,7 +212,9 @@ std::string Counts::take(const Options &options, bool isSampling, bool json) {
   std::string headline;
   if (isSampling || std::ranges::any_of(taken, &Entry::sampled)) {
     all["sampled"] = true;
-    headline = "Only a few workgroups ran, with no checks. The counts are scaled from theirs.\n";
+    headline =
+        "Only a few workgroups ran, with no checks. What is 'estimated' is scaled from their "
+        "counts.\n";
   }
   if (omitted) {
     all["omitted_launches"] = omitted;

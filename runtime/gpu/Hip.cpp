@@ -21,8 +21,9 @@ void configureEmulator(const std::string &target, const DeviceOptions &options) 
     ::setenv("TILEWRIGHT_EMULATOR_STRICT", "1", 1);
   if (options.threads > 0)
     ::setenv("TILEWRIGHT_EMULATOR_THREADS", std::to_string(options.threads).c_str(), 1);
-  if (options.counts)
-    ::setenv("TILEWRIGHT_EMULATOR_COUNTS", "api", 0);
+  const char *counts = std::getenv("TILEWRIGHT_EMULATOR_COUNTS");
+  if (options.counts && !(counts && *counts))
+    ::setenv("TILEWRIGHT_EMULATOR_COUNTS", "api", 1);
 }
 
 class HipDriver : public GpuDriver {

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import shutil
 from ctypes import c_size_t
 
 import numpy as np
@@ -156,8 +157,11 @@ def test_a_program_can_ask_for_samples(capfd):
     assert run(10**6, words[:10])["omitted_launches"] == 1 and not capfd.readouterr().err
     whole = run(0)
     assert "sampled" not in whole and words.all()
-    del sampled["kernels"][0]["predicted"]["workload"]
-    assert sampled["kernels"] == whole["kernels"]
+    (kernel,) = sampled["kernels"]
+    estimated = kernel.pop("estimated")
+    assert {"waves", "instructions", "global_bytes_written"} <= estimated.keys() - kernel.keys()
+    del kernel["predicted"]["workload"]
+    assert [kernel | estimated] == whole["kernels"]
 
 
 @pytest.mark.parametrize("settings", [{"sample": 0, "counts": "api"}, {}])
@@ -242,7 +246,9 @@ def test_tune_chooses_the_same_plans_from_samples(on_emulator, tmp_path, monkeyp
 
     whole = tuned()
     monkeypatch.setenv("TILEWRIGHT_EMULATOR_SAMPLE", "1")
-    assert tuned() == whole
+    sampled = tuned()
+    assert sampled.pop("unchecked", False) == bool(whole["plan"])
+    assert sampled == whole
 
 
 def test_results_of_samples_come_with_a_warning(tilewright, write, monkeypatch):
@@ -256,14 +262,82 @@ def matmul_of(size):
     return MATMUL.replace("128x", f"{size}x").replace("256x", f"{size}x")
 
 
-def test_a_large_matmul_is_sampled_where_no_result_is_wanted(tilewright, write, tmp_path):
-    flags = [write("large.mlir", matmul_of(3072)), "--target=gfx942", "--device=emulator"]
-    counts = json.loads(tilewright("bench", *flags, "--json").stdout)["counts"]
-    assert counts["sampled"]
+EMULATED = ["--target=gfx942", "--device=emulator"]
+POOR_PLAN = "tile_m=16,tile_n=16"
+
+
+def test_the_table_of_a_long_call_has_only_estimates(tilewright):
+    done = tilewright("bench", "-", *EMULATED, input=matmul_of(3072))
+    exact, estimated = done.stdout.split("\n  estimated\n")
+    assert "mfma cycles" not in exact and "--json or --strict gives them" in done.stderr
     # gfx942 does 256 f16 multiply-adds in a cycle.
-    assert sum(kernel["mfma_cycles"] for kernel in counts["kernels"]) == 3072**3 // 256
-    tuned = tilewright("tune", *flags, "--candidates=2", "-o", tmp_path / "plans.json")
-    assert "results are not compared" in tuned.stderr and "tuned 1 kernel" in tuned.stdout
+    assert f" {3072**3 // 256}\n" in estimated
+
+
+@pytest.mark.parametrize(("flags", "variable"), [(["--json"], ""), ([], "api")])
+def test_a_long_call_runs_whole_if_counts_are_asked_for(tilewright, monkeypatch, flags, variable):
+    monkeypatch.setenv("TILEWRIGHT_EMULATOR_COUNTS", variable)
+    monkeypatch.setenv("TILEWRIGHT_EMULATOR_CHECKS", "0")
+    flags = [*flags, *EMULATED, f"--plan={POOR_PLAN}"]
+    done = tilewright("bench", "-", *flags, input=matmul_of(1792))
+    assert "exact counts take about" in done.stderr
+    assert "estimated" not in done.stdout and "sampled" not in done.stdout
+    assert str(1792**3 // 256) in done.stdout
+
+
+def only_kernel(path):
+    (kernel,) = json.loads(path.read_text())["kernels"]
+    return kernel
+
+
+@pytest.fixture
+def candidates(tilewright, write, tmp_path):
+    """Emits a folder whose default is so slow that another plan wins."""
+
+    def emit(text, name):
+        source, folder = write(f"{name}.mlir", text), tmp_path / name
+        flags = [source, "--target=gfx942"]
+        tilewright("tune", *flags, "--candidates=3", f"--emit-candidates={folder}")
+        key = only_kernel(folder / "candidates.json")["key"]
+        tilewright("compile", *flags, f"--plan={key}:{POOR_PLAN}", "-o", folder / "0.twm")
+        return folder
+
+    return emit
+
+
+def test_tune_checks_the_winner_of_a_large_matmul(tilewright, candidates, tmp_path):
+    source, plans = matmul_of(1280), tmp_path / "plans.json"
+    folder = candidates(source, "right")
+    # The same kernels with their operands exchanged are as fast, and wrong.
+    wrong = candidates(source.replace("ins(%a, %b", "ins(%b, %a"), "wrong")
+    command = ["tune", folder, "--device=emulator", "-o", plans]
+    assert not tilewright(*command).stderr
+    winner = only_kernel(plans)
+    assert winner["plan"] and "unchecked" not in winner
+
+    listed = only_kernel(folder / "candidates.json")["plans"]
+    best = listed.index(winner["plan"])
+    other = 3 - best
+    shutil.copy(wrong / f"{best}.twm", folder)
+    errors = tilewright(*command, code=1).stderr
+    assert f"{listed[best]} is left out: result 0 of @main differs" in errors
+    assert only_kernel(plans)["plan"] == listed[other] and "unchecked" not in only_kernel(plans)
+
+
+def test_tune_marks_a_winner_that_is_too_large_to_check(tilewright, candidates, tmp_path):
+    folder, plans = candidates(matmul_of(5120), "huge"), tmp_path / "plans.json"
+    done = tilewright("tune", folder, "--device=emulator", "-o", plans)
+    assert "marks 1 plan as unchecked" in done.stderr and "(unchecked)" in done.stdout
+    assert only_kernel(plans)["unchecked"]
+    flags = ["--target=gfx942", f"--tuning={plans}", "-o", tmp_path / "tuned.twm"]
+    assert not tilewright("compile", tmp_path / "huge.mlir", *flags).stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"), [("--target=gfx90a", "no model of gfx90a"), ("--counts=t", "the same file")]
+)
+def test_emulate_refuses_a_trace_that_would_be_lost(tilewright, flag, cause):
+    assert cause in tilewright("emulate", "--trace=t", flag, "--", "true", code=2).stderr
 
 
 def test_a_small_matmul_runs_whole(tilewright, write, tmp_path):

@@ -62,6 +62,8 @@ void prepareEnvironment(const Settings &settings) {
   if (std::error_code ignored; !std::filesystem::exists(library, ignored))
     throw Error(library, "the emulator is not installed");
   std::string chip = settings.targetGiven ? chipOf(settings.compile.target) : "";
+  if (!settings.traceFile.empty() && settings.targetGiven && !hasModel(chip))
+    throw UsageError("--trace shows predicted times, and there is no model of " + chip);
   chooseProduct(settings.compile.target, chip);
   checkSeverities(settings.severities);
   prepend("LD_LIBRARY_PATH", library.parent_path());
@@ -129,6 +131,9 @@ int emulateCommand(const Settings &settings) {
   if (settings.skipsChecks && (settings.device.strict || !settings.severities.empty()))
     throw UsageError(std::string(settings.device.strict ? "--strict" : "--severity") +
                      " is about the checks, which --no-checks turns off; give one of the two");
+  if (!settings.traceFile.empty() && settings.traceFile != "-" &&
+      settings.traceFile == settings.countsFile)
+    throw UsageError("--trace and --counts name the same file");
   prepareEnvironment(settings);
   int status = runToEnd(settings.files);
   if (WIFSIGNALED(status))

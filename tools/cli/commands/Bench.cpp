@@ -86,20 +86,38 @@ void printText(const Subject &subject, const runtime::Timing &timing, const std:
   printTable(rows, hasPeak ? "lrrrll" : "lrrrl", "  ");
 }
 
-/// Whether a call is too long to be worth running whole, for its exact counts.
-bool isWorthSampling(const Subject &subject, std::span<const runtime::Value> arguments) {
-  constexpr double mostSeconds = 4;
-  std::optional<Prediction> trial =
-      predictFromSamples(subject.program, subject.function, arguments);
-  return trial && trial->secondsToEmulate > mostSeconds;
+/// Whether the user wants a call's exact counts or its checks, however long it takes. Ask before a
+/// device is opened, which sets these variables.
+bool needsWholeCalls(const Settings &settings) {
+  auto variable = [](const char *name) -> std::string_view {
+    const char *value = std::getenv(name);
+    return value ? value : "";
+  };
+  bool wantsCounts = settings.json || !variable("TILEWRIGHT_EMULATOR_COUNTS").empty();
+  return wantsCounts || settings.device.strict || variable("TILEWRIGHT_EMULATOR_STRICT") == "1";
 }
 
-void printCounts(const Subject &subject, std::span<const runtime::Value> arguments,
-                 const Settings &settings) {
+/// Whether to sample the call. If it is long, the user is told what each way costs.
+bool choosesSamples(const Subject &subject, std::span<const runtime::Value> arguments,
+                    bool mustBeWhole) {
+  constexpr double mostSeconds = 4;
+  if (onlySamples(subject.program.device()))
+    return false;
+  std::optional<Prediction> trial =
+      predictFromSamples(subject.program, subject.function, arguments);
+  if (!trial || trial->secondsToEmulate <= mostSeconds)
+    return false;
+  report(formatted("note: exact counts take about %.0f s of one core; ", trial->secondsToEmulate) +
+         (mustBeWhole ? "`explain --time` predicts the time without them"
+                      : "--json or --strict gives them, in place of estimates"));
+  return !mustBeWhole;
+}
+
+void printCounts(const Subject &subject, std::span<const runtime::Value> arguments, bool json,
+                 bool mustBeWhole) {
   runtime::Device &device = subject.program.device();
-  bool json = settings.json;
   std::optional<Sampling> sampling;
-  if (!settings.device.strict && isWorthSampling(subject, arguments))
+  if (choosesSamples(subject, arguments, mustBeWhole))
     sampling.emplace(device);
   // Reading the counts clears them, of the initializer's launches too.
   device.counts(json);
@@ -118,6 +136,7 @@ void printCounts(const Subject &subject, std::span<const runtime::Value> argumen
 int benchCommand(Session &session) {
   const Settings &settings = session.settings;
   bool passed = true;
+  bool mustBeWhole = needsWholeCalls(settings);
   Trace trace;
   // An emulator replaces the file with its own trace when the process ends.
   if (!settings.traceFile.empty())
@@ -142,7 +161,7 @@ int benchCommand(Session &session) {
       if (program->device().isEmulated()) {
         if (!settings.traceFile.empty())
           requireTimes(program->device(), "--trace");
-        printCounts(subject, arguments, settings);
+        printCounts(subject, arguments, settings.json, mustBeWhole);
         continue;
       }
       runtime::Timing timing =

@@ -1,5 +1,9 @@
 // Times candidates, which needs no compiler. The module of round N has each kernel's Nth candidate,
 // and its kernels carry their keys in their names.
+//
+// A round's results must agree with the default plans'. The emulator times a round from samples,
+// which give no results, and may take minutes to run it whole. So for a large program it compares
+// only the rounds that won, and a plan that it could not afford to compare is marked as unchecked.
 #include "support/Error.h"
 #include "support/Text.h"
 #include "tools/cli/commands/Commands.h"
@@ -8,6 +12,7 @@
 #include "tools/cli/report/Console.h"
 #include "tools/cli/report/Prediction.h"
 
+#include <cmath>
 #include <filesystem>
 #include <set>
 
@@ -20,8 +25,12 @@ using Kernels = std::vector<driver::KernelPlans>;
 constexpr size_t finalists = 3, finalTimings = 3;
 /// A smaller gain than this is likely noise.
 constexpr double leastGain = 1.02;
-/// The emulator does not compare the results of a program that takes it longer than this.
-constexpr double mostSecondsToEmulate = 1;
+/// Seconds of one core. The emulator compares every round if one takes no longer than the first,
+/// and otherwise spends up to the second on the winners.
+constexpr double mostSecondsForEachRound = 1, mostSecondsForWinners = 120;
+
+/// The rounds whose results are compared.
+enum class Compared { All, Winners, None };
 
 /// What is timed.
 struct Call {
@@ -35,14 +44,14 @@ class Tuner {
 public:
   Tuner(Session &session, const Kernels &kernels, const ModuleOfRound &moduleOf)
       : session(session), settings(session.settings), kernels(kernels), moduleOf(moduleOf),
-        times(kernels.size()) {}
+        times(kernels.size()), secondsToEmulate(driver::roundsOf(kernels)) {}
 
   int run() {
     prepare();
     size_t rounds = driver::roundsOf(kernels);
     for (size_t round = 0; round < rounds; ++round) {
       showProgress("timing plan", round + 1, rounds);
-      attempt(round);
+      attempt(round, &Tuner::measure);
     }
     std::set<size_t> again{0};
     for (size_t kernel = 0; kernel < kernels.size(); ++kernel)
@@ -50,7 +59,9 @@ public:
         again.insert(round);
     for (size_t timing = 1; timing < timingsOfFinalists; ++timing)
       for (size_t round : again)
-        attempt(round);
+        attempt(round, &Tuner::measure);
+    if (compared == Compared::Winners)
+      checkWinners();
     conclude();
     return wrong.empty() ? Success : Failure;
   }
@@ -58,7 +69,7 @@ public:
 private:
   /// The results that every candidate must match are the default plans', or --compare-with's.
   void prepare() {
-    std::unique_ptr<runtime::Program> usual = session.load(moduleOf(0)), counterpart;
+    std::unique_ptr<runtime::Program> usual = session.load(moduleOf(0));
     target = usual->module().target->name;
     device = usual->device().description();
     requireTimes(usual->device(), "tuning", "; --emit-candidates takes the work to one");
@@ -71,44 +82,78 @@ private:
       if (isEmulated)
         call.uploaded = usual->upload(*function, call.inputs);
     }
-    if (isEmulated && !emulatesResults(*usual))
+    if (isEmulated)
+      compared = affordableComparison(*usual);
+    if (compared == Compared::None)
       return;
-    if (!settings.compareWith.empty())
-      counterpart = loadCounterpart(session, settings.files.front());
-    for (const Call &call : calls)
-      baselines
-          .emplace_back(settings, counterpart ? *counterpart : *usual, call.function, call.inputs)
-          .probe();
+    if (settings.compareWith.empty()) {
+      reference = std::move(usual);
+      checked.insert(0);
+    } else {
+      reference = loadCounterpart(session, settings.files.front());
+    }
+    if (compared == Compared::All) {
+      callReference();
+      std::ranges::for_each(baselines, &Baseline::probe);
+      reference.reset();
+    }
   }
 
-  /// Whether to run every plan whole on the emulator. If not, it tells the user.
-  bool emulatesResults(runtime::Program &program) const {
+  Compared affordableComparison(runtime::Program &program) const {
     if (onlySamples(program.device())) {
       if (!settings.compareWith.empty())
         throw UsageError(
             "--compare-with needs results, and TILEWRIGHT_EMULATOR_SAMPLE leaves none");
-      report("note: TILEWRIGHT_EMULATOR_SAMPLE is set, so the plans' results are not compared");
-      return false;
+      return Compared::None;
     }
-    if (!settings.compareWith.empty() || settings.device.strict)
-      return true;
     double seconds = 0;
     for (const Call &call : calls)
       if (auto trial = predictFromSamples(program, program.function(call.function), call.uploaded))
         seconds += trial->secondsToEmulate;
-    if (seconds <= mostSecondsToEmulate)
-      return true;
-    report(
-        formatted("note: the plans' results are not compared, as emulating each would take about "
-                  "%.0f s; --strict compares them, and `verify --tuning` checks the chosen ones",
-                  seconds));
-    return false;
+    return seconds <= mostSecondsForEachRound ? Compared::All : Compared::Winners;
   }
 
-  void attempt(size_t round) {
+  void callReference() {
+    for (const Call &call : calls)
+      baselines.emplace_back(settings, *reference, call.function, call.inputs);
+  }
+
+  void compare(size_t round, runtime::Program &program) {
+    for (Baseline &baseline : baselines)
+      baseline.compare(program);
+    checked.insert(round);
+  }
+
+  void check(size_t round) { compare(round, *session.load(moduleOf(round))); }
+
+  /// A winner that is wrong is left out, and the next fastest is checked in its turn.
+  void checkWinners() {
+    bool isDemanded = settings.device.strict || !settings.compareWith.empty();
+    // The reference's call is paid for first.
+    double secondsLeft = isDemanded ? INFINITY : mostSecondsForWinners - secondsToEmulate[0];
+    while (std::optional<size_t> round = uncheckedWinner(secondsLeft)) {
+      showProgress("checking plan", *round + 1, driver::roundsOf(kernels));
+      if (baselines.empty())
+        callReference();
+      secondsLeft -= secondsToEmulate[*round];
+      attempt(*round, &Tuner::check);
+    }
+  }
+
+  std::optional<size_t> uncheckedWinner(double mostSeconds) const {
+    for (size_t kernel = 0; kernel < kernels.size(); ++kernel) {
+      size_t round = winner(kernel).second;
+      if (!checked.contains(round) && secondsToEmulate[round] <= mostSeconds)
+        return round;
+    }
+    return std::nullopt;
+  }
+
+  /// Leaves the round out if the step fails.
+  void attempt(size_t round, void (Tuner::*step)(size_t)) {
     try {
       if (!wrong.contains(round))
-        measure(round);
+        (this->*step)(round);
     } catch (const Error &error) {
       if (round == 0)
         throw;
@@ -126,11 +171,11 @@ private:
 
   void measure(size_t round) {
     std::unique_ptr<runtime::Program> program = session.load(moduleOf(round));
-    for (Baseline &baseline : baselines)
-      baseline.compare(*program);
+    if (compared == Compared::All)
+      compare(round, *program);
     std::vector<double> totals(kernels.size());
     for (const Call &call : calls) {
-      runtime::Timing timing = time(*program, call);
+      runtime::Timing timing = time(round, *program, call);
       for (size_t kernel = 0; kernel < kernels.size(); ++kernel)
         totals[kernel] += timeOf(kernels[kernel].key, timing, program->module());
     }
@@ -139,7 +184,7 @@ private:
         times[kernel][round].push_back(totals[kernel]);
   }
 
-  runtime::Timing time(runtime::Program &program, const Call &call) {
+  runtime::Timing time(size_t round, runtime::Program &program, const Call &call) {
     const format::FunctionT &function = program.function(call.function);
     if (!program.device().isEmulated())
       return runtime::benchmark(program, function, program.upload(function, call.inputs),
@@ -148,6 +193,7 @@ private:
     if (!prediction)
       prediction = predictCall(program, function, call.uploaded);
     device = program.device().description() + ", by times " + prediction->label;
+    secondsToEmulate[round] += prediction->secondsToEmulate;
     return prediction->timing;
   }
 
@@ -184,6 +230,22 @@ private:
     return rounds;
   }
 
+  /// The time and the round of the kernel's plan: the default, unless another is clearly faster.
+  std::pair<double, size_t> winner(size_t kernel) const {
+    double usual = median(times[kernel].at(0));
+    auto [best, round] = ranking(kernel, timingsOfFinalists, 1).front();
+    if (usual == 0 || best * leastGain > usual)
+      return {usual, 0};
+    return {best, round};
+  }
+
+  void warnOfUnchecked(size_t count) const {
+    report("warning: the file marks " + counted(count, "plan") + " as unchecked; " +
+           (compared == Compared::None
+                ? "TILEWRIGHT_EMULATOR_SAMPLE leaves no results to compare"
+                : "comparing results would take minutes on the emulator, and --strict does it"));
+  }
+
   void conclude() const {
     std::vector<TunedKernel> tuned;
     std::vector<std::vector<std::string>> rows{
@@ -194,19 +256,22 @@ private:
       // A kernel that these inputs never reach has no time.
       if (usual == 0)
         continue;
-      auto [best, round] = ranking(index, timingsOfFinalists, 1).front();
-      if (best * leastGain > usual)
-        std::tie(best, round) = std::pair(usual, 0);
+      auto [best, round] = winner(index);
       const std::string &choices = kernel.candidates[round].choices;
-      tuned.push_back({kernel.key, kernel.source, choices, best, usual});
+      bool isUnchecked = round != 0 && !checked.contains(round);
+      tuned.push_back({kernel.key, kernel.source, choices, best, usual, isUnchecked});
       rows.push_back({kernel.key, kernel.source, std::to_string(times[index].size()),
                       timeText(usual, settings.timeUnit), timeText(best, settings.timeUnit),
                       round == 0 ? "the default" : choices});
+      if (isUnchecked)
+        rows.back().back() += " (unchecked)";
     }
     writeTuning(settings.outputFile, target, device, tuned);
     print("tuned " + counted(tuned.size(), "kernel") + " on " + device);
     if (!tuned.empty())
       printTable(rows, "llrrrl", "  ");
+    if (size_t count = std::ranges::count_if(tuned, &TunedKernel::isUnchecked))
+      warnOfUnchecked(count);
   }
 
   Session &session;
@@ -215,12 +280,18 @@ private:
   const ModuleOfRound &moduleOf;
   std::string target, device;
   std::vector<Call> calls;
-  /// One for each call, or none if results are not compared.
+  Compared compared = Compared::All;
+  /// What gives the right results. It stays for as long as the baselines may call it.
+  std::unique_ptr<runtime::Program> reference;
+  /// One for each call, from when results are first compared.
   std::vector<Baseline> baselines;
   size_t timingsOfFinalists = finalTimings;
   /// For each kernel, by round: the milliseconds of each timing.
   std::vector<std::map<size_t, std::vector<double>>> times;
-  std::set<size_t> wrong;
+  /// By round, for all of its calls.
+  std::vector<double> secondsToEmulate;
+  /// The rounds whose results agreed, and those that were left out.
+  std::set<size_t> checked, wrong;
 };
 
 } // namespace

@@ -59,12 +59,15 @@ std::string listPath(const std::string &folder) { return folder + "/candidates.j
 void writeTuning(const std::string &path, const std::string &target, const std::string &device,
                  const std::vector<TunedKernel> &kernels) {
   Json rows = Json::array();
-  for (const TunedKernel &kernel : kernels)
+  for (const TunedKernel &kernel : kernels) {
     rows.push_back({{"key", kernel.key},
                     {"source", kernel.source},
                     {"plan", kernel.choices},
                     {"ms", kernel.milliseconds},
                     {"default_ms", kernel.defaultMilliseconds}});
+    if (kernel.isUnchecked)
+      rows.back()["unchecked"] = true;
+  }
   write(path, tuningFormat, {{"target", target}, {"device", device}, {"kernels", rows}});
 }
 

@@ -10,6 +10,8 @@ struct TunedKernel {
   /// As `tile_m=64,stages=2`; empty if the default is as fast as any.
   std::string choices;
   double milliseconds = 0, defaultMilliseconds = 0;
+  /// The choices were timed on the emulator, and their results compared with nothing.
+  bool isUnchecked = false;
 };
 
 void writeTuning(const std::string &path, const std::string &target, const std::string &device,

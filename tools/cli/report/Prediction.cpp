@@ -51,8 +51,9 @@ std::optional<Prediction> takePrediction(runtime::Program &program) {
     prediction.timing.kernels.push_back({index, kernel["launches"], milliseconds});
     prediction.timing.medianMs += milliseconds;
     prediction.limits[index] = kernel["predicted"]["limited_by"];
-    double instructions = kernel["instructions"]["total"];
-    double passes = kernel["mfma_cycles"].get<double>() / 4;
+    const nlohmann::json &counted = kernel.contains("estimated") ? kernel["estimated"] : kernel;
+    double instructions = counted["instructions"]["total"];
+    double passes = counted["mfma_cycles"].get<double>() / 4;
     prediction.secondsToEmulate += (instructions + passes) / instructionsPerSecond;
   }
   return prediction;
@@ -82,11 +83,6 @@ bool isQuick(const format::ModuleT &module, std::span<const format::FunctionT *c
   return !module.kernels.empty() && module.kernels.size() <= quickKernels &&
          constantBytes <= quickConstantBytes && !isUnfit(module.initializer.get()) &&
          std::ranges::none_of(functions, isUnfit);
-}
-
-bool hasModel(const std::string &target) {
-  const emulator::Chip *chip = emulator::findChip(target);
-  return chip && std::ranges::count(emulator::kProducts, chip->arch, &emulator::Product::arch) > 0;
 }
 
 bool hasDynamicSize(const format::FunctionT &function) {
@@ -122,6 +118,12 @@ std::string invokeCheaply(runtime::Program &program, const format::FunctionT &fu
 }
 
 } // namespace
+
+bool hasModel(const std::string &chip) {
+  const emulator::Chip *emulated = emulator::findChip(chip);
+  return emulated &&
+         std::ranges::count(emulator::kProducts, emulated->arch, &emulator::Product::arch) > 0;
+}
 
 void requireTimes(runtime::Device &device, const std::string &user, const std::string &advice) {
   if (device.isEmulated() && !nlohmann::json::parse(device.counts(true)).contains("predicted"))

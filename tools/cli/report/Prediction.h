@@ -24,6 +24,9 @@ struct Prediction {
   double secondsToEmulate = 0;
 };
 
+/// Whether the emulator has a model of time for the chip, such as `gfx942`.
+bool hasModel(const std::string &chip);
+
 /// Throws if the device is an emulator with no model of time. `user` is what needs the times.
 void requireTimes(runtime::Device &device, const std::string &user, const std::string &advice = "");
 
