@@ -47,6 +47,7 @@ def test_replay(tilewright, tilewright_opt, tmp_path, target):
 
 def test_the_replay_covers_every_pass(tilewright, tilewright_opt, tmp_path):
     offered = set(re.findall(r"--(tw-[\w-]+)", tilewright_opt("--help").stdout))
+    offered.remove("tw-input")  # a pipeline of several
     replayed = set(dumps(tilewright, tmp_path))
     assert {name for name in offered if "amdgcn" not in name} == replayed
 
