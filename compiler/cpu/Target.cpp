@@ -112,6 +112,10 @@ public:
             {"mc", {96, 384, 1536}, /*isMinor=*/true}};
   }
 
+  std::optional<int64_t> impliedValue(const Plan &plan, StringRef choice) const override {
+    return choice == "split" && plan.path() == attentionPath ? std::optional(1) : std::nullopt;
+  }
+
   std::vector<Code> emit(const Kernel &kernel, Pool &pool, Signature signature, StringRef symbol,
                          OpBuilder &builder) const override {
     auto container = ModuleOp::create(builder, kernel.location(), symbol);

@@ -98,9 +98,6 @@ def Tw_AttentionOp : Tw_Op<"attention", [Pure]> {
     (`causal` $causal^)? $query `,` $key `,` $value (`,` $mask^)? attr-dict
     `:` functional-type(operands, results)
   }];
-  let extraClassDeclaration = [{
-    ::mlir::RankedTensorType getType() { return getResult().getType(); }
-  }];
   let hasVerifier = 1;
 }
 

@@ -1,11 +1,12 @@
 // tw-fuse-kernels. A consumer takes in a producer by putting the producer's expression in place of
-// each load of its output. The stages are ordered so that an op between two products ends up after
+// each load of its output. The stages are ordered so that an op between two matmuls ends up after
 // the first, where it runs once per element, and not before the second, where it may run per tile.
+// FusionRules.h says which fusions each stage makes.
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
+#include "compiler/graph/fuse/FusionRules.h"
 #include "compiler/kernel/Weights.h"
 #include "compiler/kernel/cores/Attention.h"
-#include "compiler/kernel/cores/Order.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
 #include "compiler/kernel/transform/Transforms.h"
@@ -16,29 +17,6 @@ using namespace tw::kernel;
 namespace tw::graph {
 namespace {
 
-enum class Stage {
-  /// Fills, views, padding and widening casts go into every consumer.
-  Views,
-  /// A producer goes into its only consumer, which uses each element at one point of its own space.
-  SameSpace,
-  /// The same, into reductions, broadcasts and slices.
-  AnySpace,
-  /// A producer that others need too becomes a second output of its first consumer.
-  Shared,
-};
-
-// Bounds on a fused kernel, which keep compile time linear and the arguments few.
-constexpr int64_t costLimit = 600;
-constexpr size_t bufferLimit = 32;
-constexpr size_t reductionLimit = 8;
-/// The terms and divisions in the indices of one access. Each slice at a dynamic offset adds a
-/// term, and each reshape of a transposed tensor multiplies the divisions.
-constexpr int64_t addressLimit = 80;
-/// What may be computed again for each use of a broadcast.
-constexpr int64_t recomputeLimit = 12;
-/// A row belongs to one workgroup or thread, so few rows must be short.
-constexpr double manyRows = 32, shortRow = 1 << 15;
-
 struct Entry {
   RunOp op;
   Kernel kernel;
@@ -48,49 +26,8 @@ struct Entry {
   bool isAttention = false;
 };
 
-bool isView(const Kernel &kernel) {
-  constexpr int64_t viewLimit = 24;
-  return costOf(kernel.stores) <= viewLimit && llvm::all_of(postOrder(kernel.stores), [](Expr e) {
-           if (e->kind == Node::Op)
-             return e->is<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp, arith::SelectOp>() ||
-                    (e->is<arith::AndIOp>() && e->type.isInteger(1)) || e->varies.none();
-           return !e->isLoop() && (e->kind != Node::Load || e->data().empty());
-         });
-}
-
-int64_t longestAddress(const Kernel &kernel) {
-  int64_t most = 0;
-  for (Expr expr : postOrder(kernel.stores)) {
-    int64_t count = 0;
-    for (const Index &index : expr->indices) {
-      count += std::ssize(index.terms());
-      index.walk([&](const Atom &atom) {
-        count += atom.kind == Atom::Quotient && atom.numerator.loops().any();
-      });
-    }
-    most = std::max(most, count);
-  }
-  return most;
-}
-
 bool isUniform(const Kernel &kernel) {
   return llvm::all_of(kernel.stores, [](Expr store) { return store->stored()->varies.none(); });
-}
-
-bool narrows(const Kernel &kernel) {
-  return llvm::any_of(loadsOf(kernel.stores), [&](Expr load) {
-    return storageBits(load->type) > storageBits(kernel.stores[0]->type);
-  });
-}
-
-/// Whether keeping the result would take more memory than its inputs, as after a dequantisation.
-bool grows(const Kernel &kernel) {
-  double read = 0, written = 0;
-  for (Expr expr : postOrder(kernel.stores))
-    if (expr->isAccess())
-      (expr->kind == Node::Load ? read : written) +=
-          double(product(expr->shape).valueOr(0)) * storageBits(expr->type);
-  return written > read && kernel.loops.size() > 1;
 }
 
 /// A cast's value where a gather reads it. Null unless the cast reads just where it writes.
@@ -104,36 +41,6 @@ Expr gatheredValue(Pool &pool, const Kernel &cast, Expr gather) {
   moved.id = source->id;
   moved.type = source->type;
   return Rewriter(pool).replace(source, pool.make(moved))(store->stored());
-}
-
-bool coversSpaceOnce(Expr load, const Kernel &kernel) {
-  std::optional<Loops> digits = digitsOf(load->offset());
-  return digits && load->guard()->isTrue() && setOf(*digits) == setOf(kernel.loops) &&
-         tripCount(*digits) == product(load->shape);
-}
-
-/// Whether the kernel is attention, and every point of its space needs a result of its own.
-bool isWholeAttention(const Kernel &kernel) {
-  return matchAttentionCore(kernel) && rowsOf(kernel).columns.empty();
-}
-
-/// How many of `loads` are needed for `root`.
-size_t countIn(Expr root, ArrayRef<Expr> loads) {
-  return llvm::count_if(loadsOf(root), [&](Expr load) { return llvm::is_contained(loads, load); });
-}
-
-/// Attention's two matmuls and its mask each compute what they read, so a producer may go into only
-/// one of them. Planners store a matmul's operand first where that is better.
-bool isWorthInliningInSoftmax(int64_t cost, const AttentionCore &attention, ArrayRef<Expr> loads) {
-  size_t inQk = countIn(attention.qk, loads);
-  if (inQk == loads.size() || countIn(attention.v, loads) == loads.size())
-    return true;
-  if (inQk > 0 || countIn(attention.score, loads) < loads.size())
-    return false;
-  return llvm::all_of(loads, [&](Expr load) {
-    bool isBroadcast = load->varies != attention.score->varies;
-    return !isBroadcast || cost <= recomputeLimit || !inReduction(load->varies);
-  });
 }
 
 class Fuser {
@@ -150,7 +57,7 @@ public:
       entry.isOnWeights = !entry.op.getInputs().empty() && !entry.kernel.outputs.empty() &&
                           isWeight(pool, entry.kernel.outputs[0].buffer);
       entry.isAttention = matchAttentionCore(entry.kernel).has_value();
-      track(i, true);
+      addConsumer(i);
       for (Value init : entry.op.getInits())
         pinned.insert(pool.buffer(init));
       for (Value output : entry.op.getOutputs()) {
@@ -169,10 +76,10 @@ public:
         if (!entries[i].erased && (!takesPart || takesPart(entries[i].kernel)))
           pullAll(i, stage);
     };
-    // Of two products that are added, the one that is stored is then stored in its narrow type.
+    // Of two matmuls that are added, the one that is stored is then stored in its narrow type.
     sweep(Stage::SameSpace, narrows);
     sweep(Stage::SameSpace);
-    // A norm becomes one kernel before the next product can take its last step away.
+    // A norm becomes one kernel before the next matmul can take its last step away.
     sweep(Stage::AnySpace, [](const Kernel &kernel) {
       return !matchContraction(kernel) && !matchAttentionCore(kernel);
     });
@@ -182,9 +89,14 @@ public:
   }
 
 private:
-  void track(size_t consumer, bool add) {
+  void addConsumer(size_t consumer) {
     for (BufferId input : entries[consumer].kernel.inputs())
-      add ? void(consumers[input].insert(consumer)) : void(consumers[input].erase(consumer));
+      consumers[input].insert(consumer);
+  }
+
+  void removeConsumer(size_t consumer) {
+    for (BufferId input : entries[consumer].kernel.inputs())
+      consumers[input].erase(consumer);
   }
 
   bool isNeeded(const Output &output, std::optional<size_t> besides = {}) {
@@ -212,50 +124,6 @@ private:
       llvm::append_range(roots, entry.kernel.stores);
     pool.keepOnly(roots);
     keptExpressions = pool.size();
-  }
-
-  /// Whether an elementwise producer costs no more inside the consumer than it does stored.
-  static bool isWorthInlining(const Kernel &producer, const Kernel &consumer,
-                              ArrayRef<Expr> loads) {
-    constexpr size_t copyLimit = 4;
-    int64_t cost = costOf(producer.stores);
-    if (loads.size() > copyLimit || !llvm::all_of(loads, visitsOnce))
-      return false;
-    if (std::optional<AttentionCore> attention = matchAttentionCore(consumer))
-      if (countIn(attention->softmax, loads) > 0)
-        return isWorthInliningInSoftmax(cost, *attention, loads);
-    Loops rows = rowsOf(consumer).rows;
-    return llvm::all_of(loads, [&](Expr load) {
-      bool reduced = inReduction(load->varies);
-      bool broadcast = (setOf(reduced ? rows : consumer.loops) & ~load->varies).any();
-      // Planners store a product's operand first where that is better.
-      return !broadcast || cost <= recomputeLimit || (reduced && matchContraction(consumer)) ||
-             (!reduced && !load->varies[consumer.loops.back().id]);
-    });
-  }
-
-  /// Whether the reductions that came from `producer` still run once each, in a form with a fast
-  /// path.
-  static bool keepsReductions(const Kernel &producer, const Kernel &fused) {
-    Rows before = rowsOf(producer), after = rowsOf(fused);
-    if (after.reductions.size() > reductionLimit || tripCount(after.rows) != tripCount(before.rows))
-      return false;
-    if (matchAttentionCore(producer))
-      return isWholeAttention(fused);
-    if (llvm::any_of(before.reductions, isMatmulReduction) ||
-        llvm::any_of(after.reductions, isMatmulReduction))
-      return matchContraction(fused).has_value();
-    double longest = 0;
-    for (Expr reduction : after.reductions) {
-      if (reduction->varies != setOf(after.rows))
-        return false;
-      longest = std::max(longest, estimate(reduction->loops));
-    }
-    double columns = estimate(after.columns);
-    if (after.columns.empty() && after.reductions.size() == before.reductions.size())
-      return true;
-    return columns <= 4 * std::max(longest, 16.0) &&
-           (estimate(after.rows) >= manyRows || std::max(columns, longest) <= shortRow);
   }
 
   /// Whether the producer's outputs may come into being as late as the consumer.
@@ -316,63 +184,28 @@ private:
       fused.stores.push_back(
           pool.store(loads[0]->id, rewriter(loads[0]), loads[0]->shape, loads[0]->indices));
     }
-    if (!rows.reductions.empty()) {
+    if (!rows.reductions.empty())
       splitDividedLoops(fused, pool);
-      if (!keepsReductions(source, fused))
-        return false;
-    }
-    if (consumer.isAttention && !isWholeAttention(fused))
-      return false;
-    if (costOf(fused.stores) > std::max(costLimit, costOf(consumer.kernel.stores)) ||
-        fused.inputs().size() + fused.outputs.size() > bufferLimit)
-      return false;
-    if (int64_t length = longestAddress(fused);
-        length > addressLimit && length > longestAddress(consumer.kernel))
-      return false;
-    // A sort or scan takes in only what leaves it a form that has a plan, and runs only once.
-    bool movesOnce = stage == Stage::SameSpace || stage == Stage::Shared;
-    if (holdsOrder(fused) && (!matchOrder(fused) || (holdsOrder(source) && !movesOnce)))
+    if ((consumer.isAttention && !isWholeAttention(fused)) ||
+        !isWorthKeeping(stage, source, consumer.kernel, fused))
       return false;
 
     fused.origins.insert(rows.reductions.empty() ? fused.origins.end() : fused.origins.begin(),
                          source.origins.begin(), source.origins.end());
     llvm::SetVector<Location, SmallVector<Location>> distinct(llvm::from_range, fused.origins);
     fused.origins = distinct.takeVector();
-    track(consumerIndex, false);
+    removeConsumer(consumerIndex);
     consumer.kernel = std::move(fused);
     consumer.changed = true;
     consumer.isAttention |= producer.isAttention;
-    track(consumerIndex, true);
+    addConsumer(consumerIndex);
     if (stage == Stage::Shared)
       producers[loads[0]->id] = consumerIndex;
     if (stage == Stage::Shared || !shared) {
-      track(producerIndex, false);
+      removeConsumer(producerIndex);
       producer.erased = true;
     }
     return true;
-  }
-
-  static bool isAllowed(Stage stage, const Kernel &producer, const Rows &rows,
-                        const Kernel &consumer, ArrayRef<Expr> loads) {
-    bool reduces = !rows.reductions.empty();
-    if (loads.empty() || (reduces && consumer.ordered))
-      return false;
-    if (reduces && llvm::any_of(loads, [](Expr load) { return !load->guard()->isTrue(); }))
-      return false;
-    bool sameSpace = llvm::all_of(loads, [&](Expr load) {
-      return coversSpaceOnce(load, consumer) && load->offset() == loads[0]->offset();
-    });
-    switch (stage) {
-    case Stage::Views:
-      return true;
-    case Stage::SameSpace:
-      return sameSpace;
-    case Stage::AnySpace:
-      return reduces || isWorthInlining(producer, consumer, loads);
-    case Stage::Shared:
-      return sameSpace && loads.size() == 1 && producer.outputs.size() == 1 && !consumer.ordered;
-    }
-    return false;
   }
 
   void writeBack() {

@@ -29,9 +29,10 @@ std::optional<Contraction> matchContraction(const Kernel &kernel) {
   if (kernel.ordered || rows.reductions.size() != 1 || rows.hasNested || !rows.columns.empty() ||
       !isSumOfProducts(rows.reductions[0]))
     return std::nullopt;
-  Expr sum = rows.reductions[0];
-  Contraction matmul{sum, sum->operands[0]->operands[0], sum->operands[0]->operands[1]};
-  if ((matmul.lhs->varies & matmul.rhs->varies & sum->bound()).none())
+  Expr accumulator = rows.reductions[0];
+  Contraction matmul{accumulator, accumulator->operands[0]->operands[0],
+                     accumulator->operands[0]->operands[1]};
+  if ((matmul.lhs->varies & matmul.rhs->varies & accumulator->bound()).none())
     return std::nullopt;
   matmul.batch = filter(kernel.loops, matmul.lhs->varies & matmul.rhs->varies);
   matmul.m = filter(kernel.loops, matmul.lhs->varies & ~matmul.rhs->varies);
@@ -54,7 +55,7 @@ std::optional<Contraction> matchContraction(const Kernel &kernel) {
     if (best != loops.rend())
       std::rotate(best.base() - 1, best.base(), loops.end());
   };
-  matmul.k = sum->loops;
+  matmul.k = accumulator->loops;
   contiguousLast(matmul.k, loadsOf({matmul.lhs, matmul.rhs}));
   contiguousLast(matmul.m, loadsOf(matmul.lhs));
   contiguousLast(matmul.n, kernel.stores[0]);
@@ -62,13 +63,13 @@ std::optional<Contraction> matchContraction(const Kernel &kernel) {
 }
 
 Gemm gemmOf(const Kernel &kernel) {
-  Exprs sums = rowsOf(kernel).reductions;
-  if (sums.size() != 1 || !isSumOfProducts(sums[0]) || sums[0]->loops.size() != 1)
+  Exprs reductions = rowsOf(kernel).reductions;
+  if (reductions.size() != 1 || !isSumOfProducts(reductions[0]) || reductions[0]->loops.size() != 1)
     throw InternalError("the kernel's plan is for a matmul, and it holds none");
   auto loop = [&](LoopId id) { return loopNumbered(kernel, id); };
-  Expr term = sums[0]->operands[0];
-  return {sums[0], term->operands[0], term->operands[1], loop(0),
-          loop(1), loop(2),           sums[0]->loops[0]};
+  Expr term = reductions[0]->operands[0];
+  return {reductions[0], term->operands[0], term->operands[1],      loop(0),
+          loop(1),       loop(2),           reductions[0]->loops[0]};
 }
 
 Gemm toGemm(Kernel &kernel, Pool &pool, const Contraction &matmul) {
@@ -86,8 +87,8 @@ Gemm toGemm(Kernel &kernel, Pool &pool, const Contraction &matmul) {
 }
 
 Gemm replaceFactors(Kernel &kernel, Pool &pool, const Gemm &gemm, Expr lhs, Expr rhs) {
-  Expr sum = pool.reduce(Combiner::Add, {gemm.k}, pool.combine(Combiner::Mul, lhs, rhs));
-  kernel.stores = Rewriter(pool).replace(gemm.accumulator, sum)(kernel.stores);
+  Expr accumulator = pool.reduce(Combiner::Add, {gemm.k}, pool.combine(Combiner::Mul, lhs, rhs));
+  kernel.stores = Rewriter(pool).replace(gemm.accumulator, accumulator)(kernel.stores);
   return gemmOf(kernel);
 }
 
