@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from product_cases import Products
+from matmul_cases import Matmuls
 
 
 @pytest.fixture
@@ -36,5 +36,5 @@ def explain(tilewright):
 
 
 @pytest.fixture
-def products(tmp_path):
-    return Products(tmp_path)
+def matmuls(tmp_path):
+    return Matmuls(tmp_path)

@@ -1,4 +1,4 @@
-"""Random kernels, random programs, products and convolutions through the direct backend."""
+"""Random kernels, random programs, matmuls and convolutions through the direct backend."""
 
 import subprocess
 import sys
@@ -25,12 +25,12 @@ def test_random_programs(repository, chip, limit):
 
 
 @pytest.mark.parametrize("chip", CHIPS)
-def test_products_with_and_without_spills(products, run, explain, chip):
-    products.add("f16", 256, 128, 192, "mk,nk").add("i8", 37, 19, 141, "km,kn", dynamic=True)
+def test_products_with_and_without_spills(matmuls, run, explain, chip):
+    matmuls.add("f16", 256, 128, 192, "mk,nk").add("i8", 37, 19, 141, "km,kn", dynamic=True)
     flags = [f"--target={chip}", "--backend=direct", "--plan=tile_m=128,tile_n=128,split=1"]
     for limit, spills in [("--max-registers=512", False), ("--max-registers=48", True)]:
-        assert (explain(products.text, *flags, limit)[0]["resources"]["spills"] > 0) == spills
-        products.check(run, *flags, limit)
+        assert (explain(matmuls.text, *flags, limit)[0]["resources"]["spills"] > 0) == spills
+        matmuls.check(run, *flags, limit)
 
 
 def test_values_beyond_the_vgprs_live_in_agprs(explain, tilewright):

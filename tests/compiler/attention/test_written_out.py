@@ -1,4 +1,4 @@
-"""Attention that a program spells as two products and a softmax."""
+"""Attention that a program spells as two matmuls and a softmax."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def layer(score, returns_weights=False):
           %{name}h = linalg.transpose ins(%{name}3 : {SPLIT}) outs(%{name}e : {type_})
             permutation = {order}"""
 
-    def product(name, operands, type_):
+    def matmul(name, operands, type_):
         return f"""
           %{name}e = tensor.empty() : {type_}
           %{name}z = linalg.fill ins(%zero : f16) outs(%{name}e : {type_}) -> {type_}
@@ -36,7 +36,7 @@ def layer(score, returns_weights=False):
       {split("q", HEADS, [1, 0, 2])}
       {split("k", "tensor<3x32x40xf16>", [1, 2, 0])}
       {split("v", HEADS, [1, 0, 2])}
-      {product("dots", f"%qh, %kh : {HEADS}, tensor<3x32x40xf16>", SCORES)}
+      {matmul("dots", f"%qh, %kh : {HEADS}, tensor<3x32x40xf16>", SCORES)}
       %scores = linalg.generic
         {{indexing_maps = [{ALL}, affine_map<(h, i, j) -> (i, j)>, {ALL}], {LOOPS}}}
         ins(%dots, %mask : {SCORES}, tensor<40x40xf16>) outs(%dotse : {SCORES}) {{
@@ -48,7 +48,7 @@ def layer(score, returns_weights=False):
         linalg.yield %y : f16
       }} -> {SCORES}
       %p = linalg.softmax dimension(2) ins(%scores : {SCORES}) outs(%dotse : {SCORES}) -> {SCORES}
-      {product("o", f"%p, %vh : {SCORES}, {HEADS}", HEADS)}
+      {matmul("o", f"%p, %vh : {SCORES}, {HEADS}", HEADS)}
       %be = tensor.empty() : {SPLIT}
       %b = linalg.transpose ins(%o : {HEADS}) outs(%be : {SPLIT}) permutation = [1, 0, 2]
       %r = tensor.collapse_shape %b [[0], [1, 2]] : {SPLIT} into {X}

@@ -22,8 +22,8 @@ X86 = [row for row in KINDS if row[0] != "neon" and row[1] != "bf16pairs"]
 PORTABLE_BF16 = [*BASE["avx512"][1], "--cpu-features=+avx512bf16", "--ukernels=portable"]
 
 
-def every_tile(products, registers, kind, feature):
-    """Adds a product for each tile, and returns flags that choose this kind, and its names."""
+def every_tile(matmuls, registers, kind, feature):
+    """Adds a matmul for each tile, and returns flags that choose this kind, and its names."""
     vector_bytes, flags = BASE[registers]
     flags = [*flags, f"--cpu-features=+{feature}"]
     element = re.match(r"b?[fi]\d+", kind)[0]
@@ -33,8 +33,8 @@ def every_tile(products, registers, kind, feature):
     lanes = vector_bytes // (8 if element == "f64" else 4)
     for rows, vectors in tiles:
         columns = max(int(vectors) * lanes - 1, lanes)
-        # A longer sum would take a narrow product to the dot path.
-        products.add(element, int(rows), columns, min(29, 4 * lanes - 1))
+        # A longer K would take a narrow matmul to the dot path.
+        matmuls.add(element, int(rows), columns, min(29, 4 * lanes - 1))
     return flags, {f"tw_mmt4d_{registers}_{kind}_{rows}x{vectors}v" for rows, vectors in tiles}
 
 
@@ -45,12 +45,12 @@ def microkernels_in(dump):
 
 @pytest.mark.parametrize(("registers", "kind", "feature"), X86)
 @pytest.mark.parametrize("build", ["all", "portable"])
-def test_x86(products, run, tmp_path, build, registers, kind, feature):
+def test_x86(matmuls, run, tmp_path, build, registers, kind, feature):
     have = Path("/proc/cpuinfo").read_text().split() if platform.machine() == "x86_64" else []
     if build == "all" and CPUINFO.get(feature, feature) not in have:
         pytest.skip(f"this CPU lacks {feature}; the portable build runs in its place")
-    flags, names = every_tile(products, registers, kind, feature)
-    products.check(run, *flags, f"--ukernels={build}", f"--dump-dir={tmp_path}/dump")
+    flags, names = every_tile(matmuls, registers, kind, feature)
+    matmuls.check(run, *flags, f"--ukernels={build}", f"--dump-dir={tmp_path}/dump")
     assert microkernels_in(tmp_path / "dump") == names
 
 
@@ -64,30 +64,30 @@ def test_x86(products, run, tmp_path, build, registers, kind, feature):
         ("skylake-avx512", "i8", r"vpmaddwd\s.*zmm"),
     ],
 )
-def test_x86_instructions(products, tilewright, tmp_path, cpu, element, instruction):
+def test_x86_instructions(matmuls, tilewright, tmp_path, cpu, element, instruction):
     flags = ["--triple=x86_64-linux-gnu", f"--cpu={cpu}", f"--dump-dir={tmp_path}"]
-    text = products.add(element, 96, 192, 256).text
+    text = matmuls.add(element, 96, 192, 256).text
     tilewright("compile", "-", "-o", tmp_path / "m.twm", *flags, input=text)
     assert re.search(instruction, next(tmp_path.glob("*mmt4d.s")).read_text())
 
 
-def test_vnni_takes_signed_bytes_across_blocks(products, run):
-    products.add("i8", 67, 101, 333, "mk,nk", dynamic=True).add("i8", 40, 70, 130, "km,kn")
-    products.check(run, *BASE["avx2"][1], "--cpu-features=+avxvnni", "--ukernels=portable",
+def test_vnni_takes_signed_bytes_across_blocks(matmuls, run):
+    matmuls.add("i8", 67, 101, 333, "mk,nk", dynamic=True).add("i8", 40, 70, 130, "km,kn")
+    matmuls.check(run, *BASE["avx2"][1], "--cpu-features=+avxvnni", "--ukernels=portable",
                    "--plan=kc=64")  # fmt: skip
 
 
-def test_bf16_dot_products_keep_denormals(products, run):
+def test_bf16_dot_products_keep_denormals(matmuls, run):
     """The instruction flushes them, and so does its portable build."""
-    products.add("bf16", 9, 40, 70)
+    matmuls.add("bf16", 9, 40, 70)
     a, b = np.ones((9, 70), np.float32), np.zeros((70, 40), np.float32)
     a[3], b[69, 33], b[5, 2] = 2.0**-70, 2.0**-70, 2.0**-130
-    for given, values in zip(products.inputs, (a, b), strict=False):
+    for given, values in zip(matmuls.inputs, (a, b), strict=False):
         (values.view(np.uint32) >> 16).astype(np.uint16).tofile(given.split("@")[1])
-    products.inputs[2] = np.zeros((9, 40), np.float32)
-    products.expected = [(a.astype(np.float64) @ b).astype(np.float32)]
-    assert products.expected[0][3, 33] == 2.0**-140
-    products.check(run, *PORTABLE_BF16)
+    matmuls.inputs[2] = np.zeros((9, 40), np.float32)
+    matmuls.expected = [(a.astype(np.float64) @ b).astype(np.float32)]
+    assert matmuls.expected[0][3, 33] == 2.0**-140
+    matmuls.check(run, *PORTABLE_BF16)
 
 
 def driver_of(emitted, input_bytes, result_bytes):
@@ -119,22 +119,22 @@ def driver_of(emitted, input_bytes, result_bytes):
 
 
 @pytest.mark.parametrize(("kind", "feature"), [row[1:] for row in KINDS if row[0] == "neon"])
-def test_aarch64(products, tilewright, build, tmp_path, kind, feature):
+def test_aarch64(matmuls, tilewright, build, tmp_path, kind, feature):
     qemu = shutil.which("qemu-aarch64")
     if not qemu:
         pytest.skip("qemu-user is not installed")
-    flags, names = every_tile(products, "neon", kind, feature)
+    flags, names = every_tile(matmuls, "neon", kind, feature)
     element = re.match(r"b?[fi]\d+", kind)[0]
-    products.add(element, 37, 50, 700, "mk,nk").add(element, 3, 30, 100, "mk,nk")
+    matmuls.add(element, 37, 50, 700, "mk,nk").add(element, 3, 30, 100, "mk,nk")
     flags += [f"--dump-dir={tmp_path}", "--plan=kc=256"]
-    tilewright("compile", "-", "-o", tmp_path / "m.twm", *flags, input=products.text)
+    tilewright("compile", "-", "-o", tmp_path / "m.twm", *flags, input=matmuls.text)
     assert microkernels_in(tmp_path) == names
 
     inputs = [
         Path(given.split("@")[1]).read_bytes() if isinstance(given, str) else given.tobytes()
-        for given in products.inputs
+        for given in matmuls.inputs
     ]
-    expected = [array.tobytes() for array in products.expected]
+    expected = [array.tobytes() for array in matmuls.expected]
     emitted = next(tmp_path.glob("*emit-kernels.mlir")).read_text()
     (tmp_path / "main.c").write_text(driver_of(emitted, map(len, inputs), map(len, expected)))
     clang = re.search(r"TILEWRIGHT_CLANG:\w+=(.*)", (build / "CMakeCache.txt").read_text())[1]
@@ -147,7 +147,7 @@ def test_aarch64(products, tilewright, build, tmp_path, kind, feature):
         capture_output=True,
         check=True,
     )
-    type_ = products.expected[0].dtype
+    type_ = matmuls.expected[0].dtype
     np.testing.assert_array_equal(
         np.frombuffer(done.stdout, type_), np.frombuffer(b"".join(expected), type_)
     )

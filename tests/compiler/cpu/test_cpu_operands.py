@@ -117,14 +117,14 @@ def test_quantised_weights_are_never_stored(
 ):
     text, inputs, expected = quantised(*shape, stored, real, order, tmp_path)
     np.testing.assert_array_equal(run(text, inputs)[0], expected)
-    *helpers, product = explain(text)
-    assert how in product["plan"]
+    *helpers, matmul = explain(text)
+    assert how in matmul["plan"]
     assert all("role=pack_lhs" in kernel["plan"] for kernel in helpers)
 
 
 @pytest.mark.parametrize("element", ["f32", "f64", "bf16", "i8"])
-def test_few_rows_or_columns_take_dot_products(products, run, explain, element):
-    products.add(element, 1, 99, 131, "mk,nk").add(element, 3, 2000, 256, "mk,nk")
-    products.add(element, 50, 2, 77, "mk,kn")
-    assert [kernel["path"] for kernel in explain(products.text)].count("dots") == 3
-    products.check(run)
+def test_few_rows_or_columns_take_dot_products(matmuls, run, explain, element):
+    matmuls.add(element, 1, 99, 131, "mk,nk").add(element, 3, 2000, 256, "mk,nk")
+    matmuls.add(element, 50, 2, 77, "mk,kn")
+    assert [kernel["path"] for kernel in explain(matmuls.text)].count("dots") == 3
+    matmuls.check(run)

@@ -29,5 +29,5 @@ def test_quantized_matmul(run, explain, dynamic):
     (got,) = run(text, [a, b, f"i32={p}", f"i32={q}", c])
     want = (a.astype(np.int64) - p) @ (b.astype(np.int64) - q) + c
     np.testing.assert_array_equal(got, want.astype(np.int32))
-    product = explain(text, "--triple=x86_64-linux-gnu", "--cpu=haswell")[-1]
-    assert "a microkernel fits" in product["reason"]
+    matmul = explain(text, "--triple=x86_64-linux-gnu", "--cpu=haswell")[-1]
+    assert "a microkernel fits" in matmul["reason"]

@@ -45,15 +45,15 @@ def test_rows(tilewright, target):
 
 
 @pytest.mark.parametrize("flag", ["-O0", "-O3"])
-def test_products(products, run, target, flag):
+def test_products(matmuls, run, target, flag):
     """They add to their results, so a tile that was taken twice would show."""
-    products.add("f16", 150, 100, 64).add("f32", 150, 70, 33, dynamic=True)
-    products.check(run, target, flag, NARROW + ",wgmma=0,tile_m=32,tile_n=32")
+    matmuls.add("f16", 150, 100, 64).add("f32", 150, 70, 33, dynamic=True)
+    matmuls.check(run, target, flag, NARROW + ",wgmma=0,tile_m=32,tile_n=32")
 
 
-def test_the_direct_backend(products, run):
-    products.add("f16", 150, 100, 64, dynamic=True)
-    products.check(run, "--target=gfx90a", "--backend=direct", NARROW + ",tile_m=32,tile_n=64")
+def test_the_direct_backend(matmuls, run):
+    matmuls.add("f16", 150, 100, 64, dynamic=True)
+    matmuls.check(run, "--target=gfx90a", "--backend=direct", NARROW + ",tile_m=32,tile_n=64")
 
 
 def test_attention(run, target):

@@ -43,15 +43,15 @@ def test_convolutions_reach_wgmma_through_a_copy_with_the_channels_last(explain)
     assert "wgmma" not in paths
 
 
-def test_run_time_sizes_get_a_choice_of_tiles(products, explain):
-    kernels = explain(products.add("f16", 64, 64, 64, "mk,nk", True).text, "--target=sm_90")
+def test_run_time_sizes_get_a_choice_of_tiles(matmuls, explain):
+    kernels = explain(matmuls.add("f16", 64, 64, 64, "mk,nk", True).text, "--target=sm_90")
     assert [kernel["path"] for kernel in kernels] == ["wgmma"] * 5 + ["matrix"]
     suffixes = [kernel["name"].removeprefix("k0_wgmma") for kernel in kernels]
     assert suffixes == ["_n64", "_n128", "_n160", "", "_long", "_any"]
 
 
-def test_a_kernel_takes_its_tensor_maps_and_waits_before_it_reads(products, ptx):
-    (path,) = ptx(products.add("f16", 512, 512, 512).text, "--plan=split=1")
+def test_a_kernel_takes_its_tensor_maps_and_waits_before_it_reads(matmuls, ptx):
+    (path,) = ptx(matmuls.add("f16", 512, 512, 512).text, "--plan=split=1")
     code = path.read_text()
     assert len(re.findall(r"\.param \.align 64 \.b8 \w+\[128\]", code)) == 3
     first_read = re.search(r"ld\.global|cp\.async", code).start()

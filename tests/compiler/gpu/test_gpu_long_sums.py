@@ -5,7 +5,7 @@ import pytest
 from attention_cases import Case, Program
 
 
-def product(element, k, side=16):
+def matmul(element, k, side=16):
     a, b = f"tensor<{side}x{k}x{element}>", f"tensor<{k}x{side}x{element}>"
     c = f"tensor<{side}x{side}xf32>"
     return f"""func.func @main(%a: {a}, %b: {b}) -> {c} {{
@@ -25,7 +25,7 @@ def test_small_terms_still_count_after_a_large_one(run, target, element, k, size
     b = a.T.copy()
     a[:, 0], b[0] = 1024, 1024
     a[1, 9], a[2, k // 2], a[3, -1] = np.inf, -np.inf, np.nan
-    (got,) = run(product(element, k if size == "static" else "?"), [a, b], target, flags)
+    (got,) = run(matmul(element, k if size == "static" else "?"), [a, b], target, flags)
     # Those in its own block are lost, as a blocked BLAS loses them; and the result is rounded.
     block = 256 if element == "f32" else 4096
     wanted = np.full((16, 16), 2.0**20 + (k - 1) * 2.0**-12)
@@ -36,7 +36,7 @@ def test_small_terms_still_count_after_a_large_one(run, target, element, k, size
 def test_the_error_is_that_of_a_short_sum(run, target):
     """Equal terms round the same way each time, so a single accumulator is off by 1e-3."""
     k = 2**18
-    (got,) = run(product("f32", "?"), [f"16x{k}xf32=0.1", f"{k}x16xf32=1"], target, "-O2")
+    (got,) = run(matmul("f32", "?"), [f"16x{k}xf32=0.1", f"{k}x16xf32=1"], target, "-O2")
     np.testing.assert_allclose(got, k * float(np.float32(0.1)), rtol=1e-5)
 
 
@@ -77,7 +77,7 @@ def test_only_long_sums_pay_for_blocks(explain, chip):
         kernels = explain(text, f"--target={chip}", "--codegen-opt=0", "--plan=split=1")
         return ["sum_block" in kernel["plan"] for kernel in kernels]
 
-    assert blocks(product("f16", 32768, 1024)) == [False]
-    assert blocks(product("f16", 32776, 1024)) == [True]
-    assert blocks(product("f32", 512, 64)) == [False]
-    assert blocks(product("f32", "?", 64)) == [False, True, True]
+    assert blocks(matmul("f16", 32768, 1024)) == [False]
+    assert blocks(matmul("f16", 32776, 1024)) == [True]
+    assert blocks(matmul("f32", 512, 64)) == [False]
+    assert blocks(matmul("f32", "?", 64)) == [False, True, True]

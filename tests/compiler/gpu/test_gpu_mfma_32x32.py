@@ -42,25 +42,25 @@ def instructions(explain):
 
 
 @each_chip
-def test_they_are_taken_only_when_forced(products, instructions, chip):
+def test_they_are_taken_only_when_forced(matmuls, instructions, chip):
     for element in [*ELEMENTS, "f64"]:
-        products.add(element, 64, 64, 64)
-    *forced, f64 = instructions(products.text, f"--target={chip}", FORCED)
+        matmuls.add(element, 64, 64, 64)
+    *forced, f64 = instructions(matmuls.text, f"--target={chip}", FORCED)
     for instruction, (element, depth) in zip(forced, DEPTHS[chip].items(), strict=True):
         assert f"32x32x{depth}{element}" in instruction.replace("_", "")
     assert "16x16x4" in f64
-    assert all("16x16x" in name for name in instructions(products.text, f"--target={chip}"))
+    assert all("16x16x" in name for name in instructions(matmuls.text, f"--target={chip}"))
 
 
 @each_chip
 @each_backend
-def test_matmuls(products, run, chip, backend):
+def test_matmuls(matmuls, run, chip, backend):
     for i, element in enumerate(ELEMENTS):
-        products.add(element, 128, 64, 256, ORDERS[i]).add(element, 37, 75, 141, ORDERS[i - 1])
-    products.add("f16", 70, 33, 141, dynamic=True).add("i8", 48, 96, 144, "mk,nk", dynamic=True)
-    products.add("f32", 33, 40, 1100)
+        matmuls.add(element, 128, 64, 256, ORDERS[i]).add(element, 37, 75, 141, ORDERS[i - 1])
+    matmuls.add("f16", 70, 33, 141, dynamic=True).add("i8", 48, 96, 144, "mk,nk", dynamic=True)
+    matmuls.add("f32", 33, 40, 1100)
     plan = f"{FORCED},tile_m=64,tile_n=64,split=1"
-    products.check(run, f"--target={chip}", f"--backend={backend}", plan)
+    matmuls.check(run, f"--target={chip}", f"--backend={backend}", plan)
 
 
 @each_chip
@@ -95,16 +95,16 @@ def test_those_programs_use_them(instructions, text):
 
 
 @each_chip
-def test_no_bank_conflicts(products, tilewright, chip):
+def test_no_bank_conflicts(matmuls, tilewright, chip):
     for element, order in [("f16", "mk,kn"), ("f16", "km,nk"), ("i8", "km,kn"), ("f32", "mk,kn")]:
-        products.add(element, 128, 128, 256, order)
+        matmuls.add(element, 128, 128, 256, order)
     flags = [f"--target={chip}", f"{FORCED},tile_m=128,tile_n=128,split=1", "--json"]
-    report = json.loads(tilewright("bench", "-", *flags, input=products.text).stdout)
+    report = json.loads(tilewright("bench", "-", *flags, input=matmuls.text).stdout)
     assert [kernel["lds_bank_conflict_cycles"] for kernel in report["counts"]["kernels"]] == [0] * 4
 
 
-def test_tuning_tries_them(products, tilewright, tmp_path):
-    text = products.add("f16", 64, 64, 64).text
+def test_tuning_tries_them(matmuls, tilewright, tmp_path):
+    text = matmuls.add("f16", 64, 64, 64).text
     flags = ["--target=gfx942", "--candidates=12", f"--emit-candidates={tmp_path}/rounds"]
     tilewright("tune", "-", *flags, input=text)
     assert "mma_m=32" in (tmp_path / "rounds/candidates.json").read_text()

@@ -1,4 +1,4 @@
-"""Products of unsigned bytes, or of bytes less a zero point, take the signed matrix instruction."""
+"""Matmuls of unsigned bytes, or of bytes less a zero point, take the signed matrix instruction."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 M, N, K = 67, 45, 1031
 
 
-def product(left, right, zero_points):
+def matmul(left, right, zero_points):
     """(a - p) * (b - q), with a `p` for each row and a `q` for each column if `zero_points`."""
     return f"""
     func.func @main(%a: tensor<{M}x{K}xi8>, %b: tensor<{N}x{K}xi8>, %p: tensor<{M}xi32>,
@@ -41,7 +41,7 @@ def product(left, right, zero_points):
         ("extsi", "extui", True, 4),
     ],
 )
-def test_products(run, explain, target, left, right, zero_points, split):
+def test_matmuls(run, explain, target, left, right, zero_points, split):
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-128, 128, (rows, K), np.int8) for rows in (M, N))
     # Zero points this large make the sums wrap.
@@ -52,7 +52,7 @@ def test_products(run, explain, target, left, right, zero_points, split):
     )
     if zero_points:
         x, y = x - p[:, None], y + q[:, None]
-    text, plan = product(left, right, zero_points), f"--plan=split={split}"
+    text, plan = matmul(left, right, zero_points), f"--plan=split={split}"
     (got,) = run(text, [a, b, p, q], target, plan)
     np.testing.assert_array_equal(got, (x @ y.T + 3).astype(np.int32))
     paths = {kernel["path"] for kernel in explain(text, target, plan)}

@@ -122,7 +122,7 @@ def test_sizes_that_disagree(tilewright, text, inputs, message):
 
 
 def chain(count):
-    """Products in a row, with a function between each two."""
+    """Matmuls in a row, with a function between each two."""
     t = "tensor<64x64xf32>"
     lines = [f"func.func @main(%v0: {t}, %w: {t}) -> {t} {{"]
     for i in range(count):

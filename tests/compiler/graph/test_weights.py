@@ -18,7 +18,7 @@ def module(weights, body):
     return "\n".join([*declared, head, *loads, rest])
 
 
-def product(name, op, lhs, rhs, result, sizes=""):
+def contraction(name, op, lhs, rhs, result, sizes=""):
     return f"""%{name}0 = tensor.empty({sizes}) : {result}
       %{name}1 = linalg.fill ins(%zero : i32) outs(%{name}0 : {result}) -> {result}
       %{name} = linalg.{op} ins(%{lhs[0]}, %{rhs[0]} : {lhs[1]}, {rhs[1]})
@@ -51,8 +51,8 @@ def test_images_between_convolutions_have_their_channels_last(tilewright_opt, la
       %zero = arith.constant 0 : i32
       %c0 = arith.constant 0 : index
       %n = tensor.dim %x, %c0 : {image}
-      {product("a", "conv_2d_nchw_fchw", ("x", image), ("f", filter_), middle, "%n")}
-      {product("b", "conv_2d_nchw_fchw", ("a", middle), ("g", filter_), last, "%n")}
+      {contraction("a", "conv_2d_nchw_fchw", ("x", image), ("f", filter_), middle, "%n")}
+      {contraction("b", "conv_2d_nchw_fchw", ("a", middle), ("g", filter_), last, "%n")}
       return %b : {last}
     }}""",
     )
@@ -72,7 +72,7 @@ def test_work_on_weights_is_done_at_load(launches):
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index
       %r = scf.for %i = %c0 to %n step %c1 iter_args(%y = %x) -> {square} {{
-        {product("w", "matmul", ("u", square), ("v", square), square)}
+        {contraction("w", "matmul", ("u", square), ("v", square), square)}
         %s = util.global.load @state : {square}
         %t = arith.xori %y, %w : {square}
         %z = arith.addi %t, %s : {square}
@@ -100,10 +100,10 @@ def test_a_dequantised_weight_is_not_kept(explain):
     assert all("linalg.matmul" in kernel["ops"] for kernel in explain(text, "--target=gfx942"))
 
 
-def test_layers_on_one_input_become_one_product(launches):
+def test_layers_on_one_input_become_one_matmul(launches):
     rows, weight, result = "tensor<?x32xi8>", "tensor<32x24xi8>", "tensor<?x24xi32>"
     layers = "\n".join(
-        product(name, "matmul", ("x", rows), (f"w{name}", weight), result, "%m")
+        contraction(name, "matmul", ("x", rows), (f"w{name}", weight), result, "%m")
         + f"\n%{name}t = linalg.transpose ins(%{name} : {result}) "
         "outs(%e : tensor<24x?xi32>) permutation = [1, 0]"
         for name in "abc"

@@ -1,4 +1,4 @@
-"""Attention, as `tw.attention` and written out as two products around a softmax."""
+"""Attention, as `tw.attention` and written out as two matmuls around a softmax."""
 
 import numpy as np
 
@@ -125,7 +125,7 @@ def written_out(p):
     axes, totals = (loops.index("j"),), None
     if p.choose.chance(0.7):
         weights = softmax_along(p, scores, axes[0])
-    else:  # The division comes after the second product.
+    else:  # The division comes after the second matmul.
         top = fold(p, scores, axes, "maxnumf", start=-np.inf)
         weights = against(
             p, scores, axes, [top],

@@ -12,23 +12,23 @@ import pytest
     [(element, "--cpu=host") for element in ("f32", "f16", "i8", "i16", "i64")]
     + [("f32", "--ukernels=none"), ("i8", "--ukernels=none"), ("f16", "--cpu=generic")],
 )
-def test_blocks_and_edges(products, run, element, flag):
-    products.add(element, 201, 300, 1331).add(element, 130, 259, 77, "km,nk")
-    products.add(element, 67, 301, 1100, "mk,nk", dynamic=True).add(element, 3, 700, 333)
-    products.add(element, 5, 9, 0, dynamic=True).check(run, flag)
+def test_blocks_and_edges(matmuls, run, element, flag):
+    matmuls.add(element, 201, 300, 1331).add(element, 130, 259, 77, "km,nk")
+    matmuls.add(element, 67, 301, 1100, "mk,nk", dynamic=True).add(element, 3, 700, 333)
+    matmuls.add(element, 5, 9, 0, dynamic=True).check(run, flag)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_chunks_strips_and_split_sums(products, run, explain, threads):
-    products.add("f32", 103, 90, 150).add("f32", 250, 77, 100, "km,kn", dynamic=True)
-    products.add("f32", 32, 40, 16384).add("f32", 1, 1001, 1024).add("i8", 2, 203, 99)
+def test_chunks_strips_and_split_sums(matmuls, run, explain, threads):
+    matmuls.add("f32", 103, 90, 150).add("f32", 250, 77, 100, "km,kn", dynamic=True)
+    matmuls.add("f32", 32, 40, 16384).add("f32", 1, 1001, 1024).add("i8", 2, 203, 99)
     flags = ["--plan=kc=32,nc=32,mc=24", f"--threads={threads}"]
-    assert [k["path"] for k in explain(products.text, *flags)].count("vector") >= 2
-    products.check(run, *flags)
+    assert [k["path"] for k in explain(matmuls.text, *flags)].count("vector") >= 2
+    matmuls.check(run, *flags)
 
 
-def test_a_small_product_packs_nothing_and_is_one_task(products, tilewright, tmp_path):
-    text = products.add("f32", 32, 32, 32).text
+def test_a_small_product_packs_nothing_and_is_one_task(matmuls, tilewright, tmp_path):
+    text = matmuls.add("f32", 32, 32, 32).text
     tilewright("compile", "-", "-o", tmp_path / "m.twm", f"--dump-dir={tmp_path}", input=text)
     emitted = next(tmp_path.glob("*emit-kernels.mlir")).read_text()
     assert re.findall(r"host.launch @\w+ grid\((\S+)\)", emitted) == ["%c1_i64"]
@@ -52,16 +52,16 @@ def test_constant_weights_are_packed_at_load(run, tilewright):
     assert "pack_rhs" not in timed
 
 
-def test_generated_code_takes_over(products, explain):
-    text = products.add("f32", 64, 64, 64).text
+def test_generated_code_takes_over(matmuls, explain):
+    text = matmuls.add("f32", 64, 64, 64).text
     for flag in ("--ukernels=none", "--cpu=x86-64"):
         (kernel,) = explain(text, flag, "--triple=x86_64-linux-gnu")
         assert (kernel["path"], kernel["instruction"]) == ("mmt4d", "")
         assert "generated vector code" in kernel["reason"]
 
 
-def test_stages_are_readable_and_the_microkernel_is_inlined(products, tilewright, tmp_path):
-    text, dump = products.add("f32", 1024, 1024, 1024, "km,kn").text, tmp_path / "dump"
+def test_stages_are_readable_and_the_microkernel_is_inlined(matmuls, tilewright, tmp_path):
+    text, dump = matmuls.add("f32", 1024, 1024, 1024, "km,kn").text, tmp_path / "dump"
     flags = ["--triple=x86_64-linux-gnu", "--cpu=x86-64-v3", f"--dump-dir={dump}"]
     tilewright("compile", "-", "-o", tmp_path / "m.twm", *flags, input=text)
     planned = next(dump.glob("*plan-kernels.mlir")).read_text()
@@ -72,8 +72,8 @@ def test_stages_are_readable_and_the_microkernel_is_inlined(products, tilewright
     assert "tw_mmt4d" not in assembly
 
 
-def test_code_does_not_grow_with_the_extent(explain, products):
-    text = products.add("f32", 1001, 1001, 1001).text
+def test_code_does_not_grow_with_the_extent(explain, matmuls):
+    text = matmuls.add("f32", 1001, 1001, 1001).text
     sizes = [
         sum(kernel["resources"]["object_bytes"] for kernel in explain(source))
         for source in (text, text.replace("1001", "100001"))
@@ -81,15 +81,15 @@ def test_code_does_not_grow_with_the_extent(explain, products):
     assert sizes[1] < 2 * sizes[0]
 
 
-def test_a_large_plain_contraction_gets_a_remark(products, tilewright, tmp_path):
-    text = products.add("f32", 512, 512, 512).text
+def test_a_large_plain_contraction_gets_a_remark(matmuls, tilewright, tmp_path):
+    text = matmuls.add("f32", 512, 512, 512).text
     done = tilewright("compile", "-", "-o", tmp_path / "m.twm", "-O1", input=text)
     assert re.search(r":2:\d+: remark: this contraction takes the plain path", done.stderr)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_shares_of_the_time_and_of_the_peak(products, tilewright, dynamic):
-    text = products.add("f32", 96, 96, 96, dynamic=dynamic).add("f64", 1, 500, 400, "mk,nk").text
+def test_shares_of_the_time_and_of_the_peak(matmuls, tilewright, dynamic):
+    text = matmuls.add("f32", 96, 96, 96, dynamic=dynamic).add("f64", 1, 500, 400, "mk,nk").text
     flags = ["--json", "--dynamic-size=96", "--threads=1"]
     for command in (["bench", "--min-time=0"], ["explain", "--time"]):
         kernels = json.loads(tilewright(*command, "-", *flags, input=text).stdout)["kernels"]

@@ -1,4 +1,4 @@
-"""Matrix products with their inputs, and their exact results."""
+"""Matmuls with their inputs, and their exact results."""
 
 import numpy as np
 
@@ -7,8 +7,8 @@ NUMPY |= {"i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
 WIDE = {"f16": "f32", "bf16": "f32", "i8": "i32", "i16": "i32"}
 
 
-class Products:
-    """One function that returns several products, so that they share a compile and a run."""
+class Matmuls:
+    """One function that returns several matmuls, so that they share a compile and a run."""
 
     def __init__(self, folder):
         self.folder = folder
