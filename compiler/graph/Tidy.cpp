@@ -34,13 +34,20 @@ void tidyHostProgram(ModuleOp module) {
       size_t hash = OperationEquivalence::computeHash(op, OperationEquivalence::directHashValue,
                                                       OperationEquivalence::ignoreHashValue,
                                                       OperationEquivalence::IgnoreLocations);
-      for (auto [entry, end] = seen.equal_range(hash); entry != end; ++entry)
-        if (OperationEquivalence::isEquivalentTo(op, entry->second,
-                                                 OperationEquivalence::IgnoreLocations) &&
-            dominance.properlyDominates(entry->second, op)) {
-          rewriter.replaceOp(op, entry->second);
+      for (auto [entry, end] = seen.equal_range(hash); entry != end; ++entry) {
+        Operation *&earlier = entry->second;
+        if (!OperationEquivalence::isEquivalentTo(op, earlier,
+                                                  OperationEquivalence::IgnoreLocations))
+          continue;
+        if (dominance.properlyDominates(earlier, op)) {
+          rewriter.replaceOp(op, earlier);
           return WalkResult::skip();
         }
+        // The walk has left that one's branch for good. Keeping it would make the search quadratic
+        // in the launches that pick a kernel by size.
+        earlier = op;
+        return WalkResult::advance();
+      }
       seen.emplace(hash, op);
       return WalkResult::advance();
     });
