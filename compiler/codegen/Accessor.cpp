@@ -286,7 +286,10 @@ void Accessor::storeLanes(Value value) {
 void Accessor::store(Value value) {
   if (element != access->type)
     value = arith::ExtUIOp::create(b, vectorOf(element, width), value);
-  needsMask() || hasDataPerLane() ? storeLanes(value) : storeRuns(value);
+  if (needsMask() || hasDataPerLane())
+    storeLanes(value);
+  else
+    storeRuns(value);
 }
 
 } // namespace tw::codegen

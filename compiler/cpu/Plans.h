@@ -24,7 +24,7 @@ struct LoopPlan {
     return std::to_array<llvm::StringLiteral>({"none", "along", "across", "unrolled", "sliding"});
   }
 
-  bool isVector = false;
+  bool isVector = true;
   /// A codegen::Lanes, as text.
   std::string lanes = "none";
   Reduction reduction = Reduction::None;
@@ -41,7 +41,7 @@ struct LoopPlan {
     field("chunk", self.chunk);
     field("chunks_per_task", self.chunksPerTask);
     field("chunk_outermost", self.isChunkOutermost);
-    field("vector", self.isVector);
+    field("vector", self.isVector, true);
   }
 };
 

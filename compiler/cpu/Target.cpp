@@ -3,7 +3,7 @@
 #include "compiler/cpu/Masks.h"
 #include "compiler/cpu/attention/OnlineAttention.h"
 #include "compiler/cpu/matmul/Microkernels.h"
-#include "compiler/cpu/order/Order.h"
+#include "compiler/cpu/order/CpuOrder.h"
 #include "compiler/ir/Workarounds.h"
 #include "compiler/kernel/transform/Transforms.h"
 #include "support/Error.h"

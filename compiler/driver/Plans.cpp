@@ -16,7 +16,15 @@ using namespace mlir;
 namespace tw::driver {
 namespace {
 
-kernel::Fields parseGroup(StringRef text, ArrayRef<kernel::Choice> choices) {
+/// A bad plan is a fault of the tuning file that it came from, or without one of the command line.
+[[noreturn]] void refusePlan(const std::string &file, const std::string &cause) {
+  if (file.empty())
+    throw UsageError(cause);
+  throw Error(file, cause);
+}
+
+kernel::Fields parseGroup(StringRef text, ArrayRef<kernel::Choice> choices,
+                          const std::string &file) {
   auto names = llvm::map_range(choices, [](const kernel::Choice &choice) { return choice.name; });
   kernel::Fields forced;
   for (StringRef entry : llvm::split(text, ',')) {
@@ -25,26 +33,27 @@ kernel::Fields parseGroup(StringRef text, ArrayRef<kernel::Choice> choices) {
     if (entry.empty())
       continue;
     if (!llvm::is_contained(names, name) || digits.getAsInteger(10, value))
-      throw UsageError("a plan for this target is CHOICE=NUMBER, for " + llvm::join(names, ", ") +
-                       "; not '" + excerpt(entry) + "'");
+      refusePlan(file, "a plan for this target is CHOICE=NUMBER, for " + llvm::join(names, ", ") +
+                           "; not '" + excerpt(entry) + "'");
     forced.set(name, value);
   }
   return forced;
 }
 
-kernel::ForcedChoices parseGroups(StringRef text, ArrayRef<kernel::Choice> choices) {
+kernel::ForcedChoices parseGroups(StringRef text, ArrayRef<kernel::Choice> choices,
+                                  const std::string &file = "") {
   kernel::ForcedChoices groups;
   for (StringRef group : llvm::split(text, ';')) {
     auto [key, rest] = group.split(':');
     if (!group.contains(':')) {
-      kernel::Fields forced = parseGroup(group, choices);
+      kernel::Fields forced = parseGroup(group, choices, file);
       groups.forAll.update(forced);
       for (auto &earlier : groups.byKey)
         earlier.second.update(forced);
     } else if (!key.empty() && llvm::all_of(key, llvm::isHexDigit)) {
-      groups.byKey[key.lower()] = parseGroup(rest, choices);
+      groups.byKey[key.lower()] = parseGroup(rest, choices, file);
     } else {
-      throw UsageError("a kernel's key is hexadecimal, not '" + excerpt(key) + "'");
+      refusePlan(file, "a kernel's key is hexadecimal, not '" + excerpt(key) + "'");
     }
   }
   return groups;
@@ -108,11 +117,8 @@ std::string objectionTo(const kernel::Target &target, StringRef choice, int64_t 
 } // namespace
 
 kernel::ForcedChoices parseChoices(const Options &options, ArrayRef<kernel::Choice> choices) {
-  try {
-    parseGroups(options.tunedPlan, choices);
-  } catch (const UsageError &error) {
-    throw Error(options.tuningFile, StringRef(error.what()).split("error: ").second.str());
-  }
+  // `plan` starts with the tuned plans, whose faults belong to their file.
+  parseGroups(options.tunedPlan, choices, options.tuningFile);
   return parseGroups(options.plan, choices);
 }
 

@@ -6,7 +6,7 @@
 #include "compiler/gpu/attention/AttentionPlan.h"
 #include "compiler/gpu/elementwise/Elementwise.h"
 #include "compiler/gpu/matmul/MatmulPlan.h"
-#include "compiler/gpu/order/Order.h"
+#include "compiler/gpu/order/GpuOrder.h"
 #include "compiler/gpu/reduce/Rows.h"
 #include "support/Error.h"
 

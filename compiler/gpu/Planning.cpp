@@ -4,7 +4,7 @@
 #include "compiler/gpu/elementwise/Elementwise.h"
 #include "compiler/gpu/matmul/ChannelsLast.h"
 #include "compiler/gpu/matmul/MatmulPlan.h"
-#include "compiler/gpu/order/Order.h"
+#include "compiler/gpu/order/GpuOrder.h"
 #include "compiler/gpu/reduce/Rows.h"
 #include "compiler/kernel/transform/Transforms.h"
 

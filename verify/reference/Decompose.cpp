@@ -1,7 +1,7 @@
 // Ops that upstream's bufferisation does not take, written with ops that it does.
 #include "support/Error.h"
+#include "verify/reference/DecomposeOrder.h"
 #include "verify/reference/Model.h"
-#include "verify/reference/Order.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"

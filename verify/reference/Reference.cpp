@@ -1,7 +1,7 @@
 #include "verify/reference/Reference.h"
 
 #include "support/Error.h"
-#include "verify/reference/Order.h"
+#include "verify/reference/DecomposeOrder.h"
 
 #include "mlir/ExecutionEngine/ExecutionEngine.h"
 #include "llvm/Support/TargetSelect.h"

@@ -2,8 +2,8 @@
 // the queries in both matmuls, so that the softmax never combines lanes, and keys and values are
 // only broadcast and need no transposing:
 //
-//   weights[key][query] = sum over depth of keys[key][depth] * queries[depth][query]
-//   sums[n][query]     += sum over keys of values[key][n] * weights[key][query]
+//   weights[key][query]     = sum over depth of keys[key][depth] * queries[depth][query]
+//   accumulators[n][query] += sum over keys of values[key][n] * weights[key][query]
 #include "compiler/cpu/attention/OnlineAttention.h"
 
 #include "compiler/cpu/loops/ChooseLanes.h"
@@ -29,9 +29,9 @@ public:
     keys = allocate(tileN, tileK);
     values = allocate(tileN, tileV);
     weights = allocate(tileN, tileM);
-    sums = allocate(tileV, tileM);
+    accumulators = allocate(tileV, tileM);
     totals = allocate(1, tileM);
-    results = hasGroups() ? allocate(tileV, tileM) : sums;
+    results = hasGroups() ? allocate(tileV, tileM) : accumulators;
     if (a.maximum)
       maxima = allocate(1, tileM);
     Shape grid{a.batch.extent, a.n.extent.ceilDiv(tileV), a.m.extent.ceilDiv(tileM)};
@@ -101,8 +101,8 @@ private:
                 function_ref<Expr(const Index &, int64_t)> start) {
     e.loop(rows.ceilDiv(attentionTileRows), [&](const Index &tile) {
       auto rowOf = [&](size_t i) { return tile * attentionTileRows + int64_t(i) / vectors; };
-      Values tileSums(attentionTileRows * vectors, e.value(pool.zero(type), lanes));
-      tileSums = e.loop(steps, tileSums, [&](const Index &step, ValueRange carried) {
+      Values registerTile(attentionTileRows * vectors, e.value(pool.zero(type), lanes));
+      registerTile = e.loop(steps, registerTile, [&](const Index &step, ValueRange carried) {
         Values next;
         for (auto [i, sum] : llvm::enumerate(carried)) {
           Expr term = pool.combine(Combiner::Mul, left(rowOf(i), step),
@@ -111,7 +111,7 @@ private:
         }
         return next;
       });
-      for (auto [i, sum] : llvm::enumerate(tileSums)) {
+      for (auto [i, sum] : llvm::enumerate(registerTile)) {
         int64_t vector = int64_t(i) % vectors;
         if (Expr before = start(rowOf(i), vector); !before->isZero())
           sum = e.accumulate(Combiner::Add, sum, before);
@@ -180,7 +180,7 @@ private:
       });
     };
     Values next = overKeys(state.take_front(vectors), [&](const Index &key, int64_t i, Value most) {
-      // This skips a NaN as maxnumf does, in one instruction. It reaches the sums by its weight.
+      // This skips a NaN as maxnumf does, in one instruction. It reaches the result by its weight.
       Value score = e.value(at(weights, key, lanesOf(i)));
       return arith::SelectOp::create(
           b, arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, score, most), score, most);
@@ -204,15 +204,15 @@ private:
          {a.n, firstColumn, columns.ceilDiv(attentionTileRows) * attentionTileRows},
          Rewriter(pool));
     multiply(
-        sums, columns, count, weights,
+        accumulators, columns, count, weights,
         [&](const Index &column, const Index &key) { return at(values, key, column); },
         [&](const Index &column, int64_t i) {
-          return pool.combine(Combiner::Mul, at(sums, column, lanesOf(i)), decays[i]);
+          return pool.combine(Combiner::Mul, at(accumulators, column, lanesOf(i)), decays[i]);
         });
     return next;
   }
 
-  /// The rows of `sums` that the task's register tiles reach.
+  /// The rows of `accumulators` that the task's register tiles reach.
   Index usedRows() {
     return partBefore(a.n.extent, firstColumn, tileV).ceilDiv(attentionTileRows) *
            attentionTileRows;
@@ -223,9 +223,9 @@ private:
     runNest({row, column}, storeAt(matrix, row.index(), column.index(), pool.zero(type)));
   }
 
-  /// Sums some blocks from zero, into `sums`. Returns the state of takeBlock.
+  /// Sums some blocks from zero, into `accumulators`. Returns the state of takeBlock.
   Values takeBlocks(Value begin, Value end, ValueRange largest) {
-    clear(sums);
+    clear(accumulators);
     Values state = largest;
     state.append(vectors, e.value(pool.zero(type), lanes));
     return e.loop(
@@ -248,7 +248,8 @@ private:
         };
         next[vectors + i] = join(next[vectors + i], e.placeholder(before[vectors + i]));
         e.loop(usedRows(), [&](const Index &row) {
-          Value sum = join(e.value(at(sums, row, lanesOf(i))), at(results, row, lanesOf(i)));
+          Value sum =
+              join(e.value(at(accumulators, row, lanesOf(i))), at(results, row, lanesOf(i)));
           e.store(storeAt(results, row, lanesOf(i), e.placeholder(sum)));
         });
       }
@@ -319,7 +320,7 @@ private:
   int64_t tileK = plan.tileK, tileV = plan.tileV;
   int64_t lanes = plan.lanes, vectors = tileM / lanes;
   Index depthParts = a.depth.extent.ceilDiv(tileK);
-  Matrix queries{}, keys{}, values{}, weights{}, sums{}, results{}, totals{}, maxima{};
+  Matrix queries{}, keys{}, values{}, weights{}, accumulators{}, results{}, totals{}, maxima{};
   /// The current task.
   Index batch, firstQuery, firstColumn;
 };

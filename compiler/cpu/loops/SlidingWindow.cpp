@@ -115,15 +115,23 @@ void emitSlidingStep(Evaluator &e, const Kernel &kernel, const Lanes &lanes,
   auto emit = [&](const Index &start, int64_t width, bool mayEnd) {
     Rewriter at = position;
     Index channel = start + Evaluator::lanes(width);
-    mayEnd ? at.setGuarded(channels.loop, channel) : at.set(channels.loop, channel);
+    if (mayEnd)
+      at.setGuarded(channels.loop, channel);
+    else
+      at.set(channels.loop, channel);
     slideWindow(e, kernel, along, width, at);
   };
   // A mask on each tap costs more than the tap, so a known remainder gets narrower vectors.
   int64_t rest = extent.valueOr(0) % channels.width;
+  auto emitRest = [&] {
+    if (rest > 1)
+      emit(extent - rest, rest, /*mayEnd=*/false);
+    else
+      emit(first, channels.width, /*mayEnd=*/true);
+  };
   e.branch(
       e.value(e.pool.within(first + channels.width - 1, extent)),
-      [&] { emit(first, channels.width, false); },
-      [&] { rest > 1 ? emit(extent - rest, rest, false) : emit(first, channels.width, true); });
+      [&] { emit(first, channels.width, /*mayEnd=*/false); }, emitRest);
 }
 
 } // namespace tw::cpu

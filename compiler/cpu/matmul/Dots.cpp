@@ -147,13 +147,16 @@ private:
     Index k = start + (u / perWord * lanes + Evaluator::lanes(lanes)) * perWord + u % perWord;
     Rewriter at(pool);
     at.set(gemm.batch, batch).set(side, position);
-    mayEnd ? at.setGuarded(gemm.k, k) : at.set(gemm.k, k);
+    if (mayEnd)
+      at.setGuarded(gemm.k, k);
+    else
+      at.set(gemm.k, k);
     return pool.select(at.valid(), at(factor), pool.zero(factor->type));
   }
 
   /// If the weights are a matmul with a scale that all vectors of a chunk share: which operand.
   std::optional<int> scaleOperand(const Index &column, const Index &start) {
-    // The chunk's own sums need registers too.
+    // The chunk's own accumulators need registers too.
     if (m0 * n0 > emission.cpu.vectorRegisters / 4 || combinerOf(gemm.rhs) != Combiner::Mul)
       return std::nullopt;
     for (int side : {0, 1}) {
@@ -169,29 +172,30 @@ private:
   Values addChunk(ValueRange before, const Shape &rows, const Shape &columns, const Index &start,
                   bool mayEnd) {
     std::optional<int> scale = mayEnd ? std::nullopt : scaleOperand(columns[0], start);
-    // A sum waits four cycles for its last term, so a small tile keeps several of each.
+    // An accumulator waits four cycles for its last term, so a small tile keeps several of each.
     int64_t count = m0 * n0, chains = llvm::divideCeil(4, count);
     bool continues = !scale && chains == 1;
-    Values sums = continues ? Values(before) : Values(count * chains, zeros()[0]);
+    Values accumulators = continues ? Values(before) : Values(count * chains, zeros()[0]);
     for (int64_t u = 0; u < chunk / lanes; ++u)
       for (int64_t i = 0; i < count; ++i) {
         Expr x = vectorOf(gemm.lhs, gemm.m, rows[i % m0], start, u, mayEnd);
         Expr rest = scale ? weights[u % perWord]->operands[1 - *scale] : weights[u % perWord];
         Expr w = vectorOf(rest, gemm.n, columns[i / m0], start, u, mayEnd);
-        Value &sum = sums[u % chains * count + i];
-        sum = e.accumulate(Combiner::Add, sum, pool.combine(Combiner::Mul, x, w));
+        Value &accumulator = accumulators[u % chains * count + i];
+        accumulator = e.accumulate(Combiner::Add, accumulator, pool.combine(Combiner::Mul, x, w));
       }
-    for (int64_t i = sums.size(); i-- > count;)
-      sums[i % count] = e.combine(Combiner::Add, sums[i % count], sums.pop_back_val());
+    for (int64_t i = accumulators.size(); i-- > count;)
+      accumulators[i % count] =
+          e.combine(Combiner::Add, accumulators[i % count], accumulators.pop_back_val());
     for (int64_t i = 0; !continues && i < count; ++i) {
-      Expr term = e.placeholder(sums[i]);
+      Expr term = e.placeholder(accumulators[i]);
       if (scale)
         term = pool.combine(
             Combiner::Mul, term,
             vectorOf(weights[0]->operands[*scale], gemm.n, columns[i / m0], start, 0, false));
-      sums[i] = e.accumulate(Combiner::Add, before[i], term);
+      accumulators[i] = e.accumulate(Combiner::Add, before[i], term);
     }
-    return sums;
+    return accumulators;
   }
 
   /// The next tile's rows are too short for the processor to learn to fetch them.
@@ -219,16 +223,17 @@ private:
       columns.push_back(isEven ? first + column + j : below(gemm.n.extent, first + column + j));
     Index whole = gemm.k.extent.floorDiv(chunk);
     Summation summation(e, Combiner::Add, blockChunks);
-    Values sums = summation.loop(whole, zeros(), [&](const Index &i, ValueRange before) {
+    Values accumulators = summation.loop(whole, zeros(), [&](const Index &i, ValueRange before) {
       prefetch(first + column + std::max<int64_t>(n0, 2), i * chunk);
       return addChunk(before, rows, columns, i * chunk, false);
     });
-    sums = e.branch(
-        e.value(pool.within(whole * chunk, gemm.k.extent)), ValueRange(sums).getTypes(),
-        [&] { return addChunk(sums, rows, columns, whole * chunk, true); }, [&] { return sums; });
-    for (auto [i, sum] : llvm::enumerate(sums)) {
+    accumulators = e.branch(
+        e.value(pool.within(whole * chunk, gemm.k.extent)), ValueRange(accumulators).getTypes(),
+        [&] { return addChunk(accumulators, rows, columns, whole * chunk, true); },
+        [&] { return accumulators; });
+    for (auto [i, accumulator] : llvm::enumerate(accumulators)) {
       Index offset = (row + int64_t(i) % m0) * nc + column + int64_t(i) / m0;
-      LLVM::StoreOp::create(e.b, e.combineLanes(Combiner::Add, sum),
+      LLVM::StoreOp::create(e.b, e.combineLanes(Combiner::Add, accumulator),
                             e.address(results, gemm.accumulator->type, offset));
     }
   }

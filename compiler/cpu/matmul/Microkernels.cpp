@@ -23,8 +23,8 @@ constexpr llvm::StringLiteral prefix = "tw_mmt4d_";
 
 constexpr Kind kinds[] = {
 #define TW_WANTS(registers) 1
-#define TW_KIND(registers, name, feature, lhs, rhs, sum, depth)                                    \
-  {#registers, #name, feature, Stored::lhs, Stored::rhs, Stored::sum, depth},
+#define TW_KIND(registers, name, feature, lhs, rhs, accumulator, depth)                            \
+  {#registers, #name, feature, Stored::lhs, Stored::rhs, Stored::accumulator, depth},
 #include "compiler/cpu/ukernels/Tiles.def"
 };
 

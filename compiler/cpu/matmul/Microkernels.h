@@ -17,7 +17,7 @@ enum class Stored : uint8_t { U8, I8, I16, I32, BF16, F16, F32, F64 };
 /// A row of Tiles.def.
 struct Kind {
   llvm::StringLiteral registers, name, feature;
-  Stored lhs, rhs, sum;
+  Stored lhs, rhs, accumulator;
   int64_t depth;
 };
 

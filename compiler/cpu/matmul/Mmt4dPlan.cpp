@@ -52,8 +52,8 @@ struct Tiling {
 
 Tiling tilingOf(Tile tile, int64_t m0, const Gemm &gemm, int64_t vectorBytes) {
   int64_t lanes = vectorBytes * 8 / storageBits(gemm.accumulator->type);
-  // Two multiply-adds and two loads issue in a cycle, and a sum waits at least four for its last
-  // term, and a vector of the right operand takes two to come from the second cache.
+  // Two multiply-adds and two loads issue in a cycle, and an accumulator waits at least four for
+  // its last term, and a vector of the right operand takes two to come from the second cache.
   auto step = [](int64_t rows, int64_t vectors) {
     auto loads = double(rows + vectors);
     return std::max({double(rows * vectors) / 2, loads / 2, 4.5, double(2 * vectors)}) + loads / 16;

@@ -68,7 +68,7 @@ std::pair<int64_t, int64_t> bezout(int64_t a, int64_t b) {
 
 Operands chooseOperands(const Contraction &matmul, Pool &pool, const Cpu &cpu, bool mayFlush) {
   for (const Kind *kind : kindsOf(cpu)) {
-    if (typeOf(kind->sum, pool) != matmul.accumulator->type ||
+    if (typeOf(kind->accumulator, pool) != matmul.accumulator->type ||
         (kind->lhs == Stored::BF16 && !mayFlush))
       continue;
     Operands operands{kind, convert(matmul.lhs, kind->lhs, pool),

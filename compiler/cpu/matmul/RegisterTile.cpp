@@ -13,26 +13,27 @@ Value element(ImplicitLocOpBuilder &b, Value array, Type type, int64_t position)
 
 } // namespace
 
-RegisterTile::RegisterTile(Evaluator &e, const Cpu &cpu, StringRef instruction, Type sum)
-    : e(e), b(e.b), sum(sum), vectorBytes(cpu.vectorBytes),
-      lanes(cpu.vectorBytes * 8 / storageBits(sum)), instruction(instruction) {
+RegisterTile::RegisterTile(Evaluator &e, const Cpu &cpu, StringRef instruction,
+                           Type accumulatorType)
+    : e(e), b(e.b), accumulatorType(accumulatorType), vectorBytes(cpu.vectorBytes),
+      lanes(cpu.vectorBytes * 8 / storageBits(accumulatorType)), instruction(instruction) {
   if (instruction.empty())
     return;
   whole = tileOf(instruction, cpu);
   Type pointer = LLVM::LLVMPointerType::get(b.getContext());
-  sumsMemory = LLVM::AllocaOp::create(b, pointer, vectorOf(sum, lanes),
+  tileMemory = LLVM::AllocaOp::create(b, pointer, vectorOf(accumulatorType, lanes),
                                       e.constant(whole.rows * whole.vectors), cpu.vectorBytes);
   rowsMemory = LLVM::AllocaOp::create(b, pointer, pointer, e.constant(whole.rows));
 }
 
-Values RegisterTile::multiply(ValueRange sums, const Rows &rows, const Index &steps,
+Values RegisterTile::multiply(ValueRange accumulators, const Rows &rows, const Index &steps,
                               function_ref<Values(const Index &)> columns) {
   auto buffers = llvm::map_to_vector(rows.pointers, [&](Value row) { return e.scratch(row); });
-  return e.loop(steps, sums, [&](const Index &step, ValueRange carried) {
+  return e.loop(steps, accumulators, [&](const Index &step, ValueRange carried) {
     Values right = columns(step), next;
     for (BufferId row : buffers)
       for (Value vector : right) {
-        Expr left = e.pool.load(row, sum, {Interval::unbounded}, {step * rows.step});
+        Expr left = e.pool.load(row, accumulatorType, {Interval::unbounded}, {step * rows.step});
         next.push_back(e.accumulate(Combiner::Add, carried[next.size()],
                                     e.pool.combine(Combiner::Mul, left, e.placeholder(vector))));
       }
@@ -40,15 +41,15 @@ Values RegisterTile::multiply(ValueRange sums, const Rows &rows, const Index &st
   });
 }
 
-Values RegisterTile::multiply(ValueRange sums, const Rows &rows, const Index &steps, Value rhs,
-                              Value rhsStep, const Ahead &ahead, Value isOrdinary) {
+Values RegisterTile::multiply(ValueRange accumulators, const Rows &rows, const Index &steps,
+                              Value rhs, Value rhsStep, const Ahead &ahead, Value isOrdinary) {
   if (instruction.empty()) {
     BufferId panel = e.scratch(rhs);
     Index stride = e.variable(Interval::unbounded, rhsStep);
-    return multiply(sums, rows, steps, [&](const Index &step) {
+    return multiply(accumulators, rows, steps, [&](const Index &step) {
       Values vectors;
-      for (int64_t j = 0; j < int64_t(sums.size() / rows.pointers.size()); ++j)
-        vectors.push_back(e.value(e.pool.load(panel, sum, {Interval::unbounded},
+      for (int64_t j = 0; j < int64_t(accumulators.size() / rows.pointers.size()); ++j)
+        vectors.push_back(e.value(e.pool.load(panel, accumulatorType, {Interval::unbounded},
                                               {step * stride + j * lanes + e.lanes(lanes)})));
       return vectors;
     });
@@ -56,18 +57,21 @@ Values RegisterTile::multiply(ValueRange sums, const Rows &rows, const Index &st
   for (int64_t i = 0; i < whole.rows; ++i)
     LLVM::StoreOp::create(b, rows.pointers[std::min<size_t>(i, rows.pointers.size() - 1)],
                           element(b, rowsMemory, rowsMemory.getType(), i));
-  Values arguments{sumsMemory,     rowsMemory,    e.index(rows.step), rhs,       rhsStep,
+  Values arguments{tileMemory,     rowsMemory,    e.index(rows.step), rhs,       rhsStep,
                    e.index(steps), ahead.address, ahead.apart,        ahead.step};
-  auto by = [&](StringRef name) { return call(name, sums, rows.pointers.size(), arguments); };
+  auto by = [&](StringRef name) {
+    return call(name, accumulators, rows.pointers.size(), arguments);
+  };
   if (!flushesDenormals())
     return by(instruction);
   auto [before, after] = StringRef(instruction).split("bf16dot");
   return e.branch(
-      isOrdinary, sums.getTypes(), [&] { return by(instruction); },
+      isOrdinary, accumulators.getTypes(), [&] { return by(instruction); },
       [&] { return by((before + "bf16pairs" + after).str()); });
 }
 
-Values RegisterTile::call(StringRef name, ValueRange sums, size_t rows, ArrayRef<Value> arguments) {
+Values RegisterTile::call(StringRef name, ValueRange accumulators, size_t rows,
+                          ArrayRef<Value> arguments) {
   auto container = b.getBlock()->getParentOp()->getParentOfType<ModuleOp>();
   auto function = container.lookupSymbol<LLVM::LLVMFuncOp>(name);
   if (!function) {
@@ -77,20 +81,21 @@ Values RegisterTile::call(StringRef name, ValueRange sums, size_t rows, ArrayRef
         LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()),
                                     llvm::to_vector(ValueRange(arguments).getTypes())));
   }
-  Type vector = sums[0].getType();
-  auto vectors = int64_t(sums.size() / rows);
+  Type vector = accumulators[0].getType();
+  auto vectors = int64_t(accumulators.size() / rows);
   auto place = [&](int64_t i) {
-    return element(b, sumsMemory, vector, i / vectors * whole.vectors + i % vectors);
+    return element(b, tileMemory, vector, i / vectors * whole.vectors + i % vectors);
   };
   // The part of the tile that is not wanted starts from zeros, so that it does not stay alive.
   for (int64_t i = 0; i < whole.rows * whole.vectors; ++i)
     if (i / whole.vectors >= int64_t(rows) || i % whole.vectors >= vectors)
-      LLVM::StoreOp::create(b, e.value(e.pool.zero(sum), lanes), element(b, sumsMemory, vector, i));
-  for (auto [i, value] : llvm::enumerate(sums))
+      LLVM::StoreOp::create(b, e.value(e.pool.zero(accumulatorType), lanes),
+                            element(b, tileMemory, vector, i));
+  for (auto [i, value] : llvm::enumerate(accumulators))
     LLVM::StoreOp::create(b, value, place(i));
   LLVM::CallOp::create(b, function, arguments);
   Values results;
-  for (size_t i = 0; i < sums.size(); ++i)
+  for (size_t i = 0; i < accumulators.size(); ++i)
     results.push_back(LLVM::LoadOp::create(b, vector, place(i)));
   return results;
 }

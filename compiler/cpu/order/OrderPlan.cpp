@@ -1,4 +1,4 @@
-#include "compiler/cpu/order/Order.h"
+#include "compiler/cpu/order/CpuOrder.h"
 #include "compiler/kernel/cores/Scan.h"
 #include "compiler/kernel/cores/Sort.h"
 

@@ -8,7 +8,7 @@
 // Only the last step, which takes in the total of the earlier vectors, waits for those. Where rows
 // lie side by side instead, a strip of them advances together, with its totals in scratch memory.
 #include "compiler/codegen/ScanBody.h"
-#include "compiler/cpu/order/Order.h"
+#include "compiler/cpu/order/CpuOrder.h"
 
 using namespace mlir;
 using namespace tw::kernel;

@@ -6,7 +6,7 @@
 // those. A longer one gets a radix sort from the lowest digit up. Digits are taken of a key's
 // distance from the row's least, so small integers take few passes, however wide their type.
 #include "compiler/cpu/loops/ChooseLanes.h"
-#include "compiler/cpu/order/Order.h"
+#include "compiler/cpu/order/CpuOrder.h"
 #include "compiler/kernel/cores/Sort.h"
 
 using namespace mlir;

@@ -34,7 +34,7 @@ constexpr int vectorBytes = 16;
 using U8 = uint8_t;
 using I8 = int8_t;
 using I16 = int16_t;
-using I32 = uint32_t; // sums wrap
+using I32 = uint32_t; // accumulators wrap
 using BF16 = uint16_t;
 using F16 = _Float16;
 using F32 = float;
@@ -58,31 +58,31 @@ TW_INLINE Register<T> as(From value) {
 }
 
 /// One row at a time: its k0 terms are broadcast, and each lane holds one column's k0 terms.
-template <typename Sum>
+template <typename Acc>
 struct ByRow {
-  static constexpr int height = 1, lanes = vectorBytes / sizeof(Sum);
-  using Sums = Register<Sum>;
+  static constexpr int height = 1, lanes = vectorBytes / sizeof(Acc);
+  using AccVector = Register<Acc>;
 
-  TW_INLINE static Sums left(const void *row, const void *) { return load<Sum>(row); }
-  TW_INLINE static Sums right(const void *columns) { return load<Sums>(columns); }
-  TW_INLINE static Sums gather(Sums row, Sums) { return row; }
-  TW_INLINE static Sums rowOf(Sums sums, int) { return sums; }
+  TW_INLINE static AccVector left(const void *row, const void *) { return load<Acc>(row); }
+  TW_INLINE static AccVector right(const void *columns) { return load<AccVector>(columns); }
+  TW_INLINE static AccVector gather(AccVector row, AccVector) { return row; }
+  TW_INLINE static AccVector rowOf(AccVector acc, int) { return acc; }
 };
 
-/// The left operand has the sum's type; the right one is widened as it is loaded.
-template <typename Sum, typename Stored>
-struct Floats : ByRow<Sum> {
-  using Sums = Register<Sum>;
+/// The left operand has the accumulator's type; the right one is widened as it is loaded.
+template <typename Acc, typename Stored>
+struct Floats : ByRow<Acc> {
+  using AccVector = Register<Acc>;
 
-  TW_INLINE static Sums right(const void *columns) {
-    auto stored = load<Vector<Stored, ByRow<Sum>::lanes>>(columns);
+  TW_INLINE static AccVector right(const void *columns) {
+    auto stored = load<Vector<Stored, ByRow<Acc>::lanes>>(columns);
     if constexpr (__is_same(Stored, BF16)) // the top half of an f32
       return as<F32>(__builtin_convertvector(stored, Register<I32>) << 16);
     else
-      return __builtin_convertvector(stored, Sums);
+      return __builtin_convertvector(stored, AccVector);
   }
-  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
-    return __builtin_elementwise_fma(a, b, sums);
+  TW_INLINE static AccVector multiplyAdd(AccVector a, AccVector b, AccVector acc) {
+    return __builtin_elementwise_fma(a, b, acc);
   }
 };
 using f64 = Floats<F64, F64>;
@@ -102,21 +102,21 @@ TW_INLINE Register<I32> term(Register<I32> packed, int e) {
 
 template <typename Lhs, typename Rhs>
 struct PlainDot : ByRow<I32> {
-  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
+  TW_INLINE static AccVector multiplyAdd(AccVector a, AccVector b, AccVector acc) {
 #pragma unroll
     for (int e = 0; e < int(4 / sizeof(Lhs)); ++e)
-      sums += term<Lhs>(a, e) * term<Rhs>(b, e);
-    return sums;
+      acc += term<Lhs>(a, e) * term<Rhs>(b, e);
+    return acc;
   }
 };
 
 /// Pairs of bf16 by two multiply-adds, which keep denormals.
 struct bf16pairs : ByRow<F32> {
-  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
-    auto high = [](Sums pairs) { return as<F32>(as<I32>(pairs) & 0xffff0000); };
-    auto low = [](Sums pairs) { return as<F32>(as<I32>(pairs) << 16); };
+  TW_INLINE static AccVector multiplyAdd(AccVector a, AccVector b, AccVector acc) {
+    auto high = [](AccVector pairs) { return as<F32>(as<I32>(pairs) & 0xffff0000); };
+    auto low = [](AccVector pairs) { return as<F32>(as<I32>(pairs) << 16); };
     return __builtin_elementwise_fma(low(a), low(b),
-                                     __builtin_elementwise_fma(high(a), high(b), sums));
+                                     __builtin_elementwise_fma(high(a), high(b), acc));
   }
 };
 
@@ -127,12 +127,14 @@ using i16vnni = PlainDot<I16, I16>;
 using i8vnni = PlainDot<U8, I8>;
 
 struct bf16dot : ByRow<F32> {
-  TW_INLINE static Sums flush(Sums x) { return __builtin_elementwise_abs(x) < 0x1p-126F ? 0 : x; }
-  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
-    auto high = [](Sums pairs) { return flush(as<F32>(as<I32>(pairs) & 0xffff0000)); };
-    auto low = [](Sums pairs) { return flush(as<F32>(as<I32>(pairs) << 16)); };
-    sums = flush(__builtin_elementwise_fma(high(a), high(b), flush(sums)));
-    return flush(__builtin_elementwise_fma(low(a), low(b), sums));
+  TW_INLINE static AccVector flush(AccVector x) {
+    return __builtin_elementwise_abs(x) < 0x1p-126F ? 0 : x;
+  }
+  TW_INLINE static AccVector multiplyAdd(AccVector a, AccVector b, AccVector acc) {
+    auto high = [](AccVector pairs) { return flush(as<F32>(as<I32>(pairs) & 0xffff0000)); };
+    auto low = [](AccVector pairs) { return flush(as<F32>(as<I32>(pairs) << 16)); };
+    acc = flush(__builtin_elementwise_fma(high(a), high(b), flush(acc)));
+    return flush(__builtin_elementwise_fma(low(a), low(b), acc));
   }
 };
 
@@ -140,31 +142,31 @@ struct bf16dot : ByRow<F32> {
 
 /// Unlike the 8-bit form, this instruction never saturates.
 struct i16 : ByRow<I32> {
-  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
-    sums += as<I32>(TW_X86(pmaddwd)(as<I16>(a), as<I16>(b)));
+  TW_INLINE static AccVector multiplyAdd(AccVector a, AccVector b, AccVector acc) {
+    acc += as<I32>(TW_X86(pmaddwd)(as<I16>(a), as<I16>(b)));
     // LLVM would regroup the additions of unrolled steps, and run out of registers.
-    asm("" : "+v"(sums));
-    return sums;
+    asm("" : "+v"(acc));
+    return acc;
   }
 };
 
 struct i16vnni : ByRow<I32> {
-  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
-    return as<I32>(TW_X86(vpdpwssd)(as<int>(sums), as<I16>(a), as<I16>(b)));
+  TW_INLINE static AccVector multiplyAdd(AccVector a, AccVector b, AccVector acc) {
+    return as<I32>(TW_X86(vpdpwssd)(as<int>(acc), as<I16>(a), as<I16>(b)));
   }
 };
 
 struct i8vnni : ByRow<I32> {
-  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
-    return as<I32>(TW_X86(vpdpbusd)(as<int>(sums), as<U8>(a), as<char>(b)));
+  TW_INLINE static AccVector multiplyAdd(AccVector a, AccVector b, AccVector acc) {
+    return as<I32>(TW_X86(vpdpbusd)(as<int>(acc), as<U8>(a), as<char>(b)));
   }
 };
 
 #if TW_BUILD_avx512
 /// This flushes denormals, so the caller takes bf16pairs for values that could lead to any.
 struct bf16dot : ByRow<F32> {
-  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
-    return __builtin_ia32_dpbf16ps_512(sums, as<__bf16>(a), as<__bf16>(b));
+  TW_INLINE static AccVector multiplyAdd(AccVector a, AccVector b, AccVector acc) {
+    return __builtin_ia32_dpbf16ps_512(acc, as<__bf16>(a), as<__bf16>(b));
   }
 };
 #endif
@@ -174,25 +176,27 @@ struct bf16dot : ByRow<F32> {
 #else
 
 struct i16mla : ByRow<I32> {
-  TW_INLINE static Sums left(const void *row, const void *) {
-    return __builtin_convertvector(Vector<I16, lanes>(load<I16>(row)), Sums);
+  TW_INLINE static AccVector left(const void *row, const void *) {
+    return __builtin_convertvector(Vector<I16, lanes>(load<I16>(row)), AccVector);
   }
-  TW_INLINE static Sums right(const void *columns) {
-    return __builtin_convertvector(load<Vector<I16, lanes>>(columns), Sums);
+  TW_INLINE static AccVector right(const void *columns) {
+    return __builtin_convertvector(load<Vector<I16, lanes>>(columns), AccVector);
   }
-  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) { return sums + a * b; }
+  TW_INLINE static AccVector multiplyAdd(AccVector a, AccVector b, AccVector acc) {
+    return acc + a * b;
+  }
 };
 
 struct i8dot : ByRow<I32> {
-  TW_INLINE static Sums multiplyAdd(Sums a, Sums b, Sums sums) {
-    return as<I32>(vdotq_s32(as<int32_t>(sums), as<I8>(b), as<I8>(a)));
+  TW_INLINE static AccVector multiplyAdd(AccVector a, AccVector b, AccVector acc) {
+    return as<I32>(vdotq_s32(as<int32_t>(acc), as<I8>(b), as<I8>(a)));
   }
 };
 
 /// Two rows at a time. An instruction gives 2 x 2 sums of 8 terms, so four columns take two.
 struct i8mm {
   static constexpr int height = 2, lanes = 4;
-  struct Sums {
+  struct AccVector {
     Register<int32_t> first, second;
   };
   struct Columns {
@@ -205,23 +209,23 @@ struct i8mm {
   TW_INLINE static Columns right(const I8 *columns) {
     return {load<Register<I8>>(columns), load<Register<I8>>(columns + vectorBytes)};
   }
-  TW_INLINE static Sums gather(Register<I32> upper, Register<I32> lower) {
+  TW_INLINE static AccVector gather(Register<I32> upper, Register<I32> lower) {
     return {as<int32_t>(__builtin_shufflevector(upper, lower, 0, 1, 4, 5)),
             as<int32_t>(__builtin_shufflevector(upper, lower, 2, 3, 6, 7))};
   }
-  TW_INLINE static Register<I32> rowOf(Sums sums, int row) {
-    return as<I32>(row == 0 ? __builtin_shufflevector(sums.first, sums.second, 0, 1, 4, 5)
-                            : __builtin_shufflevector(sums.first, sums.second, 2, 3, 6, 7));
+  TW_INLINE static Register<I32> rowOf(AccVector acc, int row) {
+    return as<I32>(row == 0 ? __builtin_shufflevector(acc.first, acc.second, 0, 1, 4, 5)
+                            : __builtin_shufflevector(acc.first, acc.second, 2, 3, 6, 7));
   }
-  TW_INLINE static Sums multiplyAdd(Register<I8> a, Columns b, Sums sums) {
-    return {vmmlaq_s32(sums.first, a, b.first), vmmlaq_s32(sums.second, a, b.second)};
+  TW_INLINE static AccVector multiplyAdd(Register<I8> a, Columns b, AccVector acc) {
+    return {vmmlaq_s32(acc.first, a, b.first), vmmlaq_s32(acc.second, a, b.second)};
   }
 };
 
 #endif
 
-template <typename Kind, int Depth, int Rows, int Vectors, typename Sum, typename Lhs, typename Rhs>
-TW_INLINE void mmt4d(Sum *tile, const Lhs *const *rows, int64_t lhsStep, const Rhs *rhs,
+template <typename Kind, int Depth, int Rows, int Vectors, typename Acc, typename Lhs, typename Rhs>
+TW_INLINE void mmt4d(Acc *tile, const Lhs *const *rows, int64_t lhsStep, const Rhs *rhs,
                      int64_t rhsStep, int64_t steps, const char *ahead, int64_t apart,
                      int64_t aheadStep) {
   constexpr int height = Kind::height, groups = (Rows + height - 1) / height,
@@ -231,15 +235,15 @@ TW_INLINE void mmt4d(Sum *tile, const Lhs *const *rows, int64_t lhsStep, const R
   auto place = [&](int row, int j) { return tile + (row * Vectors + j) * Kind::lanes; };
 
   const Lhs *lhs[Rows];
-  typename Kind::Sums sums[groups][Vectors];
+  typename Kind::AccVector acc[groups][Vectors];
 #pragma unroll
   for (int i = 0; i < Rows; ++i)
     lhs[i] = rows[i];
 #pragma unroll
   for (int n = 0; n < groups * Vectors; ++n)
-    sums[n / Vectors][n % Vectors] =
-        Kind::gather(load<Register<Sum>>(place(upper(n / Vectors), n % Vectors)),
-                     load<Register<Sum>>(place(lower(n / Vectors), n % Vectors)));
+    acc[n / Vectors][n % Vectors] =
+        Kind::gather(load<Register<Acc>>(place(upper(n / Vectors), n % Vectors)),
+                     load<Register<Acc>>(place(lower(n / Vectors), n % Vectors)));
 
   auto take = [&](int64_t step) __attribute__((always_inline)) {
     decltype(Kind::right(rhs)) columns[Vectors];
@@ -251,7 +255,7 @@ TW_INLINE void mmt4d(Sum *tile, const Lhs *const *rows, int64_t lhsStep, const R
       auto terms = Kind::left(lhs[upper(g)] + step * lhsStep, lhs[lower(g)] + step * lhsStep);
 #pragma unroll
       for (int j = 0; j < Vectors; ++j)
-        sums[g][j] = Kind::multiplyAdd(terms, columns[j], sums[g][j]);
+        acc[g][j] = Kind::multiplyAdd(terms, columns[j], acc[g][j]);
     }
   };
   int64_t whole = steps & -unrolled;
@@ -270,7 +274,7 @@ TW_INLINE void mmt4d(Sum *tile, const Lhs *const *rows, int64_t lhsStep, const R
 
 #pragma unroll
   for (int n = 0; n < Rows * Vectors; ++n) {
-    Register<Sum> row = Kind::rowOf(sums[n / Vectors / height][n % Vectors], n / Vectors % height);
+    Register<Acc> row = Kind::rowOf(acc[n / Vectors / height][n % Vectors], n / Vectors % height);
     __builtin_memcpy(place(n / Vectors, n % Vectors), &row, sizeof row);
   }
 }
@@ -279,15 +283,15 @@ TW_INLINE void mmt4d(Sum *tile, const Lhs *const *rows, int64_t lhsStep, const R
 
 #define TW_VARIANT(registers, kind, rows, vectors)                                                 \
   extern "C" void tw_mmt4d_##registers##_##kind##_##rows##x##vectors##v(                           \
-      kind##Sum *tile, const kind##Lhs *const *lhs, int64_t lhsStep, const kind##Rhs *rhs,         \
+      kind##Acc *tile, const kind##Lhs *const *lhs, int64_t lhsStep, const kind##Rhs *rhs,         \
       int64_t rhsStep, int64_t steps, const char *ahead, int64_t apart, int64_t aheadStep) {       \
     mmt4d<kind, kind##Depth, rows, vectors>(tile, lhs, lhsStep, rhs, rhsStep, steps, ahead, apart, \
                                             aheadStep);                                            \
   }
-#define TW_KIND(registers, kind, feature, Lhs_, Rhs_, Sum_, depth)                                 \
+#define TW_KIND(registers, kind, feature, Lhs_, Rhs_, Acc_, depth)                                 \
   using kind##Lhs = Lhs_;                                                                          \
   using kind##Rhs = Rhs_;                                                                          \
-  using kind##Sum = Sum_;                                                                          \
+  using kind##Acc = Acc_;                                                                          \
   constexpr int kind##Depth = depth;                                                               \
   TW_TILES_##registers(TW_VARIANT, kind)
 #define TW_WANTS(registers) TW_BUILD_##registers

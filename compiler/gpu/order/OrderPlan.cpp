@@ -1,5 +1,5 @@
 #include "compiler/gpu/elementwise/Elementwise.h"
-#include "compiler/gpu/order/Order.h"
+#include "compiler/gpu/order/GpuOrder.h"
 #include "compiler/kernel/cores/Scan.h"
 #include "compiler/kernel/cores/Sort.h"
 

@@ -3,7 +3,7 @@
 // earlier lanes of its wave by shuffles, from the earlier waves through shared memory, and from the
 // earlier tiles in a register.
 #include "compiler/codegen/ScanBody.h"
-#include "compiler/gpu/order/Order.h"
+#include "compiler/gpu/order/GpuOrder.h"
 
 using namespace mlir;
 using namespace tw::kernel;

@@ -12,7 +12,7 @@
 // have had their round, which changes nothing.
 //
 // An entry is a key and then its place, so no two are equal and the sort is stable.
-#include "compiler/gpu/order/Order.h"
+#include "compiler/gpu/order/GpuOrder.h"
 #include "compiler/kernel/cores/Sort.h"
 
 using namespace mlir;

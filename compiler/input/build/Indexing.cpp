@@ -1,6 +1,6 @@
 #include "compiler/input/build/Indexing.h"
 
-#include "compiler/input/build/Order.h"
+#include "compiler/input/build/SortAndScan.h"
 
 using namespace mlir;
 

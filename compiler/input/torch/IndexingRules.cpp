@@ -1,6 +1,6 @@
 // Ops whose indices are data, as the gathers and scatters of build/Indexing.h.
 #include "compiler/input/build/Indexing.h"
-#include "compiler/input/build/Order.h"
+#include "compiler/input/build/SortAndScan.h"
 #include "compiler/input/torch/Rules.h"
 
 using namespace mlir;

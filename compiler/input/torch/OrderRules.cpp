@@ -1,6 +1,6 @@
 // Ops that depend on the order of elements along one dimension.
 #include "compiler/input/build/Indexing.h"
-#include "compiler/input/build/Order.h"
+#include "compiler/input/build/SortAndScan.h"
 #include "compiler/input/torch/Rules.h"
 
 #include <cmath>

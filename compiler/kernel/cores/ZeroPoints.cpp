@@ -1,4 +1,4 @@
-// With p and q that do not vary along the sum, and in arithmetic that wraps, so exactly:
+// With p and q that do not vary along K, and in arithmetic that wraps, so exactly:
 //
 //   sum of (a + p) * (b + q)  =  sum of a * b  +  q * sum of a  +  p * sum of (b + q)
 #include "compiler/kernel/cores/Contraction.h"

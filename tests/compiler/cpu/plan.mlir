@@ -8,7 +8,7 @@
 
 // Elementwise work goes in vectors of eight floats.
 // CHECK-LABEL: @elementwise
-// CHECK: kernel.run "d0 < 1000" {{.*}} lanes = "d0*8"{{.*}} path = "vector"
+// CHECK: kernel.run "d0 < 1000" {{.*}} lanes = "d0*8"}{{.*}} path = "vector"
 func.func @elementwise(%a: tensor<1000xf32>, %b: tensor<1000xf32>) -> tensor<1000xf32> {
   %c = arith.addf %a, %b : tensor<1000xf32>
   return %c : tensor<1000xf32>

@@ -114,7 +114,8 @@ TEST(Index, TextGivesTheSameValues) {
     RandomIndices random(seed);
     Index index = random.sample(4).index;
     IndexPrinter printer;
-    printer.numberOf(0), printer.numberOf(1);
+    printer.numberOf(0);
+    printer.numberOf(1);
     IndexParser parser({Index::symbol(0), Index::symbol(1)});
     ASSERT_EQ(parser.parseLoops(printer.print(random.loops)), random.loops);
     Point at = random.point();

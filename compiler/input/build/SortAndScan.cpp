@@ -1,4 +1,4 @@
-#include "compiler/input/build/Order.h"
+#include "compiler/input/build/SortAndScan.h"
 
 #include "compiler/input/build/Indexing.h"
 #include "compiler/input/normalize/SmallFloats.h"

@@ -1,4 +1,4 @@
-#include "verify/reference/Order.h"
+#include "verify/reference/DecomposeOrder.h"
 
 #include "compiler/ir/Tw.h"
 #include "verify/reference/Model.h"
