@@ -5,6 +5,7 @@
 #include "compiler/graph/Attention.h"
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
+#include "compiler/graph/fuse/FusionRules.h"
 #include "compiler/kernel/cores/Attention.h"
 #include "compiler/kernel/expr/Rewriter.h"
 #include "compiler/kernel/plan/Target.h"
@@ -26,21 +27,64 @@ bool takesMaximum(const Kernel &kernel) {
   });
 }
 
+/// Whether the kernel only leaves the normalised accumulators for other kernels, with no cast or
+/// epilogue after its second matmul and nothing computed on the values before it.
+bool isBare(RunOp op, const Kernel &kernel, const AttentionCore &core) {
+  Expr stored = kernel.stores[0]->stored();
+  // With a dynamic number of keys there is a case for none.
+  if (stored->is<arith::SelectOp>())
+    stored = stored->operands[1];
+  return kernel.stores.size() == 1 && stored->is<arith::MulFOp>() &&
+         llvm::is_contained(stored->operands, core.weighted) && isView({.stores = {core.v}}) &&
+         llvm::all_of(op->getUsers(), llvm::IsaPred<RunOp>);
+}
+
+/// The kernel with one loop for each dimension of its result, where fusion has split some.
+Kernel withWholeLoops(Kernel kernel, Pool &pool) {
+  Rewriter joined(pool);
+  for (const Index &index : kernel.stores[0]->indices) {
+    std::optional<Loops> digits = digitsOf(index);
+    if (!digits || digits->size() < 2)
+      continue;
+    Loop whole{digits->front().id, tripCount(*digits)};
+    joined.set(*digits, whole.index());
+    *llvm::find(kernel.loops, digits->front()) = whole;
+    kernel.loops = filter(kernel.loops, ~setOf(ArrayRef(*digits).drop_front()));
+  }
+  kernel.stores = joined(kernel.stores);
+  return kernel;
+}
+
 class Finder {
 public:
   Finder(const Target &target, MLIRContext *context) : target(target), pool(context) {}
 
   void visit(RunOp op) {
-    if (Kernel kernel = kernelOf(op); matchAttentionCore(kernel)) {
-      splitDividedLoops(kernel, pool);
-      toAttention(kernel, pool);
-      replace(op, kernel);
-    } else if (matchContraction(kernel)) {
+    Kernel kernel = kernelOf(op);
+    if (std::optional<AttentionCore> core = matchAttentionCore(kernel))
+      replace(op, withMergedLoops(op, kernel, *core));
+    else if (matchContraction(kernel))
       tryToRaise(op);
-    }
   }
 
 private:
+  /// Splitting the loop over heads by groups lets the heads of a group share tiles. Raising leaves
+  /// that loop whole in a bare kernel, and so does this, as it decides the tuning key. The
+  /// exception is a head with too few queries for a plan of its own.
+  Kernel withMergedLoops(RunOp op, const Kernel &kernel, const AttentionCore &core) {
+    Kernel grouped = kernel;
+    splitDividedLoops(grouped, pool);
+    toAttention(grouped, pool);
+    if (!isBare(op, kernel, core))
+      return grouped;
+    Kernel byHead = withWholeLoops(kernel, pool);
+    if (!matchAttentionCore(byHead))
+      return grouped;
+    toAttention(byHead, pool);
+    bool differs = byHead.loops != grouped.loops;
+    return differs && hasAttentionPlan(target, byHead, pool) ? byHead : grouped;
+  }
+
   void tryToRaise(RunOp last) {
     auto isSubByte = [](const Output &output) { return storageBits(output.element) < 8; };
     if (llvm::any_of(kernelOf(last).outputs, isSubByte))

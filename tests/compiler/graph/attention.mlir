@@ -59,3 +59,22 @@ func.func @one_query(%q: tensor<1x16xf32>, %k: !x, %v: !x) -> tensor<1x16xf32> {
   %result = tw.attention %q, %k, %v : (tensor<1x16xf32>, !x, !x) -> tensor<1x16xf32>
   return %result : tensor<1x16xf32>
 }
+
+// An f32 result that goes straight to another kernel keeps its heads in the batch, although fusing
+// the queries' producer has split their loop. Stored tuning files find the kernel by these sizes.
+// FORM-LABEL: @bare
+// CHECK-LABEL: @bare
+// CHECK-NEXT: kernel.run "d0 < 8, d1 < 20, d2 < 16"
+// CHECK:   kernel.reduce "softmax"
+// CHECK:     arith.negf
+// CHECK:     kernel.load %{{.*}}["(d0/4), r0, r1"] of "2, 50, 16"
+func.func @bare(%x: tensor<8x20x16xf32>, %k: tensor<2x50x16xf32>, %w: tensor<8x16x16xf32>)
+    -> tensor<8x20x16xf32> {
+  %q = arith.negf %x : tensor<8x20x16xf32>
+  %heads = tw.attention %q, %k, %k
+      : (tensor<8x20x16xf32>, tensor<2x50x16xf32>, tensor<2x50x16xf32>) -> tensor<8x20x16xf32>
+  %zero = arith.constant dense<0.0> : tensor<8x20x16xf32>
+  %y = linalg.batch_matmul ins(%heads, %w : tensor<8x20x16xf32>, tensor<8x16x16xf32>)
+                           outs(%zero : tensor<8x20x16xf32>) -> tensor<8x20x16xf32>
+  return %y : tensor<8x20x16xf32>
+}
