@@ -65,6 +65,8 @@ public:
   /// Refuses a module that this device cannot run.
   virtual std::unique_ptr<Executable> load(const format::ModuleT &module) = 0;
 
+  /// Tells the allocator where one call's needs end and the next one's begin.
+  virtual void beginCall() {}
   virtual Buffer allocate(uint64_t bytes) = 0;
   /// Shares the tensor's memory where the device can use it in place.
   virtual Buffer upload(const Tensor &tensor) = 0;

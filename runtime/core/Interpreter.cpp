@@ -16,6 +16,7 @@ namespace tw::runtime {
 using namespace format;
 
 void Interpreter::run(const FunctionT &function, std::span<const Value> arguments) {
+  device.beginCall();
   for (Value &result : frame.results)
     result.buffer = {};
   frame.results.resize(function.results.size());

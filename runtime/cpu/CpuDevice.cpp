@@ -97,6 +97,7 @@ public:
     return std::make_unique<CpuExecutable>(module, pool);
   }
 
+  void beginCall() override { allocator->beginCall(); }
   Buffer allocate(uint64_t bytes) override { return allocator->allocate(bytes); }
 
   Buffer upload(const Tensor &tensor) override {
@@ -130,7 +131,8 @@ private:
       [](uint64_t bytes) { return reinterpret_cast<uintptr_t>(obtainHostMemory(bytes)); },
       [](uint64_t address, uint64_t bytes) {
         releaseHostMemory(reinterpret_cast<void *>(address), bytes);
-      }});
+      },
+      /*exactSizes=*/false, /*waits=*/false});
 };
 
 } // namespace

@@ -204,6 +204,11 @@ public:
     return std::make_unique<GpuExecutable>(module, queue);
   }
 
+  void beginCall() override {
+    if (!capturing)
+      allocator->beginCall();
+  }
+
   Buffer allocate(uint64_t bytes) override {
     return (capturing ? capturing->allocator : allocator)->allocate(bytes);
   }

@@ -184,5 +184,43 @@ TEST(Allocator, ReusesBlocksAndBoundsWhatItKeeps) {
   EXPECT_EQ(held, 0);
 }
 
+TEST(Allocator, KeepsWhatCallsNeedAndNoMore) {
+  constexpr uint64_t mebibyte = 1 << 20;
+  for (bool waits : {false, true}) {
+    uint64_t held = 0, obtained = 0;
+    auto allocator = std::make_shared<Allocator>(
+        MemorySource{[&](uint64_t bytes) {
+                       held += bytes;
+                       return ++obtained;
+                     },
+                     [&](uint64_t, uint64_t bytes) { held -= bytes; }, /*exactSizes=*/true, waits});
+    auto call = [&](uint64_t bytes) {
+      allocator->beginCall();
+      Buffer scratch = allocator->allocate(bytes);
+      return allocator->allocate(bytes);
+    };
+
+    std::vector<Buffer> results;
+    results.reserve(3000);
+    for (int i = 0; i < 3000; ++i)
+      results.push_back(call(mebibyte));
+    results.clear();
+    EXPECT_EQ(held > 300 * mebibyte, waits);
+    call(mebibyte);
+    EXPECT_LT(held, 300 * mebibyte);
+
+    call(1000 * mebibyte);
+    call(mebibyte);
+    uint64_t before = obtained;
+    for (int i = 0; i < 3000; ++i)
+      call(i % 500 == 0 ? 1000 * mebibyte : mebibyte);
+    EXPECT_EQ(obtained, before);
+
+    for (int i = 0; i < 3000; ++i)
+      call(mebibyte);
+    EXPECT_LT(held, 300 * mebibyte);
+  }
+}
+
 } // namespace
 } // namespace tw::test
