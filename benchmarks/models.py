@@ -83,7 +83,7 @@ def in_torch(name: str, options: argparse.Namespace, /, **flags: Any) -> Call:
 
 
 def tilewright(name: str, options: argparse.Namespace, *, packs: bool) -> Call:
-    chosen = {"target": options.target, "pack_weights": packs}
+    chosen = {"target": options.target, "pack_weights": packs, "strict": True}
     return in_torch(name, options, backend="tilewright", options=chosen)
 
 

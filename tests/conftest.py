@@ -16,6 +16,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 @pytest.fixture(scope="session", autouse=True)
 def private_module_cache(tmp_path_factory):
     os.environ["TILEWRIGHT_CACHE_DIR"] = str(tmp_path_factory.mktemp("module-cache"))
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("trace-cache"))
 
 
 @pytest.fixture(scope="session")

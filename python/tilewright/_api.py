@@ -11,7 +11,7 @@ from tilewright._errors import UsageError
 from tilewright._files import StrPath
 from tilewright._module import Module
 from tilewright._operands import Parameters
-from tilewright._source import check_options, check_placement, compile_source
+from tilewright._source import check_options, check_placement, compile_source, load_image
 
 
 class _ExportedProgram(Protocol):
@@ -50,6 +50,7 @@ def compile(
     dump_dir: StrPath | None = ...,
     cache: bool = ...,
     pack_weights: bool = ...,
+    strict: bool = ...,
 ) -> Callable[..., Any]: ...
 def compile(
     source: object,
@@ -65,6 +66,7 @@ def compile(
     dump_dir: StrPath | None = None,
     cache: bool = True,
     pack_weights: bool = False,
+    strict: bool = False,
 ) -> Any:
     """Compiles MLIR text, bytecode or a file of either, or a `torch.export` program.
 
@@ -72,6 +74,7 @@ def compile(
     `parameters` is files, `{"scope": files}` or `{"scope": {"name": tensor}}`; tensors are not read
     after this returns. Without parameters no device is opened until the first call.
     An exported program reads its weights on every call, unless `pack_weights` takes a snapshot now.
+    PyTorch runs the ATen ops that Tilewright lacks, with a warning; `strict` makes that an error.
     """
     options: dict[str, Any] = {
         "target": target,
@@ -88,7 +91,7 @@ def compile(
     if _is_exported_program(source):
         # Tracing takes seconds, so a wrong option is reported first.
         check_options(device, threads, tuning, dump_dir)
-        options["pack_weights"] = pack_weights
+        options |= {"pack_weights": pack_weights, "strict": strict}
         given = {name: value for name, value in options.items() if value is not None}
         return importlib.import_module("tilewright._torch").compile_exported(source, **given)
     if pack_weights:
@@ -106,14 +109,11 @@ def load(
     """Loads a `.twm` file, or its bytes, on a device. It is native code, like a shared library."""
     check_placement(device, threads)
     if isinstance(source, bytes | bytearray | memoryview):
-        module = Module(bytes(source), "", device, threads or 0)
-    elif isinstance(source, str | os.PathLike):
+        return load_image(bytes(source), "", device, threads, parameters)
+    if isinstance(source, str | os.PathLike):
         _files.check_path("a module's file", source)
-        module = Module(_files.read(source), os.fspath(source), device, threads or 0)
-    else:
-        raise UsageError(f"a module must be a path or bytes, not {type(source).__name__}")
-    module._instance.get(parameters)
-    return module
+        return load_image(_files.read(source), os.fspath(source), device, threads, parameters)
+    raise UsageError(f"a module must be a path or bytes, not {type(source).__name__}")
 
 
 def _is_exported_program(source: object) -> bool:

@@ -92,7 +92,7 @@ class Job:
             yield self.source
         yield b"" if self.tuning is None else _files.read(self.tuning)
         yield _host_cpu() if self.target == "cpu" else b""
-        yield _compiler_build()
+        yield compiler_build()
 
 
 def _flags(values: Mapping[str, _files.StrPath | int | None]) -> list[str]:
@@ -117,7 +117,7 @@ def _host_cpu() -> bytes:
     return b"\n".join(sorted({x for x in lines if x.partition(b":")[0].strip() in _CPU_FIELDS}))
 
 
-def _compiler_build() -> bytes:
+def compiler_build() -> bytes:
     files = [_files.COMPILER, *sorted(_files.LIBRARIES.glob("*.so*"))]
     statuses = [(path.name, path.stat()) for path in files if path.exists()]
     return repr([_native.version, *((n, s.st_size, s.st_mtime_ns) for n, s in statuses)]).encode()

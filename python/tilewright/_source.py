@@ -47,6 +47,15 @@ def compile_source(
     return module
 
 
+def load_image(
+    image: bytes, place: str, device: str, threads: int | None, parameters: Parameters | None
+) -> Module:
+    """A module that is on its device. Errors name the `place` that the bytes came from."""
+    module = Module(image, place, device, threads or 0)
+    module._instance.get(parameters)
+    return module
+
+
 def check_options(
     device: object, threads: object, tuning: StrPath | None, dump_dir: StrPath | None
 ) -> None:

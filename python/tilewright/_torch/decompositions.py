@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch._decomp import decomposition_table
 
 from tilewright._torch.formulas import FORMULAS
+from tilewright._torch.formulas.attention import UNFUSED, unfused_attention
 from tilewright._torch.formulas.matmuls import grouped_matmul
 from tilewright._torch.formulas.resizing import RESIZING
 from tilewright._torch.rules import rule_for
@@ -80,7 +82,7 @@ def _own_kernels() -> Iterator[None]:
     into what eager computes. `torch.export` sets such kernels aside in the same way."""
     keys = torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd
     resizing = [op for ops in RESIZING for op in (ops.default, ops.vec)]
-    saved = {op: dict(op.py_kernels) for op in (*resizing, *_MARGIN_LOSSES)}
+    saved = {op: dict(op.py_kernels) for op in (*resizing, *_MARGIN_LOSSES, UNFUSED)}
     try:
         for op, kernels in saved.items():
             for key in kernels.keys() & keys:
@@ -90,11 +92,27 @@ def _own_kernels() -> Iterator[None]:
                 elif op._overloadname == "vec":
                     op.py_kernels[key] = functools.partial(_resize, FORMULAS[op], kernels[key])
             op._dispatch_cache.clear()
+        UNFUSED.py_kernels[keys[0]] = unfused_attention
         yield
     finally:
         for op, kernels in saved.items():
+            op.py_kernels.clear()
             op.py_kernels.update(kernels)
             op._dispatch_cache.clear()
+
+
+@contextmanager
+def _keeping_effects() -> Iterator[None]:
+    """Tracing drops ops whose results are not used. But a random one moves the generator on, and
+    older releases of PyTorch do not know that the check after a factorisation raises its errors."""
+    kept = torch.fx.node._side_effectful_functions
+    added = {aten._linalg_check_errors.default} - kept
+    kept |= added
+    try:
+        with torch._inductor.config.patch(fallback_random=True):
+            yield
+    finally:
+        kept -= added
 
 
 @contextmanager
@@ -104,7 +122,7 @@ def tracing() -> Iterator[None]:
     torch._C._set_mkldnn_enabled(False)
     torch._C._set_cudnn_enabled(False)
     try:
-        with _own_kernels():
+        with _own_kernels(), _keeping_effects():
             yield
     finally:
         torch._C._set_mkldnn_enabled(onednn)

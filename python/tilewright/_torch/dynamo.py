@@ -17,12 +17,12 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import exceptions_allowed_to_be_fallback
 from torch._dynamo.utils import to_fake_tensor
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.compilers import nop
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 
-from tilewright._errors import CompileError, Error
-from tilewright._torch import scope
+from tilewright._errors import CompileError, Error, warn
+from tilewright._torch import reports, scope, trace_cache
 from tilewright._torch.decompositions import decompositions, tracing
 from tilewright._torch.derivatives import DERIVATIVES
 from tilewright._torch.gradients import (
@@ -33,6 +33,7 @@ from tilewright._torch.gradients import (
     requires_grad,
 )
 from tilewright._torch.graph import CompiledGraph
+from tilewright._torch.options import Options
 
 
 def _grad_modes(module: GraphModule) -> list[bool]:
@@ -73,19 +74,23 @@ def _make_leaves(module: GraphModule, positions: Collection[int]) -> None:
     module.recompile()
 
 
-def _lower(module: GraphModule, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
-    def compile_graph(graph: GraphModule, _: Sequence[Any]) -> Any:
+def _lower(module: GraphModule, inputs: Sequence[Any], options: Options) -> Any:
+    def compile_graph(graph: GraphModule) -> CompiledGraph:
         facts = torch._guards.TracingContext.get().fw_metadata
         assert facts is not None
         weights = set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
-        return make_boxed_func(CompiledGraph(graph, weights, options, is_shared=True).__call__)
+        return CompiledGraph(graph, weights, options, is_shared=True)
 
     table = decompositions() | DERIVATIVES
-    return aot_autograd(fw_compiler=compile_graph, decompositions=table)(module, inputs)
+    compiler = trace_cache.as_compiler(compile_graph)
+    # There is no backward pass. Without its own compiler for one, Dynamo would wrap ours in place.
+    lower = aot_autograd(fw_compiler=compiler, bw_compiler=nop, decompositions=table)
+    with trace_cache.cached(module, inputs, options):
+        return lower(module, inputs)
 
 
 def _lower_in_grad_mode(
-    module: GraphModule, example_inputs: Sequence[Any], options: dict[str, Any]
+    module: GraphModule, example_inputs: Sequence[Any], options: Options
 ) -> Callable[..., Any]:
     mode = torch._guards.detect_fake_mode(example_inputs)
     assert mode is not None
@@ -121,6 +126,7 @@ def backend(
     name: str | None = None,
 ) -> Callable[..., Any]:
     """`options` are those of `tilewright.compile`. Every `mode` means the same here."""
+    chosen = Options.parse(options or {})
     outputs = _example_outputs(module)
     if is_transformed() or any(map(torch._C._functorch.is_functorch_wrapped_tensor, outputs)):
         return partial(in_pytorch, module.forward)
@@ -132,10 +138,14 @@ def backend(
     try:
         with tracing():
             lower = _lower_in_grad_mode if has_gradients else _lower
-            run = lower(module, example_inputs, options or {})
+            run = lower(module, example_inputs, chosen)
     except exceptions_allowed_to_be_fallback as error:
-        # Dynamo would take this for leave to run the graph in PyTorch.
-        raise CompileError(f"Tilewright cannot trace this graph: {error!r}") from error
+        # Dynamo would take this for leave to run the graph in PyTorch, and in silence.
+        cause = f"Tilewright cannot trace this graph: {error!r}"
+        if chosen.strict:
+            raise CompileError(cause) from error
+        warn(f"{cause}. {reports.FALLBACK_NOTE}")
+        return original.forward  # type: ignore[no-any-return]
 
     # Older versions of Dynamo do not check a parameter's `requires_grad` again.
     frozen = [i for i, x in enumerate(example_inputs) if tracks and _is_frozen(x)]

@@ -10,6 +10,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.convert_frame import compile_lock
 from torch._subclasses import FakeTensorMode
 from torch.export import ExportedProgram
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.export._tree_utils import reorder_kwargs
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -27,6 +28,7 @@ from tilewright._torch.gradients import (
 )
 from tilewright._torch.graph import CompiledGraph
 from tilewright._torch.layouts import meta
+from tilewright._torch.options import Options
 
 # How many kinds of call are remembered to have passed the checks.
 _CHECKED_LIMIT = 4096
@@ -47,7 +49,11 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         del ranges[size]
     # Two threads that traced at once would not restore each other's settings.
     with compile_lock, tracing():
-        return program.run_decompositions(export_decompositions() | DERIVATIVES)
+        functional = program.run_decompositions(export_decompositions() | DERIVATIVES)
+    # We keep effects in order ourselves, and the tokens that would do so are no user's inputs.
+    if any(spec.kind == InputKind.TOKEN for spec in functional.graph_signature.input_specs):
+        return _remove_effect_tokens(functional)
+    return functional
 
 
 class _Graph:
@@ -106,7 +112,7 @@ def _histories(graph: _Graph, inputs: Sequence[Any]) -> Histories:
 
 
 class _Exported:
-    def __init__(self, program: ExportedProgram, options: dict[str, Any]) -> None:
+    def __init__(self, program: ExportedProgram, options: Options) -> None:
         functional = _decomposed(program)
         self._program = program
         # Decomposing forgets `no_grad` and `detach`, so gradients are a matter of the original.
@@ -116,7 +122,7 @@ class _Exported:
         self._histories: dict[tuple[Any, ...], Histories] = {}
         self._compiled = CompiledGraph(functional.graph_module, self._functional.weights, options)
         self._state = self._functional.state()
-        self._packs = options.get("pack_weights", False)
+        self._packs = options.pack_weights
         self._compiled.load(self._state)
         nodes = functional.graph.find_nodes(op="placeholder")
         names = [*self._functional.names, *(node.name for node in nodes[len(self._state) :])]
@@ -176,4 +182,4 @@ class _Exported:
 
 def compile_exported(program: ExportedProgram, **options: Any) -> Callable[..., Any]:
     """A callable that takes and gives what `program.module()` does."""
-    return _Exported(program, options)
+    return _Exported(program, Options.parse(options))

@@ -1,142 +1,164 @@
-"""Runs an FX graph of functional ATen ops."""
+"""Runs an FX graph of functional ops: as one compiled part, or as several with PyTorch between.
+
+Custom ops and collectives are always left to PyTorch. Which other ops must be is found by trying.
+The writer reports those that have no rule. A rule may still refuse some form of its op, and then
+the compiler's error leads back to the node. Each finding splits the graph anew.
+"""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
-from torch.utils.dlpack import to_dlpack
+from torch.fx import GraphModule, Node
 
-from tilewright._errors import Error, UsageError
-from tilewright._source import compile_source
-from tilewright._torch import scope
-from tilewright._torch.dialect import PARAMETER_SCOPE
-from tilewright._torch.layouts import meta, transposition
+from tilewright._errors import CompileError, warn
+from tilewright._torch import reports
+from tilewright._torch.effects import is_custom, writes_in_place
+from tilewright._torch.glue import Glue
+from tilewright._torch.layouts import meta
+from tilewright._torch.options import Options
 from tilewright._torch.outputs import Outputs
-from tilewright._torch.weights import Snapshots
-from tilewright._torch.writer import Source
+from tilewright._torch.part import Part, device_of
+from tilewright._torch.reports import Gap
+from tilewright._torch.split import Split
+from tilewright._torch.writer import Writer
 
-_OPTIONS = [
-    *(x for x in inspect.signature(compile_source).parameters if x not in ("source", "parameters")),
-    "pack_weights",
-]
-
-
-def _device_of(module: GraphModule) -> torch.device:
-    """The accelerator, if the graph has one: PyTorch keeps scalars on the CPU even then."""
-    values = torch.utils._pytree.tree_leaves([meta(node) for node in module.graph.nodes])
-    devices = {x.device for x in values if isinstance(x, torch.Tensor) and not x.is_cpu}
-    if len(devices) > 1 or any(device.type != "cuda" for device in devices):
-        names = " and ".join(sorted(map(str, devices)))
-        raise UsageError(
-            f"Tilewright runs a graph on the CPU or on one GPU, but this one is on {names}"
-        )
-    return devices.pop() if devices else torch.device("cpu")
+_LAYOUT_QUERIES = torch.ops.aten.sym_stride.int, torch.ops.aten.sym_storage_offset.default
 
 
-def _defaults_for(device: torch.device) -> dict[str, Any]:
-    if device.type == "cpu":
-        return {"target": "cpu", "threads": torch.get_num_threads()}
-    gpu = torch.cuda.get_device_properties(device)
-    if torch.version.hip:
-        return {"target": gpu.gcnArchName.partition(":")[0], "device": f"hip://{device.index}"}
-    # Every card since the A100 runs the code of sm_80 and of sm_86, which plans for 100 KB of
-    # shared memory. Only Hopper runs sm_90's.
-    has_100_kb = gpu.major == 12 or (gpu.major, gpu.minor) in {(8, 6), (8, 8), (8, 9)}
-    target = "sm_90" if gpu.major == 9 else "sm_86" if has_100_kb else "sm_80"
-    return {"target": target, "device": f"cuda://{device.index}"}
+def _form(node: Node) -> str:
+    """Nodes of one form differ only in their operands' values."""
+    return str((node.target, torch.fx.map_arg((node.args, node.kwargs), meta)))
+
+
+class _Draft:
+    """An attempt at a part. `originals` maps the module's nodes to those of the whole graph."""
+
+    def __init__(
+        self, module: GraphModule, weights: Collection[int], originals: dict[Node, Node]
+    ) -> None:
+        self._module, self._originals = module, originals
+        self._outputs = Outputs(module.graph)
+        self._writer = Writer(module, self._outputs.computed, weights)
+        self.gaps = [self._in_whole(gap) for gap in self._writer.gaps]
+
+    def _in_whole(self, gap: Gap) -> Gap:
+        return gap._replace(node=self._originals.get(gap.node, gap.node))
+
+    def part(self, options: Options, is_shared: bool) -> Part:
+        return Part(self._module, self._writer.source(), self._outputs, options, is_shared)
+
+    def refusals(self, part: Part, images: dict[Any, bytes]) -> list[Gap]:
+        """Compiles the part. An error that is about no op of the graph is raised."""
+        try:
+            if not self._writer.is_empty:
+                part.compile(images)
+        except CompileError as error:
+            gap = self._writer.gap_for(error)
+            if gap is None:
+                raise self._writer.source().explain(error) from None
+            if gap.cause is not gap.node:
+                return [self._in_whole(gap)]
+            # A model repeats its layers, and each would cost another round.
+            alike = self._module.graph.find_nodes(op="call_function", target=gap.node.target)
+            alike = [node for node in alike if _form(node) == _form(gap.node)]
+            return [self._in_whole(gap._replace(node=node)) for node in alike]
+        return []
+
+
+def _is_lacking(gap: Gap) -> bool:
+    """Whether PyTorch would do work that we should. Control flow goes to PyTorch as a whole."""
+    return not is_custom(gap.node) and gap.node.target not in _LAYOUT_QUERIES
 
 
 class CompiledGraph:
     """`weights` are the positions of the parameters and buffers that the graph does not write.
 
-    They are arguments like any other, unless `options`, which are those of `tilewright.compile`,
-    have `pack_weights`. If the graph `is_shared` by every `torch.compile` of its function, each of
-    those takes its own snapshot.
+    They are arguments like any other, unless the options have `pack_weights`. If the graph
+    `is_shared` by every `torch.compile` of its function, each of those takes its own snapshot.
+    `warning` names the ops that PyTorch runs because we lack them.
     """
 
     def __init__(
         self,
         module: GraphModule,
         weights: Collection[int],
-        options: dict[str, Any],
+        options: Options,
         is_shared: bool = False,
     ) -> None:
-        self._device = _device_of(module)
-        for name in options.keys() - _OPTIONS:
-            raise UsageError(f"there is no option {name!r}; there are {', '.join(_OPTIONS)}")
-        self._options = _defaults_for(self._device)
-        # A GPU may have several names, and its tensors can be read nowhere else.
-        if self._device.type == "cpu" and options.get("target", "cpu") != "cpu":
-            self._options = {}
-        self._options |= {name: value for name, value in options.items() if value != "auto"}
-        self._outputs = Outputs(module.graph)
-        self._orders = [transposition(meta(n)) for n in module.graph.find_nodes(op="placeholder")]
-        packs = self._options.pop("pack_weights", False)
-        if packs not in (False, True):
-            raise UsageError(f"pack_weights must be True or False, not {packs!r}")
-        self._source = Source(module, self._outputs.computed, weights if packs else ())
-        self._snapshots = Snapshots()
-        self._is_shared = is_shared
+        self.warning = ""
+        self.glue: Glue | None = None
+        # Each part, and for each of its inputs the position among the graph's, if it is one.
+        self._parts: list[tuple[Part, list[int | None]]] = []
+        weights = weights if options.pack_weights else ()
+        gaps: list[Gap] = []
+        images: dict[Any, bytes] = {}
+        device_of(module)
+        while found := self._build(module, weights, options, is_shared, gaps, images):
+            lacking = list(filter(_is_lacking, found))
+            is_stuck = {gap.node for gap in found} <= {gap.node for gap in gaps}
+            # The stages rely on values that never change.
+            if (
+                is_stuck
+                or (options.strict and lacking)
+                or any(writes_in_place(x.node) for x in found)
+            ):
+                raise CompileError(reports.unsupported(lacking or found))
+            gaps += found
+        if lacking := list(filter(_is_lacking, gaps)):
+            self.warning = reports.left_to_pytorch(lacking)
+            warn(self.warning)
 
-    def __call__(self, *inputs: Any) -> list[Any]:
-        if self._source.is_empty:
-            return self._outputs.assemble(inputs, ())
-        call = self.load(inputs)
-        try:
-            results = call(*self._arguments(inputs))
-        except Error as error:
-            raise self._source.explain(error) from None
-        count = len(self._outputs.computed)
-        return self._outputs.assemble(inputs, (results,) if count == 1 else results)
+    def _build(
+        self,
+        module: GraphModule,
+        weights: Collection[int],
+        options: Options,
+        is_shared: bool,
+        gaps: Sequence[Gap],
+        images: dict[Any, bytes],
+    ) -> list[Gap]:
+        """Makes the parts that lie around the `gaps`, or else returns more gaps."""
+        positions = {x: i for i, x in enumerate(module.graph.find_nodes(op="placeholder"))}
+        split = Split(module.graph, {gap.node for gap in gaps}) if gaps else None
+        inputs: list[list[int | None]] = []
+        drafts: list[_Draft] = []
+        if split is None:
+            inputs.append(list(positions.values()))
+            drafts.append(_Draft(module, weights, {}))
+        for piece in split.pieces.values() if split else ():
+            inputs.append([positions.get(node) for node in piece.inputs])
+            own_weights = {i for i, position in enumerate(inputs[-1]) if position in weights}
+            own_module = piece.finish()
+            originals = {copy: node for node, copy in piece.copies.items()}
+            drafts.append(_Draft(own_module, own_weights, originals))
+        if found := [gap for draft in drafts for gap in draft.gaps]:
+            return found
 
-    def load(self, inputs: Sequence[Any]) -> Callable[..., Any]:
-        """Compiles and loads, unless that has been done. Needs inputs as far as the last weight."""
-        packed = [inputs[i] for i in self._source.parameters]
-        owner = scope.current() if packed and self._is_shared else None
-        return self._snapshots.get(owner or self, packed, partial(self._compile, inputs))
+        parts = [draft.part(options, is_shared) for draft in drafts]
+        # All are compiled before any runs. Under `strict` a refusal is an error, and that can wait.
+        if split or not options.strict:
+            for draft, part in zip(drafts, parts, strict=True):
+                if found := draft.refusals(part, images):
+                    return found
+        self._parts = list(zip(parts, inputs, strict=True))
+        if split:
+            calls = dict(zip(split.pieces, parts, strict=True))
+            self.glue = Glue(split.glue, split.attributes | calls)
+        return []
 
-    def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
-        """Tensors go as bare capsules, which cost a tenth of DLPack's whole protocol.
+    def __call__(self, *inputs: Any) -> Any:
+        if self.glue is None:
+            whole, _ = self._parts[0]
+            return whole(*inputs)
+        # The graph has autocast's conversions in it already.
+        with torch._C._DisableAutocast():
+            return self.glue.run(*inputs)
 
-        On a GPU one goes whole, and so has the call wait for the stream that writes them all.
-        """
-        values = [self._dense(inputs, i) for i in self._source.arguments]
-        tensors = [i for i, value in enumerate(values) if isinstance(value, torch.Tensor)]
-        if tensors and self._device.type != "cpu":
-            whole = tensors.pop()
-            values[whole] = values[whole].detach()
-        for i in tensors:
-            values[i] = to_dlpack(values[i])
-        return values
-
-    def _dense(self, inputs: Sequence[Any], position: int) -> Any:
-        """The input in its memory order. It is copied only if it has gaps or lies elsewhere."""
-        value, order = inputs[position], self._orders[position]
-        if not isinstance(value, torch.Tensor):
-            return value
-        if value.is_complex():
-            value = torch.view_as_real(value.resolve_conj())
-        if value.device != self._device:
-            value = value.to(self._device)
-        # These two stand for other values than their memory holds.
-        if value.is_neg() or value._is_zerotensor():
-            value = value.clone()
-        return (value.permute(order) if order else value).contiguous()
-
-    def _compile(self, inputs: Sequence[Any]) -> Callable[..., Any]:
-        source = self._source
-        tensors = {str(i): self._dense(inputs, i) for i in source.parameters}
-        tensors |= {
-            key: x.detach().to(self._device).contiguous() for key, x in source.constants.items()
-        }
-        try:
-            return compile_source(
-                source.text, parameters={PARAMETER_SCOPE: tensors}, **self._options
-            )
-        except Error as error:
-            raise source.explain(error) from None
+    def load(self, state: Sequence[Any]) -> None:
+        """Compiles and loads every part. `state` is the inputs as far as the last weight."""
+        known: dict[int | None, Any] = dict(enumerate(state))
+        for part, positions in self._parts:
+            part.load([known.get(position) for position in positions])

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 
+from tilewright._torch.glue import Glue, copy_view
 from tilewright._torch.layouts import (
     base_of,
     constant,
@@ -25,8 +25,6 @@ from tilewright._torch.layouts import (
     transposition,
 )
 
-aten = torch.ops.aten
-
 
 def _as_output(result: Any, order: list[int] | None, device: torch.device) -> torch.Tensor:
     tensor = torch.from_dlpack(result).to(device)
@@ -34,14 +32,8 @@ def _as_output(result: Any, order: list[int] | None, device: torch.device) -> to
     return tensor.permute(order).detach() if order else tensor
 
 
-def _in_grad_mode(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Autograd refuses to follow a write through a view that was taken under `no_grad`."""
-    with torch.enable_grad():
-        return op(*args, **kwargs)
-
-
 class Outputs:
-    """`assemble(inputs, results)` gives the outputs, where `results` are those of `computed`."""
+    """`glue.run(inputs, results)` gives the outputs, where `results` are those of `computed`."""
 
     def __init__(self, graph: Graph) -> None:
         outputs = graph.output_node().args[0]
@@ -54,8 +46,7 @@ class Outputs:
         self._inputs, self._results = map(self._graph.placeholder, ("inputs", "results"))
         self._made: dict[Node, Any] = {}
         self._graph.output(torch.fx.map_arg(list(outputs), self._output))
-        self.assemble: Callable[[Sequence[Any], Sequence[Any]], list[Any]]
-        self.assemble = GraphModule({}, self._graph).forward
+        self.glue = Glue(self._graph, {})
 
     def _output(self, node: Node) -> Any:
         base = base_of(node)
@@ -75,13 +66,7 @@ class Outputs:
                 operator.getitem, (self._inputs, self._positions[node])
             )
         if is_view(node):
-            view = self._graph.node_copy(node, self._value)
-            # An exported program may be given other strides than it was traced with.
-            if view.target is aten.view.default:
-                view.target = aten.reshape.default
-            if base_of(node) not in self._positions and view.target is not operator.getitem:
-                view.target, view.args = _in_grad_mode, (view.target, *view.args)
-            return view
+            return copy_view(self._graph, node, self._value)
         if not isinstance(meta(node), torch.Tensor) and constant(meta(node)) is not None:
             return constant(meta(node))
         return self._result(node)

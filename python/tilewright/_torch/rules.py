@@ -10,7 +10,7 @@ _NAMES = frozenset(Path(__file__).with_name("rules.txt").read_text().split())
 
 def rule_for(op: Any) -> str | None:
     name = str(op).removesuffix(".default")
-    if not name.startswith(("aten.", "prims.")):
+    if not name.startswith(("aten.", "prims.", "tilewright.")):
         return None
-    name = name.removeprefix("aten.")
+    name = name.removeprefix("aten.").removeprefix("tilewright.")
     return name if name in _NAMES else None

@@ -6,13 +6,13 @@ import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 
-from tilewright._errors import CompileError, Error
-from tilewright._torch import complex_ops, reports
+from tilewright._errors import Error
+from tilewright._torch import complex_ops, effects, reports
 from tilewright._torch.arithmetic import arithmetic
 from tilewright._torch.builder import (
     NUMBER_DTYPES,
@@ -25,6 +25,7 @@ from tilewright._torch.builder import (
 )
 from tilewright._torch.dialect import BOOL, INT, NONE, Value, names_of, types_of
 from tilewright._torch.layouts import base_of, constant, inverse, memory_order, meta, transposition
+from tilewright._torch.reports import Gap
 from tilewright._torch.rules import rule_for
 
 aten = torch.ops.aten
@@ -35,87 +36,119 @@ _LITERAL_LIMIT = 64
 # PyTorch's number for torch.contiguous_format.
 _ROW_MAJOR = 0
 
-_ASSERTIONS = {
-    aten._assert_async.default,
-    aten._assert_async.msg,
-    aten._assert_scalar.default,
-    aten.sym_constrain_range.default,
-}
-
 
 def _is_from_data(number: Any) -> bool:
     return isinstance(number, SYMBOLIC) and number.node.hint is None
 
 
-def _reason_against(op: torch._ops.OpOverload[..., Any], arguments: dict[str, Any]) -> str:
-    if arguments.get("train") or arguments.get("training") or "_with_update" in str(op):
+def _reason_against(node: Node, arguments: dict[str, Any]) -> str:
+    if arguments.get("train") or arguments.get("training") or "_with_update" in str(node.target):
         return "it is in training mode; call eval() on the model"
-    return "it draws random numbers" if torch.Tag.nondeterministic_seeded in op.tags else ""
+    return "it draws random numbers" if effects.draws_random(node) else ""
 
 
-def _needed(graph: Graph, results: Iterable[Node]) -> list[Node]:
-    """The nodes that the results and the assertions depend on, in order."""
-    needed = {*results}
-    for node in reversed(graph.nodes):
-        has_effect = node.op == "call_function" and (
-            node.target in _ASSERTIONS
-            or (isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable)
-        )
-        if has_effect or node in needed:
-            needed.update([node], node.all_input_nodes)
-    return [node for node in graph.nodes if node in needed]
+def _located(error: Error, line_count: int) -> tuple[int, str] | None:
+    """The line of the function's body that an error of the compiler or runtime names, and why."""
+    found = re.search(r":(\d+):\d+: (?:error: )?(?:'torch[\w.]+' )?(.*)", str(error), re.DOTALL)
+    if not found or not 0 <= int(found[1]) - 2 < line_count:
+        return None
+    return int(found[1]) - 2, found[2]
 
 
-class Source:
-    """The text of a function that gives `results`, each in its memory order.
+def _stand_in(value: Any) -> Any:
+    """Takes the place of a result that cannot be computed, so that the search for gaps goes on."""
+    if isinstance(value, list | tuple):
+        return [_stand_in(part) for part in value]
+    if not isinstance(value, (torch.Tensor, *SYMBOLIC, int, float)):
+        return Value("%missing", NONE)
+    try:
+        missing = Value("%missing", type_of(value))
+    except Unsupported as reason:
+        return reason
+    is_complex = isinstance(value, torch.Tensor) and value.is_complex()
+    return Complex(missing, missing) if is_complex else missing
+
+
+class Source(NamedTuple):
+    """The `text` of a function that gives a graph's results, each in its memory order.
 
     `arguments` and `parameters` are the positions of the graph's inputs that it takes as such, each
-    in its memory order too. A parameter's key is its position. Of the inputs, only `weights` can
-    become parameters. A complex tensor is row-major, with a last dimension for its two parts.
-    `constants` are the graph's own tensors that became parameters.
+    in its memory order too. A parameter's key is its position. A complex tensor is row-major, with
+    a last dimension for its two parts. `constants` are the graph's own tensors that became
+    parameters. `origins` has the user's op and line for each line of the body.
+    """
+
+    text: str
+    arguments: list[int]
+    parameters: list[int]
+    constants: dict[str, torch.Tensor]
+    origins: list[str]
+    is_empty: bool
+
+    def explain(self, error: Error) -> Error:
+        """The error with the user's op and line in place of a line of the text."""
+        found = _located(error, len(self.origins))
+        return type(error)(f"{self.origins[found[0]]}: {found[1]}") if found else error
+
+
+class Writer:
+    """Writes the function that gives `results`. Only inputs among `weights` become parameters.
+
+    `gaps` are the nodes that cannot be written. Without any, there is a `source`.
     """
 
     def __init__(
         self, module: GraphModule, results: Sequence[Node], weights: Collection[int]
     ) -> None:
-        self.arguments: list[int] = []
-        self.parameters: list[int] = []
-        self.constants: dict[str, torch.Tensor] = {}
+        self.gaps: list[Gap] = []
+        self._results = results
+        self._arguments: list[int] = []
+        self._parameters: list[int] = []
+        self._constants: dict[str, torch.Tensor] = {}
         self._b = Builder()
         self._function = self._b.function
-        self._origins: list[Node] = []
-        self._unsupported: list[tuple[Node, str]] = []
+        # The node being written, after the control flow that it lies in.
+        self._open: list[Node] = []
+        # For each line, the graph's own node and the innermost one.
+        self._origins: list[tuple[Node, Node]] = []
         # Equal sizes are read from one place, so the compiler sees that they are equal.
         self._sizes: dict[Any, Callable[[], Value]] = {}
 
-        needed = _needed(module.graph, results)
+        needed = effects.needed(module.graph, list(results))
         self.is_empty = not needed
         inputs = {node: i for i, node in enumerate(module.graph.find_nodes(op="placeholder"))}
         taken = [node for node in needed if node in inputs]
         for node in sorted(taken, key=lambda node: not isinstance(meta(node), torch.Tensor)):
             self._define(node, partial(self._input, node, inputs[node], inputs[node] in weights))
         self._body(needed)
-        if self._unsupported:
-            raise CompileError(reports.unsupported(self._unsupported))
-        self.text = self._function.text([self._result(node) for node in results])
 
-    def explain(self, error: Error) -> Error:
-        """The error with the user's op and line in place of a line of the text."""
-        found = re.search(r":(\d+):\d+: (?:error: )?(?:'torch[\w.]+' )?(.*)", str(error), re.DOTALL)
-        if not found or not 0 <= int(found[1]) - 2 < len(self._origins):
-            return error
-        node = self._origins[int(found[1]) - 2]
-        return type(error)(f"{reports.name_of(node)}{reports.place_of(node)}: {found[2]}")
+    def source(self) -> Source:
+        text = self._function.text([self._result(node) for node in self._results])
+        nodes = [node for _, node in self._origins]
+        places = {node: reports.name_of(node) + reports.place_of(node) for node in set(nodes)}
+        origins = [places[node] for node in nodes]
+        return Source(
+            text, self._arguments, self._parameters, self._constants, origins, self.is_empty
+        )
+
+    def gap_for(self, error: Error) -> Gap | None:
+        """The op that the compiler refused, if the error names one."""
+        found = _located(error, len(self._origins))
+        if not found or self._origins[found[0]][0].op != "call_function":
+            return None
+        return Gap(*self._origins[found[0]], found[1].partition("\n")[0])
 
     def _define(self, node: Node, write: Callable[[], Any]) -> None:
+        self._open.append(node)
         try:
             self._b.values[node] = write()
         except Unsupported as reason:
-            self._unsupported.append((node, str(reason)))
-            missing = Value("%missing", NONE)
-            is_list = isinstance(meta(node), list | tuple)
-            self._b.values[node] = [missing] * len(meta(node)) if is_list else missing
-        self._origins += [node] * (len(self._function.lines) - len(self._origins))
+            # An input of a type that we lack is a gap of each op that reads it.
+            if node.op != "placeholder":
+                self.gaps.append(Gap(self._open[0], node, str(reason)))
+            self._b.values[node] = _stand_in(meta(node))
+        self._origins += [(self._open[0], node)] * (len(self._function.lines) - len(self._origins))
+        self._open.pop()
 
     def _body(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -127,16 +160,16 @@ class Source:
         if not isinstance(value, torch.Tensor):
             if known := self._known_number(value):
                 return known
-            self.arguments.append(position)
+            self._arguments.append(position)
             return self._function.argument(type_of(value))
         order, type_ = transposition(value), type_of(value)
         type_ = permuted(type_, order) if order else type_
         type_ = complex_ops.paired(type_) if value.is_complex() else type_
         if is_weight and "?" not in type_:
-            self.parameters.append(position)
+            self._parameters.append(position)
             stored = self._function.parameter(str(position), type_)
         else:
-            self.arguments.append(position)
+            self._arguments.append(position)
             stored = self._function.argument(type_)
         tensor = self._b.permute(stored, order and inverse(order))
         for axis, size in enumerate(value.shape):
@@ -163,6 +196,11 @@ class Source:
         if node.op == "get_attr":
             assert isinstance(target, str)
             return self._attribute(operator.attrgetter(target)(node.graph.owning_module))
+        for operand in map(self._b.values.get, node.all_input_nodes):
+            if isinstance(operand, Unsupported):
+                raise Unsupported(*operand.args)
+        if effects.is_custom(node):
+            raise Unsupported
         if target is operator.getitem:
             return self._b.values[node.all_input_nodes[0]][node.args[1]]
         if target in (higher_order.cond, higher_order.while_loop):
@@ -187,8 +225,8 @@ class Source:
         if value.is_complex():
             raise Unsupported("it is a complex constant")
         if not 0 < value.numel() <= _LITERAL_LIMIT:
-            key = f"constant{len(self.constants)}"
-            self.constants[key] = value
+            key = f"constant{len(self._constants)}"
+            self._constants[key] = value
             return self._function.parameter(key, type_)
         with torch.utils._python_dispatch._disable_current_modes():
             if value.dtype == torch.bool:
@@ -200,9 +238,8 @@ class Source:
         return self._function.pure(literal, [type_])[0]
 
     def _aten(self, node: Node, op: torch._ops.OpOverload[..., Any]) -> Any:
-        named = dict(zip((a.name for a in op._schema.arguments), node.args, strict=False))
-        named |= node.kwargs
-        operands = [named.get(a.name, a.default_value) for a in op._schema.arguments]
+        named = effects.named_arguments(node)
+        operands = list(named.values())
         if op.overloadpacket is aten._assert_async:
             holds = self._b.op("Bool.Tensor", operands[:1], BOOL)
             return self._b.ops("_assert_scalar", [holds, named.get("assert_msg", "assertion")], [])
@@ -214,7 +251,7 @@ class Source:
         if complex_ops.has_complex(node):
             return complex_ops.write(self._b, node, rule, operands)
         if not rule:
-            raise Unsupported(_reason_against(op, named))
+            raise Unsupported(_reason_against(node, named))
         if not op._schema.returns:
             return self._b.ops(rule, operands, [])
         if isinstance(value, list | tuple):
@@ -249,7 +286,7 @@ class Source:
         graph = self._b.values[function].graph
         inputs = graph.find_nodes(op="placeholder")
         self._b.values.update(zip(inputs, map(self._b.operand, operands), strict=True))
-        self._body(_needed(graph, graph.output_node().all_input_nodes))
+        self._body(effects.needed(graph, graph.output_node().all_input_nodes))
         results = map(self._b.operand, torch.utils._pytree.tree_leaves(graph.output_node().args))
         return [self._as(result, type_) for result, type_ in zip(results, types, strict=True)]
 

@@ -9,6 +9,7 @@ from tilewright import CompileError
 from tilewright._torch import backend
 from tilewright._torch.decompositions import decompositions, tracing
 from tilewright._torch.graph import CompiledGraph
+from tilewright._torch.options import Options
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx._lazy_graph_module import _use_lazy_graph_module
@@ -46,7 +47,7 @@ def traced(cases):
     with _use_lazy_graph_module(True):
         with tracing(), enable_python_dispatcher():
             module = trace(*_flat(case.tensors for case in cases))
-        graph = CompiledGraph(module, (), {})
+        graph = CompiledGraph(module, (), Options({}, strict=True))
 
     def run(inputs):
         results = iter(graph(*_flat(inputs)))
@@ -64,7 +65,7 @@ def through_dynamo(cases, dynamic=False, fullgraph=True):
 
     def counting_backend(*arguments):
         graphs.append(arguments[0])
-        return backend(*arguments)
+        return backend(*arguments, options={"strict": True})
 
     torch._dynamo.reset()
     calls = _all_calls(cases)

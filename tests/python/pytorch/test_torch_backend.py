@@ -218,7 +218,7 @@ def test_missing_ops_are_named_with_their_lines():
     with pytest.raises(Exception, match="does not support") as caught:
         compiled(function, fullgraph=False)(torch.randn(3))
     assert f"aten.digamma at {__file__}:{line + 1}" in str(caught.value)
-    assert f"mine.halve at {__file__}:{line + 2}" in str(caught.value)
+    assert "mine.halve" not in str(caught.value)
     assert re.search(r"aten\.rand_like at .*: it draws random numbers", str(caught.value))
 
 

@@ -32,7 +32,7 @@ def test_trees_keywords_state_and_derived_sizes(tmp_path):
     sizes = {"pair": {"x": {0: batch}, "z": {0: 2 * batch + 1}}, "scale": None, "shift": None}
     program = torch.export.export(model, *nested_arguments(4), dynamic_shapes=sizes)
     torch.export.save(program, tmp_path / "program.pt2")
-    run = tilewright.compile(torch.export.load(tmp_path / "program.pt2"))
+    run = tilewright.compile(torch.export.load(tmp_path / "program.pt2"), strict=True)
     for size in (3, 1, 9):
         args, kwargs = nested_arguments(size)
         ours = copy.deepcopy(dict(reversed(kwargs.items())))
@@ -55,7 +55,7 @@ def test_trees_keywords_state_and_derived_sizes(tmp_path):
 
 def test_weights_follow_the_model_and_strides_are_free():
     model, x = small_network(), torch.randn(16, 4).t()
-    run = tilewright.compile(torch.export.export(model, (torch.randn(4, 16),)))
+    run = tilewright.compile(torch.export.export(model, (torch.randn(4, 16),)), strict=True)
     assert_same(run(x), model(x))
     model.load_state_dict(small_network().state_dict())
     assert_same(run(x), model(x))
@@ -70,7 +70,9 @@ def test_integer_arguments_and_numbers_from_data():
 
     inputs = torch.randn(9), 3, torch.tensor([2, 4])
     sizes = ({0: Dim.DYNAMIC}, Dim.DYNAMIC, None)
-    run = tilewright.compile(torch.export.export(Function(function), inputs, dynamic_shapes=sizes))
+    run = tilewright.compile(
+        torch.export.export(Function(function), inputs, dynamic_shapes=sizes), strict=True
+    )
     inputs = torch.randn(7), 5, torch.tensor([6, 1])
     assert_same(run(*inputs), function(*inputs))
     with pytest.raises(tilewright.Error, match="assertion failed"):
@@ -80,4 +82,4 @@ def test_integer_arguments_and_numbers_from_data():
 def test_a_missing_op_is_reported_at_once():
     program = torch.export.export(Function(lambda x: torch.linalg.inv(x)), (torch.eye(3),))
     with pytest.raises(tilewright.CompileError, match=r"does not support aten\.linalg_inv"):
-        tilewright.compile(program)
+        tilewright.compile(program, strict=True)

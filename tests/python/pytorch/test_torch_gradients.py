@@ -25,7 +25,7 @@ def in_pytorch():
 def exported(function, *inputs):
     module = function if isinstance(function, nn.Module) else Function(function)
     examples = tuple(x.detach().clone() for x in inputs)
-    return tilewright.compile(torch.export.export(module, examples))
+    return tilewright.compile(torch.export.export(module, examples), strict=True)
 
 
 FRONT_ENDS = {"compile": lambda function, *inputs: compiled(function), "export": exported}

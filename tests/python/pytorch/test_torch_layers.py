@@ -73,7 +73,7 @@ def test_exported_layers_with_a_dynamic_batch(name):
     model, sizes = make().eval(), [{0: torch.export.Dim.DYNAMIC}] * len(shapes)
     program = torch.export.export(model, tuple(map(randn, shapes)), dynamic_shapes=sizes)
     inputs = [randn(3, *shape[1:]) for shape in shapes]
-    assert_same(tilewright.compile(program)(*inputs), model(*inputs), 1e-4)
+    assert_same(tilewright.compile(program, strict=True)(*inputs), model(*inputs), 1e-4)
 
 
 def test_formulas():

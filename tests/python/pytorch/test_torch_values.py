@@ -108,7 +108,7 @@ def test_resizing_with_dynamic_sizes():
     program = torch.export.export(
         Function(function), (randn(1, 2, 12, 13),), dynamic_shapes=[sizes]
     )
-    for run in (compiled(function, dynamic=True), tilewright.compile(program)):
+    for run in (compiled(function, dynamic=True), tilewright.compile(program, strict=True)):
         for shape in ((9, 7), (130, 6), (11, 14)):
             x = spoiled(1, 2, *shape)
             assert_same(run(x), function(x), 1e-4)

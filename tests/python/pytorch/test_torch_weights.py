@@ -16,21 +16,21 @@ devices = pytest.mark.parametrize("device", DEVICES)
 @pytest.fixture
 def loads(monkeypatch):
     """For each load of a module: how many parameters it has, and a weak reference to it."""
-    from tilewright._torch import graph
+    from tilewright._torch import part
 
-    seen, real = [], graph.compile_source
+    seen, real = [], part.load_image
 
-    def counting(text, **options):
-        module = real(text, **options)
-        seen.append((len(options["parameters"]["model"]), weakref.ref(module)))
+    def counting(*arguments):
+        module = real(*arguments)
+        seen.append((len(arguments[-1]["model"]), weakref.ref(module)))
         return module
 
-    monkeypatch.setattr(graph, "compile_source", counting)
+    monkeypatch.setattr(part, "load_image", counting)
     return seen
 
 
 def exported(model, x, **options):
-    return tilewright.compile(torch.export.export(model, (x,)), **options)
+    return tilewright.compile(torch.export.export(model, (x,)), strict=True, **options)
 
 
 def fused_step(model, x):
@@ -112,7 +112,7 @@ def test_weights_that_change_their_size():
 def test_an_exported_program_reads_its_state_dict():
     layer, x = nn.Linear(8, 4), torch.randn(3, 8)
     program = torch.export.export(layer, (x,))
-    run = tilewright.compile(program)
+    run = tilewright.compile(program, strict=True)
     program.state_dict["bias"] = nn.Parameter(torch.randn(4))
     assert_same(run(x), program.module()(x))
 

@@ -10,9 +10,11 @@ needs_gpu = pytest.mark.skipif(
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
-def compiled(function, **flags):
-    """Without graph breaks, unless a test wants them: what Dynamo skips, PyTorch would run."""
-    return torch.compile(function, backend="tilewright", **{"fullgraph": True} | flags)
+def compiled(function, options=None, **flags):
+    """Strict and without graph breaks, unless a test wants otherwise: PyTorch must hide no gap."""
+    options = {"strict": True} | (options or {})
+    flags = {"fullgraph": True} | flags
+    return torch.compile(function, backend="tilewright", options=options, **flags)
 
 
 def assert_same(got, want, tolerance=2e-5, **flags):

@@ -25,6 +25,7 @@ SMALL |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_star
 SMALL |= {"sliding_window": 5, "num_local_experts": 4, "max_source_positions": 20}
 SMALL |= {"image_size": 32, "patch_size": 8, "conv_dim": [16] * 7, "state_size": 4}
 
+STRICT = {"backend": "tilewright", "options": {"strict": True}}
 DECODERS = "llama gpt2 mistral mixtral qwen3 gemma2 gpt_neox gptj opt bloom phi falcon mamba"
 ENCODERS = "bert roberta albert deberta-v2 modernbert mpnet convbert xlnet clip_text_model"
 OTHERS = "t5 bart whisper wav2vec2 vit dinov2"
@@ -90,7 +91,7 @@ def check(name, way):
         for cache in (None, "static"):
             flags = {"cache_implementation": cache, "disable_compile": True, "output_logits": True}
             results = []
-            for forward in (model.forward, torch.compile(model.forward, backend="tilewright")):
+            for forward in (model.forward, torch.compile(model.forward, **STRICT)):
                 model.forward = forward
                 results.append(
                     model.generate(**given, **flags, return_dict_in_generate=True).logits
@@ -104,9 +105,11 @@ def check(name, way):
         sizes = {
             key: {0: free, 1: free} if torch.is_tensor(x) else None for key, x in given.items()
         }
-        run = tilewright.compile(torch.export.export(model, (), given, dynamic_shapes=sizes))
+        run = tilewright.compile(
+            torch.export.export(model, (), given, dynamic_shapes=sizes), strict=True
+        )
     else:
-        run = torch.compile(model, backend="tilewright", dynamic=way == "dynamic")
+        run = torch.compile(model, **STRICT, dynamic=way == "dynamic")
     for sizes in [(2, 9)] if way == "static" else [(2, 9), (3, 12)]:
         given = inputs(*sizes)
         compare(run(**given), model(**given))
