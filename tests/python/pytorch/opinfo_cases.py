@@ -30,8 +30,11 @@ INTEGERS = [1, -1, 2, -3, 63, 64, 2**24 + 1, -(2**31) - 1, 2**53 + 1, 2**63 - 1]
 # What a NaN or an infinity becomes as an integer is undefined. So is which of the values for one
 # place an unpooling keeps, and in its samples these are equal.
 ORDINARY_ONLY = re.compile(r"byte|char|short|int|long|nn.functional.max_unpool.d")
-# For an empty batch, eager returns memory that it has not written.
-NOT_EMPTY = {"nn.functional.multi_margin_loss"}
+# For an empty batch or head, eager returns memory that it has not written.
+NOT_EMPTY = {
+    "nn.functional.multi_margin_loss",
+    "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",
+}
 # The position among the tensors of one that has to stay sorted.
 SORTED = {"searchsorted": 0, "bucketize": 1}
 
