@@ -24,7 +24,13 @@ constexpr auto elements = std::to_array<ElementFacts>({{"i1", 1, false},
                                                        {"f16", 16, true},
                                                        {"bf16", 16, true},
                                                        {"f32", 32, true},
-                                                       {"f64", 64, true}});
+                                                       {"f64", 64, true},
+                                                       {"f8E4M3FN", 8, true},
+                                                       {"f8E5M2", 8, true},
+                                                       {"f8E4M3FNUZ", 8, true},
+                                                       {"f8E5M2FNUZ", 8, true},
+                                                       {"f8E8M0FNU", 8, true},
+                                                       {"f4E2M1FN", 4, true}});
 static_assert(elements.size() == static_cast<size_t>(Element::MAX) + 1);
 
 const ElementFacts &factsOf(Element element) { return elements[static_cast<size_t>(element)]; }
