@@ -9,7 +9,7 @@
 
 namespace tw::format {
 
-inline constexpr uint32_t formatVersion = 1;
+inline constexpr uint32_t formatVersion = 2;
 
 /// Whether `bytes` are, or were before being cut short, a module and not a source file.
 bool looksLikeModule(std::string_view bytes);

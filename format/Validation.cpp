@@ -54,6 +54,11 @@ private:
     for (uint32_t value : values)
       reg(value);
   }
+  void updatedArgument(int64_t value) {
+    const auto &ports = function->arguments;
+    require(value >= 0 && value < std::ssize(ports) && ports[value]->updated,
+            "an argument that is not updated is written");
+  }
   void target(uint32_t value) { index(value, function->code.size() + 1, "jump target"); }
   void place(uint32_t value) {
     // A module may go without places altogether.
@@ -76,6 +81,7 @@ private:
     bool inRegister = livesInRegister(*port->type);
     require(port->registers.size() == (inRegister ? 1 : dynamicSizeCount(*port->type)),
             "a port's registers do not match its type");
+    require(!port->updated || !port->type->scalar, "a scalar is updated");
     regs(port->registers);
     if (!inRegister)
       slot(port->slot);
@@ -163,6 +169,8 @@ private:
       reg(action.AsRead()->result);
       return slot(action.AsRead()->slot);
     case Action::Allocate:
+      if (action.AsAllocate()->argument_index >= 0)
+        updatedArgument(action.AsAllocate()->argument_index);
       reg(action.AsAllocate()->bytes);
       return slot(action.AsAllocate()->slot);
     case Action::View:
@@ -172,6 +180,10 @@ private:
       slot(action.AsShare()->source_slot);
       return slot(action.AsShare()->slot);
     case Action::Own:
+      if (action.AsOwn()->argument_index >= 0)
+        updatedArgument(action.AsOwn()->argument_index);
+      if (action.AsOwn()->global_index >= 0)
+        index(action.AsOwn()->global_index, module.global_count, "global");
       return slot(action.AsOwn()->slot);
     case Action::Release:
       return slot(action.AsRelease()->slot);
@@ -184,6 +196,9 @@ private:
     case Action::StoreGlobal:
       index(action.AsStoreGlobal()->global_index, module.global_count, "global");
       return visit(action.AsStoreGlobal()->port.get());
+    case Action::StoreArgument:
+      updatedArgument(action.AsStoreArgument()->argument_index);
+      return slot(action.AsStoreArgument()->slot);
     case Action::Launch:
       return visit(*action.AsLaunch());
     case Action::Jump:

@@ -29,6 +29,7 @@ void Interpreter::run(const FunctionT &function, std::span<const Value> argument
     placeIndex = function.place_index;
     for (size_t index = 0; index < arguments.size(); ++index)
       bind(*function.arguments[index], arguments[index]);
+    updated.bind(function);
     for (size_t position = 0, end = function.code.size(); position < end;) {
       const InstructionT &instruction = *function.code[position];
       placeIndex = instruction.place_index;
@@ -75,12 +76,9 @@ size_t Interpreter::step(const ActionUnion &action, size_t next) {
     slots[share.slot] = share.move ? std::exchange(source, {}) : source;
     break;
   }
-  case Action::Own: {
-    uint32_t slot = action.AsOwn()->slot;
-    if (const Buffer &buffer = held(slot); !buffer.writable || buffer.owner.use_count() != 1)
-      slots[slot] = device.clone(buffer);
+  case Action::Own:
+    own(*action.AsOwn());
     break;
-  }
   case Action::Release:
     slots[action.AsRelease()->slot] = {};
     break;
@@ -89,16 +87,16 @@ size_t Interpreter::step(const ActionUnion &action, size_t next) {
         program.constants[action.AsLoadConstant()->constant_index];
     break;
   case Action::LoadGlobal: {
-    std::lock_guard lock(program.globalsMutex);
+    std::unique_lock lock = lockGlobals();
     bind(*action.AsLoadGlobal()->port, program.globals[action.AsLoadGlobal()->global_index]);
     break;
   }
-  case Action::StoreGlobal: {
-    frame.replayable = false;
-    std::lock_guard lock(program.globalsMutex);
-    capture(*action.AsStoreGlobal()->port, program.globals[action.AsStoreGlobal()->global_index]);
+  case Action::StoreGlobal:
+    storeGlobal(*action.AsStoreGlobal());
     break;
-  }
+  case Action::StoreArgument:
+    updated.store(action.AsStoreArgument()->argument_index, held(action.AsStoreArgument()->slot));
+    break;
   case Action::Launch:
     launch(*action.AsLaunch());
     break;
@@ -124,7 +122,40 @@ void Interpreter::allocate(const AllocateT &allocate) {
   if (bytes < 0)
     throw Error("", "a tensor has a negative size: " + std::to_string(bytes) + " bytes");
   slots[allocate.slot] = {};
-  slots[allocate.slot] = device.allocate(bytes);
+  const Buffer *vacant = updated.vacant(allocate.argument_index, bytes);
+  slots[allocate.slot] = vacant ? *vacant : device.allocate(bytes);
+}
+
+void Interpreter::own(const OwnT &own) {
+  const Buffer &buffer = held(own.slot);
+  if (updated.claim(own.argument_index, buffer))
+    return;
+  if (buffer.writable && buffer.owner.use_count() == 1)
+    return;
+  if (buffer.writable && own.global_index >= 0) {
+    std::unique_lock lock = lockGlobals();
+    if (program.globals[own.global_index].buffer.owner == buffer.owner &&
+        buffer.owner.use_count() == 2) {
+      if (lock)
+        writingGlobals = std::move(lock);
+      return;
+    }
+  }
+  slots[own.slot] = device.clone(buffer);
+}
+
+void Interpreter::storeGlobal(const StoreGlobalT &store) {
+  frame.replayable = false;
+  Value value;
+  capture(*store.port, value);
+  if (updated.contains(value.buffer))
+    value.buffer = device.clone(value.buffer);
+  std::unique_lock lock = lockGlobals();
+  program.globals[store.global_index] = std::move(value);
+}
+
+std::unique_lock<std::mutex> Interpreter::lockGlobals() {
+  return writingGlobals ? std::unique_lock<std::mutex>() : std::unique_lock(program.globalsMutex);
 }
 
 void Interpreter::view(const ViewT &view) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/core/Program.h"
+#include "runtime/core/UpdatedArguments.h"
 
 namespace tw::runtime {
 
@@ -9,7 +10,7 @@ class Interpreter {
 public:
   Interpreter(Program &program, Frame &frame, Observer *observer)
       : program(program), device(program.device()), frame(frame), registers(frame.registers),
-        slots(frame.slots), observer(observer) {}
+        slots(frame.slots), observer(observer), updated(device, slots) {}
 
   void run(const format::FunctionT &function, std::span<const Value> arguments);
 
@@ -18,12 +19,16 @@ private:
   size_t step(const format::ActionUnion &action, size_t next);
   void allocate(const format::AllocateT &allocate);
   void view(const format::ViewT &view);
+  void own(const format::OwnT &own);
+  void storeGlobal(const format::StoreGlobalT &store);
   void launch(const format::LaunchT &launch);
   void check(const format::CheckT &check);
   [[noreturn]] void fail(const format::RequireT &require) const;
 
   void bind(const format::PortT &port, const Value &value);
   void capture(const format::PortT &port, Value &value) const;
+  /// Empty if this call has the lock already.
+  std::unique_lock<std::mutex> lockGlobals();
   Tensor fetch(const format::PortT &port) const;
   const Buffer &held(uint32_t slot) const;
   const std::string &place() const { return placeOf(program.module(), placeIndex); }
@@ -34,6 +39,9 @@ private:
   std::vector<int64_t> &registers;
   std::vector<Buffer> &slots;
   Observer *observer;
+  UpdatedArguments updated;
+  /// Held from the first write into a global's memory, so that no other call sees half of it.
+  std::unique_lock<std::mutex> writingGlobals;
   uint32_t placeIndex = 0;
 };
 

@@ -59,8 +59,13 @@ const FunctionT &Program::function(std::string_view name) const {
 CallResult Program::call(const FunctionT &function, std::span<const Tensor> arguments,
                          Observer *observer) {
   Frame frame;
-  invoke(function, upload(function, arguments), frame, observer);
-  return download(function, std::move(frame));
+  std::vector<Value> values = upload(function, arguments);
+  invoke(function, values, frame, observer);
+  CallResult outcome = download(function, std::move(frame));
+  for (size_t index = 0; index < values.size(); ++index)
+    if (const PortT &port = *function.arguments[index]; port.updated)
+      outcome.results.push_back(download(port, values[index]));
+  return outcome;
 }
 
 CallResult Program::download(const FunctionT &function, Frame frame) {
@@ -82,8 +87,10 @@ std::vector<Value> Program::upload(const FunctionT &function, std::span<const Te
       values[index].integers = {signExtend(given.bits(0), bitWidth(wanted.element))};
       continue;
     }
-    values[index].buffer =
-        index < resident.size() && resident[index].owner ? resident[index] : where->borrow(given);
+    bool isResident = index < resident.size() && resident[index].owner;
+    Buffer &buffer = values[index].buffer = isResident ? resident[index] : where->borrow(given);
+    if (function.arguments[index]->updated && !isResident && !buffer.writable)
+      buffer = where->clone(buffer);
     for (size_t axis = 0; axis < wanted.dims.size(); ++axis)
       if (wanted.dims[axis] == dynamicSize)
         values[index].integers.push_back(given.dims()[axis]);
@@ -151,6 +158,17 @@ void checkArguments(const ModuleT &module, const FunctionT &function,
         !fits(arguments[index].type(), wanted))
       throw Error(place, "input " + std::to_string(index) + " of @" + function.name + " must be " +
                              typeText(wanted) + ", but is " + typeText(arguments[index].type()));
+}
+
+std::vector<const PortT *> outputsOf(const FunctionT &function) {
+  std::vector<const PortT *> ports;
+  ports.reserve(function.results.size());
+  for (const auto &result : function.results)
+    ports.push_back(result.get());
+  for (const auto &argument : function.arguments)
+    if (argument->updated)
+      ports.push_back(argument.get());
+  return ports;
 }
 
 Type typeOf(const PortT &port, const Value &value) {

@@ -38,6 +38,7 @@ struct Value {
 };
 
 struct CallResult {
+  /// As `outputsOf` lists them.
   std::vector<Tensor> results;
   /// An error line for each `check.*` op that failed.
   std::vector<std::string> failedChecks;
@@ -72,12 +73,13 @@ public:
   Device &device() const { return *where; }
   const format::FunctionT &function(std::string_view name) const;
 
-  /// Uploads, invokes and downloads.
+  /// Uploads, invokes and downloads. It is copies of the tensors that the function updates.
   CallResult call(const format::FunctionT &function, std::span<const Tensor> arguments,
                   Observer *observer = nullptr);
 
   /// Checks the arguments against the signature and puts them on the device. Where `resident` has a
   /// buffer, that holds the argument's bytes already, and the tensor gives only its type.
+  /// Otherwise an updated argument gets memory of its own.
   std::vector<Value> upload(const format::FunctionT &function, std::span<const Tensor> arguments,
                             std::span<const Buffer> resident = {});
   /// Runs the host program. Its launches may still be running on return.
@@ -109,6 +111,9 @@ const format::FunctionT &findFunction(const format::ModuleT &module, std::string
 /// Throws tw::Error unless the arguments' count and types are the function's.
 void checkArguments(const format::ModuleT &module, const format::FunctionT &function,
                     std::span<const Tensor> arguments);
+
+/// The function's results, and then the arguments that it updates.
+std::vector<const format::PortT *> outputsOf(const format::FunctionT &function);
 
 /// The port's type with the value's sizes.
 Type typeOf(const format::PortT &port, const Value &value);

@@ -58,7 +58,7 @@ TEST(Module, EveryChangedByteIsReported) {
 TEST(Module, ANewerVersionIsNamed) {
   std::string bytes = encode(sample());
   bytes[8] = formatVersion + 1;
-  EXPECT_TRUE(failsWith([&] { decode(bytes, ""); }, "has format version 2"));
+  EXPECT_TRUE(failsWith([&] { decode(bytes, ""); }, "has format version 3"));
 }
 
 TEST(Module, DamageUnderAFreshChecksumIsRefusedOrHarmless) {
