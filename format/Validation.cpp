@@ -20,6 +20,8 @@ public:
       visit(*kernel);
     for (const auto &constant : module.constants)
       visit(*constant);
+    for (const auto &assertion : module.assertions)
+      place(assertion->place_index);
     if (module.initializer) {
       visit(*module.initializer);
       require(module.initializer->arguments.empty(), "the initializer takes arguments");
@@ -143,7 +145,7 @@ private:
       require(argument.kind() <= ArgumentKind::MAX, "a kind of argument is unknown");
       if (argument.kind() == ArgumentKind::Slot)
         slot(argument.index());
-      else
+      else if (argument.kind() == ArgumentKind::Register)
         reg(argument.index());
     }
   }

@@ -78,6 +78,21 @@ def Tw_CheckOp : Tw_Op<"check", [MemoryEffects<[MemWrite]>]> {
   let hasVerifier = 1;
 }
 
+def Tw_AssertZeroOp : Tw_Op<"assert_zero", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Fails the call unless every element is zero";
+  let description = [{
+    The device checks it, so unlike a `cf.assert` between tensor ops it makes the host wait for
+    nothing. On a GPU later ops may therefore still run.
+
+    With a `bound`, the elements are indices that are out of range, with zeros for those that are
+    not. The message's two `{}` then take the element that is greatest as an unsigned number, and
+    the bound. `{op}` stands for the user's op.
+  }];
+  let arguments = (ins RankedTensorOf<[I1, I64]>:$offenders, StrAttr:$message,
+                       Optional<I64>:$bound);
+  let assemblyFormat = "$offenders $message (`bound` $bound^)? attr-dict `:` type($offenders)";
+}
+
 def Tw_AttentionOp : Tw_Op<"attention", [Pure]> {
   let summary = "softmax(scale * query key^T + mask) value";
   let description = [{

@@ -20,7 +20,8 @@ struct Kernel {
   Loops loops;
   unsigned ordered = 0;
   llvm::SmallVector<Output, 1> outputs;
-  /// At each point every value is computed before the first store happens.
+  /// At each point every value is computed before the first store happens. In a kernel without
+  /// `loops`, the last may be a Report.
   Exprs stores;
   /// The user's ops that went into it, the one that it is built around first.
   llvm::SmallVector<mlir::Location> origins;
@@ -29,6 +30,7 @@ struct Kernel {
   mlir::Location location() const;
   /// The buffers that it loads and does not write, in order of first use.
   llvm::SmallVector<BufferId> inputs() const;
+  bool reports() const { return !stores.empty() && stores.back()->kind == Node::Report; }
   /// A kernel that gives every element of a new `buffer` the value at its point of `loops`.
   static Kernel filling(Pool &pool, BufferId buffer, Loops loops, Expr value);
 };

@@ -81,6 +81,13 @@ private:
   llvm::SmallVector<mlir::Value> readBack;
 };
 
+/// A `cf.assert` in a body.
+struct Assertion {
+  mlir::Operation *op;
+  /// Whether it is reached and does not hold.
+  kernel::Expr fails;
+};
+
 /// Translates scalar ops, with any loops and branches among them, to expressions.
 class Body {
 public:
@@ -91,6 +98,9 @@ public:
   kernel::Exprs translate(mlir::Operation *op);
   /// The `formAsSize` of an op on the host's integers.
   static std::optional<kernel::Index> formAsSize(Lowering &lowering, mlir::Operation *op);
+
+  /// Those that it has translated, for the caller to check.
+  llvm::SmallVector<Assertion> assertions;
 
 private:
   std::optional<kernel::Index> polynomial(llvm::StringRef name,
@@ -105,6 +115,8 @@ private:
                                unsigned dimensions);
   kernel::Exprs repeat(llvm::ArrayRef<kernel::Expr> initial,
                        llvm::function_ref<kernel::Exprs(llvm::ArrayRef<kernel::Expr>)> step);
+
+  kernel::Expr goesOnAfter(kernel::Expr fails);
 
   Lowering &lowering;
   kernel::Pool &pool;

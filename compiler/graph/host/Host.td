@@ -42,6 +42,31 @@ def Host_RequireOp : Host_Op<"require"> {
   let assemblyFormat = "$condition $message `(` $values `)` attr-dict";
 }
 
+def Host_AssertZeroOp : Host_Op<"assert_zero"> {
+  let summary = "`tw.assert_zero` of a kernel's output, until tw-merge-checks makes it a report";
+  let arguments = (ins AnyUnrankedTensor:$offenders, StrAttr:$message, Optional<I64>:$bound);
+  let assemblyFormat = "$offenders $message (`bound` $bound^)? attr-dict `:` type($offenders)";
+}
+
+def Host_AssertionOp : Host_Op<"assertion", [Pure]> {
+  let summary = "The number by which a kernel reports this message and location";
+  let arguments = (ins StrAttr:$message, UnitAttr:$is_index);
+  let results = (outs I64:$number);
+  let assemblyFormat = "(`index` $is_index^)? $message attr-dict";
+}
+
+def Host_StatusOp : Host_Op<"status", [Pure]> {
+  let summary = "For a kernel: the address of the call's status record, or 0 if checks are ignored";
+  let results = (outs I64:$address);
+  let assemblyFormat = "attr-dict";
+}
+
+def Host_KeepOp : Host_Op<"keep"> {
+  let summary = "Does nothing, but makes the kernel that writes the buffer run";
+  let arguments = (ins AnyUnrankedTensor:$buffer);
+  let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
+}
+
 def Host_CheckOp : Host_Op<"check"> {
   let arguments = (ins StrAttr:$kind, Variadic<AnyType>:$values, TypeArrayAttr:$types,
                        F64Attr:$atol, F64Attr:$rtol);

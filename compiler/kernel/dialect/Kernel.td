@@ -68,6 +68,12 @@ def Kernel_StoreOp : Kernel_Op<"store", [AttrSizedOperandSegments]> {
   }];
 }
 
+def Kernel_ReportOp : Kernel_Op<"report"> {
+  let summary = "Where the guard holds, writes a failed check to the status record at `status`";
+  let arguments = (ins I1:$guard, I64:$status, I64:$assertion, I64:$value, I64:$bound);
+  let assemblyFormat = "$assertion `(` $value `,` $bound `)` `to` $status `if` $guard attr-dict";
+}
+
 def Kernel_IndexOp : Kernel_Op<"index"> {
   let arguments = (ins StrAttr:$index);
   let results = (outs I64:$result);

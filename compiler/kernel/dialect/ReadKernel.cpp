@@ -50,6 +50,9 @@ private:
     for (Operation &op : *run.getBody()) {
       if (auto store = dyn_cast<StoreOp>(op))
         kernel.stores.push_back(access(store, exprOf(store.getValue())));
+      else if (isa<ReportOp>(op))
+        kernel.stores.push_back(
+            pool.make({.kind = Node::Report, .operands = exprsOf(op.getOperands())}));
       else
         readOp(&op);
     }

@@ -34,7 +34,7 @@ public:
     for (Expr store : kernel.stores)
       valuesOf(store->operands, store->guard()->isTrue());
     for (Expr store : kernel.stores)
-      writeAccess(store);
+      create(store);
 
     auto symbols = llvm::map_to_vector(text.symbols(), [&](unsigned s) { return pool.valueOf(s); });
     auto run = RunOp::create(builder, kernel.location(), types, inputs, inits, symbols, loops,
@@ -148,6 +148,9 @@ private:
     case Node::Load:
     case Node::Store:
       return writeAccess(expr);
+    case Node::Report:
+      ReportOp::create(b, TypeRange(), valuesOf(expr->operands));
+      return {};
     case Node::Reduce:
       return writeReduce(expr, opNameOf(expr->combiner(), expr->type));
     case Node::TupleReduce:

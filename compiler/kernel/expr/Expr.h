@@ -50,6 +50,7 @@ struct Node {
     Op,          // the arith or math op `name`, with `attribute` as its predicate
     Load,        // buffer `id`, zero where the guard is false; operands: guard, data
     Store,       // buffer `id`; operands: guard, value, data
+    Report,      // a failed check; operands: guard, status address, assertion, value, bound
     Reduce,      // operands[0] over `loops` in any order, with Combiner `id`
     TupleReduce, // the same for all operands together, with TupleCombiner `id`; see Tuples.h
     Fold,        // a loop in order, at `level`; operands: initial values, next values, condition
@@ -82,6 +83,8 @@ struct Node {
     return kind == Op && ((name->getTypeID() == mlir::TypeID::get<Ops>()) || ...);
   }
   bool isAccess() const { return kind == Load || kind == Store; }
+  /// Whether it is done for its effect, where its guard holds, and has no value.
+  bool isEffect() const { return kind == Store || kind == Report; }
   bool isLoop() const {
     return kind == Reduce || kind == TupleReduce || kind == Fold || kind == Scan || kind == Sort;
   }

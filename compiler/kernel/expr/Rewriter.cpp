@@ -63,8 +63,7 @@ Expr Rewriter::operator()(Expr expr) {
     return replaced;
   if (Expr known = done.lookup(expr))
     return known;
-  if (!finish && replacements.empty() && (expr->varies & touched).none() &&
-      expr->kind != Node::Store)
+  if (!finish && replacements.empty() && (expr->varies & touched).none() && !expr->isEffect())
     return expr;
 
   Node node = *expr;
@@ -82,12 +81,12 @@ Expr Rewriter::operator()(Expr expr) {
   }
   for (Index &index : node.indices)
     index = (*this)(index);
-  if (node.isAccess()) {
+  if (node.isAccess() || node.isEffect()) {
     LoopSet addressedBy;
     for (const Index &index : expr->indices)
       addressedBy |= index.loops();
     for (const auto &[loops, condition] : guards)
-      if (node.kind == Node::Store || (addressedBy & loops).any())
+      if (node.isEffect() || (addressedBy & loops).any())
         node.operands[0] = pool.both(node.guard(), condition);
   }
   if (finish)
