@@ -65,7 +65,10 @@ def test_stages_are_readable_and_the_microkernel_is_inlined(matmuls, tilewright,
     flags = ["--triple=x86_64-linux-gnu", "--cpu=x86-64-v3", f"--dump-dir={dump}"]
     tilewright("compile", "-", "-o", tmp_path / "m.twm", *flags, input=text)
     planned = next(dump.glob("*plan-kernels.mlir")).read_text()
-    assert re.search(r'role = "pack_lhs".*pack_rhs = "task", path = "mmt4d"', planned, re.DOTALL)
+    packing, matmul = re.findall(r"plan {.*", planned)
+    assert 'role = "pack_lhs"' in packing
+    assert 'pack_rhs = "task"' in matmul
+    assert 'path = "mmt4d"' in matmul
     assert "llvm.call @tw_mmt4d_avx2_f32" in next(dump.glob("*emit-kernels.mlir")).read_text()
     assembly = next(dump.glob("*mmt4d.s")).read_text()
     assert "vfmadd231ps" in assembly
