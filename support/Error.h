@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace tw {
 
@@ -29,7 +30,12 @@ private:
 /// A command line that makes no sense: exit code 2.
 class UsageError : public std::runtime_error {
 public:
-  explicit UsageError(const std::string &cause) : std::runtime_error("error: " + cause) {}
+  explicit UsageError(const std::string &cause) : std::runtime_error(std::string(prefix) + cause) {}
+
+  std::string cause() const { return what() + prefix.size(); }
+
+private:
+  static constexpr std::string_view prefix = "error: ";
 };
 
 /// A bug of ours: exit code 70, with a reproducer.

@@ -102,7 +102,7 @@ struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
                                  .plan = plan,
                                  .disabledWorkarounds = {disabled.begin(), disabled.end()}});
     } catch (const UsageError &error) {
-      emitError(getOperation().getLoc()) << StringRef(error.what()).substr(strlen("error: "));
+      emitError(getOperation().getLoc()) << error.cause();
       signalPassFailure();
     }
   }

@@ -68,6 +68,9 @@ public:
   virtual std::optional<int64_t> impliedValue(const Plan &plan, llvm::StringRef choice) const {
     return std::nullopt;
   }
+  /// Whether its convolutions reorder a filter as they read it, so that a copy with the channels
+  /// last would only be a further pass over memory.
+  virtual bool packsFilters() const { return false; }
   /// The host runs the first version that suits its sizes. The last suits all.
   virtual std::vector<Code> emit(const Kernel &kernel, Pool &pool, Signature signature,
                                  llvm::StringRef name, mlir::OpBuilder &builder) const = 0;
