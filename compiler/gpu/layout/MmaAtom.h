@@ -16,6 +16,9 @@ struct Element {
 };
 inline constexpr Element f16{"f16", 16}, bf16{"bf16", 16}, f32{"f32", 32}, f64{"f64", 64};
 inline constexpr Element i8{"i8", 8}, i32{"i32", 32};
+inline constexpr Element e4m3{"f8E4M3FN", 8}, e5m2{"f8E5M2", 8};
+inline constexpr Element e4m3fnuz{"f8E4M3FNUZ", 8}, e5m2fnuz{"f8E5M2FNUZ", 8};
+inline constexpr Element e2m1{"f4E2M1FN", 4}, e8m0{"f8E8M0FNU", 8};
 
 /// The scales of a block-scaled operand, as in the MX formats.
 struct MmaScales {
@@ -55,6 +58,8 @@ struct MmaAtom {
 ///
 ///   v_mfma_f32_16x16x16_f16 has half a chunk in each lane, so two follow each other along K.
 ///   mma.sync.m16n8k16 has a chunk of A and half a chunk of B, so two lie side by side along N.
+///
+/// The exception is an instruction that takes more than a chunk of an operand from each lane.
 struct Fragment {
   static Fragment of(const MmaAtom &atom);
   /// For types without an instruction: each lane forms the outer product of its two chunks.

@@ -88,6 +88,21 @@ def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["accumulator", "result"]>]> {
   }];
 }
 
+def Simt_QuantisedMmaOp : Simt_Op<"quantised_mma", [AllTypesMatch<["accumulator", "result"]>]> {
+  let summary = "As `simt.mma`, for floats of 8 bits and fewer, which a lane gives as bytes";
+  let description = [{
+    An instruction that scales blocks takes two `scales`: this lane's E8M0 byte for each operand.
+  }];
+  let arguments = (ins AnyVectorOfNonZeroRank:$lhs, TypeAttr:$lhsFormat,
+                       AnyVectorOfNonZeroRank:$rhs, TypeAttr:$rhsFormat,
+                       AnyVectorOfNonZeroRank:$accumulator, Variadic<I8>:$scales);
+  let results = (outs AnyVectorOfNonZeroRank:$result);
+  let assemblyFormat = [{
+    $lhs `as` $lhsFormat `,` $rhs `as` $rhsFormat `,` $accumulator (`scales` $scales^)? attr-dict
+    `:` type($lhs) `,` type($rhs) `,` type($accumulator)
+  }];
+}
+
 def Simt_LoadMatricesOp : Simt_Op<"load_matrices"> {
   let summary = "A wave reads four matrices of 8 x 16 bytes, each lane naming one row";
   let arguments = (ins AnyType:$row, UnitAttr:$transposed);
