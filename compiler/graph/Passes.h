@@ -8,11 +8,13 @@ namespace tw::graph {
 
 extern const PassInfo formKernels;
 extern const PassInfo simplifyChecks;
+extern const PassInfo updateThroughViews;
 extern const PassInfo fuseKernels;
 extern const PassInfo chooseLayouts;
 extern const PassInfo mergeMatmuls;
 extern const PassInfo fuseAttention;
 extern const PassInfo mergeChecks;
+extern const PassInfo reuseBuffers;
 extern const PassInfo planKernels;
 extern const PassInfo hoistWeights;
 extern const PassInfo emitKernels;

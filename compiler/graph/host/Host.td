@@ -84,6 +84,13 @@ def Host_StoreGlobalOp : Host_Op<"store_global", [MemoryEffects<[MemWrite]>]> {
   let assemblyFormat = "$global `(` $values `:` type($values) `)` `as` $shaped attr-dict";
 }
 
+def Host_StoreArgumentOp : Host_Op<"store_argument", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Gives an argument, by its position in `host.signature`, its final contents";
+  let description = [{ These come last in their function. The buffer has the argument's size. }];
+  let arguments = (ins I64Attr:$argument, AnyUnrankedTensor:$buffer);
+  let assemblyFormat = "$argument `(` $buffer `:` type($buffer) `)` attr-dict";
+}
+
 def Host_LaunchOp : Host_Op<"launch", [Pure, AttrSizedOperandSegments]> {
   let summary = "Runs compiled code, giving it the inputs, the outputs and the symbols";
   let description = [{
