@@ -80,7 +80,7 @@ void verifyFunction(const Checker &checker, mlir::ModuleOp program, const format
                                          "target's own values: sampled {0} elements of {1} tensors",
                                          sampled, outcome.intermediates.size()));
   for (auto [number, verdict, result] : llvm::enumerate(outcome.verdicts, execution.results)) {
-    size_t count = function.results.size();
+    size_t count = runtime::outputsOf(function).size();
     std::string name = "result[" + std::to_string(number % count) + "]" +
                        (number < count ? "" : " of a second call");
     report.lines.push_back("  " + name + ": " + format::shapeText(result.type()) + ", " +

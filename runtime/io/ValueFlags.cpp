@@ -12,7 +12,7 @@ namespace tw::runtime {
 namespace {
 
 using format::typeText;
-using Ports = std::vector<std::unique_ptr<format::PortT>>;
+using Ports = std::vector<const format::PortT *>;
 
 /// What one flag, or one array of a `*FILE`, stands for.
 struct Item {
@@ -199,7 +199,10 @@ private:
 
 std::vector<Tensor> readInputs(const format::FunctionT &function,
                                std::span<const std::string> flags, const RandomOptions &random) {
-  std::vector<Item> items = Reader("--input", "random", function.arguments).read(flags);
+  Ports ports;
+  for (const auto &argument : function.arguments)
+    ports.push_back(argument.get());
+  std::vector<Item> items = Reader("--input", "random", ports).read(flags);
   if (size_t count = function.arguments.size(); items.size() > count)
     throw Error(items[count].place, signatureText(function) + " takes " + counted(count, "input") +
                                         ", but got " + std::to_string(items.size()));
@@ -228,17 +231,24 @@ std::vector<Tensor> readInputs(const format::FunctionT &function,
 
 std::vector<std::optional<Tensor>> readExpectedOutputs(const format::FunctionT &function,
                                                        std::span<const std::string> flags) {
-  std::vector<Item> items = Reader("--expected_output", "(ignored)", function.results).read(flags);
-  if (items.size() != function.results.size())
-    throw Error("--expected_output", "@" + function.name + " has " +
-                                         counted(function.results.size(), "result") + ", but got " +
+  Ports ports = outputsOf(function);
+  std::vector<Item> items = Reader("--expected_output", "(ignored)", ports).read(flags);
+  if (items.size() != function.results.size() && items.size() != ports.size())
+    throw Error("--expected_output", outputsText(function) + ", but got " +
                                          counted(items.size(), "expected value") +
                                          "; write (ignored) for one that does not matter");
   std::vector<std::optional<Tensor>> tensors;
   tensors.reserve(items.size());
   for (Item &item : items)
     tensors.push_back(std::move(item.tensor));
+  tensors.resize(ports.size());
   return tensors;
+}
+
+std::string outputsText(const format::FunctionT &function) {
+  size_t updated = outputsOf(function).size() - function.results.size();
+  return "@" + function.name + " has " + counted(function.results.size(), "result") +
+         (updated != 0 ? " and updates " + counted(updated, "input") : "");
 }
 
 void writeOutput(const Tensor &tensor, const std::string &flag) {

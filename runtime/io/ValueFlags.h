@@ -10,9 +10,13 @@ namespace tw::runtime {
 std::vector<Tensor> readInputs(const format::FunctionT &function,
                                std::span<const std::string> flags, const RandomOptions &random);
 
-/// One for each result, and nothing for `(ignored)`. Throws tw::Error.
+/// One for each of `outputsOf`, and nothing for `(ignored)`. The flags may stop after the results.
+/// Throws tw::Error.
 std::vector<std::optional<Tensor>> readExpectedOutputs(const format::FunctionT &function,
                                                        std::span<const std::string> flags);
+
+/// `@main has 2 results and updates 1 input`
+std::string outputsText(const format::FunctionT &function);
 
 /// `flag` is `@FILE` or `+FILE`. A name that ends in `.npy` gets that format, any other raw bytes.
 void writeOutput(const Tensor &tensor, const std::string &flag);

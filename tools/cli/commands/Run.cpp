@@ -13,7 +13,17 @@ namespace {
 using runtime::Element;
 using runtime::Tensor;
 
-std::string resultName(size_t index) { return "result[" + std::to_string(index) + "]: "; }
+/// For each of `outputsOf`.
+std::vector<std::string> outputNames(const format::FunctionT &function) {
+  std::vector<std::string> names;
+  names.reserve(function.results.size());
+  for (size_t index = 0; index < function.results.size(); ++index)
+    names.push_back("result[" + std::to_string(index) + "]: ");
+  for (size_t index = 0; index < function.arguments.size(); ++index)
+    if (function.arguments[index]->updated)
+      names.push_back("input[" + std::to_string(index) + "]: ");
+  return names;
+}
 
 runtime::Tolerance toleranceFor(Element element, const Thresholds &thresholds) {
   double absolute = element == Element::F16    ? thresholds.f16
@@ -23,7 +33,7 @@ runtime::Tolerance toleranceFor(Element element, const Thresholds &thresholds) {
   return {.absolute = absolute, .relative = thresholds.relative, .exact = thresholds.exact};
 }
 
-bool meetsExpectations(std::span<const Tensor> results,
+bool meetsExpectations(std::span<const std::string> names, std::span<const Tensor> results,
                        std::span<const std::optional<Tensor>> expected,
                        const Thresholds &thresholds) {
   std::optional<std::string> firstMismatch;
@@ -32,8 +42,8 @@ bool meetsExpectations(std::span<const Tensor> results,
       continue;
     if (std::optional<std::string> mismatch = runtime::findMismatch(
             results[index], *expected[index], toleranceFor(results[index].element(), thresholds))) {
-      print("[FAILED] " + resultName(index) + *mismatch);
-      firstMismatch = firstMismatch.value_or(resultName(index) + *mismatch);
+      print("[FAILED] " + names[index] + *mismatch);
+      firstMismatch = firstMismatch.value_or(names[index] + *mismatch);
     }
   }
   if (firstMismatch)
@@ -67,12 +77,11 @@ bool callAndDeliver(const Settings &settings, runtime::Program &program,
   std::vector<std::optional<Tensor>> expected;
   if (expects)
     expected = runtime::readExpectedOutputs(function, settings.expectedOutputs);
-  std::vector<std::string> outputs = settings.outputs;
+  std::vector<std::string> names = outputNames(function), outputs = settings.outputs;
   if (outputs.empty())
-    outputs.assign(function.results.size(), expects ? "" : "-");
-  if (outputs.size() != function.results.size())
-    throw Error("--output", "@" + function.name + " has " +
-                                counted(function.results.size(), "result") + ", but got " +
+    outputs.assign(names.size(), expects ? "" : "-");
+  if (outputs.size() != function.results.size() && outputs.size() != names.size())
+    throw Error("--output", runtime::outputsText(function) + ", but got " +
                                 counted(outputs.size(), "output") + "; --output= drops one");
 
   runtime::CallResult call = callWithProgress(program, function, inputs);
@@ -81,14 +90,14 @@ bool callAndDeliver(const Settings &settings, runtime::Program &program,
   for (size_t index = 0; index < outputs.size(); ++index) {
     const Tensor &result = call.results[index];
     if (outputs[index] == "-")
-      print(resultName(index) + (result.type().scalar ? "" : "hal.buffer_view\n") +
+      print(names[index] + (result.type().scalar ? "" : "hal.buffer_view\n") +
             runtime::tensorText(result, result.type().scalar ? 1 : settings.printedElements));
     else if (!outputs[index].empty())
       runtime::writeOutput(result, outputs[index]);
   }
   for (const std::string &line : call.failedChecks)
     report(line);
-  return (!expects || meetsExpectations(call.results, expected, settings.thresholds)) &&
+  return (!expects || meetsExpectations(names, call.results, expected, settings.thresholds)) &&
          call.failedChecks.empty();
 }
 
