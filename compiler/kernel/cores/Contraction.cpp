@@ -13,7 +13,64 @@ bool isSumOfProducts(Expr expr) {
          combinerOf(expr->operands[0]) == Combiner::Mul;
 }
 
+/// The factor of `sum` that is not `known`. Null unless `known` is the other.
+Expr otherFactor(Expr sum, Expr known) {
+  ArrayRef<Expr> factors = sum->operands[0]->operands;
+  if (factors[0] == known)
+    return factors[1];
+  return factors[1] == known ? factors[0] : nullptr;
+}
+
+Products withFirst(Product first, Products rest) {
+  rest.insert(rest.begin(), first);
+  return rest;
+}
+
+Expr sumOfProducts(Pool &pool, const Loop &k, Expr lhs, Expr rhs) {
+  return pool.reduce(Combiner::Add, {k}, pool.combine(Combiner::Mul, lhs, rhs));
+}
+
+Contraction withLoops(const Kernel &kernel, Expr accumulator, Expr lhs, Expr rhs) {
+  return {accumulator,
+          lhs,
+          rhs,
+          filter(kernel.loops, lhs->varies & rhs->varies),
+          filter(kernel.loops, lhs->varies & ~rhs->varies),
+          filter(kernel.loops, rhs->varies & ~lhs->varies),
+          accumulator->loops};
+}
+
+void putContiguousLast(Loops &loops, ArrayRef<Expr> accesses) {
+  auto score = [&](const Loop &loop) {
+    return llvm::count_if(accesses, [&](Expr access) { return isContiguous(access, loop); });
+  };
+  auto best = std::max_element(loops.rbegin(), loops.rend(),
+                               [&](const Loop &a, const Loop &b) { return score(a) < score(b); });
+  if (best != loops.rend())
+    std::rotate(best.base() - 1, best.base(), loops.end());
+}
+
+Contraction ordered(Contraction matmul, const Kernel &kernel) {
+  putContiguousLast(matmul.k, loadsOf({matmul.lhs, matmul.rhs}));
+  putContiguousLast(matmul.m, loadsOf(matmul.lhs));
+  putContiguousLast(matmul.n, kernel.stores[0]);
+  return matmul;
+}
+
+/// Whether the space has an element of each reduction at each point, and nothing else.
+bool isAllRows(const Kernel &kernel, const Rows &rows) {
+  return !kernel.ordered && !rows.hasNested && rows.columns.empty();
+}
+
 } // namespace
+
+Products Contraction::products() const { return withFirst({accumulator, rhs}, siblings); }
+
+Products Gemm::products() const { return withFirst({accumulator, rhs}, siblings); }
+
+double Contraction::multiplyAdds() const {
+  return estimate(batch) * estimate(m) * estimate(n) * estimate(k) * double(1 + siblings.size());
+}
 
 bool isMatmulReduction(Expr reduce) {
   if (!isSumOfProducts(reduce))
@@ -26,17 +83,13 @@ bool isMatmulReduction(Expr reduce) {
 
 std::optional<Contraction> matchContraction(const Kernel &kernel) {
   Rows rows = rowsOf(kernel);
-  if (kernel.ordered || rows.reductions.size() != 1 || rows.hasNested || !rows.columns.empty() ||
+  if (rows.reductions.size() != 1 || !isAllRows(kernel, rows) ||
       !isSumOfProducts(rows.reductions[0]))
     return std::nullopt;
-  Expr accumulator = rows.reductions[0];
-  Contraction matmul{accumulator, accumulator->operands[0]->operands[0],
-                     accumulator->operands[0]->operands[1]};
+  Expr accumulator = rows.reductions[0], term = accumulator->operands[0];
+  Contraction matmul = withLoops(kernel, accumulator, term->operands[0], term->operands[1]);
   if ((matmul.lhs->varies & matmul.rhs->varies & accumulator->bound()).none())
     return std::nullopt;
-  matmul.batch = filter(kernel.loops, matmul.lhs->varies & matmul.rhs->varies);
-  matmul.m = filter(kernel.loops, matmul.lhs->varies & ~matmul.rhs->varies);
-  matmul.n = filter(kernel.loops, matmul.rhs->varies & ~matmul.lhs->varies);
   if (matmul.n.empty() || llvm::any_of(matmul.m, [&](const Loop &loop) {
         return isContiguous(kernel.stores[0], loop);
       })) {
@@ -45,31 +98,50 @@ std::optional<Contraction> matchContraction(const Kernel &kernel) {
   }
   if (matmul.n.empty())
     return std::nullopt;
+  return ordered(matmul, kernel);
+}
 
-  auto contiguousLast = [](Loops &loops, ArrayRef<Expr> accesses) {
-    auto score = [&](const Loop &loop) {
-      return llvm::count_if(accesses, [&](Expr access) { return isContiguous(access, loop); });
-    };
-    auto best = std::max_element(loops.rbegin(), loops.rend(),
-                                 [&](const Loop &a, const Loop &b) { return score(a) < score(b); });
-    if (best != loops.rend())
-      std::rotate(best.base() - 1, best.base(), loops.end());
-  };
-  matmul.k = accumulator->loops;
-  contiguousLast(matmul.k, loadsOf({matmul.lhs, matmul.rhs}));
-  contiguousLast(matmul.m, loadsOf(matmul.lhs));
-  contiguousLast(matmul.n, kernel.stores[0]);
-  return matmul;
+std::optional<Contraction> matchSiblings(const Kernel &kernel) {
+  Rows rows = rowsOf(kernel);
+  ArrayRef<Expr> sums = rows.reductions;
+  if (sums.size() < 2 || !isAllRows(kernel, rows) || !llvm::all_of(sums, isMatmulReduction))
+    return std::nullopt;
+  for (Expr lhs : sums[0]->operands[0]->operands) {
+    Contraction matmul = withLoops(kernel, sums[0], lhs, otherFactor(sums[0], lhs));
+    Narrow first = narrowed(matmul.rhs);
+    for (Expr sum : sums.drop_front()) {
+      Expr rhs = otherFactor(sum, lhs);
+      if (rhs && sum->loops == matmul.k && rhs->varies == matmul.rhs->varies &&
+          narrowed(rhs).value->type == first.value->type &&
+          narrowed(rhs).isUnsigned == first.isUnsigned)
+        matmul.siblings.push_back({sum, rhs});
+    }
+    if (matmul.siblings.size() + 1 == sums.size())
+      return ordered(matmul, kernel);
+  }
+  return std::nullopt;
+}
+
+std::optional<Contraction> matchContractionOrSiblings(const Kernel &kernel) {
+  std::optional<Contraction> single = matchContraction(kernel);
+  return single ? single : matchSiblings(kernel);
 }
 
 Gemm gemmOf(const Kernel &kernel) {
-  Exprs reductions = rowsOf(kernel).reductions;
-  if (reductions.size() != 1 || !isSumOfProducts(reductions[0]) || reductions[0]->loops.size() != 1)
+  Exprs sums = rowsOf(kernel).reductions;
+  auto isOwn = [&](Expr sum) {
+    return isSumOfProducts(sum) && sum->loops.size() == 1 && sum->loops == sums[0]->loops &&
+           sum->operands[0]->operands[0] == sums[0]->operands[0]->operands[0];
+  };
+  if (sums.empty() || !llvm::all_of(sums, isOwn))
     throw InternalError("the kernel's plan is for a matmul, and it holds none");
   auto loop = [&](LoopId id) { return loopNumbered(kernel, id); };
-  Expr term = reductions[0]->operands[0];
-  return {reductions[0], term->operands[0], term->operands[1],      loop(0),
-          loop(1),       loop(2),           reductions[0]->loops[0]};
+  Expr term = sums[0]->operands[0];
+  Gemm gemm{sums[0], term->operands[0], term->operands[1], loop(0),
+            loop(1), loop(2),           sums[0]->loops[0]};
+  for (Expr sum : llvm::drop_begin(sums))
+    gemm.siblings.push_back({sum, sum->operands[0]->operands[1]});
+  return gemm;
 }
 
 Gemm toGemm(Kernel &kernel, Pool &pool, const Contraction &matmul) {
@@ -77,18 +149,21 @@ Gemm toGemm(Kernel &kernel, Pool &pool, const Contraction &matmul) {
   Loop k{LoopId::reduction(0), tripCount(matmul.k)};
   Rewriter outer(pool);
   outer.set(matmul.batch, batch.index()).set(matmul.m, m.index()).set(matmul.n, n.index());
-  Expr term =
-      Rewriter(outer).set(matmul.k, k.index())(pool.combine(Combiner::Mul, matmul.lhs, matmul.rhs));
-  kernel.stores =
-      outer.replace(matmul.accumulator, pool.reduce(Combiner::Add, {k}, term))(kernel.stores);
+  Rewriter inner = outer;
+  inner.set(matmul.k, k.index());
+  for (auto [accumulator, rhs] : matmul.products())
+    outer.replace(accumulator, sumOfProducts(pool, k, inner(matmul.lhs), inner(rhs)));
+  kernel.stores = outer(kernel.stores);
   kernel.loops = {batch, m, n};
   llvm::erase_if(kernel.loops, [](const Loop &loop) { return loop.extent == 1; });
   return gemmOf(kernel);
 }
 
 Gemm replaceFactors(Kernel &kernel, Pool &pool, const Gemm &gemm, Expr lhs, Expr rhs) {
-  Expr accumulator = pool.reduce(Combiner::Add, {gemm.k}, pool.combine(Combiner::Mul, lhs, rhs));
-  kernel.stores = Rewriter(pool).replace(gemm.accumulator, accumulator)(kernel.stores);
+  Rewriter rewriter(pool);
+  for (Product product : withFirst({gemm.accumulator, rhs}, gemm.siblings))
+    rewriter.replace(product.accumulator, sumOfProducts(pool, gemm.k, lhs, product.rhs));
+  kernel.stores = rewriter(kernel.stores);
   return gemmOf(kernel);
 }
 

@@ -3,7 +3,8 @@
 //
 //   accumulator[batch, m, n] = sum over k of lhs[batch, m, k] * rhs[batch, k, n]
 //
-// The operands are any expressions, and the kernel's stores are the epilogue.
+// The operands are any expressions, and the kernel's stores are the epilogue. A matmul may have
+// siblings, which Siblings.h describes.
 #pragma once
 
 #include "compiler/kernel/cores/Reductions.h"
@@ -11,14 +12,28 @@
 
 namespace tw::kernel {
 
+/// A right operand, and the sum of its products with the left one.
+struct Product {
+  Expr accumulator, rhs;
+};
+using Products = llvm::SmallVector<Product, 2>;
+
 /// `n` is the side along which the output is contiguous, and only `m` may be empty.
 struct Contraction {
   Expr accumulator, lhs, rhs;
   Loops batch, m, n, k;
+  Products siblings = {};
+
   bool isMatmul() const { return !m.empty(); }
-  double multiplyAdds() const { return estimate(batch) * estimate(m) * estimate(n) * estimate(k); }
+  /// Its own, and then its siblings.
+  Products products() const;
+  double multiplyAdds() const;
 };
+/// Only for a kernel with a single accumulator.
 std::optional<Contraction> matchContraction(const Kernel &kernel);
+/// Only for a matmul with siblings.
+std::optional<Contraction> matchSiblings(const Kernel &kernel);
+std::optional<Contraction> matchContractionOrSiblings(const Kernel &kernel);
 /// Whether the Reduce has two operands that are each reused, so that tiling it pays.
 bool isMatmulReduction(Expr reduce);
 
@@ -26,12 +41,16 @@ bool isMatmulReduction(Expr reduce);
 struct Gemm {
   Expr accumulator, lhs, rhs;
   Loop batch, m, n, k;
+  Products siblings = {};
+
+  Products products() const;
+  int64_t productCount() const { return 1 + std::ssize(siblings); }
 };
 /// Makes one loop of each of the contraction's four groups.
 Gemm toGemm(Kernel &kernel, Pool &pool, const Contraction &contraction);
 /// The parts of a kernel that toGemm has rewritten.
 Gemm gemmOf(const Kernel &kernel);
-/// Gives the matmul other operands.
+/// Gives the matmul other operands. Its siblings get the new left one too.
 Gemm replaceFactors(Kernel &kernel, Pool &pool, const Gemm &gemm, Expr lhs, Expr rhs);
 
 /// Takes the zero points out of a matmul of bytes, and reads an unsigned byte as a signed one plus

@@ -55,12 +55,23 @@ struct Choice {
   bool isMinor = false;
 };
 
+/// Kernels with plans that stand in for a kernel's own, but only at some run-time sizes.
+struct Detour {
+  std::vector<Kernel> kernels;
+  /// Zero for those sizes.
+  Index mismatch;
+};
+
 class Target {
 public:
   virtual ~Target() = default;
 
   /// Kernels with plans that together do what `kernel` does. The outputs keep their buffers.
   virtual std::vector<Kernel> plan(Kernel kernel, Pool &pool) const = 0;
+  /// For sizes at which those kernels would be slow, such as rows of odd length.
+  virtual std::optional<Detour> planDetour(const Kernel &kernel, Pool &pool) const {
+    return std::nullopt;
+  }
   /// Choices that rule out others come first. Candidates.h turns these into a kernel's plans.
   virtual std::vector<Choice> choices() const { return {}; }
   /// The value that a plan has taken for a choice that it does not show, as 1 for a split that it
