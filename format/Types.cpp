@@ -64,7 +64,9 @@ ValueTypeT scalarType(Element element) {
   return type;
 }
 
-bool livesInRegister(const ValueTypeT &type) { return type.scalar && !isFloat(type.element); }
+bool livesInRegister(const ValueTypeT &type) {
+  return type.scalar && (!isFloat(type.element) || bitWidth(type.element) <= 8);
+}
 
 size_t dynamicSizeCount(const ValueTypeT &type) {
   return std::ranges::count(type.dims, dynamicSize);

@@ -1,6 +1,7 @@
 #include "verify/Source.h"
 
 #include "compiler/input/Input.h"
+#include "compiler/ir/SmallFloats.h"
 #include "support/Error.h"
 
 #include "mlir/InitAllDialects.h"
@@ -91,8 +92,9 @@ bool isObservable(Value value) {
   Type element = getElementTypeOrSelf(value);
   if (!element.isIntOrFloat())
     return element.isIndex();
-  unsigned width = element.getIntOrFloatBitWidth();
-  return llvm::isPowerOf2_32(width) && (width > 8 || isa<IntegerType>(element));
+  if (ir::isSmallFloat(element))
+    return ir::isExchangeable(element);
+  return llvm::isPowerOf2_32(element.getIntOrFloatBitWidth());
 }
 
 void setResults(func::FuncOp function, ValueRange results) {

@@ -1,6 +1,7 @@
 #include "runtime/core/Tensor.h"
 
 #include "runtime/core/HostMemory.h"
+#include "runtime/core/SmallFloats.h"
 #include "support/Error.h"
 
 #include <algorithm>
@@ -66,7 +67,8 @@ uint64_t floatToBits(Element element, double value) {
     return std::bit_cast<uint64_t>(value);
   if (element == Element::F32)
     return std::bit_cast<uint32_t>(static_cast<float>(value));
-  return narrow(value, fractionBits(element));
+  return isSmallFloat(element) ? smallFloatToBits(element, value)
+                               : narrow(value, fractionBits(element));
 }
 
 double floatFromBits(Element element, uint64_t bits) {
@@ -74,6 +76,8 @@ double floatFromBits(Element element, uint64_t bits) {
     return std::bit_cast<double>(bits);
   if (element == Element::F16)
     return halfToDouble(bits);
+  if (isSmallFloat(element))
+    return smallFloatFromBits(element, bits);
   return std::bit_cast<float>(static_cast<uint32_t>(element == Element::BF16 ? bits << 16 : bits));
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/io/Literals.h"
 
+#include "runtime/core/SmallFloats.h"
 #include "support/Error.h"
 #include "support/Text.h"
 
@@ -69,8 +70,12 @@ uint64_t parseFloat(std::string_view word, const Type &type) {
   if (float single = 0;
       type.element == Element::F32 && std::from_chars(first, last, single, style).ec == std::errc())
     value = single;
-  uint64_t bits = floatToBits(type.element, negative ? -value : value);
-  if (fault != std::errc() || std::isinf(floatFromBits(type.element, bits)) != std::isinf(value))
+  value = negative ? -value : value;
+  uint64_t bits = floatToBits(type.element, value);
+  bool isHeld = isSmallFloat(type.element)
+                    ? smallFloatHolds(type.element, value)
+                    : std::isinf(floatFromBits(type.element, bits)) == std::isinf(value);
+  if (fault != std::errc() || !isHeld)
     refuse(word, type, true);
   return bits;
 }
@@ -118,8 +123,10 @@ Type parseShape(std::string_view text) {
   if (!element && type.dims.empty())
     throw malformed();
   if (!element)
-    throw Error("", "the element type '" + excerpt(rest) +
-                        "' is unknown; use f64, f32, f16, bf16, index, or i64 down to i1");
+    throw Error(
+        "", "the element type '" + excerpt(rest) +
+                "' is unknown; use f64, f32, f16, bf16, index, i64 down to i1, f8E4M3FN, f8E5M2, "
+                "f8E4M3FNUZ, f8E5M2FNUZ, f8E8M0FNU or f4E2M1FN");
   type.element = *element;
   return type;
 }

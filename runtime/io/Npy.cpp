@@ -2,6 +2,7 @@
 // as a Python dictionary, and the elements.
 #include "runtime/io/Npy.h"
 
+#include "runtime/core/SmallFloats.h"
 #include "support/Error.h"
 #include "support/Text.h"
 
@@ -20,12 +21,16 @@ struct Dtype {
   bool isUnsigned = false;
 };
 
+/// How ml_dtypes saves its other types of one byte. That does not say which, so they are read as
+/// bits.
+constexpr std::string_view anySmallFloat = "V1";
+
 constexpr Dtype dtypes[] = {
     {"b1", Element::I1},        {"i1", Element::I8},        {"i2", Element::I16},
     {"i4", Element::I32},       {"i8", Element::I64},       {"u1", Element::I8, true},
     {"u2", Element::I16, true}, {"u4", Element::I32, true}, {"u8", Element::I64, true},
     {"f2", Element::F16},       {"V2", Element::BF16},      {"f4", Element::F32},
-    {"f8", Element::F64},
+    {"f8", Element::F64},       {"f1", Element::F8E5M2},    {anySmallFloat, Element::I8, true},
 };
 
 struct Header {
@@ -214,6 +219,8 @@ std::string npyBytes(const Tensor &tensor) {
   bool isUnsigned =
       tensor.type().is_unsigned && element != Element::I1 && !format::isFloat(element);
   const Dtype *dtype = std::ranges::find_if(dtypes, [&](const Dtype &candidate) {
+    if (isSmallFloat(tensor.element()))
+      return candidate.code == anySmallFloat;
     return candidate.element == element && candidate.isUnsigned == isUnsigned;
   });
 
@@ -233,7 +240,8 @@ std::string npyBytes(const Tensor &tensor) {
     return file.append(reinterpret_cast<const char *>(tensor.bytes().data()),
                        tensor.bytes().size());
   for (int64_t index = 0; index < tensor.count(); ++index)
-    file += static_cast<char>(tensor.integer(index));
+    file += static_cast<char>(isSmallFloat(tensor.element()) ? tensor.bits(index)
+                                                             : tensor.integer(index));
   return file;
 }
 

@@ -11,7 +11,7 @@ bool looksLikeNpy(std::string_view bytes);
 /// two-byte void type, which is how ml_dtypes saves it, is bf16. Throws tw::Error at `place`.
 Tensor readNpy(std::string_view &bytes, const std::string &place);
 
-/// NumPy has no i2 or i4, so those become bytes; bf16 is written as it is read.
+/// Elements of 2 and 4 bits become bytes. bf16 and the small floats are written as void types.
 std::string npyBytes(const Tensor &tensor);
 
 } // namespace tw::runtime

@@ -1,5 +1,6 @@
 #include "runtime/io/ParameterTypes.h"
 
+#include "runtime/core/SmallFloats.h"
 #include "support/Error.h"
 #include "support/Text.h"
 
@@ -51,7 +52,7 @@ bool serves(const Dtype &held, const format::ConstantT &constant, std::string_vi
   if (held.element == wanted)
     return true;
   Element stored = constant.type->element;
-  if (format::isFloat(stored))
+  if (format::isFloat(stored) && !(isSmallFloat(stored) && isInteger(held.element)))
     return false;
   // A module that does not record its source's types may mean any float of this width.
   if (!isInteger(held.element))

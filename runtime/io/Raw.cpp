@@ -1,5 +1,6 @@
 #include "runtime/io/Raw.h"
 
+#include "runtime/core/SmallFloats.h"
 #include "support/Error.h"
 #include "support/Files.h"
 #include "support/Text.h"
@@ -66,8 +67,9 @@ std::string_view formatOf(std::string_view file) {
 Tensor readRaw(const Type &type, std::string_view file, std::string_view &rest,
                const std::string &path) {
   std::optional<int64_t> size = format::byteCount(type);
-  // A program may well want the bytes of any file.
-  bool wantsBytes = type.element == Element::I8 && size == file.size();
+  // A program may well want the bytes of any file, and small floats may read as text.
+  bool wantsBytes =
+      (type.element == Element::I8 || isSmallFloat(type.element)) && size == file.size();
   if (std::string_view format = formatOf(file); !format.empty() && !wantsBytes)
     throw Error(path, "this is " + std::string(format) + ", not raw elements; save the array " +
                           "with numpy.ndarray.tofile");

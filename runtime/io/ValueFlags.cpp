@@ -1,6 +1,7 @@
 #include "runtime/io/ValueFlags.h"
 
 #include "runtime/core/Program.h"
+#include "runtime/core/SmallFloats.h"
 #include "runtime/io/Literals.h"
 #include "runtime/io/Npy.h"
 #include "runtime/io/Raw.h"
@@ -22,15 +23,17 @@ struct Item {
   std::optional<Tensor> tensor;
 };
 
-/// NumPy lacks the integers below 8 bits, and without ml_dtypes it lacks bf16. Users hold them in
-/// bytes and in 16-bit integers.
+/// NumPy lacks the integers below 8 bits, and without ml_dtypes it lacks bf16 and the small floats.
+/// Users hold the integers in bytes, and the floats' bits in unsigned integers.
 Tensor narrowed(const Tensor &tensor, Element wanted) {
   Type type = tensor.type();
   type.element = wanted;
   type.is_unsigned = false;
-  if (wanted == Element::BF16 && tensor.element() == Element::I16 && tensor.type().is_unsigned)
+  bool holdsBits = tensor.type().is_unsigned && (wanted == Element::BF16 || isSmallFloat(wanted));
+  if (holdsBits && format::storageBits(tensor.element()) == format::storageBits(wanted))
     return tensor.withType(type);
-  if (tensor.element() != Element::I8 || format::bitWidth(wanted) >= 8)
+  if (tensor.element() != Element::I8 || format::bitWidth(wanted) >= 8 ||
+      (format::isFloat(wanted) && !holdsBits))
     return tensor;
   Tensor packed(type);
   for (int64_t index = 0; index < tensor.count(); ++index) {

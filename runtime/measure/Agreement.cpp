@@ -2,6 +2,7 @@
 
 #include "runtime/core/Comparison.h"
 #include "runtime/core/Program.h"
+#include "runtime/core/SmallFloats.h"
 #include "support/Text.h"
 
 #include <algorithm>
@@ -43,7 +44,9 @@ void removeMasks(std::vector<double> &magnitudes, bool hasZeros) {
 double distance(double a, double b, Element element) {
   if (a == b || (std::isnan(a) && std::isnan(b)))
     return 0;
-  double largest = floatFromBits(element, floatToBits(element, INFINITY) - 1);
+  double largest = isSmallFloat(element)
+                       ? largestSmallFloat(element)
+                       : floatFromBits(element, floatToBits(element, INFINITY) - 1);
   return std::abs(std::clamp(a, -largest, largest) - std::clamp(b, -largest, largest));
 }
 

@@ -47,13 +47,15 @@ Tensor uniformFloats(const Type &type, uint64_t state, double centre, double rad
   auto value = [=](uint64_t random) {
     return centre + radius * (static_cast<double>(static_cast<int64_t>(random) >> 11) * 0x1p-52);
   };
+  auto bits = [&](uint64_t random) { return floatToBits(type.element, value(random)); };
   if (type.element == Element::F64)
     fillWords<double>(tensor, state, value);
   else if (type.element == Element::F32)
     fillWords<float>(tensor, state, value);
+  else if (format::bitWidth(type.element) == 16)
+    fillWords<uint16_t>(tensor, state, bits);
   else
-    fillWords<uint16_t>(tensor, state,
-                        [&](uint64_t random) { return floatToBits(type.element, value(random)); });
+    fillWords<uint8_t>(tensor, state, bits);
   return tensor;
 }
 
@@ -79,10 +81,27 @@ Tensor uniformIntegers(const Type &type, uint64_t state) {
   return tensor;
 }
 
+/// These two have too few numbers near 1 to be drawn as the other floats are.
+bool isBlockFormat(Element element) {
+  return element == Element::F4E2M1FN || element == Element::F8E8M0FNU;
+}
+
+/// Any value of an E2M1, and scales from 2^-4 to 2^-1, which bring those near 1.
+Tensor uniformBlockFloats(const Type &type, uint64_t state) {
+  if (type.element == Element::F4E2M1FN)
+    return uniformIntegers(type, state);
+  Tensor tensor(type);
+  uint64_t least = floatToBits(type.element, 0x1p-4);
+  fillWords<uint8_t>(tensor, state, [&](uint64_t random) { return least + (random >> 62); });
+  return tensor;
+}
+
 } // namespace
 
 Tensor randomTensor(const Type &type, uint64_t seed, uint64_t stream) {
   uint64_t state = streamState(seed, stream);
+  if (isBlockFormat(type.element))
+    return uniformBlockFloats(type, state);
   return format::isFloat(type.element) ? uniformFloats(type, state, 0, 1)
                                        : uniformIntegers(type, state);
 }
@@ -92,7 +111,7 @@ Tensor randomParameter(const Type &type, uint64_t seed, std::string_view name) {
   for (unsigned char letter : name)
     stream = splitMix(stream, letter);
   int64_t count = format::elementCount(type).value_or(0);
-  if (!format::isFloat(type.element) || count == 0)
+  if (!format::isFloat(type.element) || isBlockFormat(type.element) || count == 0)
     return randomTensor(type, seed, stream);
   uint64_t state = streamState(seed, stream);
   // Exporters put the output channels first. This radius keeps a matmul's variance at its input's.

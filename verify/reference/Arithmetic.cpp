@@ -79,10 +79,21 @@ FloatKind atLeastF32(FloatKind kind) {
 } // namespace
 
 FloatKind kindOf(format::Element element) {
-  return element == format::Element::F16    ? APFloat::S_IEEEhalf
-         : element == format::Element::BF16 ? APFloat::S_BFloat
-         : element == format::Element::F32  ? APFloat::S_IEEEsingle
-                                            : APFloat::S_IEEEdouble;
+  using enum format::Element;
+  constexpr std::pair<format::Element, FloatKind> kinds[] = {
+      {F32, APFloat::S_IEEEsingle},
+      {F16, APFloat::S_IEEEhalf},
+      {BF16, APFloat::S_BFloat},
+      {F8E4M3FN, APFloat::S_Float8E4M3FN},
+      {F8E5M2, APFloat::S_Float8E5M2},
+      {F8E4M3FNUZ, APFloat::S_Float8E4M3FNUZ},
+      {F8E5M2FNUZ, APFloat::S_Float8E5M2FNUZ},
+      {F8E8M0FNU, APFloat::S_Float8E8M0FNU},
+      {F4E2M1FN, APFloat::S_Float4E2M1FN}};
+  for (auto [known, kind] : kinds)
+    if (element == known)
+      return kind;
+  return APFloat::S_IEEEdouble;
 }
 
 Trial trialNumber(int number) {

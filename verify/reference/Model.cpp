@@ -9,13 +9,14 @@ namespace {
 
 using runtime::Element;
 
-/// Small floats get the integer type of their width, or else of the next one.
+/// Small floats that no module holds get the integer type of their width, or else of the next one.
 Element storageOf(Type type) {
   if (type.isIndex())
     return Element::Index;
   unsigned width = type.getIntOrFloatBitWidth();
-  if (isa<FloatType>(type) && width > 8)
-    return type.isBF16() ? Element::BF16 : *format::elementNamed("f" + std::to_string(width));
+  if (isa<FloatType>(type))
+    if (std::optional<Element> element = format::elementNamed(llvm::formatv("{0}", type).str()))
+      return *element;
   return *format::elementNamed("i" + std::to_string(llvm::PowerOf2Ceil(width)));
 }
 

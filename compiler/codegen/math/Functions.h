@@ -77,4 +77,10 @@ Real convert(const Int &n, bool isSigned, mlir::Type element, MathSupport suppor
 Real roundToOdd(const Real &rounded, const Real &error);
 bool needsSoftwareConversion(mlir::Type element, MathSupport support);
 
+// SmallFloats.cpp: floats of 8 bits and fewer.
+/// To f32.
+Real widenSmallFloat(const Real &x, MathSupport support);
+/// From f32 or f64.
+Real narrowToSmallFloat(const Real &x, mlir::Type element);
+
 } // namespace tw::codegen::math

@@ -1,9 +1,11 @@
-// Picks each op's expansion. There are three sweeps, each over what the one before left: f16 and
-// bf16 ops become f32 ops between conversions; functions and conversions are expanded; and on a
-// chip that lacks them, so are the fused multiply-adds and roundings that those are made of.
+// Picks each op's expansion. There are four sweeps, each over what the one before left: small
+// floats are converted, and leave only integers; f16 and bf16 ops become f32 ops between
+// conversions; functions and conversions are expanded; and on a chip that lacks them, so are the
+// fused multiply-adds and roundings that those are made of.
 #include "compiler/codegen/math/Math.h"
 
 #include "compiler/codegen/math/Functions.h"
+#include "compiler/ir/SmallFloats.h"
 #include "compiler/ir/Workarounds.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
@@ -231,10 +233,48 @@ void sweep(Operation *root, MathSupport support, Replacement (Expander::*rewrite
   }
 }
 
+void expandSmallFloats(Operation *root, MathSupport support) {
+  SmallVector<Operation *> conversions;
+  root->walk([&](Operation *op) {
+    if (isa<arith::ExtFOp, arith::TruncFOp, arith::BitcastOp>(op) &&
+        (ir::isSmallFloat(op->getOperand(0).getType()) ||
+         ir::isSmallFloat(op->getResult(0).getType())))
+      conversions.push_back(op);
+  });
+  if (conversions.empty())
+    return;
+  for (Operation *op : conversions) {
+    if (isa<arith::BitcastOp>(op))
+      continue;
+    ImplicitLocOpBuilder builder(op->getLoc(), op);
+    Real x(builder, op->getOperand(0));
+    Type element = getElementTypeOrSelf(op->getResult(0));
+    Real result =
+        isa<arith::TruncFOp>(op) ? narrowToSmallFloat(x, element) : widenSmallFloat(x, support);
+    if (result.elementType() != element)
+      result = result.resized(element);
+    op->replaceAllUsesWith(ValueRange(result.value));
+    op->erase();
+  }
+  // What is left of these types lies between two bitcasts.
+  root->walk([](arith::BitcastOp second) {
+    auto first = second.getIn().getDefiningOp<arith::BitcastOp>();
+    if (!first || !ir::isSmallFloat(first.getType()))
+      return;
+    second.replaceAllUsesWith(first.getIn());
+    second.erase();
+  });
+  root->walk([](arith::BitcastOp first) {
+    if (ir::isSmallFloat(first.getType()) && first.use_empty())
+      first.erase();
+  });
+}
+
 } // namespace
 } // namespace tw::codegen::math
 
 void tw::codegen::expandMath(Operation *root, MathSupport support) {
+  math::expandSmallFloats(root, support);
   math::sweep(root, support, &math::Expander::widenHalves);
   math::sweep(root, support, &math::Expander::expand);
   if (!support.fma || !support.rounding)

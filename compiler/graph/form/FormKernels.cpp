@@ -2,6 +2,7 @@
 #include "compiler/graph/Passes.h"
 #include "compiler/graph/form/LowerOrder.h"
 #include "compiler/graph/form/Lowering.h"
+#include "compiler/ir/SmallFloats.h"
 #include "compiler/ir/Tw.h"
 
 using namespace mlir;
@@ -43,7 +44,7 @@ public:
     auto function = func::FuncOp::create(
         b, source.getName(),
         b.getFunctionType(partTypes(signature.getInputs()), partTypes(signature.getResults())));
-    function->setAttr(host::signatureAttrName, TypeAttr::get(withSignedness(signature)));
+    function->setAttr(host::signatureAttrName, TypeAttr::get(asDeclared(signature)));
     b.setInsertionPointToEnd(function.addEntryBlock());
     if (source->hasAttr(ir::initializerAttrName)) {
       function->setAttr(ir::initializerAttrName, b.getUnitAttr());
@@ -56,19 +57,24 @@ public:
   }
 
 private:
-  FunctionType withSignedness(FunctionType signature) {
-    auto mark = [&](Type type, Attribute isUnsigned) -> Type {
+  FunctionType asDeclared(FunctionType signature) {
+    auto mark = [&](Type type, DictionaryAttr marks) -> Type {
       Type element = getElementTypeOrSelf(type);
-      if (!isUnsigned || !element.isInteger())
+      if (!marks || !element.isInteger())
         return type;
-      element = b.getIntegerType(element.getIntOrFloatBitWidth(), false);
+      if (auto smallFloat = marks.getAs<TypeAttr>(ir::smallFloatAttrName);
+          smallFloat && ir::isSmallFloat(smallFloat.getValue()) &&
+          element.isInteger(smallFloat.getValue().getIntOrFloatBitWidth()))
+        element = smallFloat.getValue();
+      else if (marks.contains(ir::unsignedAttrName))
+        element = b.getIntegerType(element.getIntOrFloatBitWidth(), false);
       return isa<ShapedType>(type) ? Type(cast<ShapedType>(type).clone(element)) : element;
     };
     SmallVector<Type> inputs, results;
     for (auto [i, type] : llvm::enumerate(signature.getInputs()))
-      inputs.push_back(mark(type, source.getArgAttr(i, ir::unsignedAttrName)));
+      inputs.push_back(mark(type, source.getArgAttrDict(i)));
     for (auto [i, type] : llvm::enumerate(signature.getResults()))
-      results.push_back(mark(type, source.getResultAttr(i, ir::unsignedAttrName)));
+      results.push_back(mark(type, source.getResultAttrDict(i)));
     return b.getFunctionType(inputs, results);
   }
 

@@ -1,5 +1,6 @@
 // Scalar ops outside any tensor op's body.
 #include "compiler/graph/form/Lowering.h"
+#include "compiler/ir/SmallFloats.h"
 
 #include "mlir/Dialect/Affine/Utils.h"
 
@@ -75,7 +76,8 @@ void lowerScalarOp(Lowering &lowering, Operation *op) {
     } else if (onHost && isa<affine::AffineApplyOp>(op)) {
       lowerAffine(lowering, cast<affine::AffineApplyOp>(op));
       lowering.scalars[result].formAsSize = Body::formAsSize(lowering, op);
-    } else if (depth > depthLimit && llvm::isPowerOf2_32(storageBits(expr->type))) {
+    } else if (depth > depthLimit && llvm::isPowerOf2_32(storageBits(expr->type)) &&
+               !ir::isSmallFloat(expr->type)) {
       lowering.scalars[result] = {lowering.load(lowering.fill({}, expr), {})};
     } else {
       lowering.scalars[result] = {.expr = expr, .depth = depth};

@@ -1,5 +1,6 @@
 #include "compiler/graph/fuse/FusionRules.h"
 
+#include "compiler/ir/SmallFloats.h"
 #include "compiler/kernel/cores/Attention.h"
 #include "compiler/kernel/cores/Order.h"
 
@@ -111,6 +112,7 @@ bool isView(const Kernel &kernel) {
   return costOf(kernel.stores) <= viewLimit && llvm::all_of(postOrder(kernel.stores), [](Expr e) {
            if (e->kind == Node::Op)
              return e->is<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp, arith::SelectOp>() ||
+                    (e->is<arith::BitcastOp>() && ir::isSmallFloat(e->type)) ||
                     (e->is<arith::AndIOp>() && e->type.isInteger(1)) || e->varies.none();
            return !e->isLoop() && (e->kind != Node::Load || e->data().empty());
          });

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/Tw.h"
 #include "compiler/kernel/expr/Expr.h"
+#include "format/Types.h"
 #include "support/Error.h"
 
 using namespace mlir;
@@ -11,17 +12,10 @@ namespace tw::graph {
 namespace {
 
 Element elementOf(Type type) {
-  using enum Element;
-  if (type.isIndex())
-    return Index;
-  const std::pair<bool, Element> candidates[] = {
-      {type.isInteger(1), I1},   {type.isInteger(2), I2},   {type.isInteger(4), I4},
-      {type.isInteger(8), I8},   {type.isInteger(16), I16}, {type.isInteger(32), I32},
-      {type.isInteger(64), I64}, {type.isF16(), F16},       {type.isBF16(), BF16},
-      {type.isF32(), F32},       {type.isF64(), F64}};
-  for (auto [matches, element] : candidates)
-    if (matches)
-      return element;
+  std::string name = isa<IntegerType>(type) ? "i" + std::to_string(type.getIntOrFloatBitWidth())
+                                            : llvm::formatv("{0}", type).str();
+  if (std::optional<Element> element = elementNamed(name))
+    return *element;
   throw Error("", llvm::formatv("values of type {0} cannot be stored", type));
 }
 
@@ -45,6 +39,10 @@ std::unique_ptr<ConstantT> constantOf(Attribute value, Type type) {
     constant->scope = parameter.getScope();
     constant->key = parameter.getKey();
     constant->source_elements = parameter.getSourceElements();
+    // A small float has become an integer on its way here.
+    if (!constant->source_elements.empty())
+      constant->type->element =
+          elementNamed(constant->source_elements.front()).value_or(constant->type->element);
     return constant;
   }
   auto dense = cast<DenseElementsAttr>(value);

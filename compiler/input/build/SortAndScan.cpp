@@ -1,7 +1,7 @@
 #include "compiler/input/build/SortAndScan.h"
 
 #include "compiler/input/build/Indexing.h"
-#include "compiler/input/normalize/SmallFloats.h"
+#include "compiler/ir/SmallFloats.h"
 #include "compiler/ir/Tw.h"
 
 using namespace mlir;
@@ -12,7 +12,7 @@ namespace {
 /// A tensor of a type that `tw.sort` takes, whose elements are in the same order as those of `x`.
 Value keysOf(Tensors &t, Value x) {
   Type element = elementOf(x);
-  if (isSmallFloat(element))
+  if (ir::isSmallFloat(element))
     return t.castElements(x, t.b.getF32Type());
   if (!element.isUnsignedInteger())
     return x;

@@ -1,5 +1,6 @@
 // tw-check-core-form: removes dead code, then refuses whatever the later stages do not know.
 #include "compiler/input/Rewriting.h"
+#include "compiler/input/normalize/SmallFloats.h"
 #include "compiler/input/parse/Limits.h"
 #include "compiler/ir/Tw.h"
 
@@ -102,8 +103,9 @@ void checkBlock(Block &block, bool inBody) {
     checkType(block.getParentOp(), type, inBody);
   for (Operation &op : block) {
     completeLocation(&op);
-    for (Type type : op.getResultTypes())
-      checkType(&op, type, inBody);
+    for (Value result : op.getResults())
+      if (!isBeingConverted(result))
+        checkType(&op, result.getType(), inBody);
     if (!isScalarOrControl(&op) && !isFunctionLevel(&op))
       refuse(&op, "is not supported");
     if (inBody &&

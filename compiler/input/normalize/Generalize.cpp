@@ -1,7 +1,7 @@
 // tw-generalize: every computation on whole tensors becomes linalg.generic, and every computation
 // on scalars becomes arith, math or affine.apply.
 #include "compiler/input/Rewriting.h"
-#include "compiler/input/normalize/SmallFloats.h"
+#include "compiler/ir/SmallFloats.h"
 #include "compiler/ir/Tw.h"
 
 #include "mlir/Dialect/Affine/Transforms/Transforms.h"
@@ -262,7 +262,7 @@ void lowerLinearization(Operation *op) {
 void widenSmallFloats(ir::CheckOp op) {
   auto builder = before(op);
   for (OpOperand &operand : op->getOpOperands()) {
-    if (!isSmallFloat(getElementTypeOrSelf(operand.get())))
+    if (!ir::isSmallFloat(getElementTypeOrSelf(operand.get())))
       continue;
     auto tensor = dyn_cast<RankedTensorType>(operand.get().getType());
     Type wide = tensor ? Type(tensor.clone(builder.getF32Type())) : builder.getF32Type();

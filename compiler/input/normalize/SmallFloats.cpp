@@ -1,7 +1,3 @@
-// Conversions give the bits that llvm::APFloat gives: round to nearest, ties to even, and on
-// overflow infinity, or NaN where there is no infinity, or the largest value where there is
-// neither. f8E8M0FNU is a bare exponent; narrowing to it takes the exponent's bits, as upstream
-// MLIR does.
 #include "compiler/input/normalize/SmallFloats.h"
 
 #include "compiler/input/Rewriting.h"
@@ -11,123 +7,22 @@ using namespace mlir;
 namespace tw::input {
 namespace {
 
-struct Format {
-  explicit Format(Type type) : semantics(cast<FloatType>(type).getFloatSemantics()) {}
+using ir::isSmallFloat;
 
-  static int64_t bitsOf(const APFloat &value) { return value.bitcastToAPInt().getZExtValue(); }
-  int64_t largest() const { return bitsOf(APFloat::getLargest(semantics)); }
-  int64_t infinity() const { return bitsOf(APFloat::getInf(semantics)); }
-  int64_t nan() const { return bitsOf(APFloat::getNaN(semantics)); }
-  /// What a number above the largest becomes.
-  int64_t overflow() const {
-    if (hasInfinity)
-      return infinity();
-    return hasNan ? nan() : largest();
-  }
-
-  const llvm::fltSemantics &semantics;
-  int width = APFloat::getSizeInBits(semantics);
-  int fraction = static_cast<int>(APFloat::semanticsPrecision(semantics)) - 1;
-  int bias = 1 - APFloat::semanticsMinExponent(semantics);
-  int64_t sign = static_cast<int64_t>(uint64_t{1} << (width - 1));
-  bool hasInfinity = APFloat::semanticsHasInf(semantics);
-  bool hasNan = APFloat::semanticsHasNaN(semantics);
-  /// The FNUZ types spend the pattern of -0 on their only NaN.
-  bool hasNegativeZero = !hasNan || nan() != sign;
-};
-
-/// Arithmetic on the bits of an f32 or an f64.
-struct Words {
-  Value constant(int64_t value) { return integerConstant(builder, type, value); }
-  Value apply(StringRef name, Value a, Value b) { return createNamed(builder, name, {a, b}, type); }
-  Value apply(StringRef name, Value a, int64_t b) { return apply(name, a, constant(b)); }
-  Value test(arith::CmpIPredicate predicate, Value a, int64_t b) {
-    return arith::CmpIOp::create(builder, predicate, a, constant(b));
-  }
-  Value select(Value condition, Value a, Value b) {
-    return arith::SelectOp::create(builder, condition, a, b);
-  }
-  Value bitcast(Value value, Type to) { return arith::BitcastOp::create(builder, to, value); }
-  Value scale(Value value, int exponent) {
-    auto factor = builder.getFloatAttr(value.getType(), std::ldexp(1.0, exponent));
-    return arith::MulFOp::create(builder, value, arith::ConstantOp::create(builder, factor));
-  }
-
-  ImplicitLocOpBuilder &builder;
-  Type type;
-};
-
-using enum arith::CmpIPredicate;
+/// The same value by way of an integer, which is the type that the outer side is about to get.
+Value throughBits(ImplicitLocOpBuilder &builder, Value small) {
+  Type bits = builder.getIntegerType(small.getType().getIntOrFloatBitWidth());
+  return arith::BitcastOp::create(builder, small.getType(),
+                                  arith::BitcastOp::create(builder, bits, small));
+}
 
 Value widen(ImplicitLocOpBuilder &builder, Value value) {
-  Type f32 = builder.getF32Type();
-  Format small(value.getType()), wide(f32);
-  Words words{builder, builder.getI32Type()};
-  Value bits = arith::ExtUIOp::create(builder, words.type,
-                                      words.bitcast(value, builder.getIntegerType(small.width)));
-  if (isa<Float8E8M0FNUType>(value.getType())) {
-    Value power = words.apply("arith.shli", bits, wide.fraction);
-    power = words.select(words.test(eq, bits, 0), words.constant(1 << (wide.fraction - 1)), power);
-    return words.bitcast(
-        words.select(words.test(eq, bits, 0xFF), words.constant(wide.nan()), power), f32);
-  }
-  Value magnitude = words.apply("arith.andi", bits, small.sign - 1);
-  Value normal = words.apply("arith.shli", magnitude, wide.fraction - small.fraction);
-  normal = words.apply("arith.addi", normal, (wide.bias - small.bias) << wide.fraction);
-  Value subnormal = words.scale(arith::SIToFPOp::create(builder, f32, magnitude),
-                                1 - small.bias - small.fraction);
-  Value result = words.select(words.test(ult, magnitude, 1 << small.fraction),
-                              words.bitcast(subnormal, words.type), normal);
-  if (small.hasNan) {
-    Value isNan = small.hasNegativeZero ? words.test(ugt, magnitude, small.largest())
-                                        : words.test(eq, bits, small.sign);
-    result = words.select(isNan, words.constant(wide.nan()), result);
-  }
-  if (small.hasInfinity)
-    result = words.select(words.test(eq, magnitude, small.infinity()),
-                          words.constant(wide.infinity()), result);
-  Value sign =
-      words.apply("arith.shli", words.apply("arith.andi", bits, small.sign), 32 - small.width);
-  return words.bitcast(words.apply("arith.ori", result, sign), f32);
+  return arith::ExtFOp::create(builder, builder.getF32Type(), throughBits(builder, value));
 }
 
 /// `value` is an f32 or an f64.
 Value narrow(ImplicitLocOpBuilder &builder, Value value, Type type) {
-  if (isa<Float8E8M0FNUType>(type) && value.getType().isF64())
-    value = arith::TruncFOp::create(builder, builder.getF32Type(), value);
-  Format small(type), wide(value.getType());
-  Words words{builder, builder.getIntegerType(wide.width)};
-  auto finish = [&](Value word) {
-    return words.bitcast(
-        arith::TruncIOp::create(builder, builder.getIntegerType(small.width), word), type);
-  };
-  Value bits = words.bitcast(value, words.type);
-  if (isa<Float8E8M0FNUType>(type))
-    return finish(words.apply("arith.shrui", bits, wide.fraction));
-
-  Value magnitude = words.apply("arith.andi", bits, static_cast<uint64_t>(wide.sign) - 1);
-  int dropped = wide.fraction - small.fraction;
-  Value odd = words.apply("arith.andi", words.apply("arith.shrui", magnitude, dropped), 1);
-  Value normal = words.apply("arith.addi", magnitude, (int64_t{1} << (dropped - 1)) - 1);
-  normal = words.apply("arith.shrui", words.apply("arith.addi", normal, odd), dropped);
-  normal = words.apply("arith.subi", normal, int64_t{wide.bias - small.bias} << small.fraction);
-  int64_t smallestNormal = int64_t{wide.bias + 1 - small.bias} << wide.fraction;
-  Value tiny =
-      words.bitcast(words.apply("arith.minui", magnitude, smallestNormal), value.getType());
-  Value units =
-      math::RoundEvenOp::create(builder, words.scale(tiny, small.bias - 1 + small.fraction));
-  Value result = words.select(words.test(ult, magnitude, smallestNormal),
-                              arith::FPToSIOp::create(builder, words.type, units), normal);
-
-  result = words.select(words.test(ugt, result, small.largest()), words.constant(small.overflow()),
-                        result);
-  if (small.hasInfinity)
-    result = words.select(words.test(ugt, magnitude, wide.infinity()), words.constant(small.nan()),
-                          result);
-  Value sign = words.apply("arith.shrui", bits, wide.width - small.width);
-  Value withSign = words.apply("arith.ori", result, words.apply("arith.andi", sign, small.sign));
-  return finish(small.hasNegativeZero ? withSign
-                                      : words.select(words.test(eq, result, 0), result, withSign));
+  return throughBits(builder, arith::TruncFOp::create(builder, type, value));
 }
 
 /// Between any two float types, with one rounding.
@@ -159,7 +54,13 @@ void lowerScaling(Operation *op) {
 
 } // namespace
 
-void emulateSmallFloats(Operation *op) {
+bool isBeingConverted(Value value) {
+  return isSmallFloat(value.getType()) &&
+         (value.getDefiningOp<arith::TruncFOp>() ||
+          llvm::any_of(value.getUsers(), llvm::IsaPred<arith::ExtFOp>));
+}
+
+void isolateSmallFloats(Operation *op) {
   auto isAwkward = [](Type type) {
     return !type.isIntOrIndexOrFloat() || type.isTF32() || type.isF80() || type.isF128();
   };

@@ -1,16 +1,15 @@
-// Floats of 8 bits and fewer. They are stored as integers and computed on in f32.
+// Brings floats of 8 bits and fewer into the form that compiler/ir/SmallFloats.h describes.
 #pragma once
 
-#include "mlir/IR/Builders.h"
+#include "compiler/ir/SmallFloats.h"
 
 namespace tw::input {
 
-inline bool isSmallFloat(mlir::Type type) {
-  return mlir::isa<mlir::FloatType>(type) && type.getIntOrFloatBitWidth() <= 8;
-}
+/// Makes a scalar arith or math op compute in f32, between conversions that meet its small floats
+/// through bitcasts. Other ops, and those that merely pass a value on, are left alone.
+void isolateSmallFloats(mlir::Operation *op);
 
-/// Rewrites a scalar arith or math op so that its small floats meet only bitcasts. Other ops, and
-/// those that merely pass a value on, are left alone.
-void emulateSmallFloats(mlir::Operation *op);
+/// Whether `value` is the small float between such a conversion and its bitcast.
+bool isBeingConverted(mlir::Value value);
 
 } // namespace tw::input

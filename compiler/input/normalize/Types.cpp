@@ -1,5 +1,5 @@
 // tw-legalize-types: signed and unsigned integers and small floats become signless integers that
-// hold the same bits.
+// hold the same bits, but where a small float is converted.
 #include "compiler/input/Rewriting.h"
 #include "compiler/input/normalize/SmallFloats.h"
 #include "compiler/ir/Tw.h"
@@ -8,6 +8,8 @@ using namespace mlir;
 
 namespace tw::input {
 namespace {
+
+using ir::isSmallFloat;
 
 Type storageOf(Type type) {
   if (auto tensor = dyn_cast<RankedTensorType>(type)) {
@@ -36,21 +38,27 @@ Attribute storageOf(Attribute value) {
 void legalizeSignature(func::FuncOp function) {
   FunctionType type = function.getFunctionType();
   Builder builder(function.getContext());
-  auto isUnsigned = [&](Type port) {
-    if (isSmallFloat(getElementTypeOrSelf(port)))
+  // What tells the port's type from its storage, if anything does.
+  auto markOf = [&](Type port) -> std::optional<NamedAttribute> {
+    Type element = getElementTypeOrSelf(port);
+    if (element.isUnsignedInteger())
+      return builder.getNamedAttr(ir::unsignedAttrName, builder.getUnitAttr());
+    if (!isSmallFloat(element))
+      return std::nullopt;
+    if (!ir::isExchangeable(element))
       refuse(function, "cannot take or return " + describe(port) +
                            "; pass integers of that width and bitcast them");
-    return getElementTypeOrSelf(port).isUnsignedInteger();
+    return builder.getNamedAttr(ir::smallFloatAttrName, TypeAttr::get(element));
   };
   SmallVector<Type> inputs, results;
   for (auto [i, input] : llvm::enumerate(type.getInputs())) {
-    if (isUnsigned(input))
-      function.setArgAttr(i, ir::unsignedAttrName, builder.getUnitAttr());
+    if (std::optional<NamedAttribute> mark = markOf(input))
+      function.setArgAttr(i, mark->getName(), mark->getValue());
     inputs.push_back(storageOf(input));
   }
   for (auto [i, result] : llvm::enumerate(type.getResults())) {
-    if (isUnsigned(result))
-      function.setResultAttr(i, ir::unsignedAttrName, builder.getUnitAttr());
+    if (std::optional<NamedAttribute> mark = markOf(result))
+      function.setResultAttr(i, mark->getName(), mark->getValue());
     results.push_back(storageOf(result));
   }
   function.setType(builder.getFunctionType(inputs, results));
@@ -81,7 +89,8 @@ void recordParameterTypes(ModuleOp module) {
 
 void retype(Operation *op) {
   for (Value result : op->getResults())
-    result.setType(storageOf(result.getType()));
+    if (!isBeingConverted(result))
+      result.setType(storageOf(result.getType()));
   for (Region &region : op->getRegions())
     for (Block &block : region)
       for (Value argument : block.getArguments())
@@ -113,7 +122,7 @@ LogicalResult run(ModuleOp module) {
     legalizeSignature(function);
   recordParameterTypes(module);
   for (Operation *op : opsIn(module))
-    emulateSmallFloats(op);
+    isolateSmallFloats(op);
   module.walk(retype);
   for (Operation *op : opsIn(module))
     if (isa<UnrealizedConversionCastOp, arith::BitcastOp>(op))

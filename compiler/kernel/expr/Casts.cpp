@@ -1,5 +1,6 @@
 #include "compiler/kernel/expr/Casts.h"
 
+#include "compiler/ir/SmallFloats.h"
 #include "compiler/kernel/dialect/Dialect.h"
 
 using namespace mlir;
@@ -7,7 +8,8 @@ using namespace mlir;
 namespace tw::kernel {
 
 Narrow narrowed(Expr value) {
-  if (!value->is<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>())
+  if (!value->is<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>() ||
+      ir::isSmallFloat(value->operands[0]->type))
     return {value, false};
   return {value->operands[0], value->is<arith::ExtUIOp>()};
 }

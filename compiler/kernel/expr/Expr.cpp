@@ -1,5 +1,6 @@
 #include "compiler/kernel/expr/Expr.h"
 
+#include "compiler/ir/SmallFloats.h"
 #include "compiler/kernel/expr/Tuples.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -94,6 +95,8 @@ int64_t costOfNode(Expr expr) {
   if (expr->is<arith::DivFOp, arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp,
                math::SqrtOp, math::RsqrtOp>())
     return 5;
+  if (expr->is<arith::TruncFOp>() && ir::isSmallFloat(expr->type))
+    return 12;
   bool polynomial = expr->name->getDialectNamespace() == "math" &&
                     !expr->is<math::AbsFOp, math::AbsIOp, math::FmaOp, math::FloorOp, math::CeilOp,
                               math::RoundEvenOp, math::CopySignOp>();

@@ -1,12 +1,16 @@
 #include "compiler/kernel/expr/Floats.h"
 
+#include "compiler/ir/SmallFloats.h"
 #include "compiler/kernel/dialect/Dialect.h"
 
 using namespace mlir;
 
 namespace tw::kernel {
 
-bool isCast(Expr expr) { return expr->is<arith::ExtFOp, arith::TruncFOp>(); }
+bool isCast(Expr expr) {
+  return expr->is<arith::ExtFOp, arith::TruncFOp>() && !ir::isSmallFloat(expr->type) &&
+         !ir::isSmallFloat(expr->operands[0]->type);
+}
 
 Expr uncast(Expr expr) { return isCast(expr) ? uncast(expr->operands[0]) : expr; }
 

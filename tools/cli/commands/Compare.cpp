@@ -1,5 +1,6 @@
 #include "tools/cli/commands/Compare.h"
 
+#include "runtime/core/SmallFloats.h"
 #include "support/Error.h"
 #include "support/Text.h"
 #include "tools/cli/commands/Commands.h"
@@ -16,8 +17,11 @@ namespace {
 using runtime::Element;
 using runtime::Tensor;
 
-/// A few roundings of the 16-bit types, and the reordering of a long sum for the wider ones.
+/// A few roundings of the 16-bit types, and the reordering of a long sum for the wider ones. A
+/// small float may have been rounded the other way.
 double defaultTolerance(Element element) {
+  if (runtime::isSmallFloat(element))
+    return runtime::smallFloatEpsilon(element);
   switch (element) {
   case Element::F64:
     return 1e-11;
