@@ -24,6 +24,7 @@ MIX = {
     "chains": 2,
     "attention": 1,
     "long_sums": 1,
+    "small_floats": 0,
 }
 
 

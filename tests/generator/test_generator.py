@@ -65,6 +65,12 @@ def test_amd(generator):
     generator("--seeds=10100:10118", "--rotate=amd", "-O0")
 
 
+def test_small_floats(generator):
+    generator("--seeds=11000:11015", "--family=small_floats", "--rotate=cpus")
+    generator("--seeds=11100:11106", "--family=small_floats", "--verify")
+    generator("--seeds=11200:11230", "--family=small_floats", "--rotate=amd")
+
+
 def test_modules_run_without_the_compiler(generator, tmp_path):
     generator("--seeds=9000:9010", "--compile", tmp_path)
     generator("--modules", tmp_path)

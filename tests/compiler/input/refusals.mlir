@@ -33,8 +33,8 @@ func.func @unranked(%a: tensor<*xf32>) {
 
 // -----
 
-// expected-error @below {{cannot take or return tensor<2xf8E5M2>}}
-func.func @small_float_argument(%a: tensor<2xf8E5M2>) {
+// expected-error @below {{cannot take or return tensor<2xf8E3M4>}}
+func.func @small_float_argument(%a: tensor<2xf8E3M4>) {
   return
 }
 

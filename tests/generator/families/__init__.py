@@ -14,6 +14,7 @@ from . import (
     long_sums,
     positions,
     reductions,
+    small_floats,
     special,
 )
 
@@ -32,6 +33,7 @@ FAMILIES = {
         positions,
         special,
         long_sums,
+        small_floats,
     )
 }
 # A single step, as `layout.pad`, may be asked for in place of a family.
