@@ -25,6 +25,13 @@ std::string nameOf(const format::ConstantT &constant) {
   return "the parameter \"" + constant.scope + "\"::\"" + constant.key + "\"";
 }
 
+const StoredParameter &formFor(const StoredParameter &entry, Element wanted) {
+  for (const StoredParameter &form : entry.otherForms)
+    if (form.stated.element == format::elementName(wanted))
+      return form;
+  return entry;
+}
+
 } // namespace
 
 void Parameters::addFile(const std::string &scope, const std::string &path) {
@@ -49,7 +56,9 @@ Tensor Parameters::get(const format::ConstantT &constant) const {
     return randomParameter(*constant.type, randomSeed.value_or(0), constant.key);
   bool isSplat = !entry->pattern.empty();
   Tensor tensor = isSplat ? repeated(*constant.type, entry->pattern) : Tensor(*constant.type);
-  if (!isSplat)
+  if (entry->fill)
+    entry->fill(tensor.mutableBytes());
+  else if (!isSplat)
     copyFromFile(entry->data, tensor.mutableBytes());
   checkBooleans(tensor, entry->file, nameOf(constant));
   return tensor;
@@ -75,7 +84,9 @@ const StoredParameter *Parameters::entryFor(const format::ConstantT &constant) c
                         "FILE, or use --parameters=random");
   }
 
-  const StoredParameter &entry = found->second;
+  const StoredParameter &entry = formFor(found->second, type.element);
+  if (!entry.refusal.empty())
+    throw Error(entry.file, name + " " + entry.refusal);
   uint64_t bytes = format::byteCount(type).value_or(0);
   if (entry.bytes != bytes)
     throw Error(entry.file, name + " has " + counted(entry.bytes, "byte") + ", but a " +

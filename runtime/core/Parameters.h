@@ -19,11 +19,17 @@ struct StoredParameter {
   /// For a splat, the bytes that repeat.
   std::string pattern;
   StatedType stated;
+  /// Makes the bytes, in place of `data`, of an entry that the file holds in another form.
+  std::function<void(std::span<std::byte>)> fill;
+  /// These serve a program that declares their element type.
+  std::vector<StoredParameter> otherForms;
+  /// Why it cannot be read, if it cannot.
+  std::string refusal;
 };
 
 class Parameters {
 public:
-  /// Opens an `.irpa` or `.safetensors` file. A later file's entries replace an earlier one's.
+  /// Opens a file of any format. A later file's entries replace an earlier one's.
   void addFile(const std::string &scope, const std::string &path);
   /// Makes up, from the seed and its name, every parameter that no file holds.
   void drawMissing(uint64_t seed) { randomSeed = seed; }

@@ -8,9 +8,10 @@ namespace tw::runtime {
 
 using ParameterList = std::vector<std::pair<std::string, StoredParameter>>;
 
-/// Maps a file of either format, which its content tells.
+/// Maps a file of any format, which its content tells.
 ParameterList readParameterFile(const std::string &path);
 
+ParameterList parseGguf(const MappedFile &file, const std::string &path);
 ParameterList parseIrpa(const MappedFile &file, const std::string &path);
 ParameterList parseSafetensors(const MappedFile &file, const std::string &path);
 

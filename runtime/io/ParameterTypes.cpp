@@ -38,6 +38,8 @@ constexpr Dtype dtypes[] = {
     {"ui32", "U32", "uint32", 32},
     {"ui16", "U16", "uint16", 16},
     {"ui8", "U8", "uint8", 8},
+    {"si4", "", "", 4},
+    {"ui4", "", "", 4},
     // PyTorch counts these pairs as it would count bytes.
     {"ui8", "", "float4_e2m1fn_x2", 8},
     {"i1", "BOOL", "bool", 8},
@@ -61,7 +63,7 @@ bool serves(const Dtype &held, const format::ConstantT &constant, std::string_vi
                 ? held.bits <= 8
                 : std::ranges::count(constant.source_elements, held.element) != 0);
   // Checkpoints pack what is narrower than a byte into any integers, and keep fp8 as plain bytes.
-  if (format::storageBits(stored) < 8)
+  if (format::storageBits(stored) < 8 && held.bits >= 8)
     return true;
   if (wanted.starts_with('f'))
     return held.element == "ui8";
