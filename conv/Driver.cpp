@@ -67,8 +67,13 @@ Tensor runAndTime(runtime::Program &program, const format::FunctionT &function,
     return std::pair(program.device().isEmulated() ? host : device, host);
   };
   auto [first, firstWall] = time(1);
+  auto callOn = [&](runtime::Queue &queue) {
+    frame.queue = &queue;
+    call();
+    frame.queue = nullptr;
+  };
   if (runs > 1 && frame.replayable)
-    if (std::function<void()> replay = program.device().record(call)) {
+    if (std::function<void()> replay = program.device().record(callOn)) {
       call = std::move(replay);
       // The first launch uploads the graph.
       time(1);

@@ -1,6 +1,6 @@
 // tilewright._native, whose types are in _native.pyi. It links the runtime and no LLVM.
 #include "python/native/Gil.h"
-#include "python/native/LoadedModule.h"
+#include "python/native/TorchCall.h"
 #include "support/Error.h"
 
 #include <nanobind/stl/optional.h>
@@ -19,6 +19,15 @@ nb::str textOf(std::string_view bytes) {
 
 std::string_view viewOf(const nb::bytes &bytes) { return {bytes.c_str(), bytes.size()}; }
 
+using Stream = std::optional<uintptr_t>;
+
+std::optional<void *> handleOf(Stream stream) {
+  return stream ? std::optional(reinterpret_cast<void *>(*stream)) : std::nullopt;
+}
+Stream numberOf(std::optional<void *> stream) {
+  return stream ? Stream(reinterpret_cast<uintptr_t>(*stream)) : std::nullopt;
+}
+
 void translate(const std::exception_ptr &failure, void *) {
   auto raise = [](const char *kind, const std::exception &error) {
     std::string_view text = error.what();
@@ -35,6 +44,9 @@ void translate(const std::exception_ptr &failure, void *) {
     raise("UsageError", error);
   } catch (const InternalError &error) {
     raise("InternalError", error);
+  } catch (const TorchOutOfMemory &error) {
+    PyErr_SetString(nb::module_::import_("torch.cuda").attr("OutOfMemoryError").ptr(),
+                    error.what());
   }
 }
 
@@ -53,11 +65,18 @@ nb::tuple describe(const nb::bytes &image, const nb::bytes &place) {
       types.append(format::typeText(*port->type));
     return nb::tuple(types);
   };
+  auto updatedIn = [](const auto &ports) {
+    nb::list positions;
+    for (size_t position = 0; position < ports.size(); ++position)
+      if (ports[position]->updated)
+        positions.append(position);
+    return nb::tuple(positions);
+  };
   format::ModuleT module = decode(image, place);
   nb::list functions;
   for (const auto &function : module.functions)
     functions.append(nb::make_tuple(textOf(function->name), typesOf(function->arguments),
-                                    typesOf(function->results)));
+                                    typesOf(function->results), updatedIn(function->arguments)));
   return nb::make_tuple(textOf(module.target->name), functions);
 }
 
@@ -75,10 +94,11 @@ void bindDevice(nb::module_ &native) {
       .def_prop_ro("description",
                    [](SharedDevice &self) { return textOf(self.device->description()); })
       .def_prop_ro("is_emulated", [](SharedDevice &self) { return self.device->isEmulated(); })
-      .def_prop_ro("stream", [](SharedDevice &self) -> std::optional<uintptr_t> {
-        if (std::optional<runtime::GpuQueue> gpu = self.device->gpuQueue())
-          return reinterpret_cast<uintptr_t>(gpu->stream);
-        return {};
+      .def_prop_ro("dlpack_device",
+                   [](SharedDevice &self) { return dlpackDevice(self.device->gpuIdentity()); })
+      .def_prop_ro("stream", [](SharedDevice &self) -> Stream {
+        std::optional<runtime::GpuIdentity> gpu = self.device->gpuIdentity();
+        return gpu ? numberOf(gpu->stream) : std::nullopt;
       });
 }
 
@@ -92,6 +112,11 @@ void bindResult(nb::module_ &native) {
                      return std::pair(type.code, type.bits);
                    })
       .def_prop_ro("device", &Result::device)
+      .def_prop_ro("stream", [](Result &self) { return numberOf(self.stream()); })
+      .def(
+          "share_with",
+          [](Result &self, Stream stream, bool waits) { self.shareWith(handleOf(stream), waits); },
+          nb::arg().none(), nb::arg())
       .def("download",
            [](Result &self) {
              std::optional<Result> copy;
@@ -107,23 +132,49 @@ void bindProgram(nb::module_ &native) {
       .def("__init__",
            [](LoadedModule *self, const nb::bytes &image, std::shared_ptr<SharedDevice> device,
               const std::vector<std::pair<std::string, nb::bytes>> &paths,
-              const nb::callable &findParameter) {
+              const nb::callable &findParameter, const nb::callable &findGather) {
              ParameterFiles files;
              for (const auto &[scope, path] : paths)
                files.emplace_back(scope, viewOf(path));
              new (self) LoadedModule(decode(image, nb::bytes("")), std::move(device), files,
-                                     findParameter);
+                                     findParameter, findGather);
            })
-      .def("call", [](LoadedModule &self, size_t position, const nb::list &arguments,
-                      const nb::callable &wrap) {
-        nb::list values;
-        for (Result &result : self.call(position, arguments)) {
-          bool isOrdinary = result.isOrdinary();
-          nb::object owner = nb::cast(std::move(result));
-          values.append(isOrdinary ? nb::inst_ptr<Result>(owner)->asNumpy(owner) : wrap(owner));
-        }
-        return values;
-      });
+      .def(
+          "call",
+          [](LoadedModule &self, size_t position, const nb::list &arguments,
+             const nb::callable &wrap, Stream stream, const TorchMemory *memory,
+             bool mayReturnEarly) {
+            nb::list values;
+            for (Result &result :
+                 self.call(position, arguments, {handleOf(stream), memory, mayReturnEarly})) {
+              bool isOrdinary = result.isOrdinary();
+              nb::object owner = nb::cast(std::move(result));
+              values.append(isOrdinary ? nb::inst_ptr<Result>(owner)->asNumpy(owner) : wrap(owner));
+            }
+            return values;
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+}
+
+void bindTorch(nb::module_ &native) {
+  nb::class_<TorchMemory>(native, "TorchMemory")
+      .def(
+          "__init__",
+          [](TorchMemory *self, const nb::bytes &library, std::optional<int> gpu) {
+            new (self) TorchMemory(std::string(viewOf(library)), gpu);
+          },
+          nb::arg(), nb::arg().none());
+
+  nb::class_<TorchCall>(native, "TorchCall")
+      .def(
+          "__init__",
+          [](TorchCall *self, LoadedModule &module, const TorchMemory &memory,
+             std::vector<TorchCall::Input> inputs, const std::vector<TorchCall::Output> &outputs,
+             nb::handle hooks) {
+            new (self) TorchCall(module, memory, std::move(inputs), outputs, hooks);
+          },
+          nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
+      .def("__call__", &TorchCall::operator());
 }
 
 } // namespace
@@ -140,4 +191,5 @@ NB_MODULE(_native, native) {
   bindDevice(native);
   bindResult(native);
   bindProgram(native);
+  bindTorch(native);
 }

@@ -1,6 +1,8 @@
 #include "python/native/Gil.h"
 
-#include <Python.h>
+#include "runtime/core/Interrupt.h"
+
+#include <nanobind/nanobind.h>
 
 #include <atomic>
 #include <chrono>
@@ -31,6 +33,22 @@ void takeGil(PyThreadState *state) {
   }
 }
 
+/// A handler's exception waits in the thread's state while this unwinds the work.
+struct HandlerRaised {};
+
+void runSignalHandlers(PyThreadState *state) {
+  if (::gettid() != ::getpid())
+    return;
+  // A thread that forks holds the GIL while it waits for `working` to be zero.
+  --working;
+  takeGil(state);
+  bool hasRaised = PyErr_CheckSignals() != 0;
+  ++working;
+  PyEval_SaveThread();
+  if (hasRaised)
+    throw HandlerRaised();
+}
+
 } // namespace
 
 void withoutGil(const std::function<void()> &work) {
@@ -38,12 +56,15 @@ void withoutGil(const std::function<void()> &work) {
   PyThreadState *state = PyEval_SaveThread();
   std::exception_ptr failure;
   try {
+    runtime::InterruptCheck check([state] { runSignalHandlers(state); });
     work();
   } catch (...) {
     failure = std::current_exception();
   }
   --working;
   takeGil(state);
+  if (failure && PyErr_Occurred())
+    throw nanobind::python_error();
   if (failure)
     std::rethrow_exception(failure);
 }

@@ -11,13 +11,14 @@ namespace tw::python {
 using runtime::Buffer;
 using runtime::Value;
 
-LoadedModule::Callee::Callee(runtime::Program &program, const format::FunctionT &function)
-    : replayer(program, function), setsGlobal(runtime::has(function, format::Action::StoreGlobal)) {
+std::string argumentName(const format::FunctionT &function, size_t index) {
+  return "input " + std::to_string(index) + " of @" + function.name;
 }
 
 LoadedModule::LoadedModule(format::ModuleT module, std::shared_ptr<SharedDevice> device,
-                           const ParameterFiles &files, const nb::callable &findParameter)
-    : shared(std::move(device)) {
+                           const ParameterFiles &files, const nb::callable &findParameter,
+                           nb::callable findGather)
+    : shared(std::move(device)), findGather(std::move(findGather)) {
   std::vector<std::pair<const format::ConstantT *, Operand>> given;
   for (const auto &entry : module.constants) {
     const format::ConstantT *constant = entry.get();
@@ -28,7 +29,7 @@ LoadedModule::LoadedModule(format::ModuleT module, std::shared_ptr<SharedDevice>
              "\"";
     };
     if (nb::object value = findParameter(constant->scope, constant->key); !value.is_none())
-      given.emplace_back(constant, Operand(value, *constant->type, name));
+      given.emplace_back(constant, operandOf(value, *constant->type, /*isUpdated=*/false, name));
   }
 
   withoutGil([&] {
@@ -38,89 +39,92 @@ LoadedModule::LoadedModule(format::ModuleT module, std::shared_ptr<SharedDevice>
     for (const auto &[scope, path] : files)
       parameters.addFile(scope, path);
     for (const auto &[constant, operand] : given) {
-      Placed placed = operand.place(where);
-      parameters.lend(*constant,
-                      placed.resident.owner ? placed.resident : where.borrow(placed.tensor));
+      auto [tensor, resident] = operand.place(where);
+      if (!resident.owner)
+        resident = where.borrow(tensor);
+      else if (!where.canUse(resident, tensor.element()))
+        resident = where.clone(resident);
+      parameters.lend(*constant, std::move(resident));
     }
-    program.emplace(std::move(module), shared->device, parameters);
-    for (const auto &function : program->module().functions)
-      callees.emplace_back(*program, *function);
+    calls.emplace(loaded.emplace(std::move(module), shared->device, parameters));
   });
 }
 
-std::vector<Result> LoadedModule::call(size_t position, const nb::list &arguments) {
-  const format::FunctionT &function = *program->module().functions.at(position);
+void LoadedModule::requireGpu(int ordinal) const {
+  std::optional<runtime::GpuIdentity> gpu = shared->device->gpuIdentity();
+  if (!gpu || gpu->ordinal != ordinal)
+    throw UsageError("the tensors are in the memory of GPU " + std::to_string(ordinal) +
+                     ", but the module runs on " + shared->device->description());
+}
+
+Operand LoadedModule::operandOf(nb::handle value, const runtime::Type &wanted, bool isUpdated,
+                                Name name) const {
+  Operand operand(value, wanted, isUpdated, std::move(name));
+  operand.prepareFor(*shared->device, [&](int bits, size_t rank) -> runtime::Program & {
+    return nb::cast<LoadedModule &>(findGather(bits, rank)).program();
+  });
+  return operand;
+}
+
+std::vector<Result> LoadedModule::call(size_t position, const nb::list &arguments,
+                                       const CallSite &site) {
+  const format::FunctionT &function = *loaded->module().functions.at(position);
   if (arguments.size() != function.arguments.size())
     throw UsageError(runtime::signatureText(function) + " takes " +
                      counted(function.arguments.size(), "input") + ", but got " +
                      std::to_string(arguments.size()));
   std::vector<Operand> operands;
   operands.reserve(arguments.size());
-  for (size_t index = 0; index < arguments.size(); ++index)
-    operands.emplace_back(arguments[index], *function.arguments[index]->type, [&function, index] {
-      return "input " + std::to_string(index) + " of @" + function.name;
-    });
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    const format::PortT &port = *function.arguments[index];
+    operands.push_back(operandOf(arguments[index], *port.type, port.updated,
+                                 [&function, index] { return argumentName(function, index); }));
+  }
 
   std::vector<Result> results;
   withoutGil([&] {
+    runtime::Call call(*calls, position,
+                       {site.stream, site.memory ? site.memory->allocator() : runtime::Allocate()});
+    bool waits = !site.mayReturnEarly && !call.queue().isCaptured();
     try {
-      results = run(position, operands);
+      results = run(call, operands, site);
     } catch (...) {
       // What was queued before the failure may still read the arguments.
-      shared->device->synchronize();
+      if (waits)
+        call.wait();
       throw;
     }
+    if (waits)
+      call.wait();
   });
   return results;
 }
 
-std::vector<Result> LoadedModule::run(size_t position, std::span<const Operand> arguments) {
-  const format::FunctionT &function = *program->module().functions[position];
-  Callee &callee = callees[position];
-  runtime::Device &device = *shared->device;
-  shared->reclaim();
-
-  std::vector<runtime::Tensor> tensors;
-  std::vector<Buffer> resident;
-  for (const Operand &argument : arguments) {
-    Placed placed = argument.place(device);
-    tensors.push_back(std::move(placed.tensor));
-    resident.push_back(std::move(placed.resident));
-  }
-  std::vector<Value> values = program->upload(function, tensors, resident);
-  // A global must not go on pointing at the caller's memory.
-  for (Value &value : values)
-    if (callee.setsGlobal && value.buffer.owner && !value.buffer.writable)
-      value.buffer = device.clone(value.buffer);
+std::vector<Result> LoadedModule::run(runtime::Call &call, std::span<const Operand> arguments,
+                                      const CallSite &site) {
+  if (!call.queue().isCaptured())
+    shared->reclaim();
+  std::vector<Placed> placed;
+  placed.reserve(arguments.size());
+  for (const Operand &argument : arguments)
+    call.pass(placed.emplace_back(argument.place(call.queue())).lend());
+  std::vector<Value> values = call.run();
+  std::shared_ptr<const runtime::Fence> fence = call.finish();
 
   bool onGpu = std::ranges::any_of(arguments, &Operand::isOnGpu);
-  runtime::Frame frame;
-  if (!onGpu || callee.replayer.pays(values))
-    frame = callee.replayer.invoke(values);
-  else
-    program->invoke(function, values, frame);
-  if (!frame.failedChecks.empty())
-    throw Error("", "@" + function.name + " failed a check: " + frame.failedChecks.front());
-
   std::vector<Result> results;
-  results.reserve(frame.results.size());
-  for (size_t index = 0; index < frame.results.size(); ++index)
-    results.push_back(takeResult(*function.results[index], std::move(frame.results[index]), onGpu));
-  device.synchronize();
+  results.reserve(values.size());
+  for (size_t index = 0; index < values.size(); ++index) {
+    const format::PortT &port = *call.function().results[index];
+    bool isWhole =
+        !format::livesInRegister(*port.type) && format::storageBits(port.type->element) >= 8;
+    if (onGpu && isWhole)
+      results.emplace_back(runtime::typeOf(port, values[index]), std::move(values[index].buffer),
+                           Result::Producer{shared, site.stream, fence});
+    else
+      results.emplace_back(call.download(index, values[index]));
+  }
   return results;
-}
-
-Result LoadedModule::takeResult(const format::PortT &port, Value value, bool staysOnGpu) {
-  runtime::Device &device = *shared->device;
-  bool isWhole =
-      !format::livesInRegister(*port.type) && format::storageBits(port.type->element) >= 8;
-  bool isHandedOver = isWhole && (staysOnGpu || program->module().target->name == "cpu");
-  // The caller may write to it, and it may be an argument, a weight, a global or another result.
-  if (isHandedOver && (!value.buffer.writable || value.buffer.owner.use_count() != 1))
-    value.buffer = device.clone(value.buffer);
-  if (isHandedOver && staysOnGpu)
-    return {runtime::typeOf(port, value), std::move(value.buffer), shared};
-  return Result(program->download(port, value));
 }
 
 } // namespace tw::python

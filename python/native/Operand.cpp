@@ -1,6 +1,5 @@
 #include "python/native/Operand.h"
 
-#include "runtime/core/Program.h"
 #include "support/Error.h"
 #include "support/Text.h"
 
@@ -22,10 +21,8 @@ constexpr Element wholeElements[] = {Element::I1,   Element::I8,  Element::I16,
 
 bool isPacked(const Type &type) { return format::storageBits(type.element) < 8; }
 
-/// The Operand keeps the memory alive, since dropping a Python object needs the GIL.
-std::shared_ptr<const void> unowned(const void *data) {
-  static const char nothing = 0;
-  return {data ? data : &nothing, [](const void *) {}};
+[[noreturn]] void refuse(const Name &name, const Type &wanted, const std::string &given) {
+  throw UsageError(name() + " must be " + format::typeText(wanted) + ", but is " + given);
 }
 
 /// Whether it is in the signed or in the unsigned range of that many bits.
@@ -46,7 +43,7 @@ void copyRow(std::byte *to, const std::byte *from, int64_t count, int64_t stride
 
 } // namespace
 
-std::pair<int, int> dlpackDevice(const std::optional<runtime::GpuQueue> &gpu) {
+std::pair<int, int> dlpackDevice(const std::optional<runtime::GpuIdentity> &gpu) {
   if (!gpu)
     return {nb::device::cpu::value, 0};
   return {gpu->isCuda ? nb::device::cuda::value : nb::device::rocm::value, gpu->ordinal};
@@ -61,23 +58,32 @@ nb::dlpack::dtype dlpackType(const Type &type) {
   return {uint8_t(code), uint8_t(std::max(8, format::storageBits(type.element))), 1};
 }
 
-Operand::Operand(nb::handle value, const Type &wanted, std::function<std::string()> name)
-    : wanted(wanted), name(std::move(name)) {
-  if (PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr())) {
-    number = readNumber(value);
-    return;
-  }
-  bool isBf16 = PyTuple_Check(value.ptr());
-  if (!nb::try_cast(isBf16 ? nb::object(value[0]) : nb::borrow(value), array, /*convert=*/false) ||
-      !array.is_valid())
-    refuse("a " + std::string(nb::inst_name(value).c_str()) + " that DLPack cannot share");
-  readType(isBf16);
+std::optional<Element> elementOf(nb::dlpack::dtype given) {
+  static const auto known = [] {
+    std::array<nb::dlpack::dtype, std::size(wholeElements)> types;
+    std::ranges::transform(wholeElements, types.begin(),
+                           [](Element element) { return dlpackType(format::scalarType(element)); });
+    return types;
+  }();
+  if (given.code == uint8_t(dtype_code::UInt))
+    given.code = uint8_t(dtype_code::Int);
+  const auto *found = std::find(known.begin(), known.end(), given);
+  if (found == known.end())
+    return {};
+  return wholeElements[found - known.begin()];
 }
 
-Tensor Operand::readNumber(nb::handle value) const {
+bool isGpuMemory(int kind) {
+  return kind != nb::device::cpu::value && kind != nb::device::cuda_host::value &&
+         kind != nb::device::rocm_host::value;
+}
+
+Tensor readNumber(nb::handle value, const Type &wanted, const Name &name) {
   bool isFloat = format::isFloat(wanted.element);
+  if (!PyLong_Check(value.ptr()) && !PyFloat_Check(value.ptr()))
+    refuse(name, wanted, "a " + std::string(nb::inst_name(value).c_str()));
   if (!wanted.dims.empty() || (!isFloat && PyFloat_Check(value.ptr())))
-    refuse(PyFloat_Check(value.ptr()) ? "a Python float" : "a Python int");
+    refuse(name, wanted, PyFloat_Check(value.ptr()) ? "a Python float" : "a Python int");
   Tensor scalar(wanted);
   int bits = format::bitWidth(wanted.element);
   if (double real = 0; isFloat && nb::try_cast(value, real))
@@ -87,19 +93,50 @@ Tensor Operand::readNumber(nb::handle value) const {
   else if (uint64_t large = 0; !isFloat && bits == 64 && nb::try_cast(value, large))
     scalar.setBits(0, large);
   else
-    refuse("out of its range");
+    refuse(name, wanted, "out of its range");
   return scalar;
+}
+
+runtime::LentTensor Placed::lend() const {
+  if (resident.owner)
+    return {tensor.element(), tensor.dims(), reinterpret_cast<void *>(resident.address),
+            runtime::Memory::Device};
+  return {tensor.element(), tensor.dims(), tensor.bytes().data(), runtime::Memory::Host};
+}
+
+Operand::Operand(nb::handle value, const Type &wanted, bool isUpdated, Name name)
+    : wanted(wanted), name(std::move(name)) {
+  if (!isUpdated && (PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()))) {
+    number = readNumber(value, wanted, this->name);
+    return;
+  }
+  bool isBf16 = PyTuple_Check(value.ptr());
+  readArray(isBf16 ? nb::object(value[0]) : nb::borrow(value), isUpdated);
+  readType(isBf16);
+  if (isUpdated && (isPacked(wanted) || !isDense()))
+    throw UsageError(this->name() + " is written, so it must be dense and row-major, with elements "
+                                    "of whole bytes");
+}
+
+void Operand::readArray(nb::handle value, bool isUpdated) {
+  if (isUpdated) {
+    nb::ndarray<> writable;
+    if (!nb::try_cast(value, writable, /*convert=*/false) || !writable.is_valid())
+      throw UsageError(name() + " is written, but this " + nb::inst_name(value).c_str() +
+                       " is read-only, or no array");
+    array = nb::ndarray<nb::ro>(writable);
+  } else if (!nb::try_cast(value, array, /*convert=*/false) || !array.is_valid()) {
+    refuse("a " + std::string(nb::inst_name(value).c_str()) + " that DLPack cannot share");
+  }
 }
 
 void Operand::readType(bool isBf16) {
   type.dims.assign(array.shape_ptr(), array.shape_ptr() + array.ndim());
   type.is_unsigned = array.dtype().code == uint8_t(dtype_code::UInt) && !isBf16;
-  const Element *found = std::ranges::find_if(wholeElements, [&](Element element) {
-    type.element = element;
-    return isBf16 ? element == Element::BF16 : dlpackType(type) == array.dtype();
-  });
-  if (found == std::end(wholeElements))
+  std::optional<Element> element = isBf16 ? Element::BF16 : elementOf(array.dtype());
+  if (!element)
     refuse("an array of a type that Tilewright lacks");
+  type.element = *element;
   Type meant = type;
   if (isPacked(wanted) && type.element == Element::I8)
     meant.element = wanted.element;
@@ -107,13 +144,11 @@ void Operand::readType(bool isBf16) {
     refuse(format::typeText(type));
 }
 
-bool Operand::isOnGpu() const {
-  int kind = array.device_type();
-  return !number && kind != nb::device::cpu::value && kind != nb::device::cuda_host::value &&
-         kind != nb::device::rocm_host::value;
-}
+bool Operand::isOnGpu() const { return !number && isGpuMemory(array.device_type()); }
 
 bool Operand::isDense() const {
+  if (array.size() == 0)
+    return true;
   int64_t expected = 1;
   for (size_t axis = array.ndim(); axis-- != 0; expected *= type.dims[axis])
     if (type.dims[axis] != 1 && array.stride(axis) != expected)
@@ -121,28 +156,34 @@ bool Operand::isDense() const {
   return true;
 }
 
-Placed Operand::place(runtime::Device &device) const {
-  if (number)
-    return {*number};
-  auto [kind, ordinal] = dlpackDevice(device.gpuQueue());
+void Operand::prepareFor(const runtime::Device &device, const Gather &findGather) {
+  if (!isOnGpu())
+    return;
+  auto [kind, ordinal] = dlpackDevice(device.gpuIdentity());
   int given = array.device_type() == nb::device::cuda_managed::value ? nb::device::cuda::value
                                                                      : array.device_type();
-  if (isOnGpu() && (given != kind || array.device_id() != ordinal))
+  if (given != kind || array.device_id() != ordinal)
     throw UsageError(name() + " is in the memory of GPU " + std::to_string(array.device_id()) +
                      ", but the module runs on " + device.description() +
                      (given == kind ? ", which is GPU " + std::to_string(ordinal) : ""));
+  if (!isDense())
+    gatherer = &findGather(array.dtype().bits, array.ndim());
+}
 
-  Tensor tensor(type, unowned(array.data()));
-  bool inPlace = isDense() || tensor.count() == 0;
-  if (isOnGpu() && inPlace && !isPacked(wanted) && !format::livesInRegister(wanted)) {
-    Buffer lent{tensor.storage(), reinterpret_cast<uintptr_t>(array.data()), tensor.bytes().size()};
-    bool isReadable = lent.bytes != 0 && lent.address % format::bufferAlignment == 0;
-    return {tensor, isReadable ? lent : device.clone(lent)};
-  }
-  if (isOnGpu() && tensor.count() != 0)
-    tensor = gatherFrom(device);
-  else if (!inPlace)
+Placed Operand::place(runtime::Queue &queue) const {
+  if (number)
+    return {*number};
+  // The Operand keeps the memory alive, since dropping a Python object needs the GIL.
+  Buffer lent = runtime::lentMemory(reinterpret_cast<uintptr_t>(array.data()), array.nbytes());
+  Tensor tensor(type, {lent.owner, array.data()});
+  if (isOnGpu()) {
+    Buffer dense = gatherer ? gatherOnGpu(queue) : lent;
+    if (!isPacked(wanted))
+      return {tensor, dense};
+    tensor = queue.download(dense, type);
+  } else if (!isDense()) {
     tensor = gather(tensor.bytes().data());
+  }
   return {isPacked(wanted) ? pack(tensor) : tensor};
 }
 
@@ -170,18 +211,27 @@ Tensor Operand::gather(const std::byte *first) const {
   return dense;
 }
 
-/// Brings everything from the lowest element to the highest to the host.
-Tensor Operand::gatherFrom(runtime::Device &device) const {
+/// The program gets all the memory from the lowest element to the highest, from an aligned start.
+Buffer Operand::gatherOnGpu(runtime::Queue &queue) const {
   auto bytes = int64_t(array.itemsize());
-  int64_t before = 0, span = bytes;
+  auto first = reinterpret_cast<intptr_t>(array.data());
+  intptr_t lowest = first, highest = first;
   for (size_t axis = 0; axis < array.ndim(); ++axis) {
     int64_t reach = (type.dims[axis] - 1) * array.stride(axis) * bytes;
-    before -= std::min<int64_t>(reach, 0);
-    span += std::abs(reach);
+    (reach < 0 ? lowest : highest) += reach;
   }
-  Buffer all{nullptr, reinterpret_cast<uintptr_t>(array.data()) - before, uint64_t(span)};
-  return gather(device.download(all, format::tensorType(Element::I8, {span})).bytes().data() +
-                before);
+  lowest -= lowest % int64_t{format::bufferAlignment};
+  int64_t count = (highest - lowest) / bytes + 1;
+
+  std::vector<runtime::Value> arguments{{runtime::lentMemory(lowest, count * bytes), {count}},
+                                        {{}, {(first - lowest) / bytes}}};
+  for (int64_t size : type.dims)
+    arguments.push_back({{}, {size}});
+  for (size_t axis = 0; axis < array.ndim(); ++axis)
+    arguments.push_back({{}, {array.stride(axis)}});
+  runtime::Frame frame{.queue = &queue};
+  gatherer->invoke(gatherer->function(""), arguments, frame);
+  return frame.results.front().buffer;
 }
 
 Tensor Operand::pack(const Tensor &bytes) const {
@@ -195,8 +245,6 @@ Tensor Operand::pack(const Tensor &bytes) const {
   return packed;
 }
 
-void Operand::refuse(const std::string &given) const {
-  throw UsageError(name() + " must be " + format::typeText(wanted) + ", but is " + given);
-}
+void Operand::refuse(const std::string &given) const { python::refuse(name, wanted, given); }
 
 } // namespace tw::python

@@ -1,7 +1,7 @@
 // Python's arrays and numbers as the runtime's tensors.
 #pragma once
 
-#include "runtime/core/Device.h"
+#include "runtime/core/Caller.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -11,14 +11,30 @@ namespace tw::python {
 namespace nb = nanobind;
 
 /// DLPack's type and number of the GPU, or of the host if there is none.
-std::pair<int, int> dlpackDevice(const std::optional<runtime::GpuQueue> &gpu);
+std::pair<int, int> dlpackDevice(const std::optional<runtime::GpuIdentity> &gpu);
 /// Elements smaller than a byte cross the border as bytes.
 nb::dlpack::dtype dlpackType(const runtime::Type &type);
+
+/// Signedness is dropped.
+std::optional<runtime::Element> elementOf(nb::dlpack::dtype type);
+bool isGpuMemory(int dlpackDeviceType);
+
+/// Called for messages alone.
+using Name = std::function<std::string()>;
+
+/// A Python int or float as a scalar of that type.
+runtime::Tensor readNumber(nb::handle value, const runtime::Type &wanted, const Name &name);
+
+/// Gives the program that makes a GPU's strided tensor dense, for elements of that many bits:
+/// `(memory: tensor<?>, offset, sizes..., strides...) -> tensor<?x...>`, all counted in elements.
+using Gather = std::function<runtime::Program &(int bits, size_t rank)>;
 
 /// An operand's value for a device: `tensor`, or if `resident` has an owner, that with its type.
 struct Placed {
   runtime::Tensor tensor;
   runtime::Buffer resident;
+
+  runtime::LentTensor lend() const;
 };
 
 /// An argument or a parameter. It is made and destroyed under the GIL, and in between keeps the
@@ -26,27 +42,30 @@ struct Placed {
 class Operand {
 public:
   /// `value` is an int, a float, a DLPack tensor or capsule, or a tuple that holds an array of the
-  /// bits of bf16 values. `name` is called for messages alone.
-  Operand(nb::handle value, const runtime::Type &wanted, std::function<std::string()> name);
+  /// bits of bf16 values. One that `isUpdated` must be writable and dense.
+  Operand(nb::handle value, const runtime::Type &wanted, bool isUpdated, Name name);
 
   bool isOnGpu() const;
+  /// Refuses another GPU's tensor, and finds what `place` needs.
+  void prepareFor(const runtime::Device &device, const Gather &findGather);
   /// Copies only what is not dense, or has to be packed. Needs no GIL.
-  Placed place(runtime::Device &device) const;
+  Placed place(runtime::Queue &queue) const;
 
 private:
-  runtime::Tensor readNumber(nb::handle value) const;
+  void readArray(nb::handle value, bool isUpdated);
   void readType(bool isBf16);
   runtime::Tensor gather(const std::byte *first) const;
-  runtime::Tensor gatherFrom(runtime::Device &device) const;
+  runtime::Buffer gatherOnGpu(runtime::Queue &queue) const;
   runtime::Tensor pack(const runtime::Tensor &bytes) const;
   bool isDense() const;
   [[noreturn]] void refuse(const std::string &given) const;
 
   const runtime::Type &wanted;
-  std::function<std::string()> name;
+  Name name;
   std::optional<runtime::Tensor> number;
   nb::ndarray<nb::ro> array;
   runtime::Type type;
+  runtime::Program *gatherer = nullptr;
 };
 
 } // namespace tw::python

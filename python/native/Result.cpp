@@ -1,5 +1,7 @@
 #include "python/native/Result.h"
 
+#include "python/native/Gil.h"
+
 namespace tw::python {
 
 using runtime::Buffer;
@@ -44,23 +46,41 @@ Result::Result(const Tensor &tensor) {
             whole.bytes().size()};
 }
 
-Result::Result(runtime::Type type, Buffer buffer, std::shared_ptr<SharedDevice> gpu)
-    : type(std::move(type)), buffer(std::move(buffer)), gpu(std::move(gpu)) {}
+Result::Result(runtime::Type type, Buffer buffer, Producer producer)
+    : type(std::move(type)), buffer(std::move(buffer)), producer(std::move(producer)) {}
 
 Result::~Result() {
-  if (gpu)
-    gpu->retire(std::move(buffer));
+  if (producer.gpu && isSharedWithOthers)
+    producer.gpu->retire(std::move(buffer));
 }
 
 std::pair<int, int> Result::device() const {
-  return dlpackDevice(gpu ? gpu->device->gpuQueue() : std::nullopt);
+  return dlpackDevice(producer.gpu ? producer.gpu->device->gpuIdentity() : std::nullopt);
+}
+
+std::optional<void *> Result::stream() const {
+  if (!producer.gpu)
+    return {};
+  return producer.stream.value_or(producer.gpu->device->gpuIdentity()->stream);
+}
+
+void Result::shareWith(std::optional<void *> consumer, bool waits) {
+  if (!producer.gpu || consumer == stream())
+    return;
+  isSharedWithOthers = true;
+  if (producer.fence && consumer)
+    producer.fence->holdUp(*consumer);
+  else if (producer.fence && waits)
+    withoutGil([&] { producer.fence->wait(); });
 }
 
 Result Result::download() const {
-  if (gpu) {
-    // Whoever took the memory may have queued writes to it.
-    gpu->device->synchronizeAll();
-    return Result(gpu->device->download(buffer, type));
+  if (producer.gpu) {
+    runtime::Device &gpu = *producer.gpu->device;
+    // Others may have queued writes to it, and a captured graph may be replayed on any stream.
+    if (isSharedWithOthers || !producer.fence)
+      gpu.synchronizeAll();
+    return Result(gpu.queueOn(producer.stream, {})->download(buffer, type));
   }
   Tensor copy(type, {buffer.owner, reinterpret_cast<void *>(buffer.address)});
   copy.mutableBytes();

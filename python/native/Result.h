@@ -22,18 +22,32 @@ private:
   std::vector<runtime::Buffer> retired;
 };
 
-/// Finished values in memory that nothing else refers to.
+/// Values in memory that nothing else refers to. On a GPU, their work may still be queued.
 class Result {
 public:
+  struct Producer {
+    /// Null for host memory.
+    std::shared_ptr<SharedDevice> gpu;
+    /// Without one, the device's own.
+    std::optional<void *> stream;
+    /// Null if the stream was captured.
+    std::shared_ptr<const runtime::Fence> fence;
+  };
+
   /// Copies the tensor if its elements are packed.
   explicit Result(const runtime::Tensor &tensor);
-  Result(runtime::Type type, runtime::Buffer buffer, std::shared_ptr<SharedDevice> gpu);
+  Result(runtime::Type type, runtime::Buffer buffer, Producer producer);
   Result(Result &&) = default;
   ~Result();
 
   /// Whether NumPy can hold it.
-  bool isOrdinary() const { return !gpu && type.element != runtime::Element::BF16; }
+  bool isOrdinary() const { return !producer.gpu && type.element != runtime::Element::BF16; }
   std::pair<int, int> device() const;
+  /// The stream whose work may use it at any time; nothing for host memory.
+  std::optional<void *> stream() const;
+  /// Lets the work that `consumer` is given from now on use it. For a stream that is not known, the
+  /// host `waits`, or else that is left to the consumer.
+  void shareWith(std::optional<void *> consumer, bool waits);
   /// A copy in host memory. Needs no GIL.
   Result download() const;
 
@@ -48,8 +62,8 @@ private:
   nb::object as(nb::dlpack::dtype element, nb::handle owner) const;
 
   runtime::Buffer buffer;
-  /// Null for host memory.
-  std::shared_ptr<SharedDevice> gpu;
+  Producer producer;
+  bool isSharedWithOthers = false;
 };
 
 } // namespace tw::python

@@ -31,12 +31,12 @@ class Job:
 
     source: bytes | Path
     target: str
-    cpu: str | None
-    backend: str | None
-    opt_level: int | None
-    tuning: _files.StrPath | None
-    threads: int | None
-    dump_dir: _files.StrPath | None
+    cpu: str | None = None
+    backend: str | None = None
+    opt_level: int | None = None
+    tuning: _files.StrPath | None = None
+    threads: int | None = None
+    dump_dir: _files.StrPath | None = None
 
     def run(self) -> bytes:
         flags = self._deciding_flags() + _flags(

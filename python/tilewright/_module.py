@@ -1,12 +1,15 @@
 """A compiled module, and its functions."""
 
+import functools
 import os
 import weakref
 from typing import Any, NoReturn
 
-from tilewright import _files, _native
+from tilewright import _files, _gather, _native
+from tilewright._compiler import Job
 from tilewright._errors import UsageError, warn
-from tilewright._operands import Parameters, ParameterSources, lend_argument
+from tilewright._operands import Parameters, ParameterSources, lend_argument, lend_updated
+from tilewright._streams import Site, own_site, site_for
 from tilewright._tensor import Tensor
 
 # Modules share a device, and so its threads, its stream and its spare memory.
@@ -24,31 +27,42 @@ def _open_device(target: str, name: str, threads: int) -> _native.Device:
     return device
 
 
+@functools.cache
+def _gather_program(target: str, device: str, threads: int, bits: int, rank: int) -> _native.Program:
+    source = _gather.source(bits, rank).encode()
+    image = Job(source, target).run_cached()
+    return _Instance(image, target, device, threads).get()[0]
+
+
 class _Instance:
     """A module's bytes, and what they become on a device once that is needed."""
 
     def __init__(self, image: bytes, target: str, device: str, threads: int) -> None:
         self.image = image
         self._device_key = (target, device, threads)
-        self._loaded: dict[None, tuple[_native.Program, _native.Device, int | None]] = {}
+        self._loaded: dict[None, tuple[_native.Program, _native.Device, Site]] = {}
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a module cannot be pickled or copied; use save and tilewright.load")
 
     def get(
         self, parameters: Parameters | None = None
-    ) -> tuple[_native.Program, _native.Device, int | None]:
-        """The program, its device, and that one's stream."""
+    ) -> tuple[_native.Program, _native.Device, Site]:
+        """The program, its device, and that one's own stream."""
         if self._loaded:
             return self._loaded[None]
         sources = ParameterSources(parameters)
         device = _open_device(*self._device_key)
-        stream = device.stream
+        site = own_site(device)
         program = _native.Program(
-            self.image, device, sources.files, lambda scope, name: sources.find(scope, name, stream)
+            self.image,
+            device,
+            sources.files,
+            lambda scope, name: sources.find(scope, name, site),
+            functools.partial(_gather_program, *self._device_key),
         )
         # Threads that race here agree on the first copy, without a lock that a fork could inherit.
-        return self._loaded.setdefault(None, (program, device, stream))
+        return self._loaded.setdefault(None, (program, device, site))
 
 
 class Function:
@@ -60,27 +74,42 @@ class Function:
     arguments: tuple[str, ...]
     """The types, as MLIR spells them."""
     results: tuple[str, ...]
+    updated: tuple[int, ...]
+    """The positions of the arguments that it writes."""
 
     def __init__(
         self,
         _instance: _Instance,
         _position: int,
-        _signature: tuple[str, tuple[str, ...], tuple[str, ...]],
+        _signature: tuple[str, tuple[str, ...], tuple[str, ...], tuple[int, ...]],
     ) -> None:
         """Not public: a module has the functions."""
         self._instance = _instance
         self._position = _position
-        self.name, self.arguments, self.results = _signature
+        self.name, self.arguments, self.results, self.updated = _signature
 
     def __call__(self, *arguments: Any) -> Any:
-        """Takes NumPy arrays, DLPack tensors and numbers, and never writes to them.
+        """Takes NumPy arrays, DLPack tensors and numbers, and writes only the `updated` ones.
 
         Returns the one result, a tuple of several, or None. Each is a NumPy array, or a `Tensor`
         where NumPy cannot hold it, in memory of its own.
         """
-        program, _, stream = self._instance.get()
-        operands = [lend_argument(x, stream) for x in arguments]
-        results = program.call(self._position, operands, Tensor)
+        program, device, site = self._instance.get()
+        if site.stream is not None:
+            site = site_for(arguments, device)
+        operands, afterwards = [], []
+        for position, value in enumerate(arguments):
+            if position in self.updated:
+                operand, step = lend_updated(value, site, f"input {position} of @{self.name}")
+                afterwards.append(step)
+            else:
+                operand = lend_argument(value, site)
+            operands.append(operand)
+        results = program.call(
+            self._position, operands, Tensor, site.stream, site.memory, site.may_return_early
+        )
+        for step in afterwards:
+            step()
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def __repr__(self) -> str:

@@ -7,8 +7,8 @@ version: str
 
 def describe(
     image: bytes, place: bytes, /
-) -> tuple[str, list[tuple[str, tuple[str, ...], tuple[str, ...]]]]:
-    """A module's target, and each function's name, argument types and result types."""
+) -> tuple[str, list[tuple[str, tuple[str, ...], tuple[str, ...], tuple[int, ...]]]]:
+    """A module's target, and each function's name, types, and updated arguments' positions."""
 
 class Device:
     def __init__(self, target: str, name: str, threads: int, emulator: bytes, /) -> None: ...
@@ -17,8 +17,10 @@ class Device:
     @property
     def is_emulated(self) -> bool: ...
     @property
+    def dlpack_device(self) -> tuple[int, int]: ...
+    @property
     def stream(self) -> int | None:
-        """None unless this is a real GPU."""
+        """None unless this is a GPU that other libraries can use too."""
 
 class Result:
     @property
@@ -28,9 +30,16 @@ class Result:
         """DLPack's type code, and the bits."""
     @property
     def device(self) -> tuple[int, int]: ...
+    @property
+    def stream(self) -> int | None: ...
+    def share_with(self, stream: int | None, waits: bool, /) -> None:
+        """Orders that stream after the result's work. Without one, the host `waits`, or nobody."""
     def download(self) -> Result: ...
     def as_numpy(self) -> NDArray[Any]: ...
     def as_dlpack(self) -> Any: ...
+
+class TorchMemory:
+    def __init__(self, library: bytes, gpu: int | None, /) -> None: ...
 
 class Program:
     def __init__(
@@ -39,9 +48,22 @@ class Program:
         device: Device,
         files: Sequence[tuple[str, bytes]],
         find_parameter: Callable[[str, str], object],
+        find_gather: Callable[[int, int], Program],
         /,
     ) -> None: ...
     def call(
-        self, position: int, arguments: list[object], wrap: Callable[[Result], object], /
+        self, position: int, arguments: list[object], wrap: Callable[[Result], object], stream: int | None, memory: TorchMemory | None, may_return_early: bool, /
     ) -> list[Any]:
         """Results that NumPy cannot hold go through `wrap`."""
+
+class TorchCall:
+    def __init__(
+        self,
+        program: Program,
+        memory: TorchMemory,
+        inputs: Sequence[tuple[int, Sequence[int]]],
+        outputs: Sequence[tuple[str, Sequence[int]]],
+        hooks: object,
+        /,
+    ) -> None: ...
+    def __call__(self, values: tuple[Any, ...], /) -> list[Any]: ...

@@ -8,7 +8,9 @@ from numpy.typing import DTypeLike, NDArray
 from tilewright import _native
 
 # By DLPack's numbers.
-_DEVICES = {1: "cpu", 2: "cuda", 10: "hip"}
+CUDA, _ROCM, _MANAGED = 2, 10, 13
+GPU_MEMORY = (CUDA, _ROCM, _MANAGED)
+_DEVICES = {CUDA: "cuda", _ROCM: "hip"}
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
 _HOST = (1, 0)
 
@@ -49,19 +51,27 @@ class Tensor:
     def __dlpack__(
         self,
         *,
-        stream: object = None,
+        stream: int | None = None,
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        # The call that made it has finished, so no stream has anything to wait for.
         result = self._result
         wanted = result.device if dl_device is None else tuple(dl_device)
         if copy or wanted != result.device:
             if wanted != _HOST or copy is False:
                 raise BufferError(f"a tensor on {self.device} can be shared, or copied to the host")
             result = result.download()
+        else:
+            self._order_before(stream)
         return result.as_dlpack().__dlpack__(max_version=max_version)
+
+    def _order_before(self, stream: int | None) -> None:
+        """DLPack's -1 asks for no order, and its 1 is CUDA's default stream, whose handle is 0."""
+        if stream is None or stream == -1:
+            self._result.share_with(None, stream is None)
+        else:
+            self._result.share_with(0 if stream == 1 else stream, False)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -1,31 +1,18 @@
 #include "runtime/c/tilewright.h"
 
-#include "runtime/core/Replayer.h"
-#include "support/Error.h"
+#include "runtime/c/Tensors.h"
+#include "runtime/core/Interrupt.h"
 #include "support/Text.h"
 
-#include <cstring>
 #include <deque>
 #include <dlfcn.h>
 #include <filesystem>
 
 using namespace tw;
-using format::Element;
-using runtime::Tensor;
+using c::required;
+using c::viewOf;
 
 namespace {
-
-/// By tw_element, from TW_I1.
-constexpr Element elements[] = {Element::I1,   Element::I2,  Element::I4,  Element::I8,
-                                Element::I16,  Element::I32, Element::I64, Element::F16,
-                                Element::BF16, Element::F32, Element::F64};
-
-tw_tensor viewOf(const runtime::Type &type, const void *data) {
-  const Element *found =
-      std::ranges::find(elements, type.element == Element::Index ? Element::I64 : type.element);
-  return {static_cast<tw_element>(TW_I1 + (found - elements)), type.dims.size(), type.dims.data(),
-          data};
-}
 
 thread_local std::string lastError;
 
@@ -53,36 +40,10 @@ tw_status guarded(Work work) noexcept {
   }
 }
 
-template <typename Pointer>
-Pointer required(Pointer pointer, const std::string &what) {
-  if (!pointer)
-    throw UsageError(what + " is null");
-  return pointer;
-}
-
-/// Borrows the caller's memory.
-Tensor tensorOf(const tw_tensor &given, size_t number) {
-  std::string name = "argument " + std::to_string(number);
-  // C lets an enum hold any number, which C++ may not load as the enum.
-  std::underlying_type_t<tw_element> element = 0;
-  std::memcpy(&element, &given.element, sizeof element);
-  if (element < TW_I1 || element > TW_F64 || given.rank > format::maxRank)
-    throw UsageError(name + " has an unknown element type, or more than 64 dimensions");
-  const int64_t *sizes = given.rank ? required(given.sizes, "`sizes` of " + name) : nullptr;
-  runtime::Type type = format::tensorType(elements[element - TW_I1], {sizes, sizes + given.rank});
-  std::optional<int64_t> bytes;
-  if (std::ranges::none_of(type.dims, [](int64_t size) { return size < 0; }))
-    bytes = format::byteCount(type);
-  if (!bytes)
-    throw Error("", name + " has a negative size, or too many elements");
-  if (*bytes == 0)
-    return Tensor(type);
-  return {type, {required(given.data, "`data` of " + name), [](const void *) {}}};
-}
-
 std::string emulatorBesideThisLibrary() {
+  static const char inThisLibrary = 0;
   Dl_info self{};
-  if (::dladdr(elements, &self) == 0)
+  if (::dladdr(&inThisLibrary, &self) == 0)
     return "";
   std::error_code ignored;
   return std::filesystem::canonical(self.dli_fname, ignored).parent_path() /
@@ -110,9 +71,8 @@ runtime::Parameters parametersOf(const tw_options &options) {
 }
 
 struct Function : tw_function {
-  Function(runtime::Program &program, const format::FunctionT &definition)
-      : tw_function{definition.name.c_str()}, definition(definition),
-        replayer(program, definition) {
+  explicit Function(const format::FunctionT &definition)
+      : tw_function{definition.name.c_str()}, definition(definition) {
     for (const auto *side : {&definition.arguments, &definition.results})
       for (const auto &port : *side)
         ports.push_back(viewOf(*port->type, nullptr));
@@ -123,33 +83,70 @@ struct Function : tw_function {
   }
 
   const format::FunctionT &definition;
-  runtime::Replayer replayer;
   std::vector<tw_tensor> ports;
 };
 
-struct Results : tw_results {
-  std::vector<Tensor> values;
+class Results : public tw_results {
+public:
+  Results() : tw_results{} {}
+
+  void add(const runtime::Tensor &tensor) {
+    add(tensor.type(), tensor.bytes().data(), tensor.storage());
+  }
+
+  void add(runtime::Type type, const void *data, std::shared_ptr<const void> owner) {
+    views.push_back(viewOf(types.emplace_back(std::move(type)), data));
+    owners.push_back(std::move(owner));
+    count = views.size();
+    tensors = views.data();
+  }
+
+private:
+  std::deque<runtime::Type> types;
+  std::vector<std::shared_ptr<const void>> owners;
   std::vector<tw_tensor> views;
 };
 
-bool liesIn(const Tensor &part, const Tensor &whole) {
-  auto address = [](const Tensor &tensor) {
-    return reinterpret_cast<uintptr_t>(tensor.bytes().data());
+runtime::Allocate allocatorOf(const tw_context &context, bool isOnCpu) {
+  if (!context.allocator)
+    return {};
+  required(context.allocator->allocate, "`allocate` of the allocator");
+  required(context.allocator->release, "`release` of the allocator");
+  uint64_t alignment = isOnCpu ? sizeof(uint64_t) : format::bufferAlignment;
+  return [given = *context.allocator, stream = context.stream, alignment](uint64_t bytes) {
+    void *block = given.allocate(given.user, bytes, stream);
+    if (!block)
+      throw Error("", "out of memory: the caller's allocator refused " + bytesText(bytes));
+    std::shared_ptr<void> owner(
+        block, [=](void *released) { given.release(given.user, released, bytes, stream); });
+    auto address = reinterpret_cast<uintptr_t>(block);
+    if (address % alignment != 0)
+      throw UsageError("the allocator gave a block that does not start on a multiple of " +
+                       std::to_string(alignment) + " bytes");
+    return runtime::Buffer{std::move(owner), address, bytes, /*writable=*/true};
   };
-  return address(part) - address(whole) < whole.bytes().size();
 }
 
 } // namespace
 
 struct tw_module { // NOLINT(readability-identifier-naming)
   tw_module(format::ModuleT module, const tw_options &options)
-      : program(std::move(module), deviceOf(options), parametersOf(options)),
+      : program(std::move(module), deviceOf(options), parametersOf(options)), caller(program),
         device(program.device().description()) {
     for (const auto &function : program.module().functions)
-      functions.emplace_back(program, *function);
+      functions.emplace_back(*function);
+  }
+
+  /// Checks the count of the arguments too.
+  size_t positionOf(const char *name, size_t argumentCount) const {
+    const format::FunctionT &wanted = program.function(name ? name : "");
+    runtime::checkArgumentCount(program.module(), wanted, argumentCount);
+    return std::ranges::find(functions, &wanted, [](const Function &f) { return &f.definition; }) -
+           functions.begin();
   }
 
   runtime::Program program;
+  runtime::Caller caller;
   std::string device;
   std::deque<Function> functions;
 };
@@ -164,6 +161,20 @@ tw_status openModule(const tw_options *options, tw_module **module, Read read) {
       throw UsageError("`size` of the options is not this library's sizeof(tw_options)");
     *module = new tw_module(read(), options ? *options : tw_options{});
   });
+}
+
+/// Returns, for each result, whether it has a destination.
+std::vector<bool> receiveResults(runtime::Call &call, const tw_buffer *destinations) {
+  std::vector<bool> isReceived(call.function().results.size());
+  for (size_t index = 0; destinations && index < isReceived.size(); ++index) {
+    // An empty tensor need have no memory.
+    const tw_buffer &given = destinations[index];
+    isReceived[index] =
+        given.data || (given.sizes && std::count(given.sizes, given.sizes + given.rank, 0));
+    if (isReceived[index])
+      call.receive(index, c::lentBy(given, "destination", index));
+  }
+  return isReceived;
 }
 
 } // namespace
@@ -193,35 +204,75 @@ const tw_function *tw_module_function(const tw_module *module, size_t index) {
   return module && index < module->functions.size() ? &module->functions[index] : nullptr;
 }
 
+int tw_function_updates(const tw_function *function, size_t argument) {
+  return function && argument < function->argument_count &&
+         static_cast<const Function *>(function)->definition.arguments[argument]->updated;
+}
+
 tw_status tw_call(tw_module *module, const char *function, const tw_tensor *arguments,
                   size_t argument_count, tw_results **results) {
   return guarded([&] {
     *required(results, "`results`") = nullptr;
-    const format::FunctionT *wanted =
-        &required(module, "`module`")->program.function(function ? function : "");
-    Function &callee = *std::ranges::find_if(
-        module->functions, [&](const Function &known) { return &known.definition == wanted; });
-    std::vector<Tensor> inputs;
+    size_t position = required(module, "`module`")->positionOf(function, argument_count);
+    runtime::Call call(module->caller, position);
     for (size_t index = 0; index < argument_count; ++index) {
-      inputs.push_back(tensorOf(required(arguments, "`arguments`")[index], index));
-      // A global must not go on pointing at the caller's memory.
-      if (runtime::has(*wanted, format::Action::StoreGlobal))
-        inputs.back().mutableBytes();
+      if (call.function().arguments[index]->updated)
+        throw UsageError("@" + call.function().name + " writes argument " + std::to_string(index) +
+                         ", so it must be called with tw_enqueue");
+      call.pass(c::lentBy(required(arguments, "`arguments`")[index], "argument", index));
     }
-    runtime::CallResult outcome = callee.replayer.call(inputs);
-    if (!outcome.failedChecks.empty())
-      throw Error("", "@" + wanted->name + " failed a check: " + outcome.failedChecks.front());
+    std::vector<runtime::Value> values = call.run();
+    call.wait();
+    auto owned = std::make_unique<Results>();
+    for (size_t index = 0; index < values.size(); ++index)
+      owned->add(call.download(index, values[index]));
+    *results = owned.release();
+  });
+}
+
+tw_status tw_enqueue(tw_module *module, const char *function, const tw_context *context,
+                     const tw_buffer *arguments, size_t argument_count,
+                     const tw_buffer *destinations, tw_results **results) {
+  return guarded([&] {
+    if (results)
+      *results = nullptr;
+    size_t position = required(module, "`module`")->positionOf(function, argument_count);
+    if (context && context->size != sizeof(tw_context))
+      throw UsageError("`size` of the context is not this library's sizeof(tw_context)");
+    tw_context given = context ? *context : tw_context{};
+    std::optional<runtime::InterruptCheck> interruptCheck;
+    if (given.should_stop)
+      interruptCheck.emplace([&] {
+        if (given.should_stop(given.user) != 0)
+          throw Error("", "the caller stopped the call");
+      });
+
+    runtime::Call call(module->caller, position,
+                       {given.stream, allocatorOf(given, module->program.isOnCpu())});
+    for (size_t index = 0; index < argument_count; ++index)
+      call.pass(c::lentBy(required(arguments, "`arguments`")[index], "argument", index));
+    std::vector<bool> isReceived = receiveResults(call, destinations);
+    for (size_t index = 0; index < isReceived.size() && !results; ++index)
+      if (!isReceived[index])
+        throw UsageError("`results` is null, and result " + std::to_string(index) +
+                         " has no destination");
+    std::vector<runtime::Value> values = call.run();
+    call.finish();
+    if (!results)
+      return;
 
     auto owned = std::make_unique<Results>();
-    owned->values = std::move(outcome.results);
-    for (Tensor &value : owned->values) {
-      // On the CPU a result may be an argument. Asking to write it makes a copy.
-      if (std::ranges::any_of(inputs, [&](const Tensor &input) { return liesIn(value, input); }))
-        value.mutableBytes();
-      owned->views.push_back(viewOf(value.type(), value.bytes().data()));
+    for (size_t index = 0; index < values.size(); ++index) {
+      const format::PortT &port = *call.function().results[index];
+      const runtime::Buffer &buffer = values[index].buffer;
+      if (isReceived[index])
+        owned->add(runtime::typeOf(port, values[index]), destinations[index].data, nullptr);
+      else if (buffer.owner)
+        owned->add(runtime::typeOf(port, values[index]), reinterpret_cast<void *>(buffer.address),
+                   buffer.owner);
+      else
+        owned->add(call.download(index, values[index]));
     }
-    owned->count = owned->views.size();
-    owned->tensors = owned->views.data();
     *results = owned.release();
   });
 }

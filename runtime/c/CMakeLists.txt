@@ -1,7 +1,7 @@
 # libtilewright.so, with its header, CMake package and pkg-config file.
 include(CMakePackageConfigHelpers)
 
-add_library(tw_c SHARED Api.cpp)
+add_library(tw_c SHARED Api.cpp Tensors.cpp)
 target_link_libraries(tw_c PRIVATE tw_runtime)
 target_include_directories(tw_c INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>
                            $<INSTALL_INTERFACE:include>)

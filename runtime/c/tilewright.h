@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 /// Goes up whenever something is added. Nothing is changed or removed within libtilewright.so.1.
-#define TW_API_VERSION 1
+#define TW_API_VERSION 2
 
 /// The TW_API_VERSION of the library that is loaded.
 uint32_t tw_api_version(void);
@@ -102,6 +102,9 @@ typedef struct tw_function {
 /// Null past the last.
 const tw_function *tw_module_function(const tw_module *module, size_t index);
 
+/// Whether the function writes that argument. Only tw_enqueue can call such a function.
+int tw_function_updates(const tw_function *function, size_t argument);
+
 typedef struct tw_results {
   size_t count;
   const tw_tensor *tensors;
@@ -113,6 +116,56 @@ tw_status tw_call(tw_module *module, const char *function, const tw_tensor *argu
                   size_t argument_count, tw_results **results);
 /// Results last until then, even if their module is closed. Takes null too.
 void tw_results_free(tw_results *results);
+
+/// On the CPU the two are the same.
+typedef enum tw_memory { TW_HOST = 0, TW_DEVICE } tw_memory;
+
+/// A dense row-major tensor of the caller's. A GPU uses it in place if it is in the memory of the
+/// module's device and starts on a multiple of 256 bytes. Otherwise it is copied.
+typedef struct tw_buffer {
+  tw_element element;
+  size_t rank;
+  const int64_t *sizes;
+  void *data;
+  tw_memory memory;
+} tw_buffer;
+
+/// Memory that is ordered by a stream, as that of `cudaMallocAsync` and `cudaFreeAsync` is: a block
+/// is released while work that uses it is still queued, and only later work on `stream` may get it.
+typedef struct tw_allocator {
+  /// Returns null if it cannot. A block starts on a multiple of 256 bytes, or of 8 on the CPU.
+  void *(*allocate)(void *user, size_t bytes, void *stream);
+  void (*release)(void *user, void *block, size_t bytes, void *stream);
+  void *user;
+} tw_allocator;
+
+/// What a call runs in. Zero is each field's default.
+typedef struct tw_context {
+  /// `sizeof(tw_context)`, so that later versions can add fields.
+  size_t size;
+  /// A `cudaStream_t` or `hipStream_t` of the module's GPU, which may be capturing a graph.
+  void *stream;
+  /// For results, and on a GPU for working memory too. By default the runtime has one for each
+  /// stream.
+  const tw_allocator *allocator;
+  /// Asked about every 50 ms of a long call, on the calling thread. Unless it returns 0, the call
+  /// ends with TW_ERROR.
+  int (*should_stop)(void *user);
+  void *user;
+} tw_context;
+
+/// Like tw_call, but queues the work on the context's stream and returns. It waits only for what
+/// goes from or to host memory. `context` may be null. The buffers must last until the work is
+/// done.
+///
+/// `destinations` is null, or has a buffer for each result, with the result's type and sizes. No
+/// destination may overlap another, or an argument. A result whose buffer is missing or all zeros
+/// is allocated on the device, or on the host if it is an integer scalar. `results` describes
+/// them all, and may be null if none is allocated. Free them once their readers are queued on the
+/// same stream, or have finished.
+tw_status tw_enqueue(tw_module *module, const char *function, const tw_context *context,
+                     const tw_buffer *arguments, size_t argument_count,
+                     const tw_buffer *destinations, tw_results **results);
 
 #ifdef __cplusplus
 }

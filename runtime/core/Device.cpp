@@ -10,12 +10,6 @@
 
 namespace tw::runtime {
 
-Buffer Device::clone(const Buffer &buffer) {
-  Buffer made = allocate(buffer.bytes);
-  copy(made, buffer);
-  return made;
-}
-
 void nameDevice(std::string_view text, DeviceOptions &options) {
   size_t separator = text.find("://");
   options.name = text.substr(0, separator);

@@ -1,11 +1,13 @@
 // format::findFlaw has put every index in range, so none is checked here.
 //
 // A buffer may go back to its allocator while launches that use it are still queued. That is safe
-// because a device has one queue: whoever gets the memory next is ordered after them.
+// because an allocator serves one stream: whoever gets the memory next is ordered after them.
 #include "runtime/core/Interpreter.h"
 
 #include "runtime/core/Arithmetic.h"
 #include "runtime/core/Comparison.h"
+#include "runtime/core/Interrupt.h"
+#include "runtime/core/Workspace.h"
 #include "runtime/io/Printing.h"
 #include "support/Error.h"
 
@@ -16,7 +18,7 @@ namespace tw::runtime {
 using namespace format;
 
 void Interpreter::run(const FunctionT &function, std::span<const Value> arguments) {
-  device.beginCall();
+  queue.beginCall();
   for (Value &result : frame.results)
     result.buffer = {};
   frame.results.resize(function.results.size());
@@ -33,7 +35,10 @@ void Interpreter::run(const FunctionT &function, std::span<const Value> argument
     for (size_t position = 0, end = function.code.size(); position < end;) {
       const InstructionT &instruction = *function.code[position];
       placeIndex = instruction.place_index;
-      position = step(instruction.action, position + 1);
+      size_t next = step(instruction.action, position + 1);
+      if (next <= position)
+        InterruptCheck::poll();
+      position = next;
     }
     for (size_t index = 0; index < function.results.size(); ++index)
       capture(*function.results[index], frame.results[index]);
@@ -60,7 +65,7 @@ size_t Interpreter::step(const ActionUnion &action, size_t next) {
   case Action::Read: {
     const ReadT &read = *action.AsRead();
     frame.replayable = false;
-    Tensor value = program.download(held(read.slot), scalarType(read.element));
+    Tensor value = program.download(held(read.slot), scalarType(read.element), queue);
     registers[read.result] = signExtend(value.bits(0), bitWidth(read.element));
     break;
   }
@@ -123,14 +128,18 @@ void Interpreter::allocate(const AllocateT &allocate) {
     throw Error("", "a tensor has a negative size: " + std::to_string(bytes) + " bytes");
   slots[allocate.slot] = {};
   const Buffer *vacant = updated.vacant(allocate.argument_index, bytes);
-  slots[allocate.slot] = vacant ? *vacant : device.allocate(bytes);
+  slots[allocate.slot] = vacant ? *vacant : memoryFor(allocate.slot, bytes);
+}
+
+Buffer Interpreter::memoryFor(uint32_t slot, uint64_t bytes) {
+  return frame.workspace ? frame.workspace->allocate(slot, bytes) : queue.allocate(bytes);
 }
 
 void Interpreter::own(const OwnT &own) {
   const Buffer &buffer = held(own.slot);
   if (updated.claim(own.argument_index, buffer))
     return;
-  if (buffer.writable && buffer.owner.use_count() == 1)
+  if (buffer.isExclusive())
     return;
   if (buffer.writable && own.global_index >= 0) {
     std::unique_lock lock = lockGlobals();
@@ -141,7 +150,9 @@ void Interpreter::own(const OwnT &own) {
       return;
     }
   }
-  slots[own.slot] = device.clone(buffer);
+  Buffer copy = memoryFor(own.slot, buffer.bytes);
+  queue.copy(copy, buffer);
+  slots[own.slot] = std::move(copy);
 }
 
 void Interpreter::storeGlobal(const StoreGlobalT &store) {
@@ -149,7 +160,7 @@ void Interpreter::storeGlobal(const StoreGlobalT &store) {
   Value value;
   capture(*store.port, value);
   if (updated.contains(value.buffer))
-    value.buffer = device.clone(value.buffer);
+    value.buffer = queue.clone(value.buffer);
   std::unique_lock lock = lockGlobals();
   program.globals[store.global_index] = std::move(value);
 }
@@ -180,12 +191,12 @@ void Interpreter::launch(const LaunchT &launch) {
                                                           : registers[argument.index()];
   }
   if (!observer)
-    return program.executable->launch(launch.kernel_index, grid, values);
+    return queue.launch(*program.executable, launch.kernel_index, grid, values);
   const KernelT &kernel = *program.module().kernels[launch.kernel_index];
-  LaunchState state{launch, kernel, place(), grid, registers, slots, device};
+  LaunchState state{launch, kernel, place(), grid, registers, slots, program.device()};
   state.work = program.executable->workOf(launch.kernel_index, values);
   observer->beforeLaunch(state);
-  program.executable->launch(launch.kernel_index, grid, values);
+  queue.launch(*program.executable, launch.kernel_index, grid, values);
   observer->afterLaunch(state);
 }
 
@@ -242,7 +253,7 @@ void Interpreter::capture(const PortT &port, Value &value) const {
 Tensor Interpreter::fetch(const PortT &port) const {
   Value value;
   capture(port, value);
-  return program.download(port, value);
+  return program.download(port, value, queue);
 }
 
 const Buffer &Interpreter::held(uint32_t slot) const {

@@ -9,8 +9,8 @@ namespace tw::runtime {
 class Interpreter {
 public:
   Interpreter(Program &program, Frame &frame, Observer *observer)
-      : program(program), device(program.device()), frame(frame), registers(frame.registers),
-        slots(frame.slots), observer(observer), updated(device, slots) {}
+      : program(program), queue(frame.queue ? *frame.queue : program.device()), frame(frame),
+        registers(frame.registers), slots(frame.slots), observer(observer), updated(queue, slots) {}
 
   void run(const format::FunctionT &function, std::span<const Value> arguments);
 
@@ -18,6 +18,8 @@ private:
   /// Returns the position of the next instruction.
   size_t step(const format::ActionUnion &action, size_t next);
   void allocate(const format::AllocateT &allocate);
+  /// New memory for the slot, which it does not hold yet.
+  Buffer memoryFor(uint32_t slot, uint64_t bytes);
   void view(const format::ViewT &view);
   void own(const format::OwnT &own);
   void storeGlobal(const format::StoreGlobalT &store);
@@ -34,7 +36,7 @@ private:
   const std::string &place() const { return placeOf(program.module(), placeIndex); }
 
   Program &program;
-  Device &device;
+  Queue &queue;
   Frame &frame;
   std::vector<int64_t> &registers;
   std::vector<Buffer> &slots;

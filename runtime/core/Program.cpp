@@ -17,6 +17,21 @@ ModuleT validated(ModuleT module) {
   return module;
 }
 
+bool fits(Element element, std::span<const int64_t> sizes, const Type &wanted) {
+  auto stored = [](Element each) { return each == Element::Index ? Element::I64 : each; };
+  return stored(element) == stored(wanted.element) &&
+         std::ranges::equal(sizes, wanted.dims, [](int64_t size, int64_t limit) {
+           return size == limit || limit == dynamicSize;
+         });
+}
+
+[[noreturn]] void refuseArgument(const ModuleT &module, const FunctionT &function, size_t index,
+                                 const Type &given) {
+  throw Error(placeOf(module, function.place_index),
+              "input " + std::to_string(index) + " of @" + function.name + " must be " +
+                  typeText(*function.arguments[index]->type) + ", but is " + typeText(given));
+}
+
 } // namespace
 
 Program::Program(ModuleT module, std::shared_ptr<Device> device, const Parameters &parameters)
@@ -105,20 +120,20 @@ void Program::invoke(const FunctionT &function, std::span<const Value> arguments
   Interpreter(*this, frame, observer).run(function, arguments);
 }
 
-Tensor Program::download(const PortT &port, const Value &value) {
+Tensor Program::download(const PortT &port, const Value &value, Queue &queue) {
   if (!livesInRegister(*port.type))
-    return download(value.buffer, typeOf(port, value));
+    return download(value.buffer, typeOf(port, value), queue);
   Tensor scalar(*port.type);
   scalar.setBits(0, value.integers.front());
   return scalar;
 }
 
-Tensor Program::download(const Buffer &buffer, const Type &type) {
+Tensor Program::download(const Buffer &buffer, const Type &type, Queue &queue) {
   std::optional<int64_t> bytes = byteCount(type);
   if (!bytes || *bytes > buffer.bytes)
     throw InternalError("a " + typeText(type) + " is read from a buffer of " +
                         counted(buffer.bytes, "byte"));
-  return where->download(buffer, type);
+  return queue.download(buffer, type);
 }
 
 ModuleT readModule(const std::string &path) { return decode(readFile(path), path); }
@@ -148,16 +163,23 @@ const FunctionT &findFunction(const ModuleT &module, std::string_view name) {
 
 void checkArguments(const ModuleT &module, const FunctionT &function,
                     std::span<const Tensor> arguments) {
-  const std::string &place = placeOf(module, function.place_index);
-  if (arguments.size() != function.arguments.size())
-    throw Error(place, signatureText(function) + " takes " +
-                           counted(function.arguments.size(), "input") + ", but got " +
-                           std::to_string(arguments.size()));
+  checkArgumentCount(module, function, arguments.size());
   for (size_t index = 0; index < arguments.size(); ++index)
-    if (const Type &wanted = *function.arguments[index]->type;
-        !fits(arguments[index].type(), wanted))
-      throw Error(place, "input " + std::to_string(index) + " of @" + function.name + " must be " +
-                             typeText(wanted) + ", but is " + typeText(arguments[index].type()));
+    if (!fits(arguments[index].type(), *function.arguments[index]->type))
+      refuseArgument(module, function, index, arguments[index].type());
+}
+
+void checkArgumentCount(const ModuleT &module, const FunctionT &function, size_t count) {
+  if (count != function.arguments.size())
+    throw Error(placeOf(module, function.place_index),
+                signatureText(function) + " takes " + counted(function.arguments.size(), "input") +
+                    ", but got " + std::to_string(count));
+}
+
+void checkArgument(const ModuleT &module, const FunctionT &function, size_t index, Element element,
+                   std::span<const int64_t> sizes) {
+  if (!fits(element, sizes, *function.arguments[index]->type))
+    refuseArgument(module, function, index, tensorType(element, {sizes.begin(), sizes.end()}));
 }
 
 std::vector<const PortT *> outputsOf(const FunctionT &function) {
@@ -205,12 +227,6 @@ const std::string &placeOf(const ModuleT &module, uint32_t placeIndex) {
   return placeIndex < module.places.size() ? module.places[placeIndex] : nowhere;
 }
 
-bool fits(const Type &given, const Type &wanted) {
-  auto stored = [](Element element) { return element == Element::Index ? Element::I64 : element; };
-  return stored(given.element) == stored(wanted.element) &&
-         std::ranges::equal(given.dims, wanted.dims, [](int64_t size, int64_t limit) {
-           return size == limit || limit == dynamicSize;
-         });
-}
+bool fits(const Type &given, const Type &wanted) { return fits(given.element, given.dims, wanted); }
 
 } // namespace tw::runtime

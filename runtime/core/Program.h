@@ -9,6 +9,8 @@
 
 namespace tw::runtime {
 
+class Workspace;
+
 /// A launch, as its observer sees it. `launch.arguments` index `registers` and `slots`.
 struct LaunchState {
   const format::LaunchT &launch;
@@ -46,6 +48,10 @@ struct CallResult {
 
 /// The state of one call, and what it leaves on the device. Reusing one saves its allocations.
 struct Frame {
+  /// Where the work goes, and what places its buffers. By default the device does both.
+  Queue *queue = nullptr;
+  Workspace *workspace = nullptr;
+
   std::vector<Value> results;
   std::vector<std::string> failedChecks;
   /// False if the call read device memory or set a global, so that its launches cannot stand for
@@ -71,6 +77,7 @@ public:
   /// The bytes of its constants have moved to the device.
   const format::ModuleT &module() const { return definition; }
   Device &device() const { return *where; }
+  bool isOnCpu() const { return definition.target->name == "cpu"; }
   const format::FunctionT &function(std::string_view name) const;
 
   /// Uploads, invokes and downloads. It is copies of the tensors that the function updates.
@@ -85,15 +92,19 @@ public:
   /// Runs the host program. Its launches may still be running on return.
   void invoke(const format::FunctionT &function, std::span<const Value> arguments, Frame &frame,
               Observer *observer = nullptr);
-  Tensor download(const format::PortT &port, const Value &value);
+  Tensor download(const format::PortT &port, const Value &value, Queue &queue);
+  Tensor download(const format::PortT &port, const Value &value) {
+    return download(port, value, *where);
+  }
   /// Waits for the call that left `frame`.
   CallResult download(const format::FunctionT &function, Frame frame);
 
 private:
   friend class Interpreter;
+  friend class MutableGlobals;
   void start(const Parameters &parameters);
   void initialize();
-  Tensor download(const Buffer &buffer, const Type &type);
+  Tensor download(const Buffer &buffer, const Type &type, Queue &queue);
 
   format::ModuleT definition;
   std::shared_ptr<Device> where;
@@ -114,6 +125,12 @@ void checkArguments(const format::ModuleT &module, const format::FunctionT &func
 
 /// The function's results, and then the arguments that it updates.
 std::vector<const format::PortT *> outputsOf(const format::FunctionT &function);
+
+/// The same for the count alone, and for one argument.
+void checkArgumentCount(const format::ModuleT &module, const format::FunctionT &function,
+                        size_t count);
+void checkArgument(const format::ModuleT &module, const format::FunctionT &function, size_t index,
+                   Element element, std::span<const int64_t> sizes);
 
 /// The port's type with the value's sizes.
 Type typeOf(const format::PortT &port, const Value &value);

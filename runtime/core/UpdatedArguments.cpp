@@ -44,7 +44,7 @@ void UpdatedArguments::separateOverlaps(const format::FunctionT &function) {
     auto next = std::ranges::upper_bound(byAddress, read.address, {},
                                          [&](size_t index) { return endOf(memories[index]); });
     if (next != byAddress.end() && memories[*next].address < endOf(read))
-      read = device.clone(read);
+      read = queue.clone(read);
   }
 }
 
@@ -71,7 +71,7 @@ void UpdatedArguments::store(int64_t argument, const Buffer &value) {
   evict(memory, nullptr);
   Buffer source = value;
   source.bytes = memory.bytes;
-  device.copy(memory, source);
+  queue.copy(memory, source);
 }
 
 bool UpdatedArguments::contains(const Buffer &buffer) const {
@@ -81,7 +81,7 @@ bool UpdatedArguments::contains(const Buffer &buffer) const {
 void UpdatedArguments::evict(const Buffer &memory, const Buffer *staying) {
   if (memory.owner.use_count() == (staying ? 2 : 1))
     return;
-  Buffer copy = device.clone(memory);
+  Buffer copy = queue.clone(memory);
   for (Buffer &slot : slots)
     if (&slot != staying && slot.owner == memory.owner)
       slot = copy;

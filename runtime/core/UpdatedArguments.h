@@ -10,14 +10,15 @@
 //   StoreArgument 0, s1       has nothing to do
 #pragma once
 
-#include "runtime/core/Device.h"
+#include "format/Module.h"
+#include "runtime/core/Queue.h"
 
 namespace tw::runtime {
 
 /// An `argument` is a position among the function's arguments. A negative one stands for none.
 class UpdatedArguments {
 public:
-  UpdatedArguments(Device &device, std::vector<Buffer> &slots) : device(device), slots(slots) {}
+  UpdatedArguments(Queue &queue, std::vector<Buffer> &slots) : queue(queue), slots(slots) {}
 
   /// Call this once the slots hold the arguments. One that is only read is copied if it overlaps an
   /// updated one. Throws tw::Error if two updated ones overlap.
@@ -37,7 +38,7 @@ private:
   /// Gives one copy of `memory` to all the slots that refer to it, other than `staying`.
   void evict(const Buffer &memory, const Buffer *staying);
 
-  Device &device;
+  Queue &queue;
   std::vector<Buffer> &slots;
   /// By argument, and empty for one that is only read. Each has an owner of its own, whose count is
   /// one more than that of the slots. None is `writable`, so an ordinary `Own` copies it.

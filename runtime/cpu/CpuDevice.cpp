@@ -45,8 +45,7 @@ public:
     }
   }
 
-  void launch(uint32_t kernelIndex, const Grid &grid,
-              std::span<const uint64_t> arguments) override {
+  void launch(uint32_t kernelIndex, const Grid &grid, std::span<const uint64_t> arguments) {
     pool.run(kernels[kernelIndex], arguments.data(), grid[0]);
   }
 
@@ -83,6 +82,14 @@ private:
   std::vector<std::chrono::steady_clock::time_point> marks;
 };
 
+MemorySource hostMemory() {
+  return {[](uint64_t bytes) { return reinterpret_cast<uintptr_t>(obtainHostMemory(bytes)); },
+          [](uint64_t address, uint64_t bytes) {
+            releaseHostMemory(reinterpret_cast<void *>(address), bytes);
+          },
+          /*exactSizes=*/false, /*waits=*/false};
+}
+
 /// A launch has finished when it returns, so there is never anything to wait for.
 class CpuDevice : public Device {
 public:
@@ -97,8 +104,27 @@ public:
     return std::make_unique<CpuExecutable>(module, pool);
   }
 
-  void beginCall() override { allocator->beginCall(); }
+  std::shared_ptr<Queue> queueOn(std::optional<void *>, const Allocate &) override {
+    return {std::shared_ptr<void>(), this};
+  }
+
+  bool canUse(const Buffer &buffer, Element element) const override {
+    return kernelsCanRead(buffer, element);
+  }
+
+  void beginCall() override {
+    allocator->beginCall();
+    temporaries->beginCall();
+  }
   Buffer allocate(uint64_t bytes) override { return allocator->allocate(bytes); }
+  Buffer allocateTemporary(uint64_t bytes, Fit fit) override {
+    return temporaries->allocate(bytes, fit);
+  }
+  Buffer allocateShared(uint64_t bytes) override {
+    Buffer buffer = allocate(bytes);
+    std::memset(pointerTo(buffer), 0, bytes);
+    return buffer;
+  }
 
   Buffer upload(const Tensor &tensor) override {
     Buffer lent = lentBy(tensor);
@@ -119,6 +145,11 @@ public:
       std::memcpy(pointerTo(to), pointerTo(from), from.bytes);
   }
 
+  void launch(Executable &kernels, uint32_t kernelIndex, const Grid &grid,
+              std::span<const uint64_t> arguments) override {
+    static_cast<CpuExecutable &>(kernels).launch(kernelIndex, grid, arguments);
+  }
+
   void synchronize() override {}
   Limit limitOf(const Work &work) override { return peak.limitOf(work); }
   std::unique_ptr<Timeline> timeline() override { return std::make_unique<CpuTimeline>(); }
@@ -127,12 +158,9 @@ private:
   int threads;
   TaskPool pool;
   Peak peak{pool, threads};
-  std::shared_ptr<Allocator> allocator = std::make_shared<Allocator>(MemorySource{
-      [](uint64_t bytes) { return reinterpret_cast<uintptr_t>(obtainHostMemory(bytes)); },
-      [](uint64_t address, uint64_t bytes) {
-        releaseHostMemory(reinterpret_cast<void *>(address), bytes);
-      },
-      /*exactSizes=*/false, /*waits=*/false});
+  std::shared_ptr<Allocator> allocator = std::make_shared<Allocator>(hostMemory());
+  std::shared_ptr<Allocator> temporaries =
+      std::make_shared<Allocator>(hostMemory(), /*isForTemporaries=*/true);
 };
 
 } // namespace

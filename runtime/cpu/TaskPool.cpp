@@ -11,6 +11,7 @@
 #include "runtime/cpu/TaskPool.h"
 
 #include "runtime/core/HostMemory.h"
+#include "runtime/core/Interrupt.h"
 #include "support/Error.h"
 #include "support/Threads.h"
 
@@ -18,7 +19,7 @@
 #include <cerrno>
 #include <cfenv>
 #include <chrono>
-#include <mutex>
+#include <exception>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -93,16 +94,51 @@ private:
   femode_t saved{};
 };
 
+/// Sizes one thread's chunks so that each takes about an InterruptCheck's period at most. A chunk's
+/// tasks may share packed operands, so a launch is not cut up unless it may be long.
+class Pace {
+public:
+  explicit Pace(bool isInterruptible) : limit(isInterruptible ? firstLimit : INT64_MAX) {
+    if (isInterruptible)
+      start = coarseTime();
+  }
+
+  int64_t mostTasks() const { return limit; }
+
+  void finished(int64_t tasks) {
+    if (limit == INT64_MAX)
+      return;
+    using namespace std::chrono_literals;
+    std::chrono::nanoseconds now = coarseTime(), elapsed = now - std::exchange(start, now);
+    // The clock may be a tick behind.
+    double periods = (elapsed + 4.0ms) / InterruptCheck::period;
+    limit = std::max<int64_t>(1, static_cast<double>(tasks) / periods);
+  }
+
+private:
+  /// Most tasks take from ten microseconds to a millisecond.
+  static constexpr int64_t firstLimit = 256;
+
+  int64_t limit;
+  std::chrono::nanoseconds start{};
+};
+
 /// On one cache line, so that a helper gets all of it with one miss.
 struct alignas(cacheLine) Job {
   /// Chunks shrink with the work that is left: few claims at first, an even finish at the end.
-  void work(void *scratch) {
+  /// Only the caller's thread has an InterruptCheck, so only it can throw.
+  void work() {
+    Pace pace(isInterruptible);
     int64_t begin = next.load(std::memory_order_relaxed);
     while (begin < count) {
-      int64_t end = begin + std::max<int64_t>(1, (count - begin) / (2 * threads));
+      int64_t share = threads == 1 ? count - begin : (count - begin) / (2 * threads);
+      int64_t end = begin + std::clamp<int64_t>(share, 1, pace.mostTasks());
       if (!next.compare_exchange_weak(begin, end, std::memory_order_relaxed))
         continue;
-      kernel.function(arguments, begin, end, scratch);
+      // The check may make a call of its own, and so replace the scratch memory.
+      kernel.function(arguments, begin, end, scratchOf(kernel.scratchBytes));
+      pace.finished(end - begin);
+      InterruptCheck::poll();
       begin = next.load(std::memory_order_relaxed);
     }
   }
@@ -111,6 +147,7 @@ struct alignas(cacheLine) Job {
   const uint64_t *arguments;
   int64_t count;
   int threads;
+  bool isInterruptible = InterruptCheck::isSet();
   std::atomic<int64_t> next = 0;
 };
 
@@ -145,9 +182,8 @@ public:
   }
 
   /// False if another caller has the team.
-  bool run(Job &job, void *scratch) {
-    std::unique_lock lock(mutex, std::try_to_lock);
-    if (!lock)
+  bool run(Job &job) {
+    if (isTaken.exchange(true, std::memory_order_acquire))
       return false;
     if (!std::exchange(hasStarted, true))
       startHelpers(job.threads - 1);
@@ -159,11 +195,20 @@ public:
       ++awake;
       wakeUps.release();
     }
-    job.work(scratch);
+    std::exception_ptr interruption;
+    try {
+      job.work();
+    } catch (...) {
+      interruption = std::current_exception();
+      job.next = job.count;
+    }
     current = nullptr;
     // On a busy machine giving way costs a whole time slice, so the caller is slow to do it.
     for (unsigned round = 0; inside != 0; ++round)
       relax(round, /*patience=*/16384);
+    isTaken.store(false, std::memory_order_release);
+    if (interruption)
+      std::rethrow_exception(interruption);
     return true;
   }
 
@@ -223,18 +268,17 @@ private:
   }
 
   static void join(Job &job) {
-    void *scratch = nullptr;
     try {
-      scratch = scratchOf(job.kernel.scratchBytes);
+      scratchOf(job.kernel.scratchBytes);
     } catch (const Error &) {
       // The caller has its scratch memory, and can do all of the work.
       return;
     }
-    job.work(scratch);
+    job.work();
   }
 
-  // Held by the caller whose job the team has.
-  std::mutex mutex;
+  // Set by the caller whose job the team has.
+  std::atomic<bool> isTaken = false;
   bool hasStarted = false;
   std::vector<std::jthread> helpers;
 
@@ -270,11 +314,11 @@ TaskPool::Team &TaskPool::livingTeam() {
 
 void TaskPool::run(const CpuKernel &kernel, const uint64_t *arguments, int64_t count) {
   DefaultFloatMode mode;
-  void *scratch = scratchOf(kernel.scratchBytes);
-  if (count > 1 && threads > 1)
-    if (Job job{kernel, arguments, count, threads}; livingTeam().run(job, scratch))
-      return;
-  kernel.function(arguments, 0, count, scratch);
+  Job job{kernel, arguments, count, threads};
+  if (count > 1 && threads > 1 && livingTeam().run(job))
+    return;
+  job.threads = 1;
+  job.work();
 }
 
 } // namespace tw::runtime

@@ -18,7 +18,7 @@ public:
   ~TaskPool();
 
   /// Runs tasks [0, count) and returns when they are done. While one thread's launch has the pool,
-  /// another's runs on its own thread alone.
+  /// another's runs on its own thread alone. The thread's InterruptCheck may end it early.
   void run(const CpuKernel &kernel, const uint64_t *arguments, int64_t count);
 
 private:

@@ -2,7 +2,7 @@
 // CUDA 12.0 stands for, which later drivers keep.
 #include "runtime/core/SharedLibrary.h"
 #include "runtime/gpu/Drivers.h"
-#include "runtime/gpu/GpuDevice.h"
+#include "runtime/gpu/GpuDriver.h"
 #include "support/Error.h"
 #include "support/Text.h"
 
@@ -31,6 +31,15 @@ struct LaunchConfig {
   void *stream;
   const LaunchAttribute *attributes;
   unsigned attributeCount;
+};
+
+/// CUDA_KERNEL_NODE_PARAMS_v2
+struct KernelNode {
+  void *function;
+  std::array<unsigned, 3> grid, size;
+  unsigned sharedBytes;
+  void **arguments, **extra;
+  void *kernel, *context;
 };
 
 class CudaDriver : public GpuDriver {
@@ -173,6 +182,19 @@ public:
     return launchKernel(&config, l.function, l.arguments, nullptr);
   }
 
+  void *lastCapturedNode(void *stream) const override {
+    int captureStatus = 0;
+    void *const *nodes = nullptr;
+    size_t count = 0;
+    int status = getCaptureInfo(stream, &captureStatus, nullptr, nullptr, &nodes, &count);
+    return status == 0 && count == 1 ? nodes[0] : nullptr;
+  }
+
+  bool patch(void *graph, void *node, const GpuLaunch &l) const override {
+    KernelNode parameters{l.function, l.grid, l.size, l.sharedBytes, l.arguments};
+    return setKernelNode(graph, node, &parameters) == 0;
+  }
+
   Grid largestGrid(const WorkgroupSize &) const override { return {0x7fffffff, 0xffff, 0xffff}; }
 
 private:
@@ -197,6 +219,8 @@ private:
     library.require("cuDevicePrimaryCtxRelease_v2", releaseContext);
     library.require("cuMemAlloc_v2", functions.allocate);
     library.require("cuMemFree_v2", functions.free);
+    library.require("cuMemHostAlloc", functions.allocateOnHost);
+    library.require("cuMemFreeHost", functions.freeOnHost);
     library.require("cuMemcpyHtoDAsync_v2", functions.copyToDevice);
     library.require("cuMemcpyDtoHAsync_v2", functions.copyToHost);
     library.require("cuMemcpyDtoDAsync_v2", functions.copyOnDevice);
@@ -211,6 +235,12 @@ private:
     library.require("cuEventDestroy_v2", functions.destroyEvent);
     library.require("cuEventRecord", functions.recordEvent);
     library.require("cuEventElapsedTime", functions.elapsedTime);
+    library.require("cuEventSynchronize", functions.synchronizeEvent);
+    library.require("cuStreamWaitEvent", functions.waitForEvent);
+    library.require("cuStreamIsCapturing", functions.isCapturing);
+    library.require("cuThreadExchangeStreamCaptureMode", functions.exchangeCaptureMode);
+    library.require("cuStreamGetCaptureInfo_v2", getCaptureInfo);
+    library.require("cuGraphExecKernelNodeSetParams_v2", setKernelNode);
     library.require("cuStreamBeginCapture_v2", functions.beginCapture);
     library.require("cuStreamEndCapture", functions.endCapture);
     library.require("cuGraphInstantiateWithFlags", functions.instantiateGraph);
@@ -226,6 +256,9 @@ private:
   int (*releaseContext)(int device) = nullptr;
   int (*launchKernel)(const LaunchConfig *, void *function, void **arguments,
                       void **extra) = nullptr;
+  int (*getCaptureInfo)(void *stream, int *status, uint64_t *id, void **graph, void *const **nodes,
+                        size_t *count) = nullptr;
+  int (*setKernelNode)(void *graph, void *node, const KernelNode *) = nullptr;
   int selected = 0, device = 0;
   void *context = nullptr;
   std::string name;
@@ -243,7 +276,7 @@ std::shared_ptr<Device> openCuda(const std::string &target, const DeviceOptions 
     throw Error("", "no NVIDIA GPU can run code for " + target + ": " + error.cause());
   }
   driver->attach();
-  return makeGpuDevice(driver);
+  return makeGpuDevice(driver, /*isShared=*/true);
 }
 
 std::vector<std::string> listCudaDevices() {

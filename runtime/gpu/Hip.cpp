@@ -1,6 +1,8 @@
 // AMD GPUs through HIP. The emulator is one more HIP library, and takes the same path.
+//
+// Graphs are not patched here, since HIP does not promise that launches in flight are spared.
 #include "runtime/gpu/Drivers.h"
-#include "runtime/gpu/GpuDevice.h"
+#include "runtime/gpu/GpuDriver.h"
 #include "runtime/gpu/HipLibrary.h"
 #include "support/Error.h"
 
@@ -115,6 +117,8 @@ private:
     library->require("hipModuleLoadData", loadData);
     library->require("hipMalloc", functions.allocate);
     library->require("hipFree", functions.free);
+    library->require("hipHostMalloc", functions.allocateOnHost);
+    library->require("hipHostFree", functions.freeOnHost);
     library->require("hipMemcpyHtoDAsync", functions.copyToDevice);
     library->require("hipMemcpyDtoHAsync", functions.copyToHost);
     library->require("hipMemcpyDtoDAsync", functions.copyOnDevice);
@@ -129,6 +133,16 @@ private:
     library->require("hipEventDestroy", functions.destroyEvent);
     library->require("hipEventRecord", functions.recordEvent);
     library->require("hipEventElapsedTime", functions.elapsedTime);
+    library->require("hipEventSynchronize", functions.synchronizeEvent);
+    library->require("hipStreamWaitEvent", functions.waitForEvent);
+    library->require("hipStreamIsCapturing", functions.isCapturing);
+    library->require("hipThreadExchangeStreamCaptureMode", functions.exchangeCaptureMode);
+    library->require("hipStreamBeginCapture", functions.beginCapture);
+    library->require("hipStreamEndCapture", functions.endCapture);
+    library->require("hipGraphInstantiateWithFlags", functions.instantiateGraph);
+    library->require("hipGraphLaunch", functions.launchGraph);
+    library->require("hipGraphDestroy", functions.destroyGraph);
+    library->require("hipGraphExecDestroy", functions.destroyGraphExecutable);
   }
 
   HipLibrary library;
@@ -146,7 +160,7 @@ private:
 };
 
 std::shared_ptr<Device> open(const std::shared_ptr<HipDriver> &driver, const std::string &target,
-                             const DeviceOptions &options) {
+                             const DeviceOptions &options, bool isShared) {
   // An emulator must start with the environment that was set for it, not for another chip's.
   static std::mutex starting;
   std::lock_guard lock(starting);
@@ -154,14 +168,15 @@ std::shared_ptr<Device> open(const std::shared_ptr<HipDriver> &driver, const std
     configureEmulator(target, options);
   driver->start();
   selectGpu(*driver, target, options.ordinal);
-  return makeGpuDevice(driver);
+  return makeGpuDevice(driver, isShared);
 }
 
 std::shared_ptr<Device> openEmulator(const std::string &target, const DeviceOptions &options) {
   std::string path = options.emulatorPath.empty() ? defaultEmulatorPath() : options.emulatorPath;
   if (std::error_code ignored; !std::filesystem::exists(path, ignored))
     throw Error("", "it is not installed at " + path);
-  return open(std::make_shared<HipDriver>(openEmulatorLibrary(path, target)), target, options);
+  return open(std::make_shared<HipDriver>(openEmulatorLibrary(path, target)), target, options,
+              /*isShared=*/false);
 }
 
 } // namespace
@@ -178,7 +193,7 @@ std::shared_ptr<Device> openHip(const std::string &target, const DeviceOptions &
       if (!isInstalled)
         throw Error("", missingHipText());
       installed = std::make_shared<HipDriver>(std::move(library));
-      device = open(installed, target, options);
+      device = open(installed, target, options, /*isShared=*/true);
     }
   } catch (const Error &error) {
     whyNoGpu = error.cause();

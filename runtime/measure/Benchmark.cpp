@@ -132,7 +132,12 @@ Timing benchmark(Program &program, const format::FunctionT &function,
     timing.callsPerSample = countFor(sampleMs, callMs, mostCalls);
     callMs = measure(*timeline, sample, 1).front() / static_cast<double>(timing.callsPerSample);
   }
-  if (std::function<void()> replay = replayable ? program.device().record(sample) : nullptr) {
+  auto sampleOn = [&](Queue &queue) {
+    Frame recorded{.queue = &queue};
+    for (int64_t call = 0; call < timing.callsPerSample; ++call)
+      program.invoke(function, arguments, recorded);
+  };
+  if (std::function<void()> replay = replayable ? program.device().record(sampleOn) : nullptr) {
     sample = std::move(replay);
     timing.replayed = true;
     // The first launch uploads the graph.

@@ -39,10 +39,48 @@ def test_results_stay_where_the_arguments_are(on_mock):
     """)
 
 
-def test_views_and_empty_tensors(on_mock):
+def test_misaligned_and_empty_tensors(on_mock):
     on_mock("""
-        for view in [x[1:], x[::3], x[::-2], x[:0]]:
+        for view in [x[1:], x[:0]]:
             assert np.asarray(add(on_gpu(view), on_gpu(view))).tolist() == (2 * view).tolist()
+    """)
+
+
+def test_a_consumers_stream_waits_for_a_queued_result(on_mock):
+    """The mock's streams run only what is waited for."""
+    on_mock("""
+        cuda = ctypes.CDLL("libcuda.so.1")
+        context = ctypes.c_void_p()
+        cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+        cuda.cuCtxPushCurrent_v2(context)
+        def seen_by(stream, result):
+            capsule = result.__dlpack__(stream=stream)
+            if stream not in (None, -1):
+                cuda.cuStreamSynchronize(ctypes.c_void_p(stream))
+            return np.frombuffer(ctypes.string_at(inside(capsule).data, 256), "f").tolist()
+
+        total, expected = add(on_gpu(x), on_gpu(x)), 2 * x
+        assert seen_by(-1, total) == expected.tolist(), "a stranger's tensors are waited for"
+        for stream in [1, 1000, None]:
+            total, expected = add(total, total), 2 * expected
+            assert seen_by(-1, total) != expected.tolist(), "our own are not"
+            assert seen_by(stream, total) == expected.tolist()
+    """)
+
+
+def test_memory_that_another_stream_still_reads_is_not_reused(on_mock):
+    on_mock("""
+        cuda = ctypes.CDLL("libcuda.so.1")
+        context, other = ctypes.c_void_p(), ctypes.c_void_p(1000)
+        cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+        cuda.cuCtxPushCurrent_v2(context)
+        copy, capsule = np.zeros_like(x), add(on_gpu(x), on_gpu(x)).__dlpack__(stream=other.value)
+        places = map(ctypes.c_void_p, [copy.ctypes.data, inside(capsule).data, 256])
+        cuda.cuMemcpyDtoDAsync_v2(*places, other)
+        del capsule
+        np.asarray(add(on_gpu(x), on_gpu(fenced(-x, 0))))
+        cuda.cuStreamSynchronize(other)
+        assert copy.tolist() == (2 * x).tolist()
     """)
 
 

@@ -1,6 +1,7 @@
 #include "runtime/c/tilewright.h"
 #include "tests/runtime/Helpers.h"
 
+#include <bit>
 #include <thread>
 
 namespace tw::test {
@@ -86,6 +87,98 @@ TEST_F(CApi, NeitherResultsNorGlobalsPointAtAnArgument) {
   tw_module_close(std::exchange(module, nullptr));
   EXPECT_EQ(take(same), (std::vector<float>{1, 2}));
   EXPECT_EQ(take(results), (std::vector<float>{1, 2}));
+}
+
+/// On the CPU, and on a GPU with the caller's tensors in either memory.
+class Buffers : public CApi, public testing::WithParamInterface<std::pair<const char *, tw_memory>> {
+protected:
+  Buffers() { builder = builderFor(GetParam().first); }
+
+  tw_buffer at(size_t start) { return {TW_F32, 1, &two, memory + start, GetParam().second}; }
+  std::vector<float> read(size_t start) { return {memory + start, memory + start + 3}; }
+
+  tw_status call(std::vector<tw_buffer> arguments, std::vector<tw_buffer> destinations) {
+    return tw_enqueue(module, nullptr, nullptr, arguments.data(), arguments.size(),
+                      destinations.data(), nullptr);
+  }
+  void finish() { tw_module_close(std::exchange(module, nullptr)); }
+
+  const int64_t two = 2;
+  const ValueTypeT pair = tensorType(Element::F32, {2});
+  alignas(256) float memory[512] = {1, 2};
+};
+INSTANTIATE_TEST_SUITE_P(CApi, Buffers,
+                         testing::Values(std::pair("cpu", TW_HOST), std::pair("sm_90", TW_HOST),
+                                         std::pair("sm_90", TW_DEVICE)));
+
+TEST_P(Buffers, EveryKindOfResultReachesItsDestination) {
+  builder.begin("main");
+  PortT x = builder.argument(pair);
+  PortT sum = ModuleBuilder::portOf(pair, builder.allocate(builder.set(8)));
+  builder.launch("add", builder.set(2),
+                 {slotArgument(x.slot), slotArgument(x.slot), slotArgument(sum.slot)});
+  for (const PortT &port : {sum, x, sum, builder.constant(pair, {5, 6})})
+    builder.result(port);
+  builder.result(ModuleBuilder::portOf(scalarType(Element::I32), 0, {builder.set(-7)}));
+  ASSERT_EQ(open(), TW_OK);
+  tw_buffer integer{TW_I32, 0, nullptr, memory + 300, GetParam().second};
+  for (int round = 0; round < 3; ++round)
+    ASSERT_EQ(call({at(0)}, {at(64), at(128), at(193), at(256), integer}), TW_OK) << tw_last_error();
+  finish();
+  using Floats = std::vector<float>;
+  EXPECT_EQ((std::vector{read(64), read(128), read(193), read(256)}),
+            (std::vector<Floats>{{2, 4, 0}, {1, 2, 0}, {2, 4, 0}, {5, 6, 0}}));
+  EXPECT_EQ(std::bit_cast<int32_t>(memory[300]), -7);
+}
+
+TEST_P(Buffers, AnUpdatedArgumentIsWrittenWhereverItLies) {
+  builder.begin("main");
+  PortT x = builder.argument(pair);
+  builder.function->arguments[0]->updated = true;
+  auto &own = builder.add<OwnT>();
+  own.slot = x.slot;
+  own.argument_index = 0;
+  builder.launch("increment", builder.set(2), {slotArgument(x.slot)});
+  builder.add<StoreArgumentT>().slot = x.slot;
+  ASSERT_EQ(open(), TW_OK);
+  EXPECT_TRUE(tw_function_updates(tw_module_function(module, 0), 0));
+  tw_tensor readOnly{TW_F32, 1, &two, memory};
+  EXPECT_TRUE(tw_call(module, nullptr, &readOnly, 1, &results) == TW_MISUSE && says("tw_enqueue"));
+  for (size_t start : {0, 0, 65})
+    ASSERT_EQ(call({at(start)}, {}), TW_OK) << tw_last_error();
+  finish();
+  EXPECT_EQ(read(0), (std::vector<float>{3, 4, 0}));
+  EXPECT_EQ(read(65), (std::vector<float>{1, 1, 0}));
+}
+
+TEST_P(Buffers, BadDestinationsAreErrors) {
+  builder.binaryFunction("main", "add");
+  ASSERT_EQ(open(), TW_OK);
+  int64_t three = 3;
+  tw_buffer longer = at(64), integers = at(64);
+  longer.sizes = &three;
+  integers.element = TW_I32;
+  EXPECT_TRUE(call({at(0), at(0)}, {longer}) == TW_ERROR &&
+              says("result 0 of @main is tensor<2xf32>, but its buffer is tensor<3xf32>"));
+  EXPECT_TRUE(call({at(0), at(0)}, {integers}) == TW_ERROR && says("is tensor<2xi32>"));
+  EXPECT_TRUE(call({at(0), at(0)}, {tw_buffer{}}) == TW_MISUSE && says("has no destination"));
+  EXPECT_TRUE(call({at(0), at(128)}, {at(129)}) == TW_ERROR && says("overlaps input 1"));
+  finish();
+}
+
+TEST_F(CApi, TheCallerCanStopALoopAndCallAgain) {
+  builder.begin("forever");
+  builder.add<JumpT>().target = 0;
+  builder.binaryFunction("main", "add");
+  ASSERT_EQ(open(), TW_OK);
+  tw_context context{.size = sizeof context, .should_stop = [](void *) { return 1; }};
+  EXPECT_EQ(tw_enqueue(module, "forever", &context, nullptr, 0, nullptr, nullptr), TW_ERROR);
+  EXPECT_TRUE(says("the caller stopped the call"));
+  float x = 1;
+  int64_t one = 1;
+  tw_buffer arguments[] = {{TW_F32, 1, &one, &x}, {TW_F32, 1, &one, &x}};
+  ASSERT_EQ(tw_enqueue(module, "main", &context, arguments, 2, nullptr, &results), TW_OK);
+  EXPECT_EQ(take(results), std::vector<float>{2});
 }
 
 TEST_F(CApi, BadCallsAreErrors) {

@@ -1,4 +1,4 @@
-#include "runtime/core/Replayer.h"
+#include "runtime/core/Caller.h"
 #include "runtime/measure/Benchmark.h"
 #include "tests/runtime/Helpers.h"
 #include "tests/runtime/MockCuda.h"
@@ -86,6 +86,8 @@ TEST_F(Cuda, RunsFromAnyThread) {
 
 TEST_F(Cuda, TheCallersContextStaysCurrent) {
   builder.binaryFunction("main", "add");
+  for (int step = 0; step < 4; ++step)
+    builder.launch("increment", builder.set(2), {slotArgument(builder.function->results[0]->slot)});
   builder.binaryFunction("faulty", "crash");
   auto useTheGpuUnder = [&](const std::vector<void *> &callers) {
     mockCudaContexts() = callers;
@@ -95,9 +97,12 @@ TEST_F(Cuda, TheCallersContextStaysCurrent) {
     {
       Program program(builder.module);
       expectUnchanged("loading");
-      Replayer replayer(program, program.function("main"));
+      Caller caller(program);
       for (const char *step : {"a call", "recording a graph", "replaying it"}) {
-        EXPECT_EQ(tensorText(replayer.call(inputs).results.at(0)), "2xf32=2 4");
+        Call call(caller, 0);
+        for (const Tensor &input : inputs)
+          call.pass(input);
+        EXPECT_EQ(tensorText(call.download(0, call.run().at(0))), "2xf32=6 8");
         expectUnchanged(step);
       }
       EXPECT_TRUE(failsWith([&] { program.device().allocate(1ULL << 40); }, "out of memory"));
@@ -137,35 +142,6 @@ TEST_F(Cuda, BenchmarksReplayAGraphAndUseDeviceTime) {
   EXPECT_GE(mockCuda().graphLaunches, 50);
   EXPECT_LT(mockCuda().launches, 10);
   EXPECT_EQ(mockCuda().allocations, 4);
-}
-
-TEST_F(Cuda, RepeatedCallsReplayAGraphOnNewValues) {
-  builder.binaryFunction("main", "add");
-  Program program(builder.module);
-  Replayer replayer(program, program.function("main"));
-  auto doubled = [&](const char *shape, const char *values) {
-    return tensorText(replayer.call(std::vector(2, literal(shape, values))).results.at(0));
-  };
-  EXPECT_EQ(doubled("2xf32", "1 2"), "2xf32=2 4");
-  EXPECT_EQ(doubled("2xf32", "3 4"), "2xf32=6 8");
-  Buffer other = program.device().upload(literal("2xf32", "7 7"));
-  EXPECT_EQ(doubled("2xf32", "5 6"), "2xf32=10 12");
-  EXPECT_EQ(tensorText(program.device().download(other, inputs[0].type())), "2xf32=7 7");
-  EXPECT_EQ(mockCuda().graphLaunches, 2);
-  EXPECT_EQ(mockCuda().launches, 2);
-  EXPECT_EQ(doubled("3xf32", "1 2 3"), "3xf32=2 4 6");
-  EXPECT_EQ(mockCuda().graphLaunches, 2);
-}
-
-TEST_F(Cuda, AFunctionThatSetsAGlobalIsNotReplayed) {
-  builder.binaryFunction("main", "add");
-  builder.global<StoreGlobalT>(*builder.function->results[0]);
-  Program program(builder.module);
-  Replayer replayer(program, program.function("main"));
-  for (int call = 0; call < 3; ++call)
-    replayer.call(inputs);
-  EXPECT_EQ(mockCuda().launches, 3);
-  EXPECT_EQ(mockCuda().graphLaunches, 0);
 }
 
 TEST_F(Cuda, CachedMemoryGivesWayWhenTheCardIsFull) {

@@ -4,8 +4,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -24,7 +27,9 @@ enum Status {
   InvalidPtx = 218,
   NotFound = 500,
   IllegalAddress = 700,
-  CaptureUnsupported = 900
+  CaptureUnsupported = 900,
+  CaptureInvalidated = 901,
+  CaptureIsolation = 905
 };
 
 struct Function {
@@ -34,7 +39,44 @@ struct Function {
   unsigned sharedLimit = 48 << 10;
 };
 
-using Work = std::vector<std::function<void()>>;
+using Work = std::function<void()>;
+/// A node's handle is its position plus one.
+using Graph = std::vector<Work>;
+
+struct Stream {
+  /// Runs the work that was queued before `done` reached `end`.
+  void runUntil(uint64_t end) {
+    while (done < end) {
+      Work work = std::move(queued.front());
+      queued.pop_front();
+      ++done;
+      work();
+    }
+  }
+  uint64_t end() const { return done + queued.size(); }
+
+  std::deque<Work> queued;
+  uint64_t done = 0;
+  std::optional<Graph> captured;
+  bool isCaptureStrict = false, isCaptureSpoilt = false;
+  void *lastNode = nullptr;
+};
+
+struct KernelNode {
+  void *function;
+  unsigned grid[3], size[3], sharedBytes;
+  void **arguments;
+};
+
+struct Event {
+  std::shared_ptr<Stream> stream;
+  uint64_t end = 0;
+  std::shared_ptr<float> timeMs = std::make_shared<float>();
+};
+
+constexpr int relaxedMode = 2;
+
+std::recursive_mutex mutex;
 
 MockCudaState state;
 std::map<std::string, Function> functions = {{"add", {add, 3}},
@@ -42,13 +84,15 @@ std::map<std::string, Function> functions = {{"add", {add, 3}},
                                              {"increment", {increment, 1}},
                                              {"crash", {nullptr, 0}}};
 std::map<uint64_t, size_t> buffers;
-Work queued;
-std::optional<Work> captured;
+/// A destroyed stream stays until its work has run. The default stream's handles are 0 and 1.
+std::map<uintptr_t, std::shared_ptr<Stream>, std::greater<>> streams;
+uintptr_t lastStream = 16;
 int contextCount = 0;
 Status stickyFault = Success;
 /// Each kernel takes a quarter of a millisecond.
 float clockMs = 0;
 thread_local std::vector<void *> contexts;
+thread_local int captureMode = 0;
 
 Status status() {
   if (!contexts.empty() && contexts.back() == &state)
@@ -57,14 +101,54 @@ Status status() {
   return InvalidContext;
 }
 
-Status enqueue(std::function<void()> work) {
-  if (status() == Success)
-    (captured ? *captured : queued).push_back(std::move(work));
+const std::shared_ptr<Stream> &streamOf(void *handle) {
+  std::shared_ptr<Stream> &stream = streams[std::max<uintptr_t>(uintptr_t(handle), 1)];
+  return stream ? stream : stream = std::make_shared<Stream>();
+}
+
+Status enqueue(void *handle, Work work) {
+  std::lock_guard lock(mutex);
+  Stream &stream = *streamOf(handle);
+  if (status() == Success && stream.captured)
+    stream.captured->push_back(std::move(work));
+  else if (status() == Success)
+    stream.queued.push_back(std::move(work));
   return status();
+}
+
+/// For the calls that a strict capture forbids to every thread whose mode is not relaxed.
+bool spoilsCapture() {
+  bool spoils = false;
+  for (auto &[handle, stream] : streams)
+    if (stream->captured && stream->isCaptureStrict && captureMode != relaxedMode)
+      spoils = stream->isCaptureSpoilt = true;
+  return spoils;
+}
+
+/// The youngest stream goes first, which is seldom the order of submission.
+void runEverything() {
+  for (auto &[handle, stream] : streams)
+    stream->runUntil(stream->end());
+}
+
+Work launchOf(void *handle, unsigned gridX, void **arguments) {
+  Function function = *static_cast<Function *>(handle);
+  std::vector<uint64_t> values(function.argumentCount);
+  for (size_t index = 0; index < values.size(); ++index)
+    values[index] = *static_cast<uint64_t *>(arguments[index]);
+  return [=] {
+    clockMs += 0.25F;
+    ++state.kernelsRun;
+    if (function.body)
+      function.body(values.data(), 0, gridX, nullptr);
+    else
+      stickyFault = IllegalAddress;
+  };
 }
 
 template <typename Object>
 Status create(void **handle, Object object) {
+  std::lock_guard lock(mutex);
   if (status() != Success)
     return status();
   *handle = new Object(std::move(object));
@@ -74,6 +158,7 @@ Status create(void **handle, Object object) {
 
 template <typename Object>
 Status destroy(void *handle) {
+  std::lock_guard lock(mutex);
   if (status() == InvalidContext)
     return InvalidContext;
   delete static_cast<Object *>(handle);
@@ -125,8 +210,10 @@ int cuDevicePrimaryCtxRetain(void **context, int) {
 }
 int cuDevicePrimaryCtxRelease_v2(int) {
   --state.liveObjects;
-  if (--contextCount == 0)
+  if (--contextCount == 0) {
     stickyFault = Success;
+    streams.clear();
+  }
   return Success;
 }
 int cuCtxGetCurrent(void **context) {
@@ -146,6 +233,9 @@ int cuCtxPopCurrent_v2(void **context) {
 }
 
 int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+  std::lock_guard lock(mutex);
+  if (spoilsCapture())
+    return CaptureUnsupported;
   if (status() != Success || bytes == 0 || bytes > state.freeBytes)
     return status() != Success ? status() : bytes == 0 ? InvalidValue : OutOfMemory;
   *address = reinterpret_cast<uintptr_t>(std::aligned_alloc(256, bytes));
@@ -155,8 +245,11 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
   return Success;
 }
 int cuMemFree_v2(uint64_t address) {
-  if (!queued.empty())
-    std::abort();
+  std::lock_guard lock(mutex);
+  if (spoilsCapture())
+    return CaptureUnsupported;
+  ++state.waits;
+  runEverything();
   if (status() == InvalidContext)
     return InvalidContext;
   state.freeBytes += buffers.extract(address).mapped();
@@ -164,26 +257,70 @@ int cuMemFree_v2(uint64_t address) {
   std::free(reinterpret_cast<void *>(address));
   return Success;
 }
-int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *) {
-  return enqueue([=] { std::memcpy(to, reinterpret_cast<void *>(from), bytes); });
+int cuMemHostAlloc(void **memory, size_t bytes, unsigned) {
+  std::lock_guard lock(mutex);
+  *memory = std::malloc(bytes);
+  ++state.liveObjects;
+  return status();
 }
-int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t bytes, void *) {
-  return enqueue([=] { std::memcpy(reinterpret_cast<void *>(to), from, bytes); });
+int cuMemFreeHost(void *memory) {
+  std::lock_guard lock(mutex);
+  runEverything();
+  std::free(memory);
+  --state.liveObjects;
+  return Success;
+}
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *stream) {
+  std::lock_guard lock(mutex);
+  ++state.copies;
+  return enqueue(stream, [=] { std::memcpy(to, reinterpret_cast<void *>(from), bytes); });
+}
+int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t bytes, void *stream) {
+  return cuMemcpyDtoDAsync_v2(to, reinterpret_cast<uintptr_t>(from), bytes, stream);
 }
 int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void *stream) {
   return cuMemcpyDtoHAsync_v2(reinterpret_cast<void *>(to), from, bytes, stream);
 }
 
-int cuStreamCreate(void **stream, unsigned) { return create(stream, 0); }
-int cuStreamDestroy_v2(void *stream) { return destroy<int>(stream); }
-int cuStreamSynchronize(void *) {
-  if (captured)
-    return CaptureUnsupported;
-  for (const auto &work : std::exchange(queued, {}))
-    work();
+int cuStreamCreate(void **stream, unsigned) {
+  std::lock_guard lock(mutex);
+  *stream = reinterpret_cast<void *>(++lastStream);
+  state.liveObjects += status() == Success;
   return status();
 }
-int cuCtxSynchronize() { return cuStreamSynchronize(nullptr); }
+int cuStreamDestroy_v2(void *) {
+  std::lock_guard lock(mutex);
+  state.liveObjects -= status() != InvalidContext;
+  return Success;
+}
+int cuStreamSynchronize(void *handle) {
+  std::lock_guard lock(mutex);
+  Stream &stream = *streamOf(handle);
+  stream.isCaptureSpoilt = stream.captured.has_value();
+  if (stream.captured || spoilsCapture())
+    return CaptureUnsupported;
+  ++state.waits;
+  stream.runUntil(stream.end());
+  return status();
+}
+int cuCtxSynchronize() {
+  std::lock_guard lock(mutex);
+  for (auto &[handle, stream] : streams)
+    if (int failure = cuStreamSynchronize(reinterpret_cast<void *>(handle)))
+      return failure;
+  return status();
+}
+int cuStreamWaitEvent(void *handle, void *given, unsigned) {
+  std::lock_guard lock(mutex);
+  Event event = *static_cast<Event *>(given);
+  if (!event.stream)
+    return status();
+  if (Stream &stream = *streamOf(handle); stream.captured) {
+    stream.isCaptureSpoilt = true;
+    return CaptureIsolation;
+  }
+  return enqueue(handle, [stream = event.stream.get(), end = event.end] { stream->runUntil(end); });
+}
 
 int cuModuleLoadDataEx(void **module, const void *image, unsigned count, int *options,
                        void **values) {
@@ -209,50 +346,95 @@ int cuOccupancyMaxActiveClusters(int *count, void *, const unsigned *config) {
   *count = (state.multiprocessors - state.strayMultiprocessors) / static_cast<int>(config[0]);
   return status();
 }
-/// `config` starts with the grid, the workgroup's size and its shared memory.
+/// `config` starts with the grid, the workgroup's size, its shared memory and the stream.
 int cuLaunchKernelEx(const unsigned *config, void *handle, void **arguments, void **) {
   unsigned gridX = config[0], sharedBytes = config[6];
-  Function function = *static_cast<Function *>(handle);
-  if (sharedBytes > function.sharedLimit)
+  void *stream = nullptr;
+  std::memcpy(static_cast<void *>(&stream), config + 8, sizeof stream);
+  if (sharedBytes > static_cast<Function *>(handle)->sharedLimit)
     return InvalidValue;
-  std::vector<uint64_t> values(function.argumentCount);
-  for (size_t index = 0; index < values.size(); ++index)
-    values[index] = *static_cast<uint64_t *>(arguments[index]);
+  std::lock_guard lock(mutex);
   ++state.launches;
   state.lastGridX = gridX;
-  return enqueue([=] {
-    clockMs += 0.25F;
-    if (function.body)
-      function.body(values.data(), 0, gridX, nullptr);
-    else
-      stickyFault = IllegalAddress;
-  });
+  return enqueue(stream, launchOf(handle, gridX, arguments));
 }
 
-int cuEventCreate(void **event, unsigned) { return create(event, 0.0F); }
-int cuEventDestroy_v2(void *event) { return destroy<float>(event); }
-int cuEventRecord(void *event, void *) {
-  return enqueue([=] { *static_cast<float *>(event) = clockMs; });
+int cuEventCreate(void **event, unsigned) { return create(event, Event()); }
+int cuEventDestroy_v2(void *event) { return destroy<Event>(event); }
+int cuEventRecord(void *handle, void *stream) {
+  std::lock_guard lock(mutex);
+  Event &event = *static_cast<Event *>(handle);
+  Status queued = enqueue(stream, [time = event.timeMs] { *time = clockMs; });
+  event.stream = streamOf(stream);
+  event.end = event.stream->end();
+  return queued;
+}
+int cuEventSynchronize(void *handle) {
+  std::lock_guard lock(mutex);
+  if (spoilsCapture())
+    return CaptureUnsupported;
+  ++state.waits;
+  if (Event &event = *static_cast<Event *>(handle); event.stream)
+    event.stream->runUntil(event.end);
+  return status();
 }
 int cuEventElapsedTime(float *milliseconds, void *start, void *end) {
-  *milliseconds = *static_cast<float *>(end) - *static_cast<float *>(start);
+  *milliseconds = *static_cast<Event *>(end)->timeMs - *static_cast<Event *>(start)->timeMs;
   return status();
 }
 
-int cuStreamBeginCapture_v2(void *, int) {
-  captured.emplace();
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  std::swap(*mode, captureMode);
+  return Success;
+}
+int cuStreamBeginCapture_v2(void *handle, int mode) {
+  std::lock_guard lock(mutex);
+  Stream &stream = *streamOf(handle);
+  stream.captured.emplace();
+  stream.isCaptureStrict = mode != relaxedMode;
   return status();
 }
-int cuStreamEndCapture(void *, void **graph) { return create(graph, *std::exchange(captured, {})); }
+int cuStreamIsCapturing(void *stream, int *isCapturing) {
+  std::lock_guard lock(mutex);
+  *isCapturing = streamOf(stream)->captured.has_value();
+  return status();
+}
+int cuStreamGetCaptureInfo_v2(void *handle, int *isCapturing, uint64_t *, void **,
+                              void *const **nodes, size_t *count) {
+  std::lock_guard lock(mutex);
+  Stream &stream = *streamOf(handle);
+  stream.lastNode = reinterpret_cast<void *>(stream.captured->size());
+  *nodes = &stream.lastNode;
+  *count = 1;
+  return cuStreamIsCapturing(handle, isCapturing);
+}
+int cuStreamEndCapture(void *handle, void **graph) {
+  std::lock_guard lock(mutex);
+  Stream &stream = *streamOf(handle);
+  Graph captured = *std::exchange(stream.captured, {});
+  return std::exchange(stream.isCaptureSpoilt, false) ? CaptureInvalidated : create(graph, captured);
+}
 int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long) {
-  return create(executable, *static_cast<Work *>(graph));
+  std::lock_guard lock(mutex);
+  ++state.graphs;
+  return create(executable, *static_cast<Graph *>(graph));
 }
-int cuGraphLaunch(void *executable, void *) {
-  ++state.graphLaunches;
-  for (const auto &work : *static_cast<Work *>(executable))
-    enqueue(work);
+int cuGraphExecKernelNodeSetParams_v2(void *executable, void *node, const KernelNode *given) {
+  std::lock_guard lock(mutex);
+  if (state.refusesPatches)
+    return InvalidValue;
+  ++state.patches;
+  static_cast<Graph *>(executable)->at(uintptr_t(node) - 1) =
+      launchOf(given->function, given->grid[0], given->arguments);
   return status();
 }
-int cuGraphDestroy(void *graph) { return destroy<Work>(graph); }
-int cuGraphExecDestroy(void *executable) { return destroy<Work>(executable); }
+int cuGraphLaunch(void *executable, void *stream) {
+  std::lock_guard lock(mutex);
+  ++state.graphLaunches;
+  for (const Work &work : *static_cast<Graph *>(executable))
+    enqueue(stream, work);
+  return status();
+}
+int cuGraphDestroy(void *graph) { return destroy<Graph>(graph); }
+int cuGraphExecDestroy(void *executable) { return destroy<Graph>(executable); }
 }

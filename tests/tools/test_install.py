@@ -71,6 +71,17 @@ def test_the_example_builds_with_pkg_config(prefix, example, c_compiler, tmp_pat
     assert "LLVM" not in run("ldd", prefix / "lib/libtilewright.so")
 
 
+def test_the_stream_example_runs_on_the_emulator(prefix, example, c_compiler, tmp_path):
+    folders = [prefix / "lib", prefix / "lib/tilewright/emulator"]
+    flags = [f"-I{prefix}/include", *(f"-L{x}" for x in folders), "-ltilewright", "-lamdhip64"]
+    program, module = tmp_path / "on_stream", tmp_path / "scale.twm"
+    run(c_compiler, "-std=c99", "-Wall", "-Werror", example / "on_stream.c", *flags, "-o", program)
+    compiler = prefix / "bin/tilewright"
+    run(compiler, "compile", example / "scale.mlir", "--target=gfx942", "-o", module)
+    output = run(program, module, LD_LIBRARY_PATH=":".join(map(str, folders)))
+    assert output == "2 4 6\n10 20 30\n-1 -2 -3\n"
+
+
 @pytest.mark.parametrize(
     "words, offered",
     [

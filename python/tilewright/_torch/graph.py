@@ -40,7 +40,7 @@ class _Draft:
         self, module: GraphModule, weights: Collection[int], originals: dict[Node, Node]
     ) -> None:
         self._module, self._originals = module, originals
-        self._outputs = Outputs(module.graph)
+        self._outputs = Outputs(module.graph, device_of(module))
         self._writer = Writer(module, self._outputs.computed, weights)
         self.gaps = [self._in_whole(gap) for gap in self._writer.gaps]
 

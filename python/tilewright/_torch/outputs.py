@@ -18,35 +18,34 @@ from tilewright._torch.glue import Glue, copy_view
 from tilewright._torch.layouts import (
     base_of,
     constant,
-    inverse,
     is_view,
     memory_order,
     meta,
-    transposition,
 )
 
 
-def _as_output(result: Any, order: list[int] | None, device: torch.device) -> torch.Tensor:
-    tensor = torch.from_dlpack(result).to(device)
-    # Autograd restricts writes to a view, and in PyTorch this is none.
-    return tensor.permute(order).detach() if order else tensor
-
-
 class Outputs:
-    """`glue.run(inputs, results)` gives the outputs, where `results` are those of `computed`."""
+    """`glue.run(inputs, results)` gives the outputs, where `results` are those of `computed`.
 
-    def __init__(self, graph: Graph) -> None:
+    Those have their outputs' strides already, and are on `device`. If they are the outputs as they
+    stand, `glue` is None.
+    """
+
+    def __init__(self, graph: Graph, device: torch.device) -> None:
         outputs = graph.output_node().args[0]
         assert isinstance(outputs, list | tuple)
         nodes = {output for output in outputs if isinstance(output, Node)}
         self.computed: list[Node] = []
         self._sharers = Counter(base_of(node) for node in nodes)
         self._positions = {node: i for i, node in enumerate(graph.find_nodes(op="placeholder"))}
+        self._device = device
         self._graph = Graph()
         self._inputs, self._results = map(self._graph.placeholder, ("inputs", "results"))
         self._made: dict[Node, Any] = {}
-        self._graph.output(torch.fx.map_arg(list(outputs), self._output))
-        self.glue = Glue(self._graph, {})
+        self._plain: list[Node] = []
+        made = torch.fx.map_arg(list(outputs), self._output)
+        self._graph.output(made)
+        self.glue = None if made == self._plain else Glue(self._graph, {})
 
     def _output(self, node: Node) -> Any:
         base = base_of(node)
@@ -75,13 +74,13 @@ class Outputs:
         value = meta(node)
         result = self._graph.call_function(operator.getitem, (self._results, len(self.computed)))
         self.computed.append(node)
+        self._plain.append(result)
         if not isinstance(value, torch.Tensor):
-            return self._graph.call_method("item", (result,))
-        order = transposition(value)
-        tensor = self._graph.call_function(
-            _as_output, (result, order and inverse(order), value.device)
-        )
+            return result
+        if value.device != self._device:
+            result = self._graph.call_method("to", (result, value.device))
         if value.is_complex():
-            pairs = self._graph.call_function(torch.view_as_complex, (tensor,))
+            pairs = self._graph.call_function(torch.view_as_complex, (result,))
+            # Autograd restricts writes to a view, and in PyTorch this is none.
             return self._graph.call_method("detach", (pairs,))
-        return tensor
+        return result

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
-from torch.utils.dlpack import to_dlpack
 
+from tilewright import _native
 from tilewright._errors import Error, UsageError
+from tilewright._module import Module
 from tilewright._source import compile_source, load_image
+from tilewright._streams import torch_memory
 from tilewright._torch import scope
 from tilewright._torch.dialect import PARAMETER_SCOPE
-from tilewright._torch.layouts import meta, transposition
+from tilewright._torch.layouts import inverse, meta, transposition
 from tilewright._torch.options import Options
 from tilewright._torch.outputs import Outputs
-from tilewright._torch.weights import Snapshots
+from tilewright._torch.weights import Call, Snapshots
 from tilewright._torch.writer import Source
 
 
@@ -33,6 +35,49 @@ def device_of(module: GraphModule) -> torch.device:
     return devices.pop() if devices else torch.device("cpu")
 
 
+def _dense(value: Any, order: list[int] | None, device: torch.device) -> Any:
+    """The input in its memory order. It is copied only if it has gaps or lies elsewhere."""
+    value = value.detach()
+    if value.is_complex():
+        value = torch.view_as_real(value.resolve_conj())
+    # These two stand for other values than their memory holds.
+    if value.is_neg() or value._is_zerotensor():
+        value = value.clone()
+    return (value.permute(order) if order else value).to(device).contiguous()
+
+
+def _layout(value: Any) -> tuple[str, list[int]]:
+    """A result's dtype and memory order. A complex tensor comes as pairs, and a number has none."""
+    if not isinstance(value, torch.Tensor):
+        return "", []
+    dtype = value.dtype.to_real() if value.is_complex() else value.dtype
+    return str(dtype).removeprefix("torch."), transposition(value) or []
+
+
+class Hooks:
+    """What the native call asks of PyTorch. An `index` is among the module's arguments."""
+
+    tensor_type = torch.Tensor
+    current_stream = staticmethod(getattr(torch._C, "_cuda_getCurrentRawStream", None))
+    adopt = staticmethod(torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs)
+
+    def __init__(
+        self, module: Module, orders: list[list[int] | None], device: torch.device, is_guarded: bool
+    ) -> None:
+        self._module, self._orders, self._device = module, orders, device
+        # Asking a tensor whether it is negated costs more than all the rest. Dynamo's guards have
+        # asked that of the weights.
+        self.trusted_type = torch.nn.Parameter if is_guarded else None
+
+    def make_dense(self, value: torch.Tensor, index: int) -> Any:
+        return _dense(value, self._orders[index], self._device)
+
+    def write_back(self, value: torch.Tensor, dense: torch.Tensor, index: int) -> None:
+        """AOTAutograd counts the write, so this must not."""
+        order = self._orders[index]
+        value.data.copy_(dense.permute(inverse(order)) if order else dense)
+
+
 class Part:
     """Holds nothing of the graph, and can be pickled without what it has compiled and loaded."""
 
@@ -45,9 +90,12 @@ class Part:
         is_shared: bool,
     ) -> None:
         self._device = device_of(module)
-        self._orders = [transposition(meta(n)) for n in module.graph.find_nodes(op="placeholder")]
+        inputs = [meta(node) for node in module.graph.find_nodes(op="placeholder")]
+        self._orders = [transposition(value) for value in inputs]
+        self._has_negated_input = any(isinstance(x, torch.Tensor) and x.is_neg() for x in inputs)
         self._source = source
-        self._outputs, self._result_count = outputs.glue, len(outputs.computed)
+        self._outputs = outputs.glue
+        self._layouts = [_layout(meta(node)) for node in outputs.computed]
         self._options = options
         self._is_shared = is_shared
         self._start()
@@ -56,23 +104,24 @@ class Part:
         self._settings = self._options.on(self._device)
         self._image: bytes | None = None
         self._snapshots = Snapshots()
+        # Set if every call uses the same loaded module.
+        self._call: Call | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_settings": None, "_image": None, "_snapshots": None}
+        return vars(self) | dict.fromkeys(["_settings", "_image", "_snapshots", "_call"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start()
 
     def __call__(self, *inputs: Any) -> Any:
-        if self._source.is_empty:
-            return self._outputs.run(inputs, ())
-        call = self.load(inputs)
-        try:
-            results = call(*self._arguments(inputs))
-        except Error as error:
-            raise self._source.explain(error) from None
-        return self._outputs.run(inputs, (results,) if self._result_count == 1 else results)
+        results = []
+        if call := self._call or (not self._source.is_empty and self.load(inputs)):
+            try:
+                results = call(inputs)
+            except Error as error:
+                raise self._source.explain(error) from None
+        return self._outputs.run(inputs, results) if self._outputs else results
 
     def compile(self, images: dict[Any, bytes]) -> bytes:
         """The module's bytes. `images` has those of other parts, which may be the same."""
@@ -83,48 +132,31 @@ class Part:
             self._image = images[key]
         return self._image
 
-    def load(self, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def load(self, inputs: Sequence[Any]) -> Call:
         """Compiles and loads, unless that has been done. Needs inputs as far as the last weight."""
         packed = [inputs[i] for i in self._source.parameters]
         owner = scope.current() if packed and self._is_shared else None
-        return self._snapshots.get(owner or self, packed, partial(self._load, inputs))
+        call = self._snapshots.get(owner or self, packed, partial(self._load, inputs))
+        if not packed:
+            self._call = call
+        return call
 
-    def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
-        """Tensors go as bare capsules, which cost a tenth of DLPack's whole protocol.
-
-        On a GPU one goes whole, and so has the call wait for the stream that writes them all.
-        """
-        values = [self._dense(inputs, i) for i in self._source.arguments]
-        tensors = [i for i, value in enumerate(values) if isinstance(value, torch.Tensor)]
-        if tensors and self._device.type != "cpu":
-            whole = tensors.pop()
-            values[whole] = values[whole].detach()
-        for i in tensors:
-            values[i] = to_dlpack(values[i])
-        return values
-
-    def _dense(self, inputs: Sequence[Any], position: int) -> Any:
-        """The input in its memory order. It is copied only if it has gaps or lies elsewhere."""
-        value, order = inputs[position], self._orders[position]
-        if not isinstance(value, torch.Tensor):
-            return value
-        if value.is_complex():
-            value = torch.view_as_real(value.resolve_conj())
-        if value.device != self._device:
-            value = value.to(self._device)
-        # These two stand for other values than their memory holds.
-        if value.is_neg() or value._is_zerotensor():
-            value = value.clone()
-        return (value.permute(order) if order else value).contiguous()
-
-    def _load(self, inputs: Sequence[Any]) -> Callable[..., Any]:
-        source = self._source
-        tensors = {str(i): self._dense(inputs, i) for i in source.parameters}
+    def _load(self, inputs: Sequence[Any]) -> Call:
+        source, orders = self._source, self._orders
+        tensors = {str(i): _dense(inputs[i], orders[i], self._device) for i in source.parameters}
         tensors |= {
             key: x.detach().to(self._device).contiguous() for key, x in source.constants.items()
         }
         device, threads = self._settings.get("device", "auto"), self._settings.get("threads")
         try:
-            return load_image(self.compile({}), "", device, threads, {PARAMETER_SCOPE: tensors})
+            module = load_image(self.compile({}), "", device, threads, {PARAMETER_SCOPE: tensors})
         except Error as error:
             raise source.explain(error) from None
+        is_guarded = self._is_shared and not self._has_negated_input
+        return _native.TorchCall(
+            module._instance.get()[0],
+            torch_memory(self._device.index if self._device.type == "cuda" else None),
+            [(i, orders[i] or []) for i in source.arguments],
+            self._layouts,
+            Hooks(module, [orders[i] for i in source.arguments], self._device, is_guarded),
+        )

@@ -10,6 +10,8 @@ namespace tw::runtime {
 struct GpuFunctions {
   int (*allocate)(uint64_t *address, size_t bytes);
   int (*free)(uint64_t address);
+  int (*allocateOnHost)(void **memory, size_t bytes, unsigned flags);
+  int (*freeOnHost)(void *memory);
   int (*copyToDevice)(uint64_t to, const void *from, size_t bytes, void *stream);
   int (*copyToHost)(void *to, uint64_t from, size_t bytes, void *stream);
   int (*copyOnDevice)(uint64_t to, uint64_t from, size_t bytes, void *stream);
@@ -26,8 +28,10 @@ struct GpuFunctions {
   int (*destroyEvent)(void *event);
   int (*recordEvent)(void *event, void *stream);
   int (*elapsedTime)(float *milliseconds, void *start, void *end);
-
-  // Null where the driver records no graphs.
+  int (*synchronizeEvent)(void *event);
+  int (*waitForEvent)(void *stream, void *event, unsigned flags);
+  int (*isCapturing)(void *stream, int *status);
+  int (*exchangeCaptureMode)(int *mode);
   int (*beginCapture)(void *stream, int mode);
   int (*endCapture)(void *stream, void **graph);
   int (*instantiateGraph)(void **executable, void *graph, unsigned long long flags);
@@ -35,6 +39,9 @@ struct GpuFunctions {
   int (*destroyGraph)(void *graph);
   int (*destroyGraphExecutable)(void *executable);
 };
+
+/// In this mode a capture forbids only what touches its own streams.
+inline constexpr int relaxedCapture = 2;
 
 using WorkgroupSize = std::array<unsigned, 3>;
 
@@ -82,41 +89,55 @@ public:
                                   std::span<const uint64_t> layout) const;
   /// Returns the driver's status.
   virtual int launch(const GpuLaunch &launch) const;
+  /// The graph's node for the launch that a captured stream was given last. Null where `patch` is
+  /// not to be used.
+  virtual void *lastCapturedNode(void *stream) const { return nullptr; }
+  /// Changes that node in an executable graph, for its later launches alone. False if it fails.
+  virtual bool patch(void *graph, void *node, const GpuLaunch &launch) const { return false; }
   virtual Grid largestGrid(const WorkgroupSize &size) const = 0;
   virtual bool isEmulated() const { return false; }
   virtual std::string counts(bool json) const { return {}; }
   virtual void sample(uint64_t instructions) const {}
 
+  bool isCaptured(void *stream) const;
   /// Throws tw::Error, as `FAILURE: the driver's reason`, unless `status` is 0.
   void check(int status, std::string_view failure) const;
 
   GpuFunctions functions{};
 };
 
+using Driver = std::shared_ptr<const GpuDriver>;
+
 /// Makes a GPU the calling thread's current one for as long as it lives, and then gives the thread
-/// back the one that it had. The driver's functions are called through it:
-/// `CurrentGpu(d)->free(a)`.
+/// back the one that it had. Meanwhile the thread's capture mode is relaxed, or else allocating and
+/// waiting on our own streams would spoil a graph that any thread is capturing. The driver's
+/// functions are called through it: `CurrentGpu(d)->free(a)`.
 class CurrentGpu {
 public:
-  explicit CurrentGpu(const GpuDriver &driver) : driver(driver), previous(driver.enter()) {}
+  explicit CurrentGpu(const GpuDriver &driver);
   CurrentGpu(const CurrentGpu &) = delete;
-  ~CurrentGpu() {
-    if (previous)
-      driver.leave(*previous);
-  }
+  ~CurrentGpu();
 
   const GpuFunctions *operator->() const { return &driver.functions; }
 
 private:
   const GpuDriver &driver;
   std::optional<int> previous;
+  int captureMode = relaxedCapture;
 };
+
+/// One of the driver's objects, which is destroyed with its last reference.
+using Handle = std::shared_ptr<void>;
+Handle own(const Driver &driver, void *handle, int (*destroy)(void *));
+Handle createStream(const Driver &driver);
+Handle createEvent(const Driver &driver, bool isTimed);
 
 /// Selects the GPU of that ordinal, or else the first that runs `target`. Throws tw::Error, saying
 /// what there is, if it does not.
 void selectGpu(GpuDriver &driver, const std::string &target, std::optional<int> ordinal);
 std::vector<std::string> describeGpus(GpuDriver &driver);
 
-std::shared_ptr<Device> makeGpuDevice(std::shared_ptr<const GpuDriver> driver);
+/// A driver `isShared` if the process's other libraries use it too.
+std::shared_ptr<Device> makeGpuDevice(Driver driver, bool isShared);
 
 } // namespace tw::runtime
