@@ -72,8 +72,9 @@ uint64_t packTables(flatbuffers::FlatBufferBuilder &builder, const ModuleT &modu
     initializer = Function::Pack(builder, module.initializer.get());
   auto functions = packAll<Function>(builder, module.functions);
   auto places = builder.CreateVectorOfStrings(module.places);
+  auto assertions = packAll<Assertion>(builder, module.assertions);
   builder.Finish(CreateModule(builder, target, binaries, kernels, constants, module.global_count,
-                              initializer, functions, places));
+                              initializer, functions, places, assertions));
   return stored;
 }
 

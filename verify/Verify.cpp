@@ -49,10 +49,13 @@ bool returnCheckedValues(mlir::ModuleOp program, llvm::StringRef name) {
   return true;
 }
 
-void verifyFunction(const Checker &checker, mlir::ModuleOp program, const format::ModuleT &module,
+void verifyFunction(Checker checker, mlir::ModuleOp program, const format::ModuleT &module,
                     const format::FunctionT &function, const Options &options, Report &report) {
   Case subject{program, function.name};
   std::vector<Tensor> &arguments = subject.arguments;
+  if (options.inputs)
+    arguments = options.inputs(function);
+  checker.ignoresChecks = options.drawsValues || arguments.size() < function.arguments.size();
   Execution execution = executeOnSomeInputs(checker, module, function, options, arguments);
   Outcome outcome = checker.check(subject, execution);
 

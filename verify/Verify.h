@@ -17,6 +17,8 @@ struct Options {
   /// If set, returns the first arguments of a function. The others are random.
   std::function<std::vector<runtime::Tensor>(const format::FunctionT &)> inputs;
   uint64_t seed = 0;
+  /// Whether some of `inputs` or `parameters` are random. Random values fail no check of data.
+  bool drawsValues = false;
   /// For dynamic sizes that nothing else decides; 0 for a different odd size each.
   int64_t dynamicSize = 0;
   /// After a mismatch, look for the first wrong kernel.

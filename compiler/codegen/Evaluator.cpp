@@ -6,6 +6,7 @@
 #include "compiler/codegen/Evaluator.h"
 
 #include "compiler/codegen/Accessor.h"
+#include "compiler/codegen/Report.h"
 #include "compiler/codegen/Summation.h"
 #include "compiler/kernel/expr/Tuples.h"
 #include "support/Error.h"
@@ -331,6 +332,10 @@ Value Evaluator::accumulate(Combiner combiner, Value accumulator, Expr step) {
 }
 
 void Evaluator::store(ArrayRef<Expr> stores) {
+  if (!stores.empty() && stores.back()->kind == Node::Report) {
+    store(stores.drop_back());
+    return emitReport(*this, stores.back());
+  }
   Values values = llvm::map_to_vector(stores, [&](Expr s) { return value(s->stored(), s->width); });
   for (auto [store, value] : llvm::zip_equal(stores, values))
     if (!store->guard()->isFalse())

@@ -23,11 +23,15 @@ std::vector<const PassInfo *> pipeline() {
   passes.insert(passes.end(),
                 {
                     &graph::formKernels,
+                    // Before fusion, which a check that reads an op's indices would hold up.
+                    &graph::simplifyChecks,
                     &graph::fuseKernels,
                     &graph::chooseLayouts,
                     &graph::mergeMatmuls,
                     // Late, as other passes do not look into its nested reductions.
                     &graph::fuseAttention,
+                    // After every fusion, as a kernel that reports a failure takes part in none.
+                    &graph::mergeChecks,
                     // Plans add kernels and buffers, so memory is given out only after them.
                     &graph::planKernels,
                     // After the plans, whose packing of weights is such work too.

@@ -26,6 +26,9 @@ std::optional<Kernel> spreadReduction(Kernel &kernel, Pool &pool, const Rows &ro
   if (rows.reductions.empty() || rows.hasFold || kernel.ordered)
     return std::nullopt;
   Expr reduce = rows.reductions[0];
+  // tw-merge-checks has cut a long check into parts already.
+  if (kernel.reports() && reduce->combiner() == Combiner::MaxU)
+    return std::nullopt;
   bool across = loopAcrossRows(kernel, rows).has_value();
   double threadsPerRow = across ? 0.25 : 256, length = estimate(reduce->loops);
   // Few rows of unknown length are probably long.

@@ -38,6 +38,8 @@ void translate(const std::exception_ptr &failure, void *) {
   };
   try {
     std::rethrow_exception(failure);
+  } catch (const runtime::FailedCheck &error) {
+    raise(error.isIndex ? "OutOfRangeError" : "CheckError", error);
   } catch (const Error &error) {
     raise("Error", error);
   } catch (const UsageError &error) {

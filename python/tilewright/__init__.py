@@ -8,16 +8,25 @@ The names in `__all__` are public. Those that start with an underscore may chang
 
 from tilewright import _native
 from tilewright._api import compile, load
-from tilewright._errors import CompileError, Error, InternalError, UsageError
+from tilewright._errors import (
+    CheckError,
+    CompileError,
+    Error,
+    InternalError,
+    OutOfRangeError,
+    UsageError,
+)
 from tilewright._module import Function, Module
 from tilewright._tensor import Tensor
 
 __all__ = [
+    "CheckError",
     "CompileError",
     "Error",
     "Function",
     "InternalError",
     "Module",
+    "OutOfRangeError",
     "Tensor",
     "UsageError",
     "__version__",

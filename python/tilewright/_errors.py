@@ -10,6 +10,18 @@ class Error(Exception):
     __module__ = "tilewright"
 
 
+class CheckError(Error, RuntimeError):
+    """The data of a call failed an assertion, or divided an integer by zero."""
+
+    __module__ = "tilewright"
+
+
+class OutOfRangeError(CheckError, IndexError):
+    """An index or a label is out of range. PyTorch's ops raise either of the built-in types."""
+
+    __module__ = "tilewright"
+
+
 class CompileError(Error):
     """The compiler refused the source."""
 

@@ -44,6 +44,7 @@ void Interpreter::run(const FunctionT &function, std::span<const Value> argument
       capture(*function.results[index], frame.results[index]);
   } catch (const Error &error) {
     slots.clear();
+    raiseEarlierFailure();
     if (error.hasPlace())
       throw;
     throw Error(place(), error.cause());
@@ -66,6 +67,7 @@ size_t Interpreter::step(const ActionUnion &action, size_t next) {
     const ReadT &read = *action.AsRead();
     frame.replayable = false;
     Tensor value = program.download(held(read.slot), scalarType(read.element), queue);
+    frame.raiseFailure();
     registers[read.result] = signExtend(value.bits(0), bitWidth(read.element));
     break;
   }
@@ -104,6 +106,8 @@ size_t Interpreter::step(const ActionUnion &action, size_t next) {
     break;
   case Action::Launch:
     launch(*action.AsLaunch());
+    if (frame.status && program.module().target->name == "cpu")
+      frame.raiseFailure();
     break;
   case Action::Jump:
     return action.AsJump()->target;
@@ -185,11 +189,8 @@ void Interpreter::launch(const LaunchT &launch) {
       return;
   std::vector<uint64_t> &values = frame.kernelArguments;
   values.resize(launch.arguments.size());
-  for (size_t index = 0; index < values.size(); ++index) {
-    const Argument &argument = launch.arguments[index];
-    values[index] = argument.kind() == ArgumentKind::Slot ? held(argument.index()).address
-                                                          : registers[argument.index()];
-  }
+  for (size_t index = 0; index < values.size(); ++index)
+    values[index] = valueOf(launch.arguments[index]);
   if (!observer)
     return queue.launch(*program.executable, launch.kernel_index, grid, values);
   const KernelT &kernel = *program.module().kernels[launch.kernel_index];
@@ -198,6 +199,23 @@ void Interpreter::launch(const LaunchT &launch) {
   observer->beforeLaunch(state);
   queue.launch(*program.executable, launch.kernel_index, grid, values);
   observer->afterLaunch(state);
+}
+
+uint64_t Interpreter::valueOf(const Argument &argument) {
+  if (argument.kind() == ArgumentKind::Slot)
+    return held(argument.index()).address;
+  if (argument.kind() == ArgumentKind::Register)
+    return registers[argument.index()];
+  if (!frame.status)
+    frame.status = program.statuses.acquire(frame.onFailure);
+  return frame.status ? frame.status->address() : 0;
+}
+
+void Interpreter::raiseEarlierFailure() {
+  // Waiting also keeps this call's kernels from writing the record once the next call has it.
+  if (frame.status && frame.onFailure == OnFailure::Raise)
+    queue.synchronize();
+  frame.raiseFailure();
 }
 
 void Interpreter::check(const CheckT &check) {

@@ -24,6 +24,9 @@ private:
   void own(const format::OwnT &own);
   void storeGlobal(const format::StoreGlobalT &store);
   void launch(const format::LaunchT &launch);
+  uint64_t valueOf(const format::Argument &argument);
+  /// A failed check comes before any error that its clamped indices may have led to.
+  void raiseEarlierFailure();
   void check(const format::CheckT &check);
   [[noreturn]] void fail(const format::RequireT &require) const;
 

@@ -47,6 +47,7 @@ Program::Program(ModuleT module, const DeviceOptions &options, const Parameters 
 
 void Program::start(const Parameters &parameters) {
   executable = where->load(definition);
+  statuses.start(*where, definition);
   constants.startLoading(definition, *where, parameters);
   globals.resize(definition.global_count);
   if (definition.initializer)
@@ -63,6 +64,7 @@ void Program::initialize() {
   Frame frame;
   invoke(*definition.initializer, {}, frame);
   where->synchronize();
+  frame.raiseFailure();
   if (!frame.failedChecks.empty())
     throw Error("", "the initializer failed: " + frame.failedChecks.front());
 }
@@ -85,6 +87,7 @@ CallResult Program::call(const FunctionT &function, std::span<const Tensor> argu
 
 CallResult Program::download(const FunctionT &function, Frame frame) {
   where->synchronize();
+  frame.raiseFailure();
   CallResult outcome{{}, std::move(frame.failedChecks)};
   for (size_t index = 0; index < frame.results.size(); ++index)
     outcome.results.push_back(download(*function.results[index], frame.results[index]));

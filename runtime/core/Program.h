@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/core/Constants.h"
+#include "runtime/core/Status.h"
 
 namespace tw::runtime {
 
@@ -58,6 +59,15 @@ struct Frame {
   /// it.
   bool replayable = true;
 
+  OnFailure onFailure = OnFailure::Raise;
+  /// Where the call's kernels report a failed check; null if none has been launched that could.
+  std::shared_ptr<Status> status;
+  /// Throws a FailedCheck if one has. On a GPU, wait for the call first.
+  void raiseFailure() const {
+    if (status)
+      status->raise();
+  }
+
   std::vector<int64_t> registers;
   std::vector<Buffer> slots;
   std::vector<uint64_t> kernelArguments;
@@ -79,6 +89,7 @@ public:
   Device &device() const { return *where; }
   bool isOnCpu() const { return definition.target->name == "cpu"; }
   const format::FunctionT &function(std::string_view name) const;
+  Status *stoppingStatus() const { return statuses.stopping(); }
 
   /// Uploads, invokes and downloads. It is copies of the tensors that the function updates.
   CallResult call(const format::FunctionT &function, std::span<const Tensor> arguments,
@@ -108,6 +119,7 @@ private:
 
   format::ModuleT definition;
   std::shared_ptr<Device> where;
+  Statuses statuses;
   std::unique_ptr<Executable> executable;
   Constants constants;
   std::mutex globalsMutex;

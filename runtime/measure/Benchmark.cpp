@@ -126,6 +126,7 @@ Timing benchmark(Program &program, const format::FunctionT &function,
 
   // The first call faults its memory in and starts the threads.
   double callMs = measure(*timeline, sample, 1).front();
+  frame.raiseFailure();
   bool replayable = frame.replayable;
   for (Stopwatch warmup; warmup.seconds() < options.warmupSeconds && callMs < 1000;) {
     constexpr int64_t mostCalls = 1000;

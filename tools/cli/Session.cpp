@@ -42,6 +42,14 @@ std::unique_ptr<runtime::Program> start(format::ModuleT module,
 
 std::string displayName(const std::string &path) { return path == "-" ? "<stdin>" : path; }
 
+bool asksForRandom(const Settings &settings) {
+  auto isRandom = [](const std::string &flag) {
+    return flag == "random" || flag.ends_with("=random");
+  };
+  return std::ranges::any_of(settings.inputs, isRandom) ||
+         std::ranges::any_of(settings.parameters, isRandom);
+}
+
 driver::Source Session::readSource(const std::string &path) const {
   MappedFile file = readWhole(path);
   rememberInput(file);
@@ -84,12 +92,27 @@ format::ModuleT Session::read(const std::string &path, const driver::Options &op
   return module;
 }
 
+bool Session::drawsValues(const format::ModuleT &module) const {
+  auto lacksInputs = [&](const format::FunctionT *function) {
+    return settings.inputs.size() < function->arguments.size();
+  };
+  return asksForRandom(settings) || std::ranges::any_of(chosenFunctions(module), lacksInputs);
+}
+
 std::unique_ptr<runtime::Program> Session::load(format::ModuleT module) {
+  if (!module.assertions.empty() && drawsValues(module))
+    runtime::ignoreFailedChecks(module);
+  return loadWithChecks(std::move(module));
+}
+
+std::unique_ptr<runtime::Program> Session::loadWithChecks(format::ModuleT module) {
   std::shared_ptr<runtime::Device> opened = device(module.target->name, settings.device);
   return start(std::move(module), opened, parameters());
 }
 
 std::unique_ptr<runtime::Program> Session::loadReference(format::ModuleT module) {
+  if (!module.assertions.empty() && drawsValues(module))
+    runtime::ignoreFailedChecks(module);
   runtime::DeviceOptions options = settings.device;
   if (module.target->name == "cpu")
     options.name = "auto";

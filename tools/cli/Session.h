@@ -19,7 +19,10 @@ public:
   format::ModuleT readReference(const std::string &path) const;
 
   /// Devices stay open, because starting a GPU's driver takes longer than most modules run.
+  /// If any input or parameter is to be random, the program ignores failed checks.
   std::unique_ptr<runtime::Program> load(format::ModuleT module);
+  /// The same for a command that delivers results, and so ignores none.
+  std::unique_ptr<runtime::Program> loadWithChecks(format::ModuleT module);
   std::unique_ptr<runtime::Program> loadReference(format::ModuleT module);
   const runtime::Parameters &parameters();
 
@@ -40,6 +43,7 @@ public:
 private:
   format::ModuleT read(const std::string &path, const driver::Options &options,
                        bool anyTarget) const;
+  bool drawsValues(const format::ModuleT &module) const;
   std::shared_ptr<runtime::Device> device(const std::string &target,
                                           const runtime::DeviceOptions &options);
 
@@ -48,6 +52,9 @@ private:
   /// By target and device name.
   std::map<std::pair<std::string, std::string>, std::shared_ptr<runtime::Device>> devices;
 };
+
+/// Whether an --input or --parameters says `random`.
+bool asksForRandom(const Settings &settings);
 
 /// How messages name a file: `-` is `<stdin>`.
 std::string displayName(const std::string &path);

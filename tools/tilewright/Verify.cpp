@@ -12,6 +12,7 @@ verify::Options verifyOptions(const Settings &settings) {
                           .device = settings.device,
                           .function = settings.function,
                           .seed = settings.random.seed,
+                          .drawsValues = asksForRandom(settings),
                           .dynamicSize = settings.random.dynamicSize,
                           .bisect = settings.bisect,
                           .sweep = settings.sweep,

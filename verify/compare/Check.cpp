@@ -53,6 +53,8 @@ std::string Outcome::mismatch() const {
 }
 
 bool isRefusal(const format::FunctionT &function, const std::exception &error) {
+  if (dynamic_cast<const runtime::FailedCheck *>(&error))
+    return true;
   return llvm::any_of(function.code, [&](const auto &instruction) {
     const format::RequireT *require = instruction->action.AsRequire();
     if (!require)
@@ -110,7 +112,10 @@ Execution Checker::execute(const format::ModuleT &module, StringRef name,
     entry->second = runtime::openDevice(execution.target, where);
   }
   // A fresh load puts the globals in the state that the reference starts from.
-  runtime::Program program(format::ModuleT(module), entry->second, options.parameters);
+  format::ModuleT copy(module);
+  if (ignoresChecks)
+    runtime::ignoreFailedChecks(copy);
+  runtime::Program program(std::move(copy), entry->second, options.parameters);
   const format::FunctionT &function = program.function(name);
   execution.device = program.device().description();
   execution.calls += runtime::has(function, format::Action::StoreGlobal);

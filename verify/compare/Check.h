@@ -64,6 +64,8 @@ public:
 
   const Options &options;
   driver::Options how;
+  /// Whether programs go on after a failed check of their data, as the reference does.
+  bool ignoresChecks = false;
 
 private:
   /// A function is cut into stages if its smallest sample costs more than this many budgets.

@@ -44,7 +44,7 @@ int64_t oddSize(size_t dynamicCount, size_t number) {
 Execution executeOnSomeInputs(const Checker &checker, const format::ModuleT &module,
                               const format::FunctionT &function, const Options &options,
                               std::vector<Tensor> &arguments) {
-  std::vector<Tensor> given = options.inputs ? options.inputs(function) : std::vector<Tensor>();
+  std::vector<Tensor> given = std::move(arguments);
   if (options.dynamicSize > 0 || given.size() >= function.arguments.size()) {
     arguments = runtime::randomInputs(function, {options.seed, options.dynamicSize}, given);
     return checker.execute(module, function.name, arguments);

@@ -5,8 +5,8 @@
 
 namespace tw::verify {
 
-/// Runs the function on the given arguments and random ones. Requirements other than equality, such
-/// as a convolution's or a reshape's, are met by trying other sizes.
+/// Completes the given `arguments` with random ones, and runs the function. Requirements other than
+/// equality, such as a convolution's or a reshape's, are met by trying other sizes.
 Execution executeOnSomeInputs(const Checker &checker, const format::ModuleT &module,
                               const format::FunctionT &function, const Options &options,
                               std::vector<runtime::Tensor> &arguments);

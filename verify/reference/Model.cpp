@@ -117,7 +117,7 @@ private:
       op->erase();
     } else if (isa<ir::BarrierOp>(op)) {
       replace(op, op->getOperands());
-    } else if (isa<ir::CheckOp, cf::AssertOp>(op)) {
+    } else if (isa<ir::CheckOp, ir::AssertZeroOp, cf::AssertOp>(op)) {
       // The compiled program has already passed its assertions, and `test` judges the checks.
       op->erase();
     } else if (auto constant = dyn_cast<arith::ConstantOp>(op)) {

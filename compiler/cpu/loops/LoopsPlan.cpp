@@ -127,7 +127,9 @@ std::vector<Kernel> planLoops(Kernel kernel, Pool &pool, const Cpu &cpu) {
       !rows.reductions.empty() && !kernel.ordered && !rows.hasFold && estimate(rows.rows) < fewRows;
   if (isLong && cpu.optLevel >= 3) {
     Expr reduce = rows.reductions[0];
-    if (tripCount(reduce->loops).valueOr(taskWork) >= taskWork)
+    // tw-merge-checks has cut a long check into parts already.
+    bool isCheck = kernel.reports() && reduce->combiner() == Combiner::MaxU;
+    if (!isCheck && tripCount(reduce->loops).valueOr(taskWork) >= taskWork)
       first = splitReduction(kernel, pool, reduce, splitParts, 64, true);
   }
   if (!first && !kernel.ordered && !rows.reductions.empty() &&

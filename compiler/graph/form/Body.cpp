@@ -64,6 +64,10 @@ Expr compare(Pool &pool, arith::CmpIPredicate predicate, Expr a, Expr b) {
                                 arith::CmpIPredicateAttr::get(pool.context, predicate));
 }
 
+Expr negated(Pool &pool, Expr condition) {
+  return pool.combine(Combiner::Xor, condition, pool.truth(true));
+}
+
 } // namespace
 
 /// Sums and products are right modulo 2^64 whatever their size. A division is not, so it joins the
@@ -120,25 +124,56 @@ Exprs Body::translate(Block &block, ArrayRef<Expr> arguments) {
 
 Exprs Body::translateOn(Expr condition, Block &block, ArrayRef<Expr> arguments) {
   Expr outer = std::exchange(reached, pool.both(reached, condition));
+  size_t earlier = assertions.size();
   Exprs results = translate(block, arguments);
   reached = outer;
+  for (const Assertion &assertion : ArrayRef(assertions).drop_front(earlier))
+    reached = pool.both(reached, goesOnAfter(assertion.fails));
   return results;
 }
 
-/// `step` gives the next values and then the condition for going on to them.
+/// An assertion may be all that makes a loop end, and the kernel runs before its check is known. So
+/// no loop goes on after a failure, unless the call ignores failures.
+Expr Body::goesOnAfter(Expr fails) {
+  Type word = pool.intType(64);
+  Expr status = pool.make({.kind = Node::Scalar,
+                           .type = word,
+                           .id = pool.number(host::StatusOp::create(lowering.b, word))});
+  return pool.combine(Combiner::Or, negated(pool, fails),
+                      compare(pool, arith::CmpIPredicate::eq, status, pool.zero(word)));
+}
+
+/// `step` gives the next values and then the condition for going on to them. The loop also carries,
+/// for each assertion in it, whether that has failed.
 Exprs Body::repeat(ArrayRef<Expr> initial, function_ref<Exprs(ArrayRef<Expr>)> step) {
   if (level == LoopId::capacity(LoopRole::Carry))
     throw Refusal(lowering.b.getLoc(), "{op} nests its loops too deeply");
   LoopId own = LoopId::carry(level++);
-  Exprs carries, operands(initial), results;
+  Exprs carries, results;
   for (auto [i, value] : llvm::enumerate(initial))
     carries.push_back(pool.carry(own, i, value->type));
-  llvm::append_range(operands, step(carries));
+  size_t earlier = assertions.size();
+  Expr entered = reached;
+  Exprs operands(initial), next = step(carries);
+  reached = entered;
   --level;
-  if (operands.back()->isTrue() && reached->isTrue())
+  Expr condition = pool.both(reached, next.pop_back_val());
+  if (condition->isTrue())
     throw Refusal(lowering.b.getLoc(), "{op} holds a loop that never ends");
-  operands.back() = pool.both(reached, operands.back());
+  MutableArrayRef<Assertion> inside = MutableArrayRef(assertions).drop_front(earlier);
+  for (const Assertion &assertion : inside) {
+    Expr hasFailed = pool.carry(own, next.size(), pool.intType(1));
+    operands.push_back(pool.truth(false));
+    next.push_back(pool.combine(Combiner::Or, hasFailed, assertion.fails));
+    condition = pool.both(condition, goesOnAfter(hasFailed));
+  }
+  llvm::append_range(operands, next);
+  operands.push_back(condition);
   Expr fold = pool.fold(own, {}, operands);
+  for (auto [i, assertion] : llvm::enumerate(inside)) {
+    assertion.fails = pool.result(fold, carries.size() + i);
+    reached = pool.both(reached, goesOnAfter(assertion.fails));
+  }
   for (Expr carry : carries)
     results.push_back(pool.result(fold, carry->position));
   return results;
@@ -230,15 +265,18 @@ Exprs Body::translate(Operation *op) {
         }
         return {size};
       })
-      // Such an assertion guards an index, and indices are clamped.
-      .Case([&](cf::AssertOp) { return Exprs(); })
+      .Case([&](cf::AssertOp assertion) {
+        Expr fails = pool.both(reached, negated(pool, exprsOf(assertion.getArg())[0]));
+        assertions.push_back({op, fails});
+        reached = pool.both(reached, goesOnAfter(fails));
+        return Exprs();
+      })
       .Case([&](scf::IfOp branch) {
-        if (branch.getNumResults() == 0)
-          return Exprs();
         Expr taken = exprsOf(branch.getCondition())[0];
-        Expr other = pool.combine(Combiner::Xor, taken, pool.truth(true));
         Exprs results = translateOn(taken, *branch.thenBlock(), {});
-        Exprs otherwise = translateOn(other, *branch.elseBlock(), {});
+        if (!branch.elseBlock())
+          return results;
+        Exprs otherwise = translateOn(negated(pool, taken), *branch.elseBlock(), {});
         for (auto [result, alternative] : llvm::zip_equal(results, otherwise))
           result = pool.select(taken, result, alternative);
         return results;

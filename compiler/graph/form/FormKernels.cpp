@@ -1,5 +1,6 @@
 // tw-form-kernels: functions, control flow and globals. Lowering.h has the plan of the whole pass.
 #include "compiler/graph/Passes.h"
+#include "compiler/graph/form/LowerAssertions.h"
 #include "compiler/graph/form/LowerOrder.h"
 #include "compiler/graph/form/Lowering.h"
 #include "compiler/ir/SmallFloats.h"
@@ -228,6 +229,7 @@ private:
         .Case<scf::ForOp, scf::IfOp, scf::WhileOp, ir::BarrierOp, ir::GlobalLoadOp,
               ir::GlobalStoreOp, ir::CheckOp, cf::AssertOp>([&](auto known) { lower(known); })
         .Case([&](linalg::GenericOp generic) { lowerGeneric(lowering, generic); })
+        .Case([&](ir::AssertZeroOp assertion) { lowerAssertZero(lowering, assertion); })
         .Case([&](ir::AttentionOp attention) { lowerAttention(lowering, attention); })
         .Default([&](Operation *) {
           auto select = dyn_cast<arith::SelectOp>(op);

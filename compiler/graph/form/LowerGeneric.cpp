@@ -1,5 +1,6 @@
 // `linalg.generic` as kernels. A reduction that may be reordered becomes a Reduce, any other a
 // Fold, and outputs that are not written once per element need a kernel that runs in order.
+#include "compiler/graph/form/LowerAssertions.h"
 #include "compiler/graph/form/Lowering.h"
 #include "compiler/ir/Pass.h"
 #include "compiler/kernel/cores/Contraction.h"
@@ -119,6 +120,7 @@ public:
 
   void lower() {
     findExtents();
+    checkAssertions();
     // Outputs that span the same loops share a kernel.
     llvm::MapVector<uint64_t, SmallVector<unsigned>> groups;
     bool regular = true;
@@ -190,7 +192,7 @@ private:
     return indices;
   }
 
-  Exprs translateBody(const Loops &loops, ArrayRef<Expr> accumulators) {
+  Exprs inputsAt(const Loops &loops) {
     Exprs arguments;
     for (OpOperand *input : op.getDpsInputOperands()) {
       if (!isa<TensorType>(input->get().getType())) {
@@ -199,6 +201,22 @@ private:
       }
       arguments.push_back(lowering.load(lowering.tensor(input->get()), locate(*input, loops)));
     }
+    return arguments;
+  }
+
+  void checkAssertions() {
+    if (!op.walk([](cf::AssertOp) { return WalkResult::interrupt(); }).wasInterrupted())
+      return;
+    Loops loops = lowering.loopsOver(extents);
+    Exprs inputs = inputsAt(loops);
+    SmallVector<Shape> places;
+    for (OpOperand &output : op.getDpsInitsMutable())
+      places.push_back(locate(output, loops));
+    lowerAssertions(lowering, op, loops, inputs, places);
+  }
+
+  Exprs translateBody(const Loops &loops, ArrayRef<Expr> accumulators) {
+    Exprs arguments = inputsAt(loops);
     llvm::append_range(arguments, accumulators);
     return Body(lowering, indicesOf(loops)).translate(*op.getBody(), arguments);
   }

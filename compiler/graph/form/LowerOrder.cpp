@@ -1,5 +1,6 @@
 #include "compiler/graph/form/LowerOrder.h"
 
+#include "compiler/ir/Pass.h"
 #include "compiler/ir/Tw.h"
 #include "compiler/kernel/cores/Scan.h"
 #include "compiler/kernel/cores/Sort.h"
@@ -127,8 +128,12 @@ void lower(Lowering &lowering, ir::ScanOp op) {
     Expr carry = pool.carry(scan.level, position, scan.terms[member]->type);
     arguments.push_back(pool.resize(carry, elements[member]));
   }
-  scan.combined = llvm::map_to_vector<4>(
-      Body(lowering).translate(op.getCombiner().front(), arguments), widened);
+  Body body(lowering);
+  scan.combined =
+      llvm::map_to_vector<4>(body.translate(op.getCombiner().front(), arguments), widened);
+  if (!body.assertions.empty())
+    throw Refusal(op.getLoc(),
+                  "{op} groups its terms freely, so its body cannot hold an assertion");
 
   Exprs totals = term.extent == 1 || tripCount(loops) == 0
                      ? scan.combine(pool, scan.identities, scan.terms)

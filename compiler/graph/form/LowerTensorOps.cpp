@@ -1,4 +1,5 @@
 // The ops that move or reshape elements, each as an index expression.
+#include "compiler/graph/form/LowerAssertions.h"
 #include "compiler/graph/form/Lowering.h"
 #include "compiler/ir/Pass.h"
 
@@ -167,7 +168,15 @@ public:
     Loops loops = lowering.loopsOver(shape);
     Exprs position =
         llvm::map_to_vector<4>(loops, [&](const Loop &loop) { return pool.indexOf(loop.index()); });
-    Expr padding = Body(lowering).translate(op.getRegion().front(), position)[0];
+    Body body(lowering);
+    Expr padding = body.translate(op.getRegion().front(), position)[0];
+    for (const Assertion &assertion : body.assertions) {
+      Expr isPadding = pool.truth(false);
+      for (auto [loop, offset, size] : llvm::zip_equal(loops, offsets, source.shape))
+        isPadding =
+            pool.select(pool.within(loop.index() - offset, size), isPadding, pool.truth(true));
+      lowerAssertion(lowering, assertion, loops, isPadding);
+    }
     return lowering.fill(loops, placed(source, offsets, loops, padding));
   }
 

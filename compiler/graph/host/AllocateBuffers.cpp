@@ -23,7 +23,7 @@ struct Temporary {
 bool onlyReads(OpOperand &use) {
   auto launch = dyn_cast<host::LaunchOp>(use.getOwner());
   return launch ? !llvm::is_contained(launch.getInits(), use.get())
-                : isa<host::ReadOp, host::CheckOp>(use.getOwner());
+                : isa<host::ReadOp, host::CheckOp, host::KeepOp>(use.getOwner());
 }
 
 std::vector<Temporary> temporariesOf(func::FuncOp function) {

@@ -272,9 +272,22 @@ private:
                    .grid = at(op.getGrid())};
     for (ValueRange values : {ValueRange(op.getInputs()), outputs, ValueRange(op.getSymbols())})
       for (Value value : values)
-        launch.arguments.emplace_back(isBuffer(value) ? ArgumentKind::Slot : ArgumentKind::Register,
-                                      at(value));
+        launch.arguments.push_back(argumentFor(value));
     add(std::move(launch));
+  }
+
+  Argument argumentFor(Value value) {
+    if (value.getDefiningOp<host::StatusOp>())
+      return {ArgumentKind::Status, 0};
+    return {isBuffer(value) ? ArgumentKind::Slot : ArgumentKind::Register, at(value)};
+  }
+
+  void write(host::AssertionOp op) {
+    auto &assertion = state.module.assertions.emplace_back(std::make_unique<AssertionT>());
+    assertion->message = withUserName(op.getMessage().str(), op.getLoc());
+    assertion->place_index = place;
+    assertion->is_index = op.getIsIndex();
+    add(SetT{.result = at(op.getNumber()), .value = std::ssize(state.module.assertions)});
   }
 
   void write(host::ConstantOp op) {
@@ -349,7 +362,9 @@ private:
     llvm::TypeSwitch<Operation *>(op)
         .Case<scf::IfOp, scf::ForOp, scf::WhileOp, host::LaunchOp, host::ConstantOp, host::CheckOp,
               host::LoadGlobalOp, host::StoreGlobalOp, host::OpaqueOp, host::ReadOp,
-              host::RequireOp, arith::ConstantOp, arith::CmpIOp>([&](auto known) { write(known); })
+              host::RequireOp, host::AssertionOp, arith::ConstantOp, arith::CmpIOp>(
+            [&](auto known) { write(known); })
+        .Case<host::StatusOp, host::KeepOp>([](Operation *) {})
         .Default([&](Operation *) {
           std::optional<Arithmetic> form = arithmeticOf(op);
           if (!form)

@@ -1,6 +1,7 @@
 #include "compiler/input/build/Indexing.h"
 
 #include "compiler/input/build/SortAndScan.h"
+#include "compiler/ir/Tw.h"
 
 using namespace mlir;
 
@@ -53,6 +54,26 @@ void mergeRows(Tensors &t, Value x, ArrayRef<int64_t> axes, Value &coordinates, 
 }
 
 } // namespace
+
+void assertIndices(Tensors &t, Value indices, const Num &size, NegativeIndices negatives,
+                   const Shape &accessed, const Twine &what) {
+  Type i64 = t.b.getI64Type();
+  Num isEmpty = equal(productOf(accessed), 0);
+  if (isEmpty.is(1))
+    return;
+  // After this an index of 0 is in range, so 0 can stand for all that are.
+  if (Num hasElements = size > 0; !hasElements.is(1))
+    t.require(hasElements | isEmpty, "elements in " + what + ", whose size is 0");
+  Num least = negatives == NegativeIndices::Fail ? 0 : -size;
+  Value offenders = t.map(indices, i64, [&](const Nums &v) {
+    Num index = v[0].to(i64);
+    return select(((index >= least) & (index < size)) | isEmpty, 0, index);
+  });
+  ir::AssertZeroOp::create(
+      t.b, offenders,
+      ("{op} got index {}, which is out of range for " + what + " of size {}").str(),
+      size.as(i64, t.b));
+}
 
 Value take(Tensors &t, Value x, int64_t axis, Value indices) {
   int64_t after = rankOf(x) - axis - 1;

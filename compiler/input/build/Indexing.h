@@ -1,10 +1,18 @@
 // Gathers and scatters: accesses whose indices are data. An index outside its tensor is clamped, as
-// everywhere, but one into a dimension without elements is an error.
+// everywhere, but one into a dimension without elements is an error. Where the source language has
+// more errors, a rule calls assertIndices first.
 #pragma once
 
 #include "compiler/input/build/Tensors.h"
 
 namespace tw::input {
+
+enum class NegativeIndices : uint8_t { Fail, CountFromEnd };
+
+/// Fails the call if one of `indices` is out of range for `size`, unless the access, whose shape is
+/// `accessed`, has no elements. `what` names that size in the message.
+void assertIndices(Tensors &t, mlir::Value indices, const Num &size, NegativeIndices negatives,
+                   const Shape &accessed, const llvm::Twine &what);
 
 /// Gathers along `axis`, whose place in the result the dimensions of `indices` take.
 mlir::Value take(Tensors &t, mlir::Value x, int64_t axis, mlir::Value indices);

@@ -78,7 +78,7 @@ bool isFunctionLevel(Operation *op) {
              tensor::CollapseShapeOp, tensor::ReshapeOp, tensor::PadOp, tensor::ConcatOp,
              tensor::FromElementsOp, tensor::ScatterOp, ir::AttentionOp, ir::SortOp, ir::TopKOp,
              ir::ScanOp, ir::BarrierOp, ir::GlobalLoadOp, ir::GlobalStoreOp, ir::CheckOp,
-             func::ReturnOp>(op);
+             ir::AssertZeroOp, func::ReturnOp>(op);
 }
 
 void checkDetails(Operation *op) {

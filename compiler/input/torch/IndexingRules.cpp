@@ -1,4 +1,5 @@
-// Ops whose indices are data, as the gathers and scatters of build/Indexing.h.
+// Ops whose indices are data, as the gathers and scatters of build/Indexing.h. An index out of
+// range is an error. Only `x[i]` and `x[i] = v` count negative ones from the end.
 #include "compiler/input/build/Indexing.h"
 #include "compiler/input/build/SortAndScan.h"
 #include "compiler/input/torch/Rules.h"
@@ -13,19 +14,41 @@ Num wrapped(Call &c, const Num &index, const Num &size) {
   return select(wide < 0, wide + size, wide);
 }
 
+using enum NegativeIndices;
+
+/// For an op that is part of another, the Python backend's attribute says what that one allows.
+void checkIndices(Call &c, Value x, int64_t axis, Value indices, NegativeIndices negatives,
+                  const Shape &accessed) {
+  auto stated = c.op->getAttrOfType<StringAttr>("indices");
+  if (stated ? stated == "unchecked" : c.stem().starts_with("_unsafe"))
+    return;
+  if (stated)
+    negatives = stated == "from_end" ? CountFromEnd : Fail;
+  assertIndices(c, indices, c.size(x, axis), negatives, accessed, "dimension " + Twine(axis));
+}
+
+Value checkedTake(Call &c, Value x, int64_t axis, Value indices) {
+  Value picked = take(c, x, axis, indices);
+  Shape accessed = c.shapeOf(x);
+  accessed[axis] = productOf(c.shapeOf(indices));
+  checkIndices(c, x, axis, indices, Fail, accessed);
+  return picked;
+}
+
 Results gather(Call &c) {
   Value x = c.asVector(c.tensor(0)), indices = c.asVector(c.tensor(2));
   if (llvm::is_contained(typeOf(indices).getShape(), 0))
     return c.empty(c.shapeOf(indices), c.element());
   int64_t axis = c.axis(1, rankOf(x));
   c.requireReadable(x, axis, c.shapeOf(indices));
+  checkIndices(c, x, axis, indices, Fail, c.shapeOf(indices));
   Value picked = takeAlong(c, x, axis, indices);
   return rankOf(c.tensor(2)) ? picked : c.squeeze(picked, 0);
 }
 
 Results selectAlong(Call &c) {
   Value x = c.asVector(c.tensor(0));
-  Value picked = take(c, x, c.axis(1, rankOf(x)), c.asVector(c.tensor(2)));
+  Value picked = checkedTake(c, x, c.axis(1, rankOf(x)), c.asVector(c.tensor(2)));
   return rankOf(c.tensor(0)) ? picked : c.squeeze(picked, 0);
 }
 
@@ -51,7 +74,7 @@ Values withoutMasks(Call &c, const Values &given) {
 /// `x[i, :, j]`. The index tensors are broadcast together. Their dimensions take their place in the
 /// result if they are neighbours, and otherwise come first.
 struct Selection {
-  Selection(Call &c, Value x, const Values &given) {
+  Selection(Call &c, Value x, const Values &given, NegativeIndices negatives = CountFromEnd) {
     Values list = withoutMasks(c, given);
     if (int64_t(list.size()) > rankOf(x))
       reject("has more indices than the tensor has dimensions");
@@ -75,6 +98,9 @@ struct Selection {
     for (int64_t axis : others)
       shape.push_back(c.size(x, axis));
     shape.insert(shape.begin() + first, picks.begin(), picks.end());
+    for (auto [axis, index] : llvm::zip_equal(indexed, indices))
+      if (llvm::is_contained(given, index))
+        checkIndices(c, x, axis, index, negatives, shape);
   }
 
   Axes indexed, others;
@@ -139,7 +165,8 @@ Value scatterAt(Call &c, Value x, ArrayRef<int64_t> axes, Value values, ArrayRef
   return scatter(c, x, axes, coordinates, c.convert(values, elementOf(x)), merge);
 }
 
-Value put(Call &c, Value x, const Values &list, Value values, const Merge &merge = {}) {
+Value put(Call &c, Value x, const Values &list, Value values, const Merge &merge,
+          NegativeIndices negatives) {
   if (!list.empty() && isMask(list.back()) && llvm::count(list, Value()) + 1 == std::ssize(list) &&
       rankOf(values) == 0) {
     Value mask = list.back();
@@ -148,7 +175,7 @@ Value put(Call &c, Value x, const Values &list, Value values, const Merge &merge
       return select(v[0], merge.combine ? merge.combine(v[2], v[1]) : v[1], v[2]);
     });
   }
-  Selection selection(c, x, list);
+  Selection selection(c, x, list, negatives);
   Axes order = axesBetween(0, int64_t(selection.shape.size()));
   std::rotate(order.begin(), order.begin() + selection.first,
               order.begin() + selection.first + selection.picks.size());
@@ -165,14 +192,14 @@ Value put(Call &c, Value x, const Values &list, Value values, const Merge &merge
 
 Results indexPut(Call &c) {
   return put(c, c.tensor(0), c.tensors(1, true), c.tensor(2),
-             c.flag(3) ? Merge{operator+ } : Merge{});
+             c.flag(3) ? Merge{operator+ } : Merge{}, CountFromEnd);
 }
 
 Results indexCopy(Call &c) {
   Value x = c.asVector(c.tensor(0));
   Values list(c.axis(1, rankOf(x)));
   list.push_back(c.asVector(c.tensor(2)));
-  return c.reshape(put(c, x, list, c.tensor(3)), c.shapeOf(c.tensor(0)));
+  return c.reshape(put(c, x, list, c.tensor(3), {}, Fail), c.shapeOf(c.tensor(0)));
 }
 
 /// Operands 1 and 2 are the dimension and the indices. A null `values` stands for `number`.
@@ -185,6 +212,7 @@ Value scatterAlong(Call &c, Value whole, Value values, const Num &number, const 
     reject("needs indices and values of the tensor's rank");
   Shape picks = c.shapeOf(indices);
   c.requireReadable(x, axis, picks);
+  checkIndices(c, x, axis, indices, Fail, picks);
   values = values ? c.asVector(values) : c.full(picks, elementOf(x), number);
   for (auto [along, size] : llvm::enumerate(picks))
     values = c.slice(values, int64_t(along), 0, size);
@@ -222,7 +250,7 @@ Results scatterReducing(Call &c) {
 
 // clang-format off
 constexpr Rule rules[] = {
-    {"embedding", [](Call &c) -> Results { return take(c, c.tensor(0), 0, c.tensor(1)); }},
+    {"embedding", [](Call &c) -> Results { return checkedTake(c, c.tensor(0), 0, c.tensor(1)); }},
     {"index_select", selectAlong},
     {"gather", gather},
     {"index.Tensor index.Tensor_hacked_twin _unsafe_index.Tensor",

@@ -127,8 +127,11 @@ Value searched(Call &c, Value row, unsigned valuesAt, bool orEqual) {
 
 Results searchSorted(Call &c) {
   Value row = c.tensor(0);
-  if (c.has(5))
+  if (c.has(5)) {
+    assertIndices(c, c.tensor(5), c.size(row, rankOf(row) - 1), NegativeIndices::Fail,
+                  c.shapeOf(c.tensor(5)), "the last dimension");
     row = takeAlong(c, row, rankOf(row) - 1, c.tensor(5));
+  }
   return searched(c, row, 1, c.flag(3) || c.text(4) == "right");
 }
 

@@ -1,5 +1,6 @@
 // Numbers, sizes, lists and assertions: the part of an export that runs on the host.
 #include "compiler/input/torch/Rules.h"
+#include "compiler/ir/Tw.h"
 
 #include <cmath>
 
@@ -45,6 +46,15 @@ Results check(Call &c) {
   Num holds = c.scalar(0);
   if (!holds.isLiteral() || holds.is(0))
     cf::AssertOp::create(c.b, holds.as(c.b.getI1Type(), c.b), message ? message : c.text(1));
+  return {};
+}
+
+/// The device checks this one, so the host does not wait for it.
+Results checkTensor(Call &c) {
+  Value fails = c.map(c.reshape(c.tensor(0), {}), c.b.getI1Type(),
+                      [](const Nums &v) { return equal(v[0], 0); });
+  StringRef message = c.text(1);
+  ir::AssertZeroOp::create(c.b, fails, message.empty() ? "assertion failed" : message, Value());
   return {};
 }
 
@@ -94,6 +104,7 @@ constexpr Rule rules[] = {
     {"__getitem__.t", listElement},
 
     {"runtime.assert _assert_scalar", check},
+    {"_assert_async _assert_async.msg", checkTensor},
     {"sym_constrain_range sym_constrain_range_for_size", checkRange},
     // The types say all that this could check.
     {"_assert_tensor_metadata", [](Call &) { return Results(); }},

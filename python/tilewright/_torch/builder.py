@@ -51,6 +51,8 @@ class Builder:
     def __init__(self) -> None:
         self.function = Function()
         self.values: dict[Node, Any] = {}
+        # For the ops of the node that is being written.
+        self.attributes = ""
 
     def operand(self, given: Any) -> Value:
         if isinstance(given, Value):
@@ -66,7 +68,8 @@ class Builder:
 
     def ops(self, name: str, operands: Iterable[Any], types: Sequence[str]) -> list[Value]:
         name = name if name.startswith(("prim.", "prims.")) else f"aten.{name}"
-        return self.function.op(name, [self.operand(given) for given in operands], types)
+        values = [self.operand(given) for given in operands]
+        return self.function.op(name, values, types, self.attributes)
 
     def op(self, name: str, operands: Iterable[Any], type_: str) -> Value:
         return self.ops(name, operands, [type_])[0]

@@ -72,9 +72,11 @@ class Function:
             self._known[text] = self.emit(text, types)
         return self._known[text]
 
-    def op(self, name: str, operands: Sequence[Value], types: Sequence[str]) -> list[Value]:
+    def op(
+        self, name: str, operands: Sequence[Value], types: Sequence[str], attributes: str = ""
+    ) -> list[Value]:
         signature = f"({types_of(operands)}) -> ({', '.join(types)})"
-        return self.pure(f"torch.{name} {names_of(operands)} : {signature}", types)
+        return self.pure(f"torch.{name} {names_of(operands)}{attributes} : {signature}", types)
 
     def constant(self, value: bool | int | float | str | None) -> Value:
         kind = "none" if value is None else type(value).__name__

@@ -12,7 +12,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from tilewright._errors import Error
-from tilewright._torch import complex_ops, effects, reports
+from tilewright._torch import complex_ops, effects, indices, reports
 from tilewright._torch.arithmetic import arithmetic
 from tilewright._torch.builder import (
     NUMBER_DTYPES,
@@ -140,6 +140,7 @@ class Writer:
 
     def _define(self, node: Node, write: Callable[[], Any]) -> None:
         self._open.append(node)
+        self._b.attributes = indices.attributes_of(node)
         try:
             self._b.values[node] = write()
         except Unsupported as reason:
@@ -148,6 +149,7 @@ class Writer:
                 self.gaps.append(Gap(self._open[0], node, str(reason)))
             self._b.values[node] = _stand_in(meta(node))
         self._origins += [(self._open[0], node)] * (len(self._function.lines) - len(self._origins))
+        self._b.attributes = ""
         self._open.pop()
 
     def _body(self, nodes: Iterable[Node]) -> None:
@@ -240,9 +242,6 @@ class Writer:
     def _aten(self, node: Node, op: torch._ops.OpOverload[..., Any]) -> Any:
         named = effects.named_arguments(node)
         operands = list(named.values())
-        if op.overloadpacket is aten._assert_async:
-            holds = self._b.op("Bool.Tensor", operands[:1], BOOL)
-            return self._b.ops("_assert_scalar", [holds, named.get("assert_msg", "assertion")], [])
         if op is aten.sym_stride.int:
             return self._stride(*operands)
         if op is aten.as_strided.default:

@@ -124,6 +124,9 @@ void printCounts(const Subject &subject, std::span<const runtime::Value> argumen
   runtime::Frame frame;
   subject.program.invoke(subject.function, arguments, frame);
   device.synchronize();
+  // A sample's values are wrong, its indices too.
+  if (!sampling && !onlySamples(device))
+    frame.raiseFailure();
   if (json)
     return print(jsonHeading(subject).embed("counts", device.counts(true)).str());
   printHeading(subject);

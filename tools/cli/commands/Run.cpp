@@ -110,7 +110,7 @@ int runCommand(Session &session) {
     const format::FunctionT &function = runtime::findFunction(module, settings.function);
     std::vector<Tensor> inputs = runtime::readInputs(function, settings.inputs, settings.random);
     runtime::checkArguments(module, function, inputs);
-    std::unique_ptr<runtime::Program> program = session.load(std::move(module));
+    std::unique_ptr<runtime::Program> program = session.loadWithChecks(std::move(module));
     passed = callAndDeliver(settings, *program, program->function(settings.function), inputs);
   });
   return passed ? Success : Failure;

@@ -28,7 +28,7 @@ public:
         continue;
       }
       if (!program)
-        program = session.load(module);
+        program = session.loadWithChecks(module);
       bool ok = runTest(*program, function->name);
       print((ok ? "PASS " : "FAIL ") + name);
       if (ok)

@@ -33,7 +33,7 @@ def _embedding_bag(
     bags = torch.searchsorted(offsets, positions, right=True) - 1
     # What is left out goes to one more bag.
     bags = torch.where(indices == padding, count, bags)
-    rows = widened(table[indices])
+    rows = widened(aten.embedding(table, indices))
     if weights is not None:
         rows = rows * weights.unsqueeze(1)
     if mode == 2:
@@ -142,6 +142,18 @@ def _negative_log_likelihood(op: Any, x: Tensor, target: Tensor, weight: Any, *r
 FORMULAS |= {
     op: partial(_negative_log_likelihood, op)
     for op in (aten.nll_loss_forward.default, aten.nll_loss2d_forward.default)
+}
+
+
+def _max_unpool(op: Any, x: Tensor, indices: Tensor, sizes: Sequence[int], *rest: Any) -> Any:
+    """The decomposition indexes all channels at once, so a bad index could reach the next one."""
+    is_inside = (indices >= 0) & (indices < math.prod(sizes))
+    aten._assert_async.msg(is_inside.all(), "an index is out of range for the output's size")
+    return decomposition_table[op](x, indices, sizes, *rest)
+
+
+FORMULAS |= {
+    op: partial(_max_unpool, op) for op in (aten.max_unpool2d.default, aten.max_unpool3d.default)
 }
 
 

@@ -39,6 +39,12 @@ def test_numbers_and_assertions(call):
     assert "within the stated range" in call("numbers", -1, 3, "true", code=1)
 
 
+def test_assertions_of_tensors(call):
+    call("asserted", "1xf32=0.5", "i1=1")
+    assert "assertion failed" in call("asserted", "1xf32=0", "i1=0", code=1)
+    assert "y is false" in call("asserted", "1xf32=0.5", "i1=0", code=1)
+
+
 def test_symbolic_sizes_are_checked(call):
     assert "3xf32=1 9 2" in call("symbols", "3xf32=1 2 3", "6xf32=9")
     assert "1xf32=1" in call("symbols", "1xf32=1", "2xf32=9")

@@ -42,6 +42,13 @@ module @exported {
     return %5, %6, %7 : i64, f64, i1
   }
 
+  func.func @asserted(%x: !torch.vtensor<[1],f32>, %y: !torch.vtensor<[],i1>) {
+    %message = torch.constant.str "y is false"
+    torch.aten._assert_async %x : !torch.vtensor<[1],f32>
+    torch.aten._assert_async.msg %y, %message : !torch.vtensor<[],i1>, !torch.str
+    return
+  }
+
   // Each even place of %y takes an element of %x, and then the first half is read back.
   func.func @symbols(%x: !torch.vtensor<[?],f32>, %y: !torch.vtensor<[?],f32>) -> !torch.vtensor<[?],f32> {
     %s = torch.symbolic_int "s0" {min_val = 2, max_val = 4} : !torch.int
