@@ -25,6 +25,8 @@ std::vector<const PassInfo *> pipeline() {
                     &graph::formKernels,
                     // Before fusion, which a check that reads an op's indices would hold up.
                     &graph::simplifyChecks,
+                    // Before fusion, while each view is still a kernel of its own.
+                    &graph::updateThroughViews,
                     &graph::fuseKernels,
                     &graph::chooseLayouts,
                     &graph::mergeMatmuls,
@@ -32,6 +34,8 @@ std::vector<const PassInfo *> pipeline() {
                     &graph::fuseAttention,
                     // After every fusion, as a kernel that reports a failure takes part in none.
                     &graph::mergeChecks,
+                    // After the fusions, since a kernel that updates a buffer fuses into no other.
+                    &graph::reuseBuffers,
                     // Plans add kernels and buffers, so memory is given out only after them.
                     &graph::planKernels,
                     // After the plans, whose packing of weights is such work too.

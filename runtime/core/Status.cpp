@@ -72,8 +72,8 @@ private:
 } // namespace
 
 Status::Status(Device &device, std::shared_ptr<const Assertions> all, OnFailure onFailure)
-    : memory(device.upload(Tensor(format::tensorType(Element::I64, {8})))), assertions(std::move(all)) {
-  memset((void*)memory.address,0,64); if (onFailure != OnFailure::StopStream)
+    : memory(device.allocateShared(sizeof(StatusRecord))), assertions(std::move(all)) {
+  if (onFailure != OnFailure::StopStream)
     return;
   fieldOf(memory, &StatusRecord::stopsStream) = 1;
   for (const Assertion &assertion : *assertions)

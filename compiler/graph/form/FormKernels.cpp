@@ -2,6 +2,7 @@
 #include "compiler/graph/Passes.h"
 #include "compiler/graph/form/LowerAssertions.h"
 #include "compiler/graph/form/LowerOrder.h"
+#include "compiler/graph/form/LowerUpdates.h"
 #include "compiler/graph/form/Lowering.h"
 #include "compiler/ir/SmallFloats.h"
 #include "compiler/ir/Tw.h"
@@ -40,7 +41,9 @@ public:
   void lower() {
     if (!source.getBody().hasOneBlock())
       throw Refusal(source.getLoc(), "a function must have one block; run the input passes first");
-    FunctionType signature = source.getFunctionType();
+    SmallVector<unsigned> updated = updatedArguments(source);
+    FunctionType signature = b.getFunctionType(source.getArgumentTypes(),
+                                               source.getResultTypes().drop_back(updated.size()));
     b.setInsertionPoint(source);
     auto function = func::FuncOp::create(
         b, source.getName(),
@@ -53,7 +56,8 @@ public:
     }
     lowering.take(source.getArguments(), function.getArguments());
     SmallVector<Value> results = lowerBlock(source.front());
-    func::ReturnOp::create(b, results);
+    lowerUpdates(lowering, source, updated);
+    func::ReturnOp::create(b, ArrayRef(results).take_front(function.getNumResults()));
     source.erase();
   }
 

@@ -5,6 +5,7 @@
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/graph/fuse/FusionRules.h"
+#include "compiler/graph/update/InPlace.h"
 #include "compiler/kernel/Weights.h"
 #include "compiler/kernel/cores/Attention.h"
 #include "compiler/kernel/expr/Rewriter.h"
@@ -45,7 +46,8 @@ Expr gatheredValue(Pool &pool, const Kernel &cast, Expr gather) {
 
 class Fuser {
 public:
-  explicit Fuser(func::FuncOp function) : pool(function.getContext()) {
+  explicit Fuser(func::FuncOp function)
+      : pool(function.getContext()), inPlace(updatesState(function)) {
     function.walk<WalkOrder::PreOrder>([&](Operation *op) {
       if (!isa<RunOp>(op))
         return WalkResult::advance();
@@ -58,8 +60,10 @@ public:
                           isWeight(pool, entry.kernel.outputs[0].buffer);
       entry.isAttention = matchAttentionCore(entry.kernel).has_value();
       addConsumer(i);
-      for (Value init : entry.op.getInits())
+      for (Value init : entry.op.getInits()) {
         pinned.insert(pool.buffer(init));
+        updaters.try_emplace(pool.buffer(init), i);
+      }
       for (Value output : entry.op.getOutputs()) {
         producers[pool.buffer(output)] = i;
         if (!llvm::all_of(output.getUsers(), llvm::IsaPred<RunOp>))
@@ -142,6 +146,25 @@ private:
     });
   }
 
+  /// Whether the producer reads a buffer that is updated before the consumer runs. Reading it there
+  /// would take a copy of the whole buffer, where the producer's result is no larger.
+  bool readsBeforeUpdate(size_t producer, size_t consumer) {
+    const Kernel &source = entries[producer].kernel;
+    auto isUpdatedBetween = [&](BufferId input) {
+      auto updater = updaters.find(input);
+      return updater != updaters.end() && producer < updater->second && updater->second < consumer;
+    };
+    return llvm::any_of(source.inputs(), isUpdatedBetween) && !grows(source);
+  }
+
+  /// An update that also reads what it changes would have to copy all of it first, unless it reads
+  /// only the elements that it writes.
+  bool copiesWhatItUpdates(const Kernel &kernel) const {
+    const Output &output = kernel.outputs[0];
+    return output.initial && llvm::is_contained(kernel.inputs(), *output.initial) &&
+           !(inPlace && readsOnlyWhatItWrites(kernel, *output.initial, output));
+  }
+
   bool pull(size_t consumerIndex, size_t producerIndex, Stage stage) {
     Entry &consumer = entries[consumerIndex], &producer = entries[producerIndex];
     const Kernel &source = producer.kernel;
@@ -149,9 +172,7 @@ private:
       return false;
     if (stage != Stage::Views && producer.isOnWeights && !consumer.isOnWeights && !grows(source))
       return false;
-    // An update that also reads what it changes would have to copy all of it first.
-    if (auto initial = consumer.kernel.outputs[0].initial;
-        initial && llvm::is_contained(source.inputs(), *initial))
+    if (inPlace && readsBeforeUpdate(producerIndex, consumerIndex))
       return false;
     bool shared = llvm::any_of(source.outputs, [&](auto &o) { return isNeeded(o, consumerIndex); });
     if (stage != Stage::Views &&
@@ -186,6 +207,8 @@ private:
     }
     if (!rows.reductions.empty())
       splitDividedLoops(fused, pool);
+    if (copiesWhatItUpdates(fused) && !copiesWhatItUpdates(consumer.kernel))
+      return false;
     if ((consumer.isAttention && !isWholeAttention(fused)) ||
         !isWorthKeeping(stage, source, consumer.kernel, fused))
       return false;
@@ -227,9 +250,13 @@ private:
   }
 
   Pool pool;
+  /// Whether the function writes an argument or a global.
+  bool inPlace;
   size_t keptExpressions = 0;
   std::vector<Entry> entries;
   DenseMap<BufferId, size_t> producers;
+  /// The first kernel that starts from each buffer.
+  DenseMap<BufferId, size_t> updaters;
   std::map<BufferId, std::set<size_t>> consumers;
   /// Buffers that something other than a kernel's load needs.
   DenseSet<BufferId> pinned;

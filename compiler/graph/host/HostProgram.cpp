@@ -4,6 +4,7 @@
 // block that uses it; if that op passes it on, the reference moves, so that a loop which updates a
 // tensor holds the only one and need not copy.
 #include "compiler/graph/Passes.h"
+#include "compiler/graph/host/Destinations.h"
 #include "compiler/graph/host/Host.h"
 #include "compiler/graph/host/Values.h"
 #include "compiler/ir/Tw.h"
@@ -79,6 +80,7 @@ public:
       arena = function->slot_count++;
       add(AllocateT{.slot = arena, .bytes = constant(bytes.getInt())});
     }
+    destinations = findDestinations(source);
     writeBlock(source.front());
     function->results = portsOf(type.getResults(), source.front().back().getOperands());
     return std::move(function);
@@ -148,14 +150,20 @@ private:
 
   /// Whether `user` may take the value's reference: nothing else will look at it again.
   bool mayMove(Value value, Operation *user) {
-    // Only one arm of a branch runs, so an arm's only use of a value is as good as the branch's.
     Operation *last = lastUses.lookup(value);
-    bool inArm = last != user && isa<scf::IfOp>(last) && user->getParentOp() == last;
-    return (last == user || inArm) &&
-           llvm::count_if(value.getUsers(), [&](Operation *op) {
-             return inArm ? user->getParentRegion()->isAncestor(op->getParentRegion())
-                          : user->isAncestor(op);
-           }) == 1;
+    auto isInside = [&](Operation *op) { return user->isAncestor(op); };
+    if (!last->isAncestor(user) || llvm::count_if(value.getUsers(), isInside) != 1)
+      return false;
+    // Only one arm of a branch runs, so an arm's last use of a value is as good as the branch's.
+    for (Operation *op = user; op != last; op = op->getParentOp()) {
+      auto comesLater = [&](Operation *other) {
+        Operation *own = op->getBlock()->findAncestorOpInBlock(*other);
+        return own && op->isBeforeInBlock(own);
+      };
+      if (!isa<scf::IfOp>(op->getParentOp()) || llvm::any_of(value.getUsers(), comesLater))
+        return false;
+    }
+    return true;
   }
 
   /// Gives each of `to` the value of `from` at once, as the two may overlap.
@@ -256,17 +264,21 @@ private:
     ValueRange outputs = op.getOutputs();
     for (auto [output, init] : llvm::zip(outputs, op.getInits())) {
       copy(at(output), at(init), true, mayMove(init, op));
-      add(OwnT{.slot = at(output)});
+      Destination to = destinations.lookup(output);
+      add(OwnT{.slot = at(output), .argument_index = to.argument, .global_index = to.global});
     }
     for (auto [i, bytes] : llvm::enumerate(op.getBytes())) {
-      uint32_t slot = at(outputs[op.getInits().size() + i]);
+      Value output = outputs[op.getInits().size() + i];
+      uint32_t slot = at(output);
       if (int64_t offset = op.getOffsets() ? (*op.getOffsets())[i] : -1; offset >= 0)
         add(ViewT{.slot = slot,
                   .source_slot = arena,
                   .offset = uint64_t(offset),
                   .bytes = uint64_t(*getConstantIntValue(bytes))});
       else
-        add(AllocateT{.slot = slot, .bytes = at(bytes)});
+        add(AllocateT{.slot = slot,
+                      .bytes = at(bytes),
+                      .argument_index = destinations.lookup(output).argument});
     }
     LaunchT launch{.kernel_index = state.kernels.lookup(op.getKernelAttr().getAttr()),
                    .grid = at(op.getGrid())};
@@ -327,6 +339,13 @@ private:
   void write(host::StoreGlobalOp op) { accessGlobal<StoreGlobalT>(op); }
   void write(host::OpaqueOp op) { assign(op.getResult(), op.getValue(), op); }
 
+  void write(host::StoreArgumentOp op) {
+    if (op.getArgument() >= function->arguments.size())
+      throw Refusal(op.getLoc(), "the function has no argument " + Twine(op.getArgument()));
+    function->arguments[op.getArgument()]->updated = true;
+    add(StoreArgumentT{.argument_index = uint32_t(op.getArgument()), .slot = at(op.getBuffer())});
+  }
+
   void write(host::ReadOp op) {
     add(ReadT{.result = at(op.getResult()),
               .slot = at(op.getBuffer()),
@@ -361,8 +380,8 @@ private:
   void writeOp(Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
         .Case<scf::IfOp, scf::ForOp, scf::WhileOp, host::LaunchOp, host::ConstantOp, host::CheckOp,
-              host::LoadGlobalOp, host::StoreGlobalOp, host::OpaqueOp, host::ReadOp,
-              host::RequireOp, host::AssertionOp, arith::ConstantOp, arith::CmpIOp>(
+              host::LoadGlobalOp, host::StoreGlobalOp, host::StoreArgumentOp, host::OpaqueOp,
+              host::ReadOp, host::RequireOp, host::AssertionOp, arith::ConstantOp, arith::CmpIOp>(
             [&](auto known) { write(known); })
         .Case<host::StatusOp, host::KeepOp>([](Operation *) {})
         .Default([&](Operation *) {
@@ -384,6 +403,7 @@ private:
   ModuleState &state;
   std::unique_ptr<FunctionT> function = std::make_unique<FunctionT>();
   DenseMap<Value, uint32_t> homes;
+  DenseMap<Value, Destination> destinations;
   DenseMap<Value, Operation *> lastUses;
   DenseMap<Operation *, SmallVector<Value>> dying;
   uint32_t place = 0, arena = 0;

@@ -1,59 +1,12 @@
 #include "compiler/input/build/Indexing.h"
 
+#include "compiler/input/build/Accumulate.h"
 #include "compiler/input/build/SortAndScan.h"
 #include "compiler/ir/Tw.h"
 
 using namespace mlir;
 
 namespace tw::input {
-namespace {
-
-/// Gives each row of `values` the whole result for its place, so that it does not matter which of
-/// them is written last. Rows are sorted by place and then combined.
-void mergeRows(Tensors &t, Value x, ArrayRef<int64_t> axes, Value &coordinates, Value &values,
-               const Merge &merge) {
-  Type i64 = t.b.getI64Type(), type = computeType(elementOf(x));
-  Shape sizes = t.shapeOf(x), shape = t.shapeOf(values);
-  int64_t batch = rankOf(coordinates) - 1;
-  Num count = productOf(ArrayRef(shape).take_front(batch));
-  shape.insert(shape.erase(shape.begin(), shape.begin() + batch), count);
-  coordinates = t.reshape(coordinates, {count, axes.size()});
-  Value keys = t.generate({count}, i64, [&](const Nums &at) {
-    Num key = 0;
-    for (auto [i, axis] : llvm::enumerate(axes))
-      key = key * sizes[axis] + clamp(t.read(coordinates, {at[0], i}), 0, sizes[axis] - 1);
-    return key;
-  });
-  Sorted sorted = sort(t, keys, 0, /*descending=*/false);
-  Value order = sorted.indices;
-  keys = sorted.values;
-  coordinates = take(t, coordinates, 0, order);
-  auto sharesPlace = [&](const Num &row, const Num &other) {
-    return (other >= 0) & (other < count) & equal(t.read(keys, row), t.read(keys, other));
-  };
-  // Each row takes in the later rows of its place, so the first ends up with all.
-  Value rows = t.castElements(take(t, t.reshape(values, shape), 0, order), type);
-  rows = t.doubling(rows, count, [&](Value partial, const Num &distance) {
-    return t.map(partial, type, [&](const Nums &v) {
-      Nums at = t.position(rankOf(partial));
-      Num row = at[0];
-      at[0] = row + distance;
-      return select(sharesPlace(row, at[0]), merge.combine(v[0], t.read(partial, at)), v[0]);
-    });
-  });
-  Value first = search(t, keys, keys, false);
-  values = t.generate(shape, elementOf(x), [&](Nums at) {
-    Num row = at[0];
-    at[0] = t.read(first, row);
-    Num total = t.read(rows, at);
-    Nums place(at.begin() + 1, at.end());
-    for (auto [i, axis] : llvm::enumerate(axes))
-      place.insert(place.begin() + axis, t.read(coordinates, {row, i}));
-    return merge.includesOld ? merge.combine(t.read(x, place).to(type), total) : total;
-  });
-}
-
-} // namespace
 
 void assertIndices(Tensors &t, Value indices, const Num &size, NegativeIndices negatives,
                    const Shape &accessed, const Twine &what) {
@@ -117,7 +70,7 @@ Values placesOfNonzero(Tensors &t, Value x) {
 Value scatter(Tensors &t, Value x, ArrayRef<int64_t> axes, Value coordinates, Value values,
               const Merge &merge) {
   if (merge.combine)
-    mergeRows(t, x, axes, coordinates, values, merge);
+    return accumulate(t, x, axes, coordinates, values, merge);
   SmallVector<int64_t> shape(typeOf(coordinates).getShape().drop_back());
   for (auto [axis, size] : llvm::enumerate(typeOf(x).getShape()))
     if (!llvm::is_contained(axes, axis))

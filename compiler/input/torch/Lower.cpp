@@ -1,5 +1,6 @@
 // tw-lower-torch: applies the rules, and checks the symbolic sizes of each function's arguments.
 #include "compiler/input/Rewriting.h"
+#include "compiler/input/torch/Mutation.h"
 #include "compiler/input/torch/Rules.h"
 #include "compiler/input/torch/Storage.h"
 #include "compiler/input/torch/Torch.h"
@@ -198,6 +199,7 @@ LogicalResult run(ModuleOp module) {
   if (!module.getContext()->getLoadedDialect("torch") &&
       !module.getContext()->getLoadedDialect("torch_c"))
     return success();
+  removeMutation(module);
   std::vector<Operation *> ops = torchOpsIn(module);
   eraseDead(ops);
   refuseUnsupported(ops);

@@ -2,6 +2,7 @@
 //
 // Tensors and numbers parse straight into builtin types, so torch and linalg code mix freely. Ops
 // stay unregistered: one that has no rule still parses, and is reported with all the others.
+#include "compiler/input/torch/Mutation.h"
 #include "compiler/input/torch/Torch.h"
 
 using namespace mlir;
@@ -137,6 +138,28 @@ ParseResult parseUntyped(OpAsmParser &parser, OperationState &state) {
                  resolve(parser, operands, type, state));
 }
 
+/// `%value overwrites %tensor : A, B`
+ParseResult parseOverwrite(OpAsmParser &parser, OperationState &state) {
+  Operands operands(2);
+  SmallVector<Type, 2> types;
+  return failure(parser.parseOperand(operands[0]) || parser.parseKeyword("overwrites") ||
+                 parser.parseOperand(operands[1]) ||
+                 parser.parseOptionalAttrDict(state.attributes) ||
+                 parser.parseColonTypeList(types) || resolve(parser, operands, types, state));
+}
+
+/// `%x : T`, where T is the result's type, and the operand is of the other kind of tensor.
+ParseResult parseCopy(OpAsmParser &parser, OperationState &state) {
+  Operands operands(1);
+  RankedTensorType type;
+  if (parser.parseOperand(operands[0]) || parser.parseOptionalAttrDict(state.attributes) ||
+      parser.parseColonType(type))
+    return failure();
+  state.addTypes(type);
+  return resolve(parser, operands, type.getEncoding() ? type.dropEncoding() : mutableType(type),
+                 state);
+}
+
 ParseResult refuseRegions(OpAsmParser &parser, OperationState &) {
   return parser.emitError(parser.getNameLoc(),
                           "is TorchScript, which is not supported; use torch.export");
@@ -191,6 +214,8 @@ public:
                 .Case("torch.operator", parseOperator)
                 .StartsWith("torch.constant.", parseConstant)
                 .EndsWith("tensor.literal", parseLiteral)
+                .Case("torch.overwrite.tensor.contents", parseOverwrite)
+                .StartsWith("torch.copy.to_", parseCopy)
                 .Case("torch.symbolic_int", parseSymbol)
                 .Case("torch.bind_symbolic_shape", parseBinding)
                 .EndsWith("_builtin_tensor", parseUsual)
@@ -209,9 +234,8 @@ public:
     if (name == "vtensor")
       return parseTensorType(parser);
     if (name == "tensor") {
-      parser.emitError(parser.getNameLoc(), "a mutable '!torch.tensor' is not supported; export a "
-                                            "function that returns what it would change");
-      return {};
+      auto type = cast_if_present<RankedTensorType>(parseTensorType(parser));
+      return type ? mutableType(type) : Type();
     }
     // What a list or an optional holds is read from the op that makes it.
     return llvm::StringSwitch<Type>(name)

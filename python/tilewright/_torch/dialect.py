@@ -98,8 +98,13 @@ class Function:
         self._known = self._known.parents
         self.lines.append(closing)
 
-    def text(self, results: Sequence[Value]) -> str:
+    def text(self, results: Sequence[Value], updates: Iterable[tuple[Value, Value]] = ()) -> str:
+        """`updates` are arguments, each with what it holds after the call."""
+        new = sorted((self.arguments.index(argument), value) for argument, value in updates)
+        types = [value.type for value in results]
+        types += [f"{value.type} {{tw.updates = {position}}}" for position, value in new]
+        results = [*results, *(value for _, value in new)]
         arguments = ", ".join(f"{name}: {type_}" for name, type_ in self.arguments)
-        head = f"func.func @main({arguments}) -> ({types_of(results)}) {{"
+        head = f"func.func @main({arguments}) -> ({', '.join(types)}) {{"
         tail = f"return {names_of(results)} : {types_of(results)}" if results else "return"
         return "\n".join([head, *self.lines, tail, "}", *self._globals, ""])

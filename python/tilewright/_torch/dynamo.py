@@ -1,7 +1,7 @@
 """The backend of `torch.compile`.
 
-AOTAutograd turns Dynamo's graph into functional ATen ops, and writes changed inputs back. It is
-shown no input that requires grad, so it traces no backward pass but those of the `torch.func`
+AOTAutograd turns Dynamo's graph into functional ATen ops, followed by the writes of changed inputs.
+It is shown no input that requires grad, so it traces no backward pass but those of the `torch.func`
 transforms inside the graph.
 """
 
@@ -17,12 +17,13 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import exceptions_allowed_to_be_fallback
 from torch._dynamo.utils import to_fake_tensor
+from torch._functorch._aot_autograd.schemas import OutputType
 from torch._functorch.compilers import nop
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 
 from tilewright._errors import CompileError, Error, warn
-from tilewright._torch import reports, scope, trace_cache
+from tilewright._torch import reports, scope, trace_cache, updates
 from tilewright._torch.decompositions import decompositions, tracing
 from tilewright._torch.derivatives import DERIVATIVES
 from tilewright._torch.gradients import (
@@ -74,17 +75,35 @@ def _make_leaves(module: GraphModule, positions: Collection[int]) -> None:
     module.recompile()
 
 
+def _aliases(facts: Any) -> dict[int, int]:
+    """The outputs of AOTAutograd's graph that share an input's memory, and that input."""
+    # The tokens that order effects come first among both.
+    tokens = len(facts.tokens)
+    first = tokens + len(facts.mutated_inp_runtime_indices)
+    return {
+        first + i: tokens + info.base_idx
+        for i, info in enumerate(facts.output_info)
+        if info.output_type in (OutputType.is_input, OutputType.alias_of_input)
+    }
+
+
 def _lower(module: GraphModule, inputs: Sequence[Any], options: Options) -> Any:
     def compile_graph(graph: GraphModule) -> CompiledGraph:
         facts = torch._guards.TracingContext.get().fw_metadata
         assert facts is not None
         weights = set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
+        updates.return_views_of_inputs(graph.graph, _aliases(facts))
         return CompiledGraph(graph, weights, options, is_shared=True)
 
     table = decompositions() | DERIVATIVES
     compiler = trace_cache.as_compiler(compile_graph)
     # There is no backward pass. Without its own compiler for one, Dynamo would wrap ours in place.
-    lower = aot_autograd(fw_compiler=compiler, bw_compiler=nop, decompositions=table)
+    lower = aot_autograd(
+        fw_compiler=compiler,
+        bw_compiler=nop,
+        decompositions=table,
+        keep_inference_input_mutations=True,
+    )
     with trace_cache.cached(module, inputs, options):
         return lower(module, inputs)
 
@@ -156,7 +175,12 @@ def backend(
                 "a weight has come to require grad, and Tilewright has no backward pass; "
                 "call the model under torch.no_grad()"
             )
-        return in_pytorch(original.forward, *inputs) if is_transformed() else run(*inputs)
+        try:
+            return in_pytorch(original.forward, *inputs) if is_transformed() else run(*inputs)
+        except updates.OverlapError:
+            if chosen.strict:
+                raise
+        return updates.run_overlapping(original.forward, inputs)
 
     return call
 

@@ -58,6 +58,11 @@ def writes_in_place(node: Node) -> bool:
     return isinstance(node.target, OpOverload) and bool(node.target._schema.is_mutable)
 
 
+def writes_input(node: Node) -> bool:
+    """Whether it is the `copy_` that gives an input its new value; see updates.py."""
+    return node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
+
+
 def _subgraph_nodes(node: Node) -> list[Node]:
     names = [str(x.target) for x in node.all_input_nodes if x.op == "get_attr"]
     values = [getattr(node.graph.owning_module, name, None) for name in names]

@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from tilewright._errors import UsageError
+from tilewright._torch import updates
 from tilewright._torch.decompositions import export_decompositions, tracing
 from tilewright._torch.derivatives import DERIVATIVES
 from tilewright._torch.gradients import (
@@ -73,24 +74,45 @@ class _Graph:
             (spec.kind != InputKind.USER_INPUT, spec.target or spec.arg.name): i
             for i, spec in enumerate(inputs)
         }
-        self._changed = [
+        self.changed = [
             positions[spec.kind != OutputKind.USER_INPUT_MUTATION, spec.target]
             for spec in outputs
             if spec.target is not None
         ]
-        self.weights = set(range(len(self._state))) - set(self._changed)
         self.names = [name for _, name in self._state]
 
     def state(self) -> list[Any]:
         return [table[name] for table, name in self._state]
 
-    def run(self, *inputs: Any, using: Callable[..., Any] | None = None) -> Sequence[Any]:
-        outputs: Sequence[Any] = (using or self.module)(*inputs)
-        for position, value in zip(self._changed, outputs, strict=False):
+    def run(self, *inputs: Any) -> Sequence[Any]:
+        outputs: Sequence[Any] = self.module(*inputs)
+        for position, value in zip(self.changed, outputs, strict=False):
             # Such a leaf was written under no_grad, which a functional graph forgets.
             tensor = inputs[position]
             (tensor.detach() if tensor.is_leaf and tensor.requires_grad else tensor).copy_(value)
-        return outputs[len(self._changed) :]
+        return outputs[len(self.changed) :]
+
+    def aliases(self) -> dict[int, str]:
+        """The user's outputs that share an input's memory, and the name of that input."""
+
+        def storage(node: Any) -> int | None:
+            value = meta(node) if isinstance(node, torch.fx.Node) else None
+            return torch._C._storage_address(value) if isinstance(value, torch.Tensor) else None
+
+        graph = self.module.graph
+        names = {storage(x): x.name for x in graph.find_nodes(op="placeholder") if storage(x)}
+        outputs = graph.output_node().args[0][len(self.changed) :]
+        return {i: names[storage(x)] for i, x in enumerate(outputs) if storage(x) in names}
+
+
+def _with_writes(functional: _Graph, original: _Graph) -> torch.fx.GraphModule:
+    """The functional graph, which now writes the inputs that it changes, as updates.py has it."""
+    graph = functional.module.graph
+    positions = {x.name: i for i, x in enumerate(graph.find_nodes(op="placeholder"))}
+    aliases = {i: positions[name] for i, name in original.aliases().items() if name in positions}
+    updates.append_writes(graph, functional.changed)
+    updates.return_views_of_inputs(graph, aliases)
+    return functional.module
 
 
 def _enables_grad(program: ExportedProgram) -> bool:
@@ -120,9 +142,10 @@ class _Exported:
         self._enables_grad = _enables_grad(program)
         self._checked: set[tuple[Any, ...]] = set()
         self._histories: dict[tuple[Any, ...], Histories] = {}
-        self._compiled = CompiledGraph(functional.graph_module, self._functional.weights, options)
         self._state = self._functional.state()
-        self._packs = options.pack_weights
+        module = _with_writes(self._functional, self._original)
+        self._compiled = CompiledGraph(module, range(len(self._state)), options)
+        self._packs, self._is_strict = options.pack_weights, options.strict
         self._compiled.load(self._state)
         nodes = functional.graph.find_nodes(op="placeholder")
         names = [*self._functional.names, *(node.name for node in nodes[len(self._state) :])]
@@ -138,8 +161,20 @@ class _Exported:
         elif tracks and any(map(requires_grad, [*state, *leaves])):
             outputs = self._run_in_grad_mode(state, leaves)
         else:
-            outputs = self._functional.run(*state, *leaves, using=self._compiled)
+            outputs = self._run(state, leaves)
         return pytree.tree_unflatten(outputs, self._program.call_spec.out_spec)
+
+    def _run(self, state: list[Any], leaves: list[Any]) -> Any:
+        inputs = [*state, *leaves]
+        try:
+            outputs = self._compiled(*inputs)
+        except updates.OverlapError:
+            if self._is_strict:
+                raise
+            return updates.run_overlapping(self._original.run, [*self._original.state(), *leaves])
+        if changed := self._functional.changed:
+            torch.autograd.graph.increment_version([inputs[i] for i in changed])
+        return outputs
 
     def _run_in_grad_mode(self, state: list[Any], leaves: list[Any]) -> list[Any]:
         inputs = [*self._original.state(), *leaves]
@@ -147,7 +182,7 @@ class _Exported:
         if key not in self._histories:
             self._histories[key] = _histories(self._original, inputs)
         with torch.no_grad():
-            outputs = self._functional.run(*state, *leaves, using=self._compiled)
+            outputs = self._run(state, leaves)
         return self._histories[key].record(inputs, outputs)
 
     def _flatten(

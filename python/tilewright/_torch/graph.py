@@ -15,7 +15,7 @@ from torch.fx import GraphModule, Node
 
 from tilewright._errors import CompileError, warn
 from tilewright._torch import reports
-from tilewright._torch.effects import is_custom, writes_in_place
+from tilewright._torch.effects import is_custom, writes_in_place, writes_input
 from tilewright._torch.glue import Glue
 from tilewright._torch.layouts import meta
 from tilewright._torch.options import Options
@@ -23,6 +23,7 @@ from tilewright._torch.outputs import Outputs
 from tilewright._torch.part import Part, device_of
 from tilewright._torch.reports import Gap
 from tilewright._torch.split import Split
+from tilewright._torch.updates import OverlapCheck, written_positions
 from tilewright._torch.writer import Writer
 
 _LAYOUT_QUERIES = torch.ops.aten.sym_stride.int, torch.ops.aten.sym_storage_offset.default
@@ -70,15 +71,16 @@ class _Draft:
 
 def _is_lacking(gap: Gap) -> bool:
     """Whether PyTorch would do work that we should. Control flow goes to PyTorch as a whole."""
-    return not is_custom(gap.node) and gap.node.target not in _LAYOUT_QUERIES
+    node = gap.node
+    return not (is_custom(node) or writes_input(node) or node.target in _LAYOUT_QUERIES)
 
 
 class CompiledGraph:
-    """`weights` are the positions of the parameters and buffers that the graph does not write.
+    """`weights` are the positions of the parameters and buffers.
 
-    They are arguments like any other, unless the options have `pack_weights`. If the graph
-    `is_shared` by every `torch.compile` of its function, each of those takes its own snapshot.
-    `warning` names the ops that PyTorch runs because we lack them.
+    They are arguments like any other, unless the options have `pack_weights` and the graph does not
+    write them. If the graph `is_shared` by every `torch.compile` of its function, each of those
+    takes its own snapshot. `warning` names the ops that PyTorch runs because we lack them.
     """
 
     def __init__(
@@ -92,7 +94,9 @@ class CompiledGraph:
         self.glue: Glue | None = None
         # Each part, and for each of its inputs the position among the graph's, if it is one.
         self._parts: list[tuple[Part, list[int | None]]] = []
-        weights = weights if options.pack_weights else ()
+        written = written_positions(module.graph)
+        self._check_overlaps = OverlapCheck(module.graph, weights) if written else None
+        weights = set(weights) - written if options.pack_weights else ()
         gaps: list[Gap] = []
         images: dict[Any, bytes] = {}
         device_of(module)
@@ -103,7 +107,7 @@ class CompiledGraph:
             if (
                 is_stuck
                 or (options.strict and lacking)
-                or any(writes_in_place(x.node) for x in found)
+                or any(writes_in_place(x.node) and not writes_input(x.node) for x in found)
             ):
                 raise CompileError(reports.unsupported(lacking or found))
             gaps += found
@@ -150,6 +154,8 @@ class CompiledGraph:
         return []
 
     def __call__(self, *inputs: Any) -> Any:
+        if self._check_overlaps:
+            self._check_overlaps(inputs)
         if self.glue is None:
             whole, _ = self._parts[0]
             return whole(*inputs)

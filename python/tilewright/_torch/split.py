@@ -8,13 +8,15 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._higher_order_ops.auto_functionalize import auto_functionalized_v2_dense
 from torch.fx import Graph, GraphModule, Node
 
 from tilewright._torch.effects import needed
 from tilewright._torch.glue import copy_view
-from tilewright._torch.layouts import is_view, meta
+from tilewright._torch.layouts import base_of, is_view, meta
 from tilewright._torch.stages import is_compiled, stages_of
 from tilewright._torch.traced_layout import as_traced, differs_from_ours
+from tilewright._torch.updates import is_written_only_by, lies_like, operands_of, writes_of
 
 
 def _attribute(node: Node) -> Any:
@@ -26,14 +28,30 @@ def _written_by(node: Node) -> Any:
     return node.kwargs.get("_all_bases", ())
 
 
-class Piece:
-    """The nodes of one compiled stage. All lists and keys hold nodes of the whole graph."""
+def _left_in_inputs(graph: Graph, stages: dict[Node, int]) -> dict[Node, Node]:
+    """The new values that later stages can read from their input, each with the write that puts it
+    there. An output must not come to share that memory, and `as_strided` would miss its offset."""
+    strided = graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
+    apart = {base_of(node) for node in (*graph.output_node().all_input_nodes, *strided)}
+    return {
+        new: write
+        for write in writes_of(graph)
+        for target, new in [operands_of(write)]
+        if is_compiled(stages[write]) and base_of(new) not in apart and lies_like(new, target)
+    }
 
-    def __init__(self, stage: int, stages: dict[Node, int]) -> None:
+
+class Piece:
+    """The nodes of one compiled stage. All lists and keys hold nodes of the whole graph.
+
+    `in_inputs` are the values that earlier stages have left in the graph's inputs.
+    """
+
+    def __init__(self, stage: int, stages: dict[Node, int], in_inputs: Collection[Node]) -> None:
         self.inputs: list[Node] = []
         self.outputs: list[Node] = []
         self.copies: dict[Node, Node] = {}
-        self._stage, self._stages = stage, stages
+        self._stage, self._stages, self._in_inputs = stage, stages, in_inputs
         self._graph = Graph()
         self._attributes: dict[str, Any] = {}
         for node in stages:
@@ -41,6 +59,8 @@ class Piece:
                 self._value(node)
 
     def _is_outside(self, node: Node) -> bool:
+        if node in self._in_inputs:
+            return True
         if node.target is operator.getitem:
             return self._is_outside(node.all_input_nodes[0])
         return node.op == "placeholder" or self._stages.get(node, self._stage) != self._stage
@@ -76,6 +96,7 @@ class Split:
         output = graph.output_node()
         self._stages = stages_of(needed(graph, output.all_input_nodes), in_pytorch)
         self._written = {base for node in self._stages for base in _written_by(node)}
+        self._writes = _left_in_inputs(graph, self._stages)
         self._calls: dict[int, tuple[Piece, Node]] = {}
         self._values = {
             x: self.glue.placeholder(x.name) for x in graph.find_nodes(op="placeholder")
@@ -89,10 +110,14 @@ class Split:
         self.glue.output(torch.fx.map_arg(list(output.args[0]), self._value))
 
     def _call(self, stage: int) -> None:
-        name, piece = f"part{len(self.pieces)}", Piece(stage, self._stages)
+        in_inputs = set(filter(self._is_in_input, self._writes))
+        name, piece = f"part{len(self.pieces)}", Piece(stage, self._stages, in_inputs)
         self.pieces[name] = piece
         inputs = tuple(map(self._value, piece.inputs))
         self._calls[stage] = piece, self.glue.create_node("call_module", name, inputs)
+
+    def _is_in_input(self, node: Node) -> bool:
+        return node in self._writes and self._stages[self._writes[node]] in self._calls
 
     def _stage_of(self, node: Node) -> int:
         if node.target is operator.getitem:
@@ -118,6 +143,8 @@ class Split:
         return self._value(node)
 
     def _make(self, node: Node) -> Node:
+        if self._is_in_input(node):
+            return self._values[operands_of(self._writes[node])[0]]
         stage = self._stage_of(node)
         if is_compiled(stage):
             return self._result(node, *self._calls[stage])
@@ -127,7 +154,13 @@ class Split:
             return self.glue.create_node("get_attr", name)
         if is_view(node):
             return copy_view(self.glue, node, self._value)
-        return self.glue.node_copy(node, partial(self._operand, of=node))
+        copy = self.glue.node_copy(node, partial(self._operand, of=node))
+        bases = _written_by(node)
+        cloned = tuple(i for i, base in enumerate(bases) if not is_written_only_by(base, node))
+        if len(cloned) < len(bases):
+            copy.target = auto_functionalized_v2_dense
+            copy.update_kwarg("_only_clone_these_bases", cloned)
+        return copy
 
     def _result(self, node: Node, piece: Piece, call: Node) -> Node:
         # The list of results is dropped at once, so that each lives only until its own last use.

@@ -11,6 +11,9 @@ First each node takes the earliest stage of its kind that its operands allow, wh
 parts. Then it moves to the last one before its first use, as `m` does, so that it can be fused
 there and its value is not held meanwhile. Nodes with effects keep their order throughout.
 
+The write of an input is no such effect. It comes as soon as the new value is there and the old one
+has been read, so that it shares a part with the ops that make the change.
+
 Views, constants and arithmetic on sizes have no stage. They cost nothing, so every stage that uses
 one repeats it. Only tensors that own their memory pass between stages, and a view that PyTorch is
 given has the strides and the aliasing that it was traced with.
@@ -25,7 +28,7 @@ import torch
 from torch.fx import Node
 
 from tilewright._torch.builder import SYMBOLIC
-from tilewright._torch.effects import has_effect
+from tilewright._torch.effects import has_effect, writes_input
 from tilewright._torch.layouts import is_view, meta
 
 aten = torch.ops.aten
@@ -58,6 +61,19 @@ def _runs_anywhere(node: Node) -> bool:
     return _is_number(node) or node.target in _NUMBER_CHECKS
 
 
+def _readers(write: Node, stages: Collection[Node]) -> set[Node]:
+    """The nodes that read the old value of the input that is written."""
+    readers: set[Node] = set()
+    pending = list(write.all_input_nodes[0].users)
+    while pending:
+        node = pending.pop()
+        if node in stages:
+            readers.add(node)
+        # A collective goes on reading until it has been waited for.
+        pending += (x for x in node.users if is_view(node) or "wait_tensor" in str(x.target))
+    return readers
+
+
 def stages_of(nodes: Sequence[Node], in_pytorch: Collection[Node]) -> dict[Node, int]:
     """The stage of each of the `nodes` that has one, in their order."""
     stages: dict[Node, int] = {}
@@ -72,13 +88,17 @@ def stages_of(nodes: Sequence[Node], in_pytorch: Collection[Node]) -> dict[Node,
         }
         if node.op == "placeholder" or (node not in in_pytorch and _is_repeated(node)):
             continue
-        if has_effect(node):
+        runs_anywhere = _runs_anywhere(node)
+        if writes_input(node):
+            runs_anywhere = not any(is_compiled(stages[x]) for x in follows[node])
+            follows[node] |= _readers(node, stages)
+        elif has_effect(node):
             follows[node].update([last_effect] if last_effect else [])
             last_effect = node
         stage = max((stages[x] for x in follows[node]), default=0)
         if node in in_pytorch:
             stage += is_compiled(stage)
-        elif not _runs_anywhere(node):
+        elif not runs_anywhere:
             stage += not is_compiled(stage)
         stages[node] = stage
 

@@ -105,6 +105,9 @@ class Writer:
         self._arguments: list[int] = []
         self._parameters: list[int] = []
         self._constants: dict[str, torch.Tensor] = {}
+        # The argument that each input has become, and the new value of each one that is written.
+        self._stored: dict[Node, Value] = {}
+        self._updates: dict[Node, Value] = {}
         self._b = Builder()
         self._function = self._b.function
         # The node being written, after the control flow that it lies in.
@@ -123,7 +126,8 @@ class Writer:
         self._body(needed)
 
     def source(self) -> Source:
-        text = self._function.text([self._result(node) for node in self._results])
+        updates = [(self._stored[node], new) for node, new in self._updates.items()]
+        text = self._function.text([self._result(node) for node in self._results], updates)
         nodes = [node for _, node in self._origins]
         places = {node: reports.name_of(node) + reports.place_of(node) for node in set(nodes)}
         origins = [places[node] for node in nodes]
@@ -172,7 +176,7 @@ class Writer:
             stored = self._function.parameter(str(position), type_)
         else:
             self._arguments.append(position)
-            stored = self._function.argument(type_)
+            stored = self._stored[node] = self._function.argument(type_)
         tensor = self._b.permute(stored, order and inverse(order))
         for axis, size in enumerate(value.shape):
             if constant(size) is None:
@@ -203,6 +207,8 @@ class Writer:
                 raise Unsupported(*operand.args)
         if effects.is_custom(node):
             raise Unsupported
+        if effects.writes_input(node) and node.args[0] in self._stored:
+            return self._write(*node.args[:2])
         if target is operator.getitem:
             return self._b.values[node.all_input_nodes[0]][node.args[1]]
         if target in (higher_order.cond, higher_order.while_loop):
@@ -219,6 +225,16 @@ class Writer:
         if is_number:
             return arithmetic(self._b, target, node.args, type_of(value))
         raise Unsupported
+
+    def _write(self, target: Any, source: Any) -> Value:
+        old, new = self._b.values[target], self._b.values[source]
+        if isinstance(old, Complex) or isinstance(new, Complex):
+            raise Unsupported
+        value: Value = (
+            new if new.type == old.type else self._b.op("copy", [old, new, False], old.type)
+        )
+        self._updates[target] = self._b.permute(value, transposition(meta(target)))
+        return value
 
     def _attribute(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):

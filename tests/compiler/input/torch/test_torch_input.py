@@ -85,7 +85,6 @@ def test_unsupported_ops_are_listed_together(tilewright):
         ("aten.dropout %x, %i, %i : $M, !torch.int, !torch.int -> $M", "calling eval()"),
         ("aten.relu %x : $M -> !torch.vtensor<*,f32>", "needs a known rank and element type"),
         ("aten.relu %x : $M -> !torch.vtensor<[2],complex<f32>>", "must hold floats"),
-        ("copy.to_tensor %x : !torch.tensor<[2,3],f32>", "a mutable '!torch.tensor' is not"),
         ("prim.If %i -> ($M) {", "use torch.export"),
     ],
 )
