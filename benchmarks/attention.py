@@ -11,21 +11,15 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import statistics
 import tempfile
-import time
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nvidia import SECONDS, peer_ms
+from nvidia import SECONDS, best_backend, cpu_ms
 from workloads import TILEWRIGHT, json_of, output_of, tensor
-
-BACKENDS = ["CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"]
 
 
 @dataclass
@@ -73,30 +67,6 @@ CASES = [
     Case("f32_self_1024", 2, 20, 20, 1024, 1024, 64, "f32"),
     Case("f32_causal", 1, 8, 2, 2048, 2048, 128, "f32", causal=True),
 ]
-
-
-def cpu_ms(work: Callable[[], object]) -> float:
-    work()
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < 0.5:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1000
-
-
-def best_backend(torch: Any, work: Callable[[], object]) -> tuple[float, str]:
-    backends = importlib.import_module("torch.nn.attention")
-    times = []
-    for name in BACKENDS:
-        with backends.sdpa_kernel(getattr(backends.SDPBackend, name)):
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    work()
-            except RuntimeError:  # It does not take these shapes or types.
-                continue
-            times.append((peer_ms(torch, work), name.split("_")[0].lower()))
-    return min(times) if times else (peer_ms(torch, work), "math")
 
 
 def run(torch: Any, case: Case, module: Path, device: str, tool: str) -> bool:

@@ -16,21 +16,20 @@ import argparse
 import ctypes
 import hashlib
 import importlib
-import multiprocessing
 import os
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from architectures import first_result
 from cpu_peers import IREE_FLAGS
-from workloads import geometric_mean, iree_compile, output_of
+from workloads import geometric_mean, iree_compile, output_of, worker
 
 MODELS = {
     "resnet18": "timm/resnet18.a1_in1k",
@@ -54,12 +53,9 @@ def load(name: str) -> tuple[Any, tuple[Any, ...]]:
         transformers.logging.disable_progress_bar()
         auto = transformers.AutoModelForCausalLM if name == "gpt2" else transformers.AutoModel
         flags = {"use_cache": False} if name == "gpt2" else {}
-
-        def forward(self: Any, ids: Any, mask: Any) -> Any:
-            return self.model(ids, attention_mask=mask, **flags)[0]
-
-        model = type("FirstResult", (torch.nn.Module,), {"forward": forward})()
-        model.model = auto.from_pretrained(MODELS[name])
+        model = first_result(
+            auto.from_pretrained(MODELS[name]), ["input_ids", "attention_mask"], **flags
+        )
     # The files are mapped at odd addresses, which would slow the sides that read weights in place.
     for weight in model.parameters():
         weight.data = weight.data.clone()
@@ -114,10 +110,6 @@ def export_iree(name: str, path: Path) -> None:
         importer.import_frozen_program(torch.export.export(model, inputs).run_decompositions(table))
     with path.open("wb") as file:
         importer.module.operation.write_bytecode(file)
-
-
-def worker() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def exported(export: Callable[[str, Path], None], name: str, path: Path) -> Path:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workloads import SDXL_GEMMS, Function, Value, matmul
@@ -60,7 +60,7 @@ def quantized_layer(m: int, n: int, k: int) -> Case:
     return Case("int8_layer", f"{m}x{n}x{k}", f, result, peer, 2 * m * n * k)
 
 
-def convolution(group: str, size: tuple[int, int, int], batch: int = 2) -> Case:
+def convolution_3x3(group: str, size: tuple[int, int, int], batch: int = 2) -> Case:
     """3x3 and padded. The group's name holds `data`, `weights` or `nchw` for those kinds."""
     (c, side, k), first = size, "nchw" in group
 
@@ -95,6 +95,125 @@ def convolution(group: str, size: tuple[int, int, int], batch: int = 2) -> Case:
 
     work = 2 * batch * side * side * 9 * c * k
     return Case(group, f"{c}x{side}x{k}", f, f.narrow(result, "f16"), peer, work)
+
+
+def linear(m: int, n: int, k: int, element: str, transposed: bool) -> Case:
+    case = gemm("linear", (m, n, k), element, transposed=transposed)
+    return replace(case, name=f"{case.name}_{element}_{'nt' if transposed else 'nn'}")
+
+
+def gated(m: int, n: int, k: int, element: str) -> Case:
+    """SwiGLU, with two weights."""
+    f, gate = matmul(m, n, k, element, transposed=True)
+    x, weight = f.arguments[0], f.argument([n, k], element)
+    up = f.contraction("m,k;n,k->m,n", x, weight, [(x, 0), (weight, 0)])
+    body = (
+        "%one = arith.constant 1.0 : f32; %n = arith.negf %x0 : f32; %e = math.exp %n : f32; "
+        "%d = arith.addf %one, %e : f32; %s = arith.divf %x0, %d : f32; "
+        f"%p = arith.mulf %s, %x1 : f32; %y = arith.truncf %p : f32 to {element}"
+    )
+    result = f.generic("m,n;m,n->m,n", [gate, up], f.like(up, element), body)
+
+    def peer(torch: Any, x: Any, gate: Any, up: Any) -> Any:
+        return torch.nn.functional.silu(x @ gate.T) * (x @ up.T)
+
+    return Case("gated", f"{m}x{n}x{k}", f, result, peer, 4 * m * n * k)
+
+
+def convolution(
+    image: list[int],
+    outputs: int,
+    taps: list[int],
+    stride: list[int],
+    padding: list[int],
+    groups: int = 1,
+    element: str = "f16",
+) -> Case:
+    """With the channels last, as they are in `image`."""
+    batch, *sides, channels = image
+    edges = zip(sides, taps, stride, padding, strict=True)
+    shape = [batch, *((side + 2 * pad - tap) // step + 1 for side, tap, step, pad in edges)]
+    shape += [groups, outputs // groups]
+    f = Function()
+    x = f.argument([batch, *sides, groups, channels // groups], element)
+    w = f.argument([groups, outputs // groups, *taps, channels // groups], element)
+    maps = f"n,{stride[0]}*h+r,{stride[1]}*w+s,g,c;g,k,r,s,c->n,h,w,g,k"
+    like = [(("", shape, element), i) for i in range(len(shape))]
+    result = f.narrow(f.contraction(maps, f.padded(x, [0, *padding, 0, 0]), w, like), element)
+
+    def peer(torch: Any, x: Any, w: Any) -> Any:
+        x, w = x.flatten(3).permute(0, 3, 1, 2), w.flatten(0, 1).permute(0, 3, 1, 2)
+        return torch.conv2d(x, w, None, stride, padding, 1, groups).permute(0, 2, 3, 1)
+
+    name = "{}x{}x{}x{}_{}_{}x{}_s{}_p{}_g{}".format(
+        *image, outputs, *taps, stride[1], padding[1], groups
+    )
+    return Case("convolution", name, f, result, peer, 2 * math.prod([*shape, *w[1][2:]]))
+
+
+def attention(
+    queries: list[int], keys: list[int], causal: bool, mask: list[int] | None, element: str
+) -> Case:
+    """A mask is added to the scores."""
+    f = Function()
+    operands = [f.argument(shape, element) for shape in (queries, keys, keys, mask) if shape]
+    names, types = ", ".join(x[0] for x in operands), ", ".join(map(f.type, operands))
+    result = f.op(f"tw.attention {'causal ' * causal}{names} : ({types}) -> {f.type(operands[0])}")
+
+    def peer(torch: Any, *tensors: Any) -> Any:
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return attend(*tensors, is_causal=causal, enable_gqa=queries[1] != keys[1])
+
+    name = (
+        "x".join(map(str, [*queries, *keys[1:3]]))
+        + f"_{element}"
+        + "_causal" * causal
+        + "_mask" * bool(mask)
+    )
+    work = math.prod(queries) * keys[2] * (2 if causal else 4)
+    return Case("attention", name, f, (result, queries, element), peer, work)
+
+
+def drawn_case(shape: dict[str, Any], small: bool) -> Case:
+    """A shape of drawn_shapes.py. If `small`, it has few rows or images."""
+    given = dict(shape)
+    make: dict[str, Callable[..., Case]] = {f.__name__: f for f in (linear, convolution, attention)}
+    limits = {
+        "image": [1, 20, 20, 4096],
+        "queries": [1, 64, 40, 512],
+        "keys": [1, 64, 40, 512],
+        "mask": [1, 64, 40, 40],
+    }
+    for key in limits.keys() & given if small else ():
+        given[key] = given[key] and [*map(min, given[key], limits[key])]
+    for key in {"m", "n"} & given.keys() if small else ():
+        given[key] = min(given[key], 100)
+    return make[given.pop("kind")](**given)
+
+
+def other_kinds() -> Iterator[Case]:
+    """Kinds that SDXL has none of."""
+    yield from (
+        replace(case, group=f"kinds_{case.group}")
+        for case in (
+            linear(777, 3001, 515, "bf16", False),
+            linear(777, 3001, 515, "bf16", True),
+            linear(1000, 1000, 1000, "f16", False),
+            linear(4096, 50257, 768, "f16", True),
+            gemm("dynamic", (777, 3001, 515), "bf16", dynamic=True),
+            gated(2048, 8192, 2048, "bf16"),
+            gated(16, 14336, 4096, "bf16"),
+            convolution([32, 56, 56, 128], 128, [3, 3], [1, 1], [1, 1], 32),
+            convolution([32, 28, 28, 256], 256, [3, 3], [1, 1], [1, 1], 32),
+            convolution([32, 14, 14, 512], 512, [3, 3], [1, 1], [1, 1], 32),
+            convolution([32, 56, 56, 96], 96, [7, 7], [1, 1], [3, 3], 96),
+            convolution([32, 112, 112, 96], 96, [3, 3], [2, 2], [1, 1], 96),
+            convolution([16, 57, 57, 96], 192, [3, 3], [2, 2], [1, 1]),
+            convolution([6, 57, 57, 67], 131, [3, 3], [2, 2], [1, 1]),
+            convolution([32, 224, 224, 3], 64, [7, 7], [2, 2], [3, 3]),
+            convolution([6, 224, 224, 3], 64, [7, 7], [2, 2], [3, 3]),
+        )
+    )
 
 
 def weight_gradient() -> Case:
@@ -192,10 +311,11 @@ def cases() -> Iterator[Case]:
             case.baseline = "f16_" + "x".join(map(str, aligned))
             yield case
     yield from (quantized_layer(*size) for size in (SDXL_GEMMS[3], SDXL_GEMMS[2]))
-    yield from (convolution("conv3x3", size) for size in CONVOLUTIONS)
+    yield from (convolution_3x3("conv3x3", size) for size in CONVOLUTIONS)
     for group in ("conv_data", "conv_weights", "conv_nchw", "conv_nchw_data", "conv_nchw_weights"):
-        yield convolution(group, CONVOLUTIONS[1])
+        yield convolution_3x3(group, CONVOLUTIONS[1])
     for group in ("conv_resnet", "conv_resnet_data", "conv_resnet_weights"):
-        yield from (convolution(group, size, 64) for size in [(128, 28, 128), (256, 14, 256)])
+        yield from (convolution_3x3(group, size, 64) for size in [(128, 28, 128), (256, 14, 256)])
     yield weight_gradient()
+    yield from other_kinds()
     yield from memory_bound()

@@ -5,9 +5,11 @@ from __future__ import annotations
 import importlib
 import json
 import math
+import multiprocessing
 import os
 import subprocess
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -150,6 +152,11 @@ def output_of(*command: str | Path, text: str | None = None) -> str:
 
 def json_of(*command: str | Path, text: str | None = None) -> Any:
     return json.loads(output_of(*command, "--json", text=text))
+
+
+def worker() -> ProcessPoolExecutor:
+    """A process that shares nothing with this one."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def iree_compile() -> str:

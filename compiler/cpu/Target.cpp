@@ -5,6 +5,7 @@
 #include "compiler/cpu/matmul/Microkernels.h"
 #include "compiler/cpu/order/CpuOrder.h"
 #include "compiler/ir/Workarounds.h"
+#include "compiler/kernel/cores/Siblings.h"
 #include "compiler/kernel/transform/Transforms.h"
 #include "support/Error.h"
 
@@ -87,14 +88,13 @@ public:
     if (std::vector<Kernel> planned = planAttention(kernel, pool, cpu); !planned.empty())
       return planned;
     splitDividedLoops(kernel, pool);
+    if (std::optional<Contraction> siblings = matchSiblings(kernel))
+      return planEach(separateSiblings(kernel, pool, *siblings), pool);
     if (std::optional<Contraction> c = matchContraction(kernel);
         cpu.optLevel >= 2 && c && isBestCentered(*c))
       if (std::vector<Kernel> parts = removeZeroPoints(kernel, pool, *c); !parts.empty()) {
         parts.push_back(kernel);
-        std::vector<Kernel> planned;
-        for (const Kernel &part : parts)
-          llvm::append_range(planned, plan(part, pool));
-        return planned;
+        return planEach(parts, pool);
       }
     if (cpu.optLevel >= 2)
       for (auto planner : {planDots, planMmt4d})
@@ -172,6 +172,13 @@ public:
   std::pair<StringRef, StringRef> suffixes() const override { return {".s", ".so"}; }
 
 private:
+  std::vector<Kernel> planEach(ArrayRef<Kernel> kernels, Pool &pool) const {
+    std::vector<Kernel> planned;
+    for (const Kernel &kernel : kernels)
+      llvm::append_range(planned, plan(kernel, pool));
+    return planned;
+  }
+
   bool has(const char *feature) const { return enabled.contains(feature); }
 
   void resolveFeatures(const llvm::Triple &parsed, StringRef changes) {

@@ -32,10 +32,13 @@ std::vector<const PassInfo *> pipeline() {
                     &graph::mergeMatmuls,
                     // Late, as other passes do not look into its nested reductions.
                     &graph::fuseAttention,
+                    &graph::hoistEpilogues,
                     // After every fusion, as a kernel that reports a failure takes part in none.
                     &graph::mergeChecks,
                     // After the fusions, since a kernel that updates a buffer fuses into no other.
                     &graph::reuseBuffers,
+                    // After all the passes that leave small kernels.
+                    &graph::batchKernels,
                     // Plans add kernels and buffers, so memory is given out only after them.
                     &graph::planKernels,
                     // After the plans, whose packing of weights is such work too.

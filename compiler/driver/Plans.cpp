@@ -108,8 +108,10 @@ std::string objectionTo(const kernel::Target &target, StringRef choice, int64_t 
   }
   if (declining > 1)
     objection += ", and it does not fit " + counted(declining - 1, "other kernel") + " either";
-  // Without copies there is no kernel to show that choice.
-  if (concerned == 0 && !(choice == "relayout" && wanted == 0))
+  // Where these are off there is no kernel to show them.
+  bool isOff =
+      wanted == 0 && llvm::is_contained<StringRef>({"relayout", "siblings", "stencil"}, choice);
+  if (concerned == 0 && !isOff)
     return "no kernel has that choice to make";
   return objection;
 }

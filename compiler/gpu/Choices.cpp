@@ -15,7 +15,9 @@ std::vector<kernel::Choice> GpuTarget::choices() const {
     if (atom.waves() == 1 && atom.m != chip.mmaAtoms.front().m &&
         !llvm::is_contained(otherMmaSides, atom.m))
       otherMmaSides.push_back(atom.m);
-  return {{"relayout", {0}},
+  return {{"siblings", {0}},
+          {"stencil", {0, 1}},
+          {"relayout", {0, 1}},
           {"wgmma", {0, 1}},
           {"mma_m", otherMmaSides},
           {"tile_m", sides},
@@ -25,6 +27,7 @@ std::vector<kernel::Choice> GpuTarget::choices() const {
           {"stages", {1, 2, 3, 4}},
           {"split", {std::begin(splitCounts), std::end(splitCounts)}},
           {"team", {1, 2, 4, 8, 16, 32, 64, 128, 256, 512}, /*isMinor=*/true},
+          {"outputs", {1, 2, 4, 7, 8, 14}},
           // Only for testing grids that are too wide, at sizes that can be run.
           {"grid_x", {}}};
 }

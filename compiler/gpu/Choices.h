@@ -7,11 +7,14 @@ namespace tw::gpu {
 
 /// The values that the user has chosen. GpuTarget::choices lists those that tuners try.
 struct Forced {
-  std::optional<int64_t> relayout, wgmma, mmaM, tileM, tileN, wavesN, cluster, stages, split, team;
+  std::optional<int64_t> siblings, stencil, relayout, wgmma;
+  std::optional<int64_t> mmaM, tileM, tileN, wavesN, cluster, stages, split, team, outputs;
   /// Pretends that a grid's x axis holds only this many workgroups.
   std::optional<int64_t> gridX;
 
   static void fields(auto &self, auto &&field) {
+    field("siblings", self.siblings);
+    field("stencil", self.stencil);
     field("relayout", self.relayout);
     field("wgmma", self.wgmma);
     field("mma_m", self.mmaM);
@@ -22,6 +25,7 @@ struct Forced {
     field("stages", self.stages);
     field("split", self.split);
     field("team", self.team);
+    field("outputs", self.outputs);
     field("grid_x", self.gridX);
   }
 };

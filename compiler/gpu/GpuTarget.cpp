@@ -8,6 +8,7 @@
 #include "compiler/gpu/matmul/MatmulPlan.h"
 #include "compiler/gpu/order/GpuOrder.h"
 #include "compiler/gpu/reduce/Rows.h"
+#include "compiler/gpu/stencil/Stencil.h"
 #include "support/Error.h"
 
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
@@ -89,6 +90,8 @@ void GpuTarget::emitBody(const Kernel &kernel, Emission &emission) const {
     return emitMatmul(kernel, *plan, emission);
   if (auto plan = kernel.plan.getIf<AttentionPlan>())
     return emitAttention(kernel, *plan, emission);
+  if (auto plan = kernel.plan.getIf<StencilPlan>())
+    return emitStencil(kernel, *plan, emission);
   if (auto plan = kernel.plan.getIf<ScanPlan>())
     return emitScan(kernel, *plan, emission);
   if (auto plan = kernel.plan.getIf<SortPlan>())
@@ -129,6 +132,8 @@ Code GpuTarget::emitVersion(const Kernel &kernel, Pool &pool, Signature signatur
 
 std::vector<Code> GpuTarget::emit(const Kernel &kernel, Pool &pool, Signature signature,
                                   StringRef name, OpBuilder &builder) const {
+  if (kernel.plan.role == detourRole)
+    return {emitVersion(kernel, pool, signature, name, {.narrowIndices = true}, true, builder)};
   std::vector<Code> codes;
   auto add = [&](const Alternative &alternative, const Version &version, bool isLast) {
     Kernel variant = kernel;

@@ -36,6 +36,8 @@ public:
             const kernel::Fields &forced);
 
   std::vector<kernel::Kernel> plan(kernel::Kernel kernel, kernel::Pool &pool) const override;
+  std::optional<kernel::Detour> planDetour(const kernel::Kernel &kernel,
+                                           kernel::Pool &pool) const override;
   std::vector<kernel::Code> emit(const kernel::Kernel &kernel, kernel::Pool &pool,
                                  kernel::Signature signature, llvm::StringRef name,
                                  mlir::OpBuilder &builder) const override;

@@ -1,11 +1,15 @@
 // Which path a kernel takes, and the kernels that go before it.
 #include "compiler/gpu/GpuTarget.h"
+#include "compiler/gpu/Versions.h"
 #include "compiler/gpu/attention/AttentionPlan.h"
 #include "compiler/gpu/elementwise/Elementwise.h"
 #include "compiler/gpu/matmul/ChannelsLast.h"
 #include "compiler/gpu/matmul/MatmulPlan.h"
+#include "compiler/gpu/matmul/Padding.h"
 #include "compiler/gpu/order/GpuOrder.h"
 #include "compiler/gpu/reduce/Rows.h"
+#include "compiler/gpu/stencil/Stencil.h"
+#include "compiler/kernel/cores/Siblings.h"
 #include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
@@ -45,6 +49,22 @@ std::optional<Kernel> spreadReduction(Kernel &kernel, Pool &pool, const Rows &ro
                         across ? 1 : 64, !across);
 }
 
+/// The planners prepare computed or unsigned operands only for a matmul that is alone.
+bool readsPlainOperands(const Contraction &c) {
+  auto isPlain = [](Expr factor) {
+    auto [value, isUnsigned] = narrowed(factor);
+    return value->kind == Node::Load && value->data().empty() && !isUnsigned;
+  };
+  return (isa<FloatType>(c.lhs->type) || isPlain(c.lhs)) &&
+         llvm::all_of(c.products(), [&](const Product &product) { return isPlain(product.rhs); });
+}
+
+/// Copies of a contraction's operands that it can read in whole chunks, and from then on does.
+std::vector<Kernel> relayOperands(Kernel &kernel, Pool &pool, bool isForced) {
+  std::vector<Kernel> copies = putChannelsLast(kernel, pool, isForced);
+  return copies.empty() ? padOperands(kernel, pool, isForced) : copies;
+}
+
 } // namespace
 
 std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
@@ -57,8 +77,14 @@ std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
       parts.push_back(kernel);
       return planEach(parts, pool);
     }
+  std::optional<Contraction> siblings = matchSiblings(kernel);
+  if (siblings && (optLevel < 2 || forced.siblings == 0 || !readsPlainOperands(*siblings)))
+    return planEach(separateSiblings(kernel, pool, *siblings), pool);
+  if (optLevel >= 3 && planStencil(kernel, *this))
+    return {kernel};
   if (optLevel >= 3 && forced.relayout != 0)
-    if (std::vector<Kernel> parts = putChannelsLast(kernel, pool); !parts.empty()) {
+    if (std::vector<Kernel> parts = relayOperands(kernel, pool, forced.relayout == 1);
+        !parts.empty()) {
       parts = planEach(parts, pool);
       for (Kernel &copy : parts)
         copy.plan.isRelayout = true;
@@ -68,6 +94,8 @@ std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
   if (optLevel >= 2)
     if (std::vector<Kernel> tiled = planTiled(kernel, pool); !tiled.empty())
       return tiled;
+  if (siblings)
+    return planEach(separateSiblings(kernel, pool, *siblings), pool);
   flatten(kernel, pool);
   Rows rows = rowsOf(kernel);
   if (optLevel >= 3 && tripCount(kernel.loops) != 0 && rowCluster(kernel, *this) == 1)
@@ -80,6 +108,23 @@ std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
   else
     planElementwise(kernel, *this);
   return {kernel};
+}
+
+std::optional<Detour> GpuTarget::planDetour(const Kernel &kernel, Pool &pool) const {
+  if (optLevel < 3 || forced.relayout == 0)
+    return std::nullopt;
+  std::optional<Detour> detour = padForAnySize(kernel, pool, forced.relayout == 1);
+  if (!detour)
+    return std::nullopt;
+  detour->kernels = planEach(detour->kernels, pool);
+  for (Kernel &part : detour->kernels) {
+    std::optional<Index> excess = excessOverNarrow(part);
+    if (!excess || excess->offset() != 0)
+      return std::nullopt;
+    detour->mismatch = detour->mismatch + *excess + alternativesOf(part).sumExcess;
+    part.plan.role = detourRole;
+  }
+  return detour;
 }
 
 std::vector<Kernel> GpuTarget::planEach(ArrayRef<Kernel> kernels, Pool &pool) const {

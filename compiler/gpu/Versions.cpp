@@ -111,16 +111,23 @@ Version usualVersion(const Kernel &kernel) {
   return version;
 }
 
+std::optional<Index> excessOverNarrow(const Kernel &kernel) {
+  std::optional<std::set<Index>> sizes = sizesToBound(kernel);
+  if (!sizes)
+    return std::nullopt;
+  Index excess;
+  for (const Index &size : *sizes)
+    excess = excess + size.floorDiv(narrowLimit);
+  return excess;
+}
+
 std::vector<Version> versionsOf(const Kernel &kernel, bool specialize) {
   Version usual = specialize ? usualVersion(kernel) : Version(), general;
-  if (std::optional<std::set<Index>> sizes = sizesToBound(kernel)) {
-    Index excess;
-    for (const Index &size : *sizes)
-      excess = excess + size.floorDiv(narrowLimit);
-    general.narrowIndices = excess == 0;
-    usual.narrowIndices = excess == 0 || (specialize && excess.offset() == 0);
+  if (std::optional<Index> excess = excessOverNarrow(kernel)) {
+    general.narrowIndices = *excess == 0;
+    usual.narrowIndices = *excess == 0 || (specialize && excess->offset() == 0);
     if (usual.narrowIndices)
-      usual.mismatch = usual.mismatch + excess;
+      usual.mismatch = usual.mismatch + *excess;
   }
   if (usual.mismatch == 0)
     return {general};

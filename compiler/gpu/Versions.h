@@ -8,6 +8,9 @@
 
 namespace tw::gpu {
 
+/// The role of a Detour's kernels. Each has a single version, with 32-bit indices.
+inline constexpr llvm::StringLiteral detourRole = "odd_sizes";
+
 struct Version {
   /// Symbols that are multiples of these powers of two. In the kernel that `apply` returns, they
   /// stand for the quotient.
@@ -23,6 +26,8 @@ struct Version {
 
 /// The last one suits all sizes.
 std::vector<Version> versionsOf(const kernel::Kernel &kernel, bool specialize);
+/// Zero for the sizes at which 32-bit indices do. Nothing if there are none.
+std::optional<kernel::Index> excessOverNarrow(const kernel::Kernel &kernel);
 /// The version that planners assume.
 Version usualVersion(const kernel::Kernel &kernel);
 

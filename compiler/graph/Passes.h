@@ -13,6 +13,8 @@ extern const PassInfo fuseKernels;
 extern const PassInfo chooseLayouts;
 extern const PassInfo mergeMatmuls;
 extern const PassInfo fuseAttention;
+extern const PassInfo hoistEpilogues;
+extern const PassInfo batchKernels;
 extern const PassInfo mergeChecks;
 extern const PassInfo reuseBuffers;
 extern const PassInfo planKernels;

@@ -3,11 +3,15 @@
 // is.
 //
 // A step is cut along K into slices as deep as a fragment. For each slice, a wave reads a column of
-// fragments of the left operand and a row of the right one, and multiplies every pair.
+// fragments of the left operand and a row of the right one, and multiplies every pair. With
+// siblings, that row has as many fragments of each right operand, so a lane holds all the sums of
+// its elements of the result.
 #include "compiler/gpu/matmul/Denormals.h"
 #include "compiler/gpu/matmul/TileOrder.h"
 #include "compiler/gpu/matmul/TiledMatmul.h"
 #include "compiler/gpu/pipeline/Pipeline.h"
+
+#include <deque>
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -36,11 +40,12 @@ public:
     lane = emission.lane();
     Shape wave =
         delinearize(emission.thread.floorDiv(emission.chip.waveSize), {shape.wavesM, shape.wavesN});
-    int64_t waveM = shape.m / shape.wavesM, waveN = shape.n / shape.wavesN;
-    lhs.part = {e.variable(shape.wavesM, wave[0]) * waveM, waveM / fragment.m, fragment.m};
-    rhs.part = {e.variable(shape.wavesN, wave[1]) * waveN, waveN / fragment.n, fragment.n};
-    prepare(lhs, matmul.lhs, tile.m, plan.copiesLhs);
-    prepare(rhs, matmul.rhs, tile.n, plan.copiesRhs);
+    int64_t waveM = shape.m / shape.wavesM, waveN = matmul.columns / shape.wavesN;
+    rows = {e.variable(shape.wavesM, wave[0]) * waveM, waveM / fragment.m, fragment.m};
+    columns = {e.variable(shape.wavesN, wave[1]) * waveN, waveN / fragment.n, fragment.n};
+    prepare(matmul.lhs, rows, tile.m, plan.copiesLhs);
+    for (const TiledMatmul::Operand &rhs : matmul.rights)
+      prepare(rhs, columns, tile.n, plan.copiesRhs);
 
     guard.emplace(emission, element, /*watchesAccumulators=*/true);
     Values accumulators = accumulate(plan.schedule);
@@ -48,7 +53,7 @@ public:
       accumulator = scaleBy(e, accumulator, -2 * guard->exponent());
     auto redo = [&] { return accumulate(Schedule::serial().drop(Action::Kind::KeepOrder)); };
     writeResults(guard->finish(accumulators, element.isF16() ? accumulators : Values(),
-                               lhs.stager->buffer, redo));
+                               operands[0].stager->buffer, redo));
   }
 
 private:
@@ -60,28 +65,31 @@ private:
     Index startOf(int64_t number) const { return first + number * fragmentSize; }
   };
   struct Operand {
-    WavePart part;
     std::optional<Stager> stager;
     const CopyAtom *read = nullptr;
     /// For each slice, where this lane reads each of its wave's fragments.
     std::vector<Shape> offsets;
   };
 
-  void prepare(Operand &operand, const TiledMatmul::Operand &source, const Index &tileNumber,
+  /// The fragments of all right operands that a wave has in a slice.
+  int64_t fragmentsInRow() const { return columns.fragments * gemm.productCount(); }
+
+  void prepare(const TiledMatmul::Operand &source, const WavePart &part, const Index &tileNumber,
                bool isCopied) {
+    Operand &operand = operands.emplace_back();
     Stager &stager =
         operand.stager.emplace(emission, matmul.tileOf(source, tile.batch, tileNumber),
                                source.stages, isCopied ? &*emission.chip.copies.async : nullptr);
     operand.read = source.read.atom;
     for (int64_t k = 0; k < unrolledK; k += fragment.k) {
       Shape &offsets = operand.offsets.emplace_back();
-      for (int64_t i = 0; i < operand.part.fragments; ++i)
-        offsets.push_back(stager.offsetOf(source.read, lane, operand.part.startOf(i), k));
+      for (int64_t i = 0; i < part.fragments; ++i)
+        offsets.push_back(stager.offsetOf(source.read, lane, part.startOf(i), k));
     }
   }
 
   Values accumulate(const Schedule &schedule) {
-    Values zeros(lhs.part.fragments * rhs.part.fragments,
+    Values zeros(rows.fragments * fragmentsInRow(),
                  e.value(e.pool.zero(gemm.accumulator->type), fragment.items()));
     return runPipeline(emission, schedule, *this, gemm.k.extent.ceilDiv(plan.tileK),
                        plan.longSum.stepsInBlock(plan.tileK), zeros);
@@ -92,28 +100,31 @@ private:
   Values unpack(ValueRange carried) override { return guard->unpack(carried); }
 
   Values fetch(const Index &step, const Index &stage) override {
-    Values fetched = lhs.stager->fetch(step, stage);
-    llvm::append_range(fetched, rhs.stager->fetch(step, stage));
+    Values fetched;
+    for (Operand &operand : operands)
+      llvm::append_range(fetched, operand.stager->fetch(step, stage));
     return fetched;
   }
 
   void deposit(ValueRange fetched, const Index &stage) override {
-    size_t ofLhs = lhs.stager->fetchedValues();
-    lhs.stager->deposit(guard->admit(fetched.take_front(ofLhs)), stage);
-    rhs.stager->deposit(guard->admit(fetched.drop_front(ofLhs)), stage);
+    for (Operand &operand : operands) {
+      size_t count = operand.stager->fetchedValues();
+      operand.stager->deposit(guard->admit(fetched.take_front(count)), stage);
+      fetched = fetched.drop_front(count);
+    }
   }
 
-  size_t slices() const { return lhs.offsets.size(); }
+  size_t slices() const { return operands[0].offsets.size(); }
 
-  /// The left operand's fragments and then the right one's. A step that is not unrolled whole goes
+  /// The left operand's fragments and then the right ones'. A step that is not unrolled whole goes
   /// through its slices in several rounds.
   Values readSlice(size_t slice, const Index &stage, const Index &round) {
     Values fragments;
-    for (Operand *operand : {&lhs, &rhs}) {
-      Stager &stager = *operand->stager;
+    for (Operand &operand : operands) {
+      Stager &stager = *operand.stager;
       Index start = stage * stager.stageElements + round * unrolledK * stager.staging.shape.side;
-      for (const Index &offset : operand->offsets[slice])
-        fragments.push_back(stager.read(*operand->read, start + offset));
+      for (const Index &offset : operand.offsets[slice])
+        fragments.push_back(stager.read(*operand.read, start + offset));
     }
     return fragments;
   }
@@ -131,7 +142,7 @@ private:
       return multiplyWidened(accumulators);
     if (!fragments.empty()) {
       Values next = accumulators;
-      size_t inSlice = lhs.part.fragments + rhs.part.fragments;
+      size_t inSlice = rows.fragments + fragmentsInRow();
       for (size_t first = 0; first < fragments.size(); first += inSlice)
         multiplySlice(fragments.slice(first, inSlice), next);
       return next;
@@ -146,8 +157,8 @@ private:
   }
 
   void multiplySlice(ValueRange fragments, Values &accumulators) {
-    ValueRange column = fragments.take_front(lhs.part.fragments);
-    ValueRange row = fragments.drop_front(lhs.part.fragments);
+    ValueRange column = fragments.take_front(rows.fragments);
+    ValueRange row = fragments.drop_front(rows.fragments);
     for (auto [i, accumulator] : llvm::enumerate(accumulators))
       accumulator = multiplyFragments(column[i / row.size()], row[i % row.size()], accumulator);
   }
@@ -155,14 +166,14 @@ private:
   Value multiplyFragments(Value left, Value right, Value accumulator) {
     if (fragment.atom)
       return simt::MmaOp::create(b, accumulator.getType(), left, right, accumulator);
-    SmallVector<int64_t> rows, columns;
+    SmallVector<int64_t> ownRows, ownColumns;
     for (int64_t item = 0; item < fragment.items(); ++item) {
       Point own = fragment.accumulator.at({.item = item});
-      rows.push_back(own.row);
-      columns.push_back(own.column);
+      ownRows.push_back(own.row);
+      ownColumns.push_back(own.column);
     }
-    left = vector::ShuffleOp::create(b, left, left, rows);
-    right = vector::ShuffleOp::create(b, right, right, columns);
+    left = vector::ShuffleOp::create(b, left, left, ownRows);
+    right = vector::ShuffleOp::create(b, right, right, ownColumns);
     if (isa<FloatType>(element))
       return math::FmaOp::create(b, left, right, accumulator);
     return arith::AddIOp::create(b, accumulator, arith::MulIOp::create(b, left, right));
@@ -170,17 +181,17 @@ private:
 
   /// Multiplies the first stage's 16-bit operands by the f32 instruction.
   Values multiplyWidened(ValueRange accumulators) {
-    Index rounds = lhs.stager->staging.chunkElements / widenedElements;
+    Index rounds = operands[0].stager->staging.chunkElements / widenedElements;
     Type piece = vectorOf(element, widenedElements);
     int64_t pieceBytes = widenedElements * storageBits(element) / 8;
     return e.loop(rounds, accumulators, [&](const Index &round, ValueRange carried) {
       Values next = carried;
       for (size_t slice = 0; slice < slices(); ++slice) {
         Values fragments;
-        for (const Operand *operand : {&lhs, &rhs})
-          for (const Index &offset : operand->offsets[slice]) {
+        for (const Operand &operand : operands)
+          for (const Index &offset : operand.offsets[slice]) {
             Value address =
-                e.address(operand->stager->buffer, element, offset + round * widenedElements);
+                e.address(operand.stager->buffer, element, offset + round * widenedElements);
             fragments.push_back(
                 guard->widened(LLVM::LoadOp::create(b, piece, address, pieceBytes)));
           }
@@ -193,13 +204,18 @@ private:
   void writeResults(ValueRange accumulators) {
     Position own =
         fragment.accumulator.indexAt({.item = Evaluator::lanes(fragment.items()), .lane = lane});
-    for (auto [i, accumulator] : llvm::enumerate(accumulators)) {
-      Index m = tile.m * plan.tile.m + lhs.part.startOf(i / rhs.part.fragments) + own.row;
-      Index n = tile.n * plan.tile.n + rhs.part.startOf(i % rhs.part.fragments) + own.column;
-      Rewriter at(e.pool);
-      at.set(gemm.batch, tile.batch).setGuarded(gemm.m, m).setGuarded(gemm.n, n);
-      e.store(at.replace(gemm.accumulator, e.placeholder(accumulator))(kernel.stores));
-    }
+    for (int64_t i = 0; i < rows.fragments; ++i)
+      for (int64_t j = 0; j < columns.fragments; ++j) {
+        Index m = tile.m * plan.tile.m + rows.startOf(i) + own.row;
+        Index n = tile.n * matmul.columns + columns.startOf(j) + own.column;
+        Rewriter at(e.pool);
+        at.set(gemm.batch, tile.batch).setGuarded(gemm.m, m).setGuarded(gemm.n, n);
+        for (auto [which, product] : llvm::enumerate(gemm.products())) {
+          Value sums = accumulators[i * fragmentsInRow() + which * columns.fragments + j];
+          at.replace(product.accumulator, e.placeholder(sums));
+        }
+        e.store(at(kernel.stores));
+      }
   }
 
   const Kernel &kernel;
@@ -215,7 +231,9 @@ private:
   std::optional<DenormalGuard> guard;
   TilePosition tile;
   Index lane;
-  Operand lhs, rhs;
+  WavePart rows, columns;
+  /// The left operand, and then the right ones.
+  std::deque<Operand> operands;
 };
 
 } // namespace

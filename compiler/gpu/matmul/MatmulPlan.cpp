@@ -4,6 +4,7 @@
 #include "compiler/gpu/cost/MatmulCost.h"
 #include "compiler/gpu/matmul/ChannelsLast.h"
 #include "compiler/gpu/matmul/TiledMatmul.h"
+#include "compiler/kernel/cores/Siblings.h"
 #include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
@@ -46,18 +47,23 @@ public:
       : c(c), target(target), chip(target.chip), element(element),
         hasMma(chip.mmaFor(element) != nullptr), bytes(storageBits(element) / 8),
         accumulatorBytes(storageBits(c.accumulator->type) / 8),
-        sumLimit(SumLimit::ofMatmul(element)), isLong(isLong),
-        lhsStagingBytes(stagingBytes(c.lhs, c.m)), rhsStagingBytes(stagingBytes(c.rhs, c.n)) {}
+        sumLimit(SumLimit::ofMatmul(element)), isLong(isLong), products(std::ssize(c.products())),
+        lhsStagingBytes(stagingBytes(c.lhs, c.m)) {
+    for (const Product &product : c.products())
+      rhsStagingBytes = std::max(rhsStagingBytes, stagingBytes(product.rhs, c.n));
+  }
 
   std::optional<Candidate> best(bool maySplit) const {
     const Forced &forced = target.forced;
-    MatmulSizes sizes{estimate(c.batch), estimate(c.m), estimate(c.n),
+    MatmulSizes sizes{estimate(c.batch), estimate(c.m), estimate(c.n) * double(products),
                       estimate(c.k),     bytes,         accumulatorBytes};
     ArrayRef<int64_t> splits = ArrayRef(splitCounts).take_front(maySplit ? SIZE_MAX : 1);
     Shortlist<Candidate> shortlist;
     for (const MmaAtom *atom : target.mmaCandidates(element)) {
       Fragment fragment = matmulFragment(chip, atom, element);
-      for (const TileShape &tile : chip.tiles)
+      for (TileShape tile : chip.tiles) {
+        // Each product gets a half or a quarter of the columns.
+        tile.n = tile.n / int64_t(llvm::bit_ceil(uint64_t(products))) * products;
         for (int64_t split : splits) {
           std::optional<Candidate> candidate = fit(fragment, tile, split);
           if (!candidate || (split > 1 && sizes.k < double(split * candidate->tileK)))
@@ -70,6 +76,7 @@ public:
                            {forced.wavesN, tile.wavesN},
                            {forced.split, split}});
         }
+      }
     }
     return shortlist.best();
   }
@@ -108,7 +115,7 @@ private:
   std::optional<Candidate> fit(const Fragment &fragment, const TileShape &tile,
                                int64_t split) const {
     int64_t waveM = tile.m / tile.wavesM, waveN = tile.n / tile.wavesN;
-    if (waveM % fragment.m != 0 || waveN % fragment.n != 0 ||
+    if (waveM % fragment.m != 0 || waveN % (products * fragment.n) != 0 ||
         (!hasMma && waveM * waveN > largestOuterProduct))
       return std::nullopt;
     int64_t tileK = stepAlongK(), threads = tile.wavesM * tile.wavesN * chip.waveSize;
@@ -149,7 +156,7 @@ private:
   int64_t bytes, accumulatorBytes;
   SumLimit sumLimit;
   bool isLong;
-  int64_t lhsStagingBytes, rhsStagingBytes;
+  int64_t products, lhsStagingBytes, rhsStagingBytes = 0;
 };
 
 Schedule scheduleOf(const Candidate &chosen, const Index &k, const GpuTarget &target) {
@@ -211,7 +218,7 @@ std::optional<Kernel> storeCostlyOperand(Kernel &kernel, Pool &pool, const Contr
 
 std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &target,
                                bool mayAddKernels) {
-  std::optional<Contraction> c = matchContraction(kernel);
+  std::optional<Contraction> c = matchContractionOrSiblings(kernel);
   if (!c || !c->isMatmul() || tripCount(kernel.loops) == 0 ||
       !llvm::is_contained({32U, 64U}, storageBits(c->accumulator->type)))
     return {};
@@ -227,8 +234,7 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
     return {};
   Gemm gemm = toGemm(kernel, pool, *c);
   if (chosen->split > 1) {
-    Kernel partial =
-        splitReduction(kernel, pool, gemm.accumulator, chosen->split, chosen->tileK, false);
+    Kernel partial = splitAlongK(kernel, pool, gemm, chosen->split, chosen->tileK);
     std::vector<Kernel> parts = planMatmul(partial, pool, target, false);
     if (parts.empty())
       parts = target.plan(partial, pool);
@@ -266,7 +272,9 @@ MatmulPlan planMatmulVersion(const Kernel &kernel, MatmulPlan plan, Pool &pool, 
   };
   // A copy would write a single stage while it is being read.
   plan.copiesLhs = plan.stages > 1 && canCopy(matmul.lhs, matmul.tiles[1]);
-  plan.copiesRhs = plan.stages > 1 && canCopy(matmul.rhs, matmul.tiles[2]);
+  plan.copiesRhs = plan.stages > 1 && llvm::all_of(matmul.rights, [&](const auto &rhs) {
+                     return canCopy(rhs, matmul.tiles[2]);
+                   });
   if (copy->delaysReads && !plan.copiesLhs && !plan.copiesRhs)
     plan.schedule.drop(Action::Kind::Read);
   // The version for any sizes needs more registers than the planner counted on.

@@ -28,7 +28,11 @@ struct TiledMatmul {
   const kernel::Gemm gemm;
   const mlir::Type element;
   const Fragment fragment;
-  const Operand lhs, rhs;
+  /// The result's columns in a tile. Siblings (kernel/cores/Siblings.h) share the plan's equally.
+  const int64_t columns;
+  const Operand lhs;
+  /// One for each product.
+  const llvm::SmallVector<Operand, 1> rights;
   /// How many there are along the batch, M and N.
   const kernel::Shape tiles;
   const int64_t threads;

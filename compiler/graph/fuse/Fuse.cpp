@@ -78,14 +78,14 @@ public:
     auto sweep = [&](Stage stage, function_ref<bool(const Kernel &)> takesPart = nullptr) {
       for (size_t i = entries.size(); i-- > 0;)
         if (!entries[i].erased && (!takesPart || takesPart(entries[i].kernel)))
-          pullAll(i, stage);
+          pullAll(i, stage, stage == Stage::AnySpace ? takesPart : nullptr);
     };
     // Of two matmuls that are added, the one that is stored is then stored in its narrow type.
     sweep(Stage::SameSpace, narrows);
     sweep(Stage::SameSpace);
     // A norm becomes one kernel before the next matmul can take its last step away.
     sweep(Stage::AnySpace, [](const Kernel &kernel) {
-      return !matchContraction(kernel) && !matchAttentionCore(kernel);
+      return !matchContractionOrSiblings(kernel) && !matchAttentionCore(kernel);
     });
     sweep(Stage::AnySpace);
     sweep(Stage::Shared);
@@ -108,13 +108,15 @@ private:
            llvm::any_of(consumers[output.buffer], [&](size_t i) { return i != besides; });
   }
 
-  void pullAll(size_t consumer, Stage stage) {
+  /// Stops early once the consumer has become a kernel that `goesOn` rejects.
+  void pullAll(size_t consumer, Stage stage, function_ref<bool(const Kernel &)> goesOn = nullptr) {
     for (bool progress = !entries[consumer].erased; progress;) {
       std::set<size_t, std::greater<>> latestFirst;
       for (BufferId input : entries[consumer].kernel.inputs())
         if (auto found = producers.find(input); found != producers.end())
           latestFirst.insert(found->second);
-      progress = llvm::any_of(latestFirst, [&](size_t i) { return pull(consumer, i, stage); });
+      progress = llvm::any_of(latestFirst, [&](size_t i) { return pull(consumer, i, stage); }) &&
+                 (!goesOn || goesOn(entries[consumer].kernel));
       freeUnusedExpressions();
     }
   }

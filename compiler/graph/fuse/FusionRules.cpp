@@ -76,14 +76,43 @@ bool isWorthInlining(const Kernel &producer, const Kernel &consumer, ArrayRef<Ex
     bool reduced = inReduction(load->varies);
     bool broadcast = (setOf(reduced ? rows : consumer.loops) & ~load->varies).any();
     // Planners store a matmul's operand first where that is better.
-    return !broadcast || cost <= recomputeLimit || (reduced && matchContraction(consumer)) ||
+    return !broadcast || cost <= recomputeLimit ||
+           (reduced && matchContractionOrSiblings(consumer)) ||
            (!reduced && !load->varies[consumer.loops.back().id]);
   });
 }
 
+/// Whether two parts of a weight can each be read in whole vectors, wherever the weight can.
+bool liesInWholeVectors(const Contraction &gated) {
+  constexpr int64_t vectorBits = 128;
+  Exprs first = loadsOf(gated.rhs), second = loadsOf(gated.siblings[0].rhs);
+  return llvm::all_of(llvm::zip(first, second), [&](auto loads) {
+    auto [a, b] = loads;
+    int64_t distance = (a->offset() - b->offset()).alignment() * storageBits(a->type);
+    return a->id != b->id || isContiguous(a, gated.k.back()) ||
+           (isContiguous(a, gated.n.back()) && distance % vectorBits == 0);
+  });
+}
+
+/// Whether a kernel with siblings (kernel/cores/Siblings.h) is a gated activation's pair, and
+/// computes each of the producer's sums once. Those may be one of the pair, or half of each.
+bool isWorthGating(Stage stage, const Kernel &producer, const Kernel &consumer, const Kernel &fused,
+                   const Contraction &gated) {
+  Rows before = rowsOf(producer);
+  int64_t brought = std::ssize(gated.products()) - std::ssize(rowsOf(consumer).reductions);
+  bool isNew = before.reductions.size() == 1;
+  return gated.siblings.size() == 1 && !(isNew && stage == Stage::Shared) &&
+         tripCount(fused.loops) * brought ==
+             tripCount(before.rows) * std::ssize(before.reductions) &&
+         llvm::all_of(loadsOf(gated.accumulator), visitsOnce) && liesInWholeVectors(gated);
+}
+
 /// Whether the reductions that came from `producer` still run once each, in a form with a fast
 /// path.
-bool keepsReductions(const Kernel &producer, const Kernel &fused) {
+bool keepsReductions(Stage stage, const Kernel &producer, const Kernel &consumer,
+                     const Kernel &fused) {
+  if (std::optional<Contraction> gated = matchSiblings(fused))
+    return isWorthGating(stage, producer, consumer, fused, *gated);
   Rows before = rowsOf(producer), after = rowsOf(fused);
   if (after.reductions.size() > reductionLimit || tripCount(after.rows) != tripCount(before.rows))
     return false;
@@ -167,7 +196,7 @@ bool isAllowed(Stage stage, const Kernel &producer, const Rows &rows, const Kern
 
 bool isWorthKeeping(Stage stage, const Kernel &producer, const Kernel &consumer,
                     const Kernel &fused) {
-  if (!loopsIn(producer.stores).empty() && !keepsReductions(producer, fused))
+  if (!loopsIn(producer.stores).empty() && !keepsReductions(stage, producer, consumer, fused))
     return false;
   if (costOf(fused.stores) > std::max(costLimit, costOf(consumer.stores)) ||
       fused.inputs().size() + fused.outputs.size() > bufferLimit)

@@ -1,6 +1,7 @@
 // tw-choose-layouts. Matmuls want their K dimension to be contiguous, so a
 // temporary that a convolution reads as [n, c, h, w] is stored as [n, h, w, c]. The choice spreads
 // through the kernels around it, norms and residual sums among them, so that none has to transpose.
+// Where nothing else decides, a convolution that reads its channels last writes them last too.
 //
 // No kernel is added for a temporary: its accesses only list their dimensions in another order.
 // Arguments and results keep their layout. A filter is copied to match, which for a weight happens
@@ -25,6 +26,8 @@ namespace {
 constexpr double leastChannels = 8;
 /// A filter with more taps along one dimension is an image itself, as in a filter's gradient.
 constexpr int64_t mostTaps = 16;
+/// The GPUs' path for depthwise convolutions, which reorders a filter on its way to shared memory.
+constexpr llvm::StringLiteral stencilPath = "stencil";
 
 /// A buffer seen as [outer, extent, stride], whose middle dimension is to come last.
 struct Channels {
@@ -86,8 +89,10 @@ void follow(Loops &loops, Expr access) {
 /// A contraction of an image, or of activations, with a filter.
 struct Filtering {
   Expr image, filter;
-  /// The K loops that are not the filter's taps, and the groups.
+  /// The K loops that are not the filter's taps, and the groups. None if they are too few.
   LoopSet channels;
+  bool hasTaps;
+  /// Its filter has taps, or dimensions of size 1 for them.
   bool isConvolution;
   /// Each channel has a filter of its own, and K has only taps.
   bool isDepthwise = false;
@@ -95,7 +100,8 @@ struct Filtering {
 
 class Chooser {
 public:
-  explicit Chooser(func::FuncOp function) : pool(function.getContext()) {
+  Chooser(func::FuncOp function, const Target &target)
+      : target(target), pool(function.getContext()) {
     function.walk<WalkOrder::PreOrder>([&](RunOp op) {
       entries.push_back({op, readKernel(op, pool)});
       return WalkResult::skip();
@@ -112,9 +118,14 @@ public:
       if (std::optional<Filtering> filtering = filteringOf(entry.kernel))
         for (Expr load : loadsOf(filtering->image))
           propose(load, filtering->channels);
-    for (; !pending.empty(); pending.pop_front())
-      for (auto [entry, access] : accesses[pending.front()])
-        spread(entry->kernel, access);
+    spreadAll();
+    for (Entry &entry : entries)
+      if (std::optional<Filtering> filtering = filteringOf(entry.kernel);
+          filtering && filtering->isConvolution && readsChannelsLast(entry.kernel, *filtering)) {
+        for (Expr store : entry.kernel.stores)
+          propose(store, filtering->filter->varies & setOf(entry.kernel.loops));
+        spreadAll();
+      }
     for (Entry &entry : entries)
       apply(entry);
   }
@@ -126,7 +137,7 @@ private:
   };
 
   std::optional<Filtering> filteringOf(const Kernel &kernel) {
-    std::optional<Contraction> c = matchContraction(kernel);
+    std::optional<Contraction> c = matchContractionOrSiblings(kernel);
     if (!c)
       return std::nullopt;
     for (auto [image, filter] : {std::pair(c->lhs, c->rhs), {c->rhs, c->lhs}}) {
@@ -140,14 +151,33 @@ private:
       auto readsWeight = [&](Expr load) { return isWeight(pool, load->id); };
       if (channels.empty() && taps.any() && estimate(c->batch) >= leastChannels && !c->isMatmul() &&
           !loadsOf(filter).empty() && llvm::all_of(c->k, isShort))
-        return Filtering{image, filter, setOf(c->batch), true, true};
-      if (c->isMatmul() && estimate(channels) >= leastChannels && !loadsOf(filter).empty() &&
-          (taps.any() ? llvm::all_of(kernel::filter(c->k, taps), isShort)
-                      : llvm::all_of(loadsOf(filter), readsWeight)))
-        return Filtering{image, filter,
-                         setOf(channels) | (taps.any() ? setOf(c->batch) : LoopSet()), taps.any()};
+        return Filtering{image, filter, setOf(c->batch), true, true, true};
+      Exprs filterLoads = loadsOf(filter);
+      if (!c->isMatmul() || filterLoads.empty() ||
+          !llvm::all_of(kernel::filter(c->k, taps), isShort))
+        continue;
+      auto isOneByOne = [&](Expr load) {
+        return load->shape.size() > 2 && load->shape.back() == 1 &&
+               (readsWeight(load) || isArgument(pool.valueOf(load->id)));
+      };
+      bool isConvolution = taps.any() || llvm::all_of(filterLoads, isOneByOne);
+      if (!isConvolution && !llvm::all_of(filterLoads, readsWeight))
+        continue;
+      if (isConvolution)
+        llvm::append_range(channels, c->batch);
+      return Filtering{image, filter,
+                       estimate(channels) >= leastChannels ? setOf(channels) : LoopSet(),
+                       taps.any(), isConvolution};
     }
     return std::nullopt;
+  }
+
+  bool readsChannelsLast(const Kernel &kernel, const Filtering &filtering) const {
+    LoopSet positions = setOf(kernel.loops) & ~filtering.filter->varies;
+    return llvm::any_of(loadsOf(filtering.image), [&](Expr load) {
+      return chosen.contains(load->id) || ((load->varies & positions).any() &&
+                                           (load->indices.back().loops() & positions).none());
+    });
   }
 
   /// Whether only kernels see the buffer, and none updates it in place.
@@ -174,6 +204,12 @@ private:
     pending.push_back(access->id);
   }
 
+  void spreadAll() {
+    for (; !pending.empty(); pending.pop_front())
+      for (auto [entry, access] : accesses[pending.front()])
+        spread(entry->kernel, access);
+  }
+
   void spread(const Kernel &kernel, Expr access) {
     Span span = *spanOf(access, chosen.at(access->id));
     LoopSet loops;
@@ -181,8 +217,8 @@ private:
       loops |= access->indices[i].loops();
     // A matmul's operands are staged apart from each other and from its result.
     Exprs operands;
-    if (std::optional<Contraction> c = matchContraction(kernel); c && c->isMatmul())
-      operands = loadsOf(c->accumulator);
+    if (std::optional<Contraction> c = matchContractionOrSiblings(kernel); c && c->isMatmul())
+      operands = loadsOf(loopsIn(kernel.stores));
     else if (std::optional<AttentionCore> attention = matchAttentionCore(kernel))
       operands = loadsOf(attention->softmax);
     if (llvm::is_contained(operands, access))
@@ -213,14 +249,20 @@ private:
     return true;
   }
 
+  bool readsFilterInAnyOrder(const Kernel &kernel) {
+    return target.plan(kernel, pool).back().plan.path() == stencilPath;
+  }
+
   /// A copy of a convolution's filter with the channels last, if its image has them last.
   std::optional<Kernel> matchFilter(Kernel &kernel) {
     std::optional<Filtering> filtering = filteringOf(kernel);
-    if (!filtering || !filtering->isConvolution)
+    if (!filtering || !filtering->hasTaps)
       return std::nullopt;
-    Contraction c = *matchContraction(kernel);
+    Contraction c = *matchContractionOrSiblings(kernel);
     Expr image = largestLoad(loadsOf(filtering->image), c.k);
     Expr filter = largestLoad(loadsOf(filtering->filter), c.k);
+    if (!c.batch.empty() && !isWeight(pool, filter->id) && readsFilterInAnyOrder(kernel))
+      return std::nullopt;
     follow(c.k, image);
     if (filtering->isDepthwise) {
       follow(c.batch, image);
@@ -238,7 +280,8 @@ private:
         llvm::any_of(kernel.loops, [&](const Loop &loop) { return isContiguous(filter, loop); });
     if (!filtering->channels[channel.id] || !isContiguous(image, channel) ||
         isContiguous(filter, channel) || storageBits(filter->type) < 8 ||
-        (!isWeight(pool, filter->id) && (suits || !chosen.contains(image->id))))
+        (!isWeight(pool, filter->id) &&
+         (suits || target.packsFilters() || !chosen.contains(image->id))))
       return std::nullopt;
     Loops loops = kernel::filter(kernel.loops, filter->varies);
     llvm::append_range(loops, kernel::filter(c.k, filter->varies));
@@ -260,6 +303,7 @@ private:
     entry.op.erase();
   }
 
+  const Target &target;
   Pool pool;
   std::deque<Entry> entries;
   std::map<BufferId, SmallVector<std::pair<Entry *, Expr>>> accesses;
@@ -270,7 +314,7 @@ private:
 LogicalResult run(ModuleOp module) {
   if (optLevelOf(module) >= 2)
     for (auto function : module.getOps<func::FuncOp>())
-      Chooser(function).run();
+      Chooser(function, *targetOf(module)).run();
   return success();
 }
 

@@ -29,7 +29,8 @@ double density(ArrayRef<Expr> accesses, const Loop &loop) {
     if (!access->varies[loop.id])
       continue;
     Index step = access->offset().stride(loop.id).value_or(farApart);
-    int64_t stride = std::abs(step.valueOr(farApart));
+    bool gathers = llvm::any_of(access->data(), [&](Expr index) { return index->varies[loop.id]; });
+    int64_t stride = gathers ? farApart : std::abs(step.valueOr(farApart));
     if (stride == 1)
       score += 2 * filled;
     else if (stride <= 3)

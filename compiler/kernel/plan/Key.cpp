@@ -34,18 +34,30 @@ std::string orderWord(ArrayRef<Expr> values, const Kernel &kernel, ArrayRef<Loop
   return !visitsOnce(load) ? "window" : isAlong ? "along" : "across";
 }
 
+/// Siblings have the key of the matmul with their first weight, so all of its parts count.
+Loops columnsOf(const Contraction &c) {
+  Exprs first = loadsOf(c.rhs);
+  auto isPart = [&](const Product &sibling) {
+    Exprs loads = loadsOf(sibling.rhs);
+    return !first.empty() && !loads.empty() && loads[0]->id == first[0]->id;
+  };
+  Loops columns = c.n;
+  columns.back().extent = columns.back().extent * (1 + llvm::count_if(c.siblings, isPart));
+  return columns;
+}
+
 Words wordsOf(Kernel kernel, Pool &pool) {
   if (std::optional<Attention> a = matchAttention(kernel))
     return {"attention",    typeWord(a->element), sizeWord(a->batch), sizeWord(a->m),
             sizeWord(a->n), sizeWord(a->key),     sizeWord(a->depth)};
   splitDividedLoops(kernel, pool);
-  if (std::optional<Contraction> c = matchContraction(kernel))
+  if (std::optional<Contraction> c = matchContractionOrSiblings(kernel))
     return {"product",
             typeWord(narrowed(c->lhs).value->type),
             typeWord(narrowed(c->rhs).value->type),
             sizeWord(c->batch),
             sizeWord(c->m),
-            sizeWord(c->n),
+            sizeWord(columnsOf(*c)),
             sizeWord(c->k),
             orderWord(c->lhs, kernel, c->k),
             orderWord(c->rhs, kernel, c->k)};

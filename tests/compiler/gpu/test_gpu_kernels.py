@@ -45,6 +45,7 @@ def test_convolutions_reach_wgmma_through_a_copy_with_the_channels_last(explain)
 
 def test_run_time_sizes_get_a_choice_of_tiles(matmuls, explain):
     kernels = explain(matmuls.add("f16", 64, 64, 64, "mk,nk", True).text, "--target=sm_90")
+    kernels = [kernel for kernel in kernels if "odd_sizes" not in kernel["name"]]
     assert [kernel["path"] for kernel in kernels] == ["wgmma"] * 5 + ["matrix"]
     suffixes = [kernel["name"].removeprefix("k0_wgmma") for kernel in kernels]
     assert suffixes == ["_n64", "_n128", "_n160", "", "_long", "_any"]

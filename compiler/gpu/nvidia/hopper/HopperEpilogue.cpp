@@ -13,21 +13,21 @@ Index firstRowOfGroup(const Index &warp, const WgmmaPlan &plan, const Wgmma &wgm
 HopperEpilogue::HopperEpilogue(HopperWriter &writer, const Kernel &kernel, const WgmmaPlan &plan,
                                const Wgmma &wgmma, int64_t keptBytes)
     : writer(writer), kernel(kernel), plan(plan), wgmma(wgmma), fragment(wgmma.fragment),
-      gemm(gemmOf(kernel)) {
+      gemm(gemmOf(kernel)), columns(plan.tileN / gemm.productCount()) {
   Emission &emission = writer.emission;
   Expr store = kernel.stores[0];
   int64_t bytes = storageBits(store->type) / 8;
-  pieceColumns = std::gcd(plan.tileN, lineBytes / bytes);
+  pieceColumns = std::gcd(columns, lineBytes / bytes);
   if (kernel.stores.size() > 1 || pieceColumns < fragment.n)
     return;
   access = tmaAccessOf(writer.pool, store, {gemm.m, fragment.m, plan.tileM * plan.cluster},
-                       {gemm.n, pieceColumns, plan.tileN});
+                       {gemm.n, pieceColumns, columns});
   if (!access)
     return;
   map = addTensorMap(emission, *access);
 
   int64_t warps = consumerGroups * wgmma.warps;
-  int64_t piecesOfWarp = plan.tileM / (warps * fragment.m) * plan.tileN / pieceColumns;
+  int64_t piecesOfWarp = plan.tileM / (warps * fragment.m) * columns / pieceColumns;
   int64_t slotBytes = warps * fragment.m * pieceColumns * bytes;
   int64_t room = emission.chip.sharedBytes - emission.info.sharedBytes - keptBytes;
   // Every tile must start with the first slot.
@@ -40,7 +40,7 @@ HopperEpilogue::HopperEpilogue(HopperWriter &writer, const Kernel &kernel, const
 void HopperEpilogue::write(const TilePosition &tile, const Consumer &consumer,
                            ValueRange accumulators) {
   Evaluator &e = writer.e;
-  int64_t items = fragment.items(), fragmentsInRow = plan.tileN / fragment.n;
+  int64_t items = fragment.items(), fragmentsInRow = columns / fragment.n;
   Index firstOfWarp = tile.m + firstRowOfGroup(consumer.warp, plan, wgmma) +
                       fragment.accumulator.indexAt({.wave = consumer.warp}).row;
   auto firstRow = [&](int64_t number) {
@@ -51,12 +51,17 @@ void HopperEpilogue::write(const TilePosition &tile, const Consumer &consumer,
   Position own =
       fragment.accumulator.indexAt({.item = Evaluator::lanes(items), .lane = consumer.lane});
   Values results;
-  for (int64_t number = 0; number < std::ssize(accumulators) / items; ++number) {
+  int64_t products = gemm.productCount();
+  for (int64_t number = 0; number < std::ssize(accumulators) / items / products; ++number) {
     Rewriter at(writer.pool);
     at.set(gemm.batch, tile.batch).setGuarded(gemm.m, firstRow(number) + own.row);
     at.setGuarded(gemm.n, firstColumn(number) + own.column);
-    at.replace(gemm.accumulator,
-               e.placeholder(e.concatenate(accumulators.slice(number * items, items))));
+    int64_t row = number / fragmentsInRow, column = number % fragmentsInRow;
+    for (auto [which, product] : llvm::enumerate(gemm.products())) {
+      int64_t held = (row * products + int64_t(which)) * fragmentsInRow + column;
+      at.replace(product.accumulator,
+                 e.placeholder(e.concatenate(accumulators.slice(held * items, items))));
+    }
     Exprs stores = at(kernel.stores);
     if (access)
       results.push_back(e.value(stores[0]->stored(), items));

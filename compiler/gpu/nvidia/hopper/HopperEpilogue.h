@@ -39,6 +39,8 @@ private:
   const Wgmma &wgmma;
   const Fragment &fragment;
   const kernel::Gemm gemm;
+  /// The result's columns in a tile. The accumulators have that many for each product in turn.
+  const int64_t columns;
   std::optional<TmaAccess> access;
   mlir::Value map;
   /// Each warp has `slots` of its own there, so it needs no barrier with the others.

@@ -11,6 +11,7 @@ inline constexpr int64_t consumerGroups = 2;
 
 struct WgmmaPlan {
   int64_t operandBits = 16;
+  /// Siblings (kernel/cores/Siblings.h) share `tileN` equally.
   int64_t tileM = 1, tileN = 1;
   /// The workgroups that share their right operand.
   int64_t cluster = 1;
@@ -53,6 +54,9 @@ struct Feed {
 /// Each of `sharers` workgroups fetches its share of the rows for all of them.
 std::optional<Feed> feedOf(kernel::Pool &pool, kernel::Expr value, const kernel::Gemm &gemm,
                            const kernel::Loop &side, int64_t size, int64_t sharers);
+/// The one feed that suits all right operands, for a tile with that many columns of them together.
+std::optional<Feed> rightFeedOf(kernel::Pool &pool, const kernel::Gemm &gemm, int64_t operandBits,
+                                int64_t tileN, int64_t sharers);
 
 /// Returns nothing for a kernel that is better off with `mma.sync`, or is no matmul.
 std::vector<kernel::Kernel> planWgmma(const kernel::Kernel &kernel, kernel::Pool &pool,

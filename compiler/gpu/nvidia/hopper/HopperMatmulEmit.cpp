@@ -8,6 +8,8 @@
 //
 // In a cluster, two workgroups take tiles that share their right operand. Each fetches half of it
 // into both, so a stage is empty only once the consumers of both have left it.
+//
+// The right operands of siblings follow each other in a stage, and one instruction reads them all.
 #include "compiler/gpu/nvidia/hopper/HopperEpilogue.h"
 #include "compiler/gpu/nvidia/hopper/Ring.h"
 #include "compiler/gpu/pipeline/Stager.h"
@@ -33,15 +35,18 @@ public:
       : HopperWriter(emission), kernel(kernel), plan(plan), gemm(gemmOf(kernel)),
         wgmma(emission.chip, narrowedTo(pool, gemm.lhs, plan.operandBits)->type),
         tileK(wgmma.lineElements), steps(gemm.k.extent.ceilDiv(tileK)),
+        columns(plan.tileN / gemm.productCount()),
         tiles{gemm.batch.extent, gemm.m.extent.ceilDiv(plan.tileM * plan.cluster),
-              gemm.n.extent.ceilDiv(plan.tileN)} {}
+              gemm.n.extent.ceilDiv(columns)} {}
 
   void emit() {
     HopperWriter &writer = *this;
     emission.launchPersistent(product(tiles), (1 + consumerGroups) * wgmma.threads,
                               {plan.resident, plan.cluster});
-    lhs = makeOperand(gemm.lhs, gemm.m, plan.tileM, 1);
-    rhs = makeOperand(gemm.rhs, gemm.n, plan.tileN, plan.cluster);
+    lhs = makeOperand({gemm.lhs}, gemm.m, plan.tileM, 1);
+    Exprs rights =
+        llvm::map_to_vector<4>(gemm.products(), [](auto product) { return product.rhs; });
+    rhs = makeOperand(rights, gemm.n, plan.tileN, plan.cluster);
     epilogue.emplace(writer, kernel, plan, wgmma, ProducerRing::bytesFor(plan.stages));
     ring.emplace(writer, plan.stages, plan.cluster);
 
@@ -70,35 +75,49 @@ public:
   }
 
 private:
-  struct Operand {
+  /// An operand's only part, or that of one of the siblings.
+  struct Part {
     Expr value;
-    Loop side;
-    int64_t size, sharers;
     Feed feed;
     /// Null without TMA.
     Value map;
+  };
+  struct Operand {
+    SmallVector<Part, 1> parts;
+    Loop side;
+    int64_t size, sharers;
     BufferId stages;
+
+    /// All parts lie in a stage in the same way.
+    const Feed &feed() const { return parts[0].feed; }
+    bool usesTma() const { return feed().tma.has_value(); }
   };
 
-  Operand makeOperand(Expr wide, const Loop &side, int64_t size, int64_t sharers) {
-    Expr value = narrowedTo(pool, wide, plan.operandBits);
-    Feed feed = *feedOf(pool, value, gemm, side, size, sharers);
-    Value map = feed.tma ? addTensorMap(emission, *feed.tma) : Value();
-    return {value, side, size, sharers, feed, map, emission.shared(plan.stages * size * lineBytes)};
+  Operand makeOperand(ArrayRef<Expr> factors, const Loop &side, int64_t size, int64_t sharers) {
+    SmallVector<Part, 1> parts;
+    for (Expr wide : factors) {
+      Expr value = narrowedTo(pool, wide, plan.operandBits);
+      Feed feed = *feedOf(pool, value, gemm, side, size / std::ssize(factors), sharers);
+      parts.push_back({value, feed, feed.tma ? addTensorMap(emission, *feed.tma) : Value()});
+    }
+    return {parts, side, size, sharers, emission.shared(plan.stages * size * lineBytes)};
   }
 
   Value inStages(const Operand &operand, const Index &bytes) {
     return plus(addressOf(operand.stages), bytes);
   }
-  bool threadsCopy() const { return !lhs.map || !rhs.map; }
+  bool threadsCopy() const { return !lhs.usesTma() || !rhs.usesTma(); }
   int64_t consumerWarps() const { return consumerGroups * wgmma.warps; }
   Index rankInCluster() const { return emission.workgroup.mod(plan.cluster); }
 
   void initialize() {
-    for (Value map : {lhs.map, rhs.map, epilogue->tensorMap()})
-      if (map)
-        prefetch(map);
-    int64_t forTma = lhs.map || rhs.map ? 1 : 0, forThreads = threadsCopy() ? wgmma.threads : 0;
+    for (const Part &part : llvm::concat<Part>(lhs.parts, rhs.parts))
+      if (part.map)
+        prefetch(part.map);
+    if (Value map = epilogue->tensorMap())
+      prefetch(map);
+    int64_t forTma = lhs.usesTma() || rhs.usesTma() ? 1 : 0,
+            forThreads = threadsCopy() ? wgmma.threads : 0;
     ring->initialize(forTma + forThreads, consumerWarps());
     Ring::publish(*this);
   }
@@ -117,45 +136,51 @@ private:
              cast<scf::ForOp>(b.getBlock()->getParentOp()).setStep(clusters);
              TilePosition tile = placeTile(emission, number, tiles);
              Index row = (tile.m * plan.cluster + rankInCluster()) * plan.tileM;
-             return body({tile.batch, row, tile.n * plan.tileN}, cursor);
+             return body({tile.batch, row, tile.n * columns}, cursor);
            });
   }
 
   void fetchByTma(const Operand &operand, const Index &batch, const Index &first, const Index &step,
                   const Index &stage) {
-    if (!operand.map)
+    if (!operand.usesTma())
       return;
-    bool isKMajor = operand.feed.isKMajor;
-    int64_t rows = isKMajor ? operand.size : tileK, rowBytes = operand.feed.rowBytes();
-    int64_t stageBytes = operand.size * lineBytes, panelColumns = rowBytes / wgmma.elementBytes;
+    bool isKMajor = operand.feed().isKMajor;
+    int64_t partSize = operand.size / std::ssize(operand.parts), partBytes = partSize * lineBytes;
+    int64_t rows = isKMajor ? partSize : tileK, rowBytes = operand.feed().rowBytes();
+    int64_t panelColumns = rowBytes / wgmma.elementBytes;
     Index ownRow = operand.sharers > 1 ? rankInCluster() * (rows / operand.sharers) : 0;
-    for (int64_t panel = 0; panel < stageBytes / (rows * rowBytes); ++panel) {
-      Rewriter position(pool);
-      position.set(gemm.batch, batch).set(gemm.k, step * tileK + (isKMajor ? 0 : ownRow));
-      position.set(operand.side, first + (isKMajor ? ownRow : panel * panelColumns));
-      Value destination =
-          inStages(operand, stage * stageBytes + (ownRow + panel * rows) * rowBytes);
-      loadTile(*operand.feed.tma, operand.map, position, destination, ring->full(stage),
-               operand.sharers);
+    Index start = stage * operand.size * lineBytes;
+    for (const Part &part : operand.parts) {
+      for (int64_t panel = 0; panel < partBytes / (rows * rowBytes); ++panel) {
+        Rewriter position(pool);
+        position.set(gemm.batch, batch).set(gemm.k, step * tileK + (isKMajor ? 0 : ownRow));
+        position.set(operand.side, first + (isKMajor ? ownRow : panel * panelColumns));
+        Value destination = inStages(operand, start + (ownRow + panel * rows) * rowBytes);
+        loadTile(*part.feed.tma, part.map, position, destination, ring->full(stage),
+                 operand.sharers);
+      }
+      start = start + partBytes;
     }
   }
 
   void produce() {
     Index thread = e.variable(wgmma.threads, e.index(emission.thread), /*perThread=*/true);
-    int64_t tmaBytes = ((lhs.map ? lhs.size : 0) + (rhs.map ? rhs.size : 0)) * lineBytes;
+    int64_t tmaBytes =
+        ((lhs.usesTma() ? lhs.size : 0) + (rhs.usesTma() ? rhs.size : 0)) * lineBytes;
     forEachTile(/*asProducer=*/true, [&](const TilePosition &tile, ValueRange start) {
       std::list<Stager> stagers;
       for (const auto &[operand, first] : {std::pair(&lhs, tile.m), std::pair(&rhs, tile.n)})
-        if (!operand->map)
-          stagers.emplace_back(emission,
-                               OperandTile{gemm, operand->value, operand->side, tile.batch, first},
-                               StageShape{.side = operand->size,
-                                          .k = tileK,
-                                          .stages = plan.stages,
-                                          .isKMajor = operand->feed.isKMajor,
-                                          .inPanels = true},
-                               &*emission.chip.copies.async,
-                               Stager::Producers{thread, wgmma.threads, operand->stages});
+        if (!operand->usesTma())
+          stagers.emplace_back(
+              emission,
+              OperandTile{gemm, operand->parts[0].value, operand->side, tile.batch, first},
+              StageShape{.side = operand->size,
+                         .k = tileK,
+                         .stages = plan.stages,
+                         .isKMajor = operand->feed().isKMajor,
+                         .inPanels = true},
+              &*emission.chip.copies.async,
+              Stager::Producers{thread, wgmma.threads, operand->stages});
       return e.loop(steps, start, [&](const Index &step, ValueRange cursor) {
         Index stage = ring->awaitEmpty(cursor);
         if (tmaBytes != 0)
@@ -177,9 +202,9 @@ private:
 
   /// For one instruction's slice of a stage's K, from `first` along the operand's side.
   Value descriptor(const Operand &operand, const Index &stage, const Index &first, int64_t slice) {
-    MatrixDescriptor descriptor{.rowBytes = operand.feed.rowBytes()};
+    MatrixDescriptor descriptor{.rowBytes = operand.feed().rowBytes()};
     int64_t bytesAlongK = wgmma.elementBytes;
-    if (!operand.feed.isKMajor) {
+    if (!operand.feed().isKMajor) {
       descriptor.panelBytes = tileK * descriptor.rowBytes;
       bytesAlongK = descriptor.rowBytes;
     }
@@ -194,7 +219,7 @@ private:
     std::string options = ", 1";
     if (isa<FloatType>(gemm.accumulator->type))
       options +=
-          llvm::formatv(", 1, 1, {0}, {1}", int(!lhs.feed.isKMajor), int(!rhs.feed.isKMajor));
+          llvm::formatv(", 1, 1, {0}, {1}", int(!lhs.feed().isKMajor), int(!rhs.feed().isKMajor));
     std::string text = wgmma.mnemonic(plan.tileN) + " {" + operandList(0, count) + "}, " +
                        operandList(2 * count, 2) + options + ";";
     SmallVector<Type> types(count, gemm.accumulator->type);
@@ -260,6 +285,8 @@ private:
   const Wgmma wgmma;
   const int64_t tileK;
   const Index steps;
+  /// The result's columns in a tile.
+  const int64_t columns;
   /// The batch, and the tiles of a cluster along M and N.
   const Shape tiles;
   Operand lhs, rhs;

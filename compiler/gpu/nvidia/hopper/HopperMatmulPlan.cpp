@@ -5,6 +5,7 @@
 #include "compiler/gpu/matmul/MatmulPlan.h"
 #include "compiler/gpu/nvidia/hopper/HopperMatmul.h"
 #include "compiler/gpu/pipeline/Staging.h"
+#include "compiler/kernel/cores/Siblings.h"
 #include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
@@ -30,6 +31,8 @@ constexpr int64_t largestTileOfThreads = 128 * 256;
 constexpr int64_t largestTileWithBlocks = 128 * 128;
 /// Where the result's sizes are not known, the host may pick one of these.
 constexpr Tile smallerTiles[] = {{128, 64}, {128, 128}, {128, 160}};
+/// Each sibling has a multiple of this many columns in a tile, so that its rows span 64 bytes.
+constexpr int64_t siblingColumns = 32;
 constexpr int64_t barrierBytes = 256;
 /// K is split into at most this many parts, each of at least that many steps.
 constexpr int64_t mostParts = 32, leastStepsInPart = 4;
@@ -53,7 +56,8 @@ public:
         gemm(gemmOf(usual)), sumLimit(SumLimit::ofMatmul(operand(true)->type)), isLong(isLong) {}
 
   std::optional<Feed> feed(bool isLhs, int64_t size, int64_t sharers) const {
-    return feedOf(pool, operand(isLhs), gemm, isLhs ? gemm.m : gemm.n, size, sharers);
+    return isLhs ? feedOf(pool, operand(true), gemm, gemm.m, size, sharers)
+                 : rightFeedOf(pool, gemm, wgmma.atom.a.type.bits, size, sharers);
   }
 
   std::optional<Candidate> best(bool maySplit, ArrayRef<Tile> among = tiles) const {
@@ -105,7 +109,8 @@ private:
       if (hasBlocks && tile.m * tile.n > largestTileWithBlocks)
         continue;
       int64_t resultBits = split > 1 ? wgmma.atom.c.type.bits : storageBits(usual.stores[0]->type);
-      MatmulSizes sizes{estimate(gemm.batch), sizeOf(gemm.m),     sizeOf(gemm.n),
+      double columns = sizeOf(gemm.n) * double(gemm.productCount());
+      MatmulSizes sizes{estimate(gemm.batch), sizeOf(gemm.m),     columns,
                         sizeOf(gemm.k),       wgmma.elementBytes, resultBits / 8};
       WgmmaCycles cycles = wgmmaMatmulCycles(
           target.chip, wgmma.atom, sizes,
@@ -149,6 +154,9 @@ std::optional<std::vector<Kernel>> arrangeFeeds(Kernel &kernel, const Contractio
                                                 bool mayAddKernels) {
   std::vector<Kernel> before;
   for (bool isLhs : {true, false}) {
+    // A sibling's weight is read where it lies.
+    if (!isLhs && !c.siblings.empty())
+      break;
     std::optional<Feed> feed =
         Planner(kernel, pool, target, wgmma).feed(isLhs, consumerGroups * wgmma.atom.m, 1);
     if (feed) {
@@ -208,7 +216,7 @@ Plan planOf(const Candidate &chosen, const Kernel &kernel, Pool &pool, const Gpu
 
 std::vector<Kernel> plan(const Kernel &source, Pool &pool, const GpuTarget &target,
                          bool mayAddKernels) {
-  std::optional<Contraction> c = matchContraction(source);
+  std::optional<Contraction> c = matchContractionOrSiblings(source);
   if (!c)
     return {};
   bool isSmall = c->multiplyAdds() < leastWork || estimate(c->m) < 64 || estimate(c->n) < 32;
@@ -230,14 +238,16 @@ std::vector<Kernel> plan(const Kernel &source, Pool &pool, const GpuTarget &targ
   if (!before)
     return {};
   std::optional<Candidate> chosen = Planner(kernel, pool, target, wgmma).best(mayAddKernels);
+  // Siblings that TMA cannot feed are faster one after the other than together on `mma.sync`.
+  if (!chosen && mayAddKernels && !c->siblings.empty())
+    return target.planEach(separateSiblings(source, pool, *c), pool);
   if (!chosen)
     return {};
 
   std::vector<Kernel> kernels = target.planEach(*before, pool);
   if (chosen->split > 1) {
     Kernel rest = kernel;
-    Kernel partial = splitReduction(rest, pool, gemmOf(kernel).accumulator, chosen->split,
-                                    wgmma.lineElements, false);
+    Kernel partial = splitAlongK(rest, pool, gemmOf(kernel), chosen->split, wgmma.lineElements);
     if (std::vector<Kernel> parts = plan(partial, pool, target, false); !parts.empty()) {
       parts[0].plan.split = chosen->split;
       llvm::append_range(kernels, parts);
@@ -275,6 +285,25 @@ std::optional<Feed> feedOf(Pool &pool, Expr value, const Gemm &gemm, const Loop 
   return std::nullopt;
 }
 
+std::optional<Feed> rightFeedOf(Pool &pool, const Gemm &gemm, int64_t operandBits, int64_t tileN,
+                                int64_t sharers) {
+  int64_t count = gemm.productCount();
+  auto feedFor = [&](Expr rhs) {
+    return feedOf(pool, narrowedTo(pool, rhs, operandBits), gemm, gemm.n, tileN / count, sharers);
+  };
+  if (count == 1)
+    return feedFor(gemm.rhs);
+  if (tileN % (count * siblingColumns) != 0)
+    return std::nullopt;
+  // One instruction reads them all, so they must lie in a stage as the parts of one tile would.
+  std::optional<Feed> first = feedFor(gemm.rhs);
+  auto isAlike = [&](const Product &sibling) {
+    std::optional<Feed> own = feedFor(sibling.rhs);
+    return own && own->tma && own->isKMajor == first->isKMajor;
+  };
+  return first && first->tma && llvm::all_of(gemm.siblings, isAlike) ? first : std::nullopt;
+}
+
 std::vector<Kernel> planWgmma(const Kernel &kernel, Pool &pool, const GpuTarget &target) {
   return plan(kernel, pool, target, true);
 }
@@ -283,7 +312,7 @@ Alternatives wgmmaAlternatives(const Kernel &kernel, const WgmmaPlan &plan, cons
   Gemm gemm = gemmOf(kernel);
   auto cyclesOf = [&](const WgmmaPlan &any) {
     Index clusters = gemm.batch.extent * gemm.m.extent.ceilDiv(any.tileM * any.cluster) *
-                     gemm.n.extent.ceilDiv(any.tileN);
+                     gemm.n.extent.ceilDiv(any.tileN / gemm.productCount());
     return clusters.ceilDiv(chip.computeUnits / any.cluster) * any.stepCycles;
   };
   auto unlessFaster = [](const Index &own, const Index &other) { return own.floorDiv(other + 1); };
@@ -307,8 +336,7 @@ bool canFollow(const Kernel &kernel, const WgmmaPlan &plan, Pool &pool, bool nar
   Gemm gemm = gemmOf(kernel);
   return fitsCoordinates(kernel, gemm.k, narrowIndices) &&
          feedOf(pool, narrowedTo(pool, gemm.lhs, plan.operandBits), gemm, gemm.m, plan.tileM, 1) &&
-         feedOf(pool, narrowedTo(pool, gemm.rhs, plan.operandBits), gemm, gemm.n, plan.tileN,
-                plan.cluster);
+         rightFeedOf(pool, gemm, plan.operandBits, plan.tileN, plan.cluster);
 }
 
 } // namespace tw::gpu::nvidia
