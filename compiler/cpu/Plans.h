@@ -81,8 +81,13 @@ struct Mmt4dPlan {
   Packing packLhs = Packing::None, packRhs = Packing::None;
   /// The terms of K that lie side by side in an unpacked left operand; 0 if all do.
   int64_t run = 0;
+  /// If not 0, a block of K is a run for each of a filter's taps, and the packed block has their
+  /// steps interleaved, as the filter has.
+  int64_t taps = 0;
   Epilogue epilogue = Epilogue::Row;
   bool prefetches = false;
+  /// The right operand stays in the cache, so tiles fetch only the next chunk's rows.
+  bool streamsRows = false;
 
   static constexpr llvm::StringLiteral kind = "mmt4d";
   llvm::StringRef path() const { return kind; }
@@ -101,8 +106,10 @@ struct Mmt4dPlan {
     field("pack_lhs", self.packLhs);
     field("pack_rhs", self.packRhs);
     field("run", self.run, 0);
+    field("taps", self.taps, 0);
     field("epilogue", self.epilogue);
     field("prefetch", self.prefetches);
+    field("stream_rows", self.streamsRows, false);
   }
 };
 

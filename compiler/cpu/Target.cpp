@@ -103,6 +103,8 @@ public:
     return planLoops(std::move(kernel), pool, cpu);
   }
 
+  bool packsFilters() const override { return cpu.optLevel >= 2; }
+
   std::vector<Choice> choices() const override {
     return {{"n0", {4, 8, 12, 16, 24, 32, 48, 64, 128}},
             {"m0", {4, 6, 8}},

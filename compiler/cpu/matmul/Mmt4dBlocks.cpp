@@ -45,6 +45,14 @@ RegisterTile::Ahead Mmt4dBlocks::lookahead(const Index &firstRow, const Index &n
   Index across = e.variable(nc / n0, column - nBlock * (nc / n0));
   if (Expr rows = sourceOf(lhs, gemm.m, gemm.k); rows && isContiguous(rows, gemm.k)) {
     int64_t bytes = storageBits(rows->type) / 8;
+    if (plan.streamsRows) {
+      // The next chunk is one run of memory, and each tile fetches its share of that in turn.
+      int64_t columns = nc / n0;
+      Index before = firstTerm * mc + (firstRow - chunkRow) * kc + across * (kc * m0 / columns);
+      return {e.address(rows->id, rows->type, offsetOf(rows, gemm.m, chunkRow + mc, 0) + before),
+              e.constant(stepsPerPass * k0 * bytes * m0 / columns / atOnce),
+              e.constant(stepsPerPass * k0 * bytes * m0 / columns)};
+    }
     Index row = nextRow + smaller(across * atOnce, std::max<int64_t>(m0 - atOnce, 0));
     Index offset = offsetOf(rows, gemm.m, row, firstTerm);
     ahead = {e.address(rows->id, rows->type, offset),
@@ -70,7 +78,7 @@ RegisterTile::Ahead Mmt4dBlocks::lookahead(const Index &firstRow, const Index &n
   Index stride = piece, count = kc * n0 / piece,
         offset = across * n0 * gemm.k.extent.ceilDiv(k0) * k0;
   if (packRight != Packing::Kernel) {
-    bool alongK = isContiguous(source, gemm.k);
+    bool alongK = plan.taps || isContiguous(source, gemm.k);
     std::optional<Index> apart = source->offset().stride(alongK ? gemm.n.id : gemm.k.id);
     if (!apart || !(alongK || isContiguous(source, gemm.n)))
       return ahead;

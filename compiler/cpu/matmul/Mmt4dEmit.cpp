@@ -207,11 +207,13 @@ private:
             [&] { return decode(true); });
       }
       Values right = rightPanel(column, isEdge);
-      Value skipped = b.createOrFold<arith::MulIOp>(e.index(segment * steps), right[1]);
+      Value skipped =
+          b.createOrFold<arith::MulIOp>(e.index(plan.taps ? segment : segment * steps), right[1]);
+      Value step = plan.taps ? e.constant(plan.taps * n0) : right[1];
       Value start = LLVM::GEPOp::create(b, right[0].getType(), rhs->type, right[0], skipped);
       RegisterTile::Ahead ahead = lookahead(panel.first, panel.first + panel.rows, column, segment,
                                             tile.prefetches(), emission.scratch);
-      return tile.multiply(accumulators, rows, steps, start, right[1], ahead, isOrdinary);
+      return tile.multiply(accumulators, rows, steps, start, step, ahead, isOrdinary);
     });
   }
 

@@ -58,7 +58,16 @@ void Mmt4dPacking::packColumns(const Index &first, const Index &count) {
   // The source is read in its own order, which keeps the prefetchers ahead.
   Loops loops = transposes ? Loops{panel, part, step, lane, term} : Loops{step, panel, lane, term};
   Index k = step.index() * k0, column = part.index() * width + lane.index();
-  pack(rhs, gemm.n, loops, (first + panel.index()) * n0 + column, k + term.index(), rhsScratch,
+  Expr source = rhs;
+  if (plan.taps) {
+    // The block is one piece of each of the filter's rows, and is packed in that order.
+    Expr filter = loads[0];
+    Index start = offsetOf(filter, gemm.n, gemm.n.index(), firstTerm);
+    Expr inOrder = pool.load(filter->id, filter->type, {product(filter->shape)},
+                             {start + gemm.k.index() - firstTerm});
+    source = Rewriter(pool).replace(filter, inOrder)(rhs);
+  }
+  pack(source, gemm.n, loops, (first + panel.index()) * n0 + column, k + term.index(), rhsScratch,
        panel.index() * packedPanel() + k * n0 + column * k0 + term.index());
 }
 

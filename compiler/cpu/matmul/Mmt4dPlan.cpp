@@ -5,6 +5,8 @@
 // [step][n0][k0], while up to mc rows pass it. Those are read through a pointer each, so they are
 // packed only to change their type or to make them contiguous.
 #include "compiler/cpu/matmul/Operands.h"
+#include "compiler/cpu/matmul/Orientation.h"
+#include "compiler/cpu/matmul/Tiling.h"
 #include "compiler/kernel/plan/Forcing.h"
 #include "compiler/kernel/transform/Transforms.h"
 
@@ -25,12 +27,12 @@ constexpr int64_t mostSteps = 512, mostColumns = 1024;
 constexpr int64_t streams = 8;
 /// Rows that are worth fetching or packing a block for, and the tasks wanted of a large matmul.
 constexpr int64_t taskRows = 96, enoughTasks = 8;
-/// Terms that are worth the fetching of their row pointers.
-constexpr int64_t longRun = 16;
+/// Rows of a streamed matrix that are taken through all of K together.
+constexpr int64_t streamedRows = 192;
+/// Fewer panels do, if the whole right operand stays in the cache.
+constexpr int64_t streamedPanels = 4;
 /// A tile's epilogue is written out for each register, up to this cost.
 constexpr int64_t cheapEpilogue = 10;
-
-double blocks(const Loop &loop, int64_t size) { return std::ceil(estimate(loop) / double(size)); }
 
 /// The multiple of `unit`, at most `limit`, that cuts `extent` into equal blocks.
 int64_t evenBlock(const Index &extent, int64_t limit, int64_t unit) {
@@ -41,63 +43,14 @@ int64_t evenBlock(const Index &extent, int64_t limit, int64_t unit) {
   return llvm::divideCeil(units, llvm::divideCeil(units, most)) * unit;
 }
 
-/// A microkernel's tile, and how the edges of the result use it.
-struct Tiling {
-  Tile tile;
-  int64_t m0;
-  /// The last panels may have a row less, and the last column of tiles fewer vectors.
-  int64_t shortPanels = 0, lastVectors = 0;
-  double cycles = 0;
-};
-
-Tiling tilingOf(Tile tile, int64_t m0, const Gemm &gemm, int64_t vectorBytes) {
-  int64_t lanes = vectorBytes * 8 / storageBits(gemm.accumulator->type);
-  // Two multiply-adds and two loads issue in a cycle, and an accumulator waits at least four for
-  // its last term, and a vector of the right operand takes two to come from the second cache.
-  auto step = [](int64_t rows, int64_t vectors) {
-    auto loads = double(rows + vectors);
-    return std::max({double(rows * vectors) / 2, loads / 2, 4.5, double(2 * vectors)}) + loads / 16;
-  };
-  // An unknown size is as likely to end early in a tile as late.
-  auto count = [](const Loop &loop, int64_t size) {
-    return loop.extent.isConstant() ? blocks(loop, size) : estimate(loop) / double(size) + 0.5;
-  };
-  // A second shape of tile is more code, so it must save more than this share.
-  constexpr double worthwhile = 0.01;
-  Tiling tiling{tile, m0};
-  double panels = count(gemm.m, m0), columns = count(gemm.n, tile.vectors * lanes);
-  if (std::optional<int64_t> m = gemm.m.extent.constant()) {
-    int64_t even = llvm::divideCeil(*m, int64_t(panels)), spare = int64_t(panels) * even - *m;
-    tiling.m0 = even;
-    tiling.shortPanels = double(spare) > worthwhile * double(*m) ? spare : 0;
-  }
-  if (std::optional<int64_t> n = gemm.n.extent.constant()) {
-    int64_t vectors = llvm::divideCeil(*n, lanes), last = vectors % tile.vectors;
-    tiling.lastVectors = double(tile.vectors - last) > worthwhile * double(vectors) ? last : 0;
-  }
-  auto row = [&](int64_t rows) {
-    return (columns - 1) * step(rows, tile.vectors) +
-           step(rows, tiling.lastVectors ? tiling.lastVectors : tile.vectors);
-  };
-  auto shorter = double(tiling.shortPanels);
-  tiling.cycles = (panels - shorter) * row(tiling.m0) + shorter * row(tiling.m0 - 1);
-  // Sizes that are not known are most often multiples of a power of two.
-  tiling.cycles *=
-      gemm.n.extent.isConstant() || llvm::has_single_bit(uint64_t(tile.vectors)) ? 1 : 1.05;
-  // Fewer shapes make less code. An odd number of vectors splits cache lines.
-  tiling.cycles *= 1 + worthwhile * (bool(shorter) + bool(tiling.lastVectors));
-  int64_t rowBytes = tile.vectors * vectorBytes;
-  tiling.cycles *= rowBytes > cacheLineBytes && rowBytes % cacheLineBytes != 0 ? 1.1 : 1;
-  return tiling;
-}
-
 class Planner {
 public:
   Planner(Kernel &kernel, Pool &pool, const Cpu &cpu, Contraction found)
       : kernel(kernel), pool(pool), cpu(cpu), matmul(std::move(found)) {}
 
   std::vector<Kernel> run() {
-    orient();
+    putImageLeft(matmul, kernel.stores[0], pool);
+    streamsMatrix = putMatrixLeft(matmul, pool, cpu);
     bool slides = isConvolutionInput(matmul.lhs);
     decodesInRegisters = runsAlongColumns(matmul.rhs) && isBestDecoded();
     operands = decodesInRegisters ? Operands{nullptr, matmul.lhs, matmul.rhs}
@@ -109,6 +62,8 @@ public:
     if (slides)
       prepareImage();
     rowRun = runOf(operands.lhs, matmul.k);
+    if (slides)
+      prepareFilter();
 
     matmul.lhs = widened(operands.lhs, true);
     matmul.rhs = widened(operands.rhs, false);
@@ -187,34 +142,6 @@ private:
                : "generated vector code: no microkernel fits these types on this CPU";
   }
 
-  /// A convolution's input that slides along the result's rows could only be gathered. It becomes
-  /// the left factor, unless packing the other one costs more still, and the result is written
-  /// transposed.
-  void orient() {
-    Expr store = kernel.stores[0];
-    if (matmul.m.empty() || !isConvolutionInput(matmul.rhs) || isConvolutionInput(matmul.lhs))
-      return;
-    bool slidesAlongRows = llvm::any_of(loadsOf(matmul.rhs), [&](Expr load) {
-      return llvm::any_of(load->indices, [&](const Index &index) {
-        return index.uses(matmul.n.back().id) && (index.loops() & setOf(matmul.k)).any();
-      });
-    });
-    if (!slidesAlongRows ||
-        (!isWeights(matmul.lhs, pool) && 2 * estimate(matmul.n) < estimate(matmul.m)))
-      return;
-    std::swap(matmul.lhs, matmul.rhs);
-    std::swap(matmul.m, matmul.n);
-    // Rows that are not next to each other in the result, as those of two images, are batches.
-    Index covered = 1;
-    size_t outer = matmul.m.size();
-    for (; outer > 0 && store->offset().stride(matmul.m[outer - 1].id) == covered; --outer)
-      covered = covered * matmul.m[outer - 1].extent;
-    if (covered.valueOr(assumedExtent) >= longRun) {
-      matmul.batch.append(matmul.m.begin(), matmul.m.begin() + outer);
-      matmul.m.erase(matmul.m.begin(), matmul.m.begin() + outer);
-    }
-  }
-
   void prepareImage() {
     if (Expr load = operands.lhs; load->kind == Node::Load) {
       auto strideOf = [&](const Loop &loop) {
@@ -233,6 +160,31 @@ private:
     }
   }
 
+  /// Lets the tasks pack a filter straight from where it lies, or else copies it in K's order.
+  void prepareFilter() {
+    Expr filter = narrowed(operands.rhs).value;
+    bool isReadInOrder = runOf(filter, matmul.k) != 1 || runsAlongColumns(filter);
+    if (!isPlain(filter) || isReadInOrder || isWeights(filter, pool) || matmul.m.empty() ||
+        isConvolutionInput(filter))
+      return;
+    Index taps = tripCount(llvm::ArrayRef(matmul.k).drop_back());
+    if (k0 == 1 && rowRun.valueOr(0) >= longRun)
+      if (std::optional<int64_t> channels = blockChannels(matmul.k, operands.lhs, operands.rhs,
+                                                          mostSteps + mostSteps / 4, pool)) {
+        plan.taps = taps.offset();
+        rowRun = *channels;
+        return;
+      }
+    if (hasImage)
+      return;
+    Loops loops = kernel::filter(kernel.loops, filter->varies);
+    llvm::append_range(loops, kernel::filter(matmul.k, filter->varies));
+    Kernel reader = kernel;
+    reader.stores = {operands.rhs};
+    addHelper(kernels, storeFirst(reader, pool, filter, loops), kernel, "pack_filter", pool, cpu);
+    operands.rhs = reader.stores[0];
+  }
+
   /// The sum of (a + 128) * b is too large by 128 times the sum of b.
   void removeBias() {
     Type type = gemm.accumulator->type;
@@ -244,6 +196,14 @@ private:
               kernel, "sum_rhs", pool, cpu);
   }
 
+  Tiling fastest(ArrayRef<Tile> tiles, const Gemm &shape) const {
+    auto tilings = llvm::map_to_vector(tiles, [&](Tile tile) {
+      return tilingOf(tile, forced.m0 ? std::min(forced.m0, tile.rows) : tile.rows, shape,
+                      cpu.vectorBytes);
+    });
+    return *llvm::min_element(tilings, [](auto &a, auto &b) { return a.cycles < b.cycles; });
+  }
+
   Tile chooseTile() {
     SmallVector<Tile> tiles = tilesOf(cpu);
     if (decodesInRegisters)
@@ -252,6 +212,12 @@ private:
       tiles = {{1, 4}, {2, 4}, {4, 1}, {cpu.vectorRegisters / 4, 2}};
     keepIfAny(tiles, [&](Tile tile) { return tile.vectors * lanes() == forced.n0; });
     keepIfAny(tiles, [&](Tile tile) { return tile.rows >= forced.m0; });
+    if (isLargeWeight(rhs, estimate({gemm.n, gemm.k}), pool) && !isDequantised(rhs)) {
+      Gemm anyRows = gemm;
+      anyRows.m.extent = pool.symbol({});
+      int64_t vectors = fastest(tiles, anyRows).tile.vectors;
+      llvm::erase_if(tiles, [&](Tile tile) { return tile.vectors != vectors; });
+    }
     // The short sums of a streamed operand overlap, so one row needs no more than this.
     if (!isWeights(rhs, pool) && bytesOf(rhs, gemm.n) > 2 * smallOperandBytes) {
       keepIfAny(tiles, [&](Tile tile) { return tile.vectors <= 4; });
@@ -259,11 +225,7 @@ private:
       if (isWide() && hasFewRows())
         keepIfAny(tiles, [&](Tile tile) { return double(tile.rows) >= estimate(gemm.m); });
     }
-    auto tilings = llvm::map_to_vector(tiles, [&](Tile tile) {
-      return tilingOf(tile, forced.m0 ? std::min(forced.m0, tile.rows) : tile.rows, gemm,
-                      cpu.vectorBytes);
-    });
-    Tiling best = *llvm::min_element(tilings, [](auto &a, auto &b) { return a.cycles < b.cycles; });
+    Tiling best = fastest(tiles, gemm);
     m0 = best.m0;
     n0 = best.tile.vectors * lanes();
     plan.shortPanels = best.shortPanels;
@@ -280,8 +242,10 @@ private:
       return Packing::Registers;
     if (isDequantised(rhs) || isConvolutionInput(matmul.rhs))
       return Packing::Task;
-    if (isWeights(rhs, pool))
+    if (isWeights(rhs, pool) || streamsMatrix)
       return Packing::Kernel;
+    if (plan.taps)
+      return Packing::Task;
     if (k0 == 1 && isPlain(rhs) && isContiguous(rhs, gemm.n) && rhs->offset().stride(gemm.k.id) &&
         (blocks(gemm.m, m0) <= 2 ||
          bytesOf(rhs, gemm.n) <= (isWide() ? rightBlockBytes : smallOperandBytes)))
@@ -337,14 +301,19 @@ private:
     most = forced.kc ? forced.kc : most;
     most = std::clamp<int64_t>(most, unit, 4096);
     int64_t run = readsRowsInPlace() ? segment() : 0, kc = 0;
-    if (run == 0 || run > most + most / 4)
+    if (plan.taps)
+      kc = run * plan.taps;
+    else if (run == 0 || run > most + most / 4)
       kc = evenBlock(run ? run : gemm.k.extent,
                      gemm.k.extent.valueOr(2 * most) <= most + most / 4 ? 2 * most : most, unit);
     else
       kc = run * evenBlock(gemm.k.extent.floorDiv(run), (most + most / 4) / run, 1);
     int64_t columns = forced.nc ? forced.nc : blockBytes / (kc * rhsBytes);
     nc = evenBlock(gemm.n.extent, std::min(columns, widest), n0);
-    int64_t rows = forced.mc ? forced.mc : resultBytes / (nc * sumBytes());
+    plan.streamsRows = streamsMatrix && !forced.mc && bytesOf(rhs, gemm.n) <= rightBlockBytes;
+    int64_t rows = streamsMatrix ? streamedRows : resultBytes / (nc * sumBytes());
+    rows = plan.streamsRows ? streamedPanels * m0 : rows;
+    rows = forced.mc ? forced.mc : rows;
     int64_t mc = evenBlock(gemm.m.extent, std::min<int64_t>(rows, 4096), m0);
 
     int64_t panels =
@@ -381,6 +350,8 @@ private:
   Expr lhs = nullptr, rhs = nullptr;
   Index rowRun;
   bool decodesInRegisters = false, hasImage = false;
+  /// The left operand is a large matrix that is read once, and the right one has few columns.
+  bool streamsMatrix = false;
   Mmt4dPlan plan;
   int64_t &m0 = plan.m0, &n0 = plan.n0, &k0 = plan.k0, &nc = plan.nc;
   const Forced &forced = cpu.forced;
@@ -393,7 +364,8 @@ int64_t partsOfK(const Contraction &matmul, Pool &pool) {
   constexpr double smallResult = 96 * 96;
   constexpr int64_t mostParts = 16, shortestPart = 256;
   double rows = estimate(matmul.m), columns = estimate(matmul.n);
-  bool streamsRows = rows <= 8 && columns <= 8 * mostColumns && !isWeights(matmul.rhs, pool);
+  bool streamsRows = rows <= 8 && columns <= 8 * mostColumns && !isWeights(matmul.rhs, pool) &&
+                     runOf(narrowed(matmul.rhs).value, matmul.k) != tripCount(matmul.k);
   if (matmul.k.size() != 1 || !matmul.batch.empty() || isConvolutionInput(matmul.rhs) ||
       !(streamsRows || rows * columns <= smallResult))
     return 1;
