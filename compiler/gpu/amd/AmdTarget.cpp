@@ -4,6 +4,7 @@
 #include "compiler/gpu/amd/Amd.h"
 #include "compiler/gpu/amd/LlvmFaults.h"
 #include "compiler/gpu/amd/Lowering.h"
+#include "compiler/gpu/amd/SmallFloats.h"
 #include "compiler/ir/Workarounds.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
@@ -69,6 +70,11 @@ public:
     return {.f16Conversions = true, .bf16Conversions = chip.convertsBf16};
   }
   std::pair<StringRef, StringRef> suffixes() const override { return {".s", ".hsaco"}; }
+
+  void lowerOps(Operation *container) const override {
+    GpuTarget::lowerOps(container);
+    lowerFp8Conversions(container, chip);
+  }
 
   Object compile(Operation *container, const CompileOptions &options) const override {
     if (amdgcn::settingOf(container, amdgcn::chipAttrName)) {

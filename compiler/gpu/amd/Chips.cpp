@@ -35,6 +35,37 @@ MmaAtom mfma(llvm::StringLiteral mnemonic, llvm::StringLiteral intrinsic, Elemen
           .rate = rate};
 }
 
+/// The operands are swapped, so the name has the type of `rhs` first.
+MmaAtom fp8Mfma(llvm::StringLiteral mnemonic, llvm::StringLiteral intrinsic, Element lhs,
+                Element rhs, int64_t side, int64_t k) {
+  MmaAtom atom = mfma(mnemonic, intrinsic, lhs, side, k, 2048);
+  atom.b.type = rhs;
+  return atom;
+}
+
+/// An operand of an f8f6f4 instruction. It is dealt out to the groups of lanes a chunk at a time,
+/// so a lane has two separate runs of fp8. Whatever it holds, group g gives the scale of block g.
+MmaOperand scaledOperand(Element type, int64_t side, int64_t k) {
+  constexpr int64_t block = 32;
+  int64_t laneGroups = waveSize / side, run = chunkElements(type.bits);
+  Layout lanes = Layout::run(Lane, Row, side) * Layout::run(Lane, Column, laneGroups);
+  return {type,
+          Layout::run(Item, Column, run) * lanes * Layout::run(Item, Column, k / laneGroups / run),
+          MmaScales{e8m0, block, lanes}};
+}
+
+/// One instruction takes every pairing of these types, and is twice as fast if both have 4 bits.
+void addScaledMfma(std::vector<MmaAtom> &atoms, llvm::StringLiteral mnemonic,
+                   llvm::StringLiteral intrinsic, int64_t side, int64_t k) {
+  for (Element lhs : {e4m3, e5m2, e2m1})
+    for (Element rhs : {e4m3, e5m2, e2m1}) {
+      int64_t rate = std::max(lhs.bits, rhs.bits) == 8 ? 4096 : 8192;
+      MmaAtom &atom = atoms.emplace_back(mfma(mnemonic, intrinsic, lhs, side, k, rate));
+      atom.a = scaledOperand(lhs, side, k);
+      atom.b = scaledOperand(rhs, side, k);
+    }
+}
+
 std::vector<MmaAtom> cdna2Atoms() {
   return {
       mfma("v_mfma_f32_16x16x16f16", "f32.16x16x16f16", f16, 16, 16, 512),
@@ -60,11 +91,19 @@ std::vector<MmaAtom> cdna3Atoms() {
       mfma("v_mfma_f32_32x32x8_bf16", "f32.32x32x8bf16.1k", bf16, 32, 8, 1024),
       mfma("v_mfma_i32_32x32x16_i8", "i32.32x32x16.i8", i8, 32, 16, 2048),
       mfma("v_mfma_f32_32x32x2_f32", "f32.32x32x2f32", f32, 32, 2, 128),
+      fp8Mfma("v_mfma_f32_16x16x32_fp8_fp8", "f32.16x16x32.fp8.fp8", e4m3fnuz, e4m3fnuz, 16, 32),
+      fp8Mfma("v_mfma_f32_16x16x32_fp8_bf8", "f32.16x16x32.fp8.bf8", e5m2fnuz, e4m3fnuz, 16, 32),
+      fp8Mfma("v_mfma_f32_16x16x32_bf8_fp8", "f32.16x16x32.bf8.fp8", e4m3fnuz, e5m2fnuz, 16, 32),
+      fp8Mfma("v_mfma_f32_16x16x32_bf8_bf8", "f32.16x16x32.bf8.bf8", e5m2fnuz, e5m2fnuz, 16, 32),
+      fp8Mfma("v_mfma_f32_32x32x16_fp8_fp8", "f32.32x32x16.fp8.fp8", e4m3fnuz, e4m3fnuz, 32, 16),
+      fp8Mfma("v_mfma_f32_32x32x16_fp8_bf8", "f32.32x32x16.fp8.bf8", e5m2fnuz, e4m3fnuz, 32, 16),
+      fp8Mfma("v_mfma_f32_32x32x16_bf8_fp8", "f32.32x32x16.bf8.fp8", e4m3fnuz, e5m2fnuz, 32, 16),
+      fp8Mfma("v_mfma_f32_32x32x16_bf8_bf8", "f32.32x32x16.bf8.bf8", e5m2fnuz, e5m2fnuz, 32, 16),
   };
 }
 
 std::vector<MmaAtom> cdna4Atoms() {
-  return {
+  std::vector<MmaAtom> atoms{
       mfma("v_mfma_f32_16x16x32_f16", "f32.16x16x32.f16", f16, 16, 32, 2048),
       mfma("v_mfma_f32_16x16x32_bf16", "f32.16x16x32.bf16", bf16, 16, 32, 2048),
       mfma("v_mfma_i32_16x16x64_i8", "i32.16x16x64.i8", i8, 16, 64, 4096),
@@ -75,6 +114,9 @@ std::vector<MmaAtom> cdna4Atoms() {
       mfma("v_mfma_i32_32x32x32_i8", "i32.32x32x32.i8", i8, 32, 32, 4096),
       mfma("v_mfma_f32_32x32x2_f32", "f32.32x32x2f32", f32, 32, 2, 128),
   };
+  addScaledMfma(atoms, "v_mfma_scale_f32_16x16x128_f8f6f4", "scale.f32.16x16x128.f8f6f4", 16, 128);
+  addScaledMfma(atoms, "v_mfma_scale_f32_32x32x64_f8f6f4", "scale.f32.32x32x64.f8f6f4", 32, 64);
+  return atoms;
 }
 
 /// LDS serves the lanes whose numbers differ by any XOR of `differences` together.

@@ -1,6 +1,7 @@
 #include "compiler/gpu/amd/Lowering.h"
 
 #include "compiler/gpu/Emission.h"
+#include "compiler/gpu/amd/SmallFloats.h"
 #include "compiler/ir/Workarounds.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
@@ -52,6 +53,7 @@ public:
           ROCDL::SWaitcntOp::create(b, vectorMemoryDone);
           return Value();
         })
+        .Case([&](simt::QuantisedMmaOp mma) { return lowerQuantisedMma(mma, chip, b); })
         .Case<simt::BarrierOp, simt::ShuffleXorOp, simt::MmaOp, simt::LoadOp, simt::StoreOp,
               simt::CopyOp>([&](auto known) { return lower(known); })
         .Default([](Operation *) { return failure(); });

@@ -13,10 +13,10 @@ double overlapped(double first, double second, double overlap) {
 }
 
 /// Small waves read more of shared memory for each multiply-add than it can deliver.
-double outerProductRate(const Costs &costs, const TileShape &tile, int64_t operandBytes) {
+double outerProductRate(const Costs &costs, const TileShape &tile, double operandBytes) {
   int64_t waveM = tile.m / tile.wavesM, waveN = tile.n / tile.wavesN;
   double starved = costs.matmul.fedOuterProduct / 2 * (1 / double(waveM) + 1 / double(waveN));
-  return costs.fmaRate * sizeof(float) / double(operandBytes) / std::max(starved, 1.0);
+  return costs.fmaRate * sizeof(float) / operandBytes / std::max(starved, 1.0);
 }
 
 } // namespace
@@ -27,7 +27,7 @@ double matmulCycles(const Chip &chip, const MmaAtom *atom, const MatmulSizes &si
   double bandwidth = chip.costs.globalBytesPerCycle;
   double rate = atom ? double(atom->rate) : outerProductRate(chip.costs, tile, sizes.operandBytes);
   double compute = double(tile.m * tile.n * tileK) / rate;
-  double traffic = double((tile.m + tile.n) * tileK * sizes.operandBytes) / bandwidth;
+  double traffic = double((tile.m + tile.n) * tileK) * sizes.operandBytes / bandwidth;
   double step = overlapped(compute, traffic, costs.overlap) + costs.stepCycles;
   double steps = tilesAlong(sizes.k, split * tileK);
   double epilogue = double(tile.m * tile.n * sizes.resultBytes) / bandwidth;
@@ -46,7 +46,7 @@ double matmulCycles(const Chip &chip, const MmaAtom *atom, const MatmulSizes &si
   // All units share one cache and one memory, however few of them are busy. Multiply-adds are slow
   // enough to hide that.
   if (atom) {
-    double read = (sizes.m * tilesN + sizes.n * tilesM) * sizes.k * double(sizes.operandBytes);
+    double read = (sizes.m * tilesN + sizes.n * tilesM) * sizes.k * sizes.operandBytes;
     int64_t passesOverResult = split > 1 ? 2 * split + 1 : 1;
     double written = sizes.m * sizes.n * double(sizes.resultBytes * passesOverResult);
     cycles += costs.sharedCacheWeight * sizes.batch * (read + written) / bandwidth /
@@ -62,7 +62,7 @@ WgmmaCycles wgmmaMatmulCycles(const Chip &chip, const MmaAtom &atom, const Matmu
   double rowsRead = double(tile.m) * (1 + double(tile.n) / double(atom.m));
   double compute = std::max(double(tile.m * tile.n * tile.k) / double(atom.rate),
                             rowsRead * costs.operandRowCycles);
-  double traffic = tile.weightedRows * double(tile.k * sizes.operandBytes) / costs.bytesPerCycle;
+  double traffic = tile.weightedRows * double(tile.k) * sizes.operandBytes / costs.bytesPerCycle;
   double step =
       overlapped(compute, traffic, costs.overlap) + costs.partnerCycles * double(tile.cluster - 1);
   if (double(tile.stages) < costs.deepRing)

@@ -9,7 +9,9 @@ namespace tw::gpu {
 /// Sizes that are known only at run time are the planner's guesses.
 struct MatmulSizes {
   double batch, m, n, k;
-  int64_t operandBytes, resultBytes;
+  /// Of one element; the mean of the two operands'.
+  double operandBytes;
+  int64_t resultBytes;
 };
 
 /// For the shared emitter. `atom` is null for plain multiply-adds.

@@ -12,7 +12,8 @@ bool Element::is(mlir::Type type) const { return llvm::formatv("{0}", type).str(
 
 Fragment Fragment::of(const MmaAtom &atom) {
   int64_t side = atom.m / atom.waves();
-  int64_t repeatsAlongK = chunkElements(atom.a.type.bits) / atom.a.layout->inputSize(Item);
+  int64_t repeatsAlongK =
+      std::max<int64_t>(chunkElements(atom.a.type.bits) / atom.a.layout->inputSize(Item), 1);
   // K may be summed in any order that both operands share. In this one, a lane's items for all the
   // instructions are neighbours in memory.
   Layout operand = Layout::run(Item, Column, repeatsAlongK) * *atom.a.layout;
@@ -21,7 +22,7 @@ Fragment Fragment::of(const MmaAtom &atom) {
           .n = side,
           .k = atom.k * repeatsAlongK,
           .lhs = operand,
-          .rhs = operand,
+          .rhs = atom.b.type.bits == atom.a.type.bits ? operand : *atom.b.layout,
           .accumulator = *atom.c.layout * Layout::run(Item, Column, side / atom.n)};
 }
 

@@ -10,6 +10,7 @@
 #include "compiler/gpu/matmul/TileOrder.h"
 #include "compiler/gpu/matmul/TiledMatmul.h"
 #include "compiler/gpu/pipeline/Pipeline.h"
+#include "compiler/gpu/pipeline/ScaleStager.h"
 
 #include <deque>
 
@@ -49,8 +50,9 @@ public:
 
     guard.emplace(emission, element, /*watchesAccumulators=*/true);
     Values accumulators = accumulate(plan.schedule);
+    int exponent = matmul.quantised ? matmul.quantised->exponent() : -2 * guard->exponent();
     for (Value &accumulator : accumulators)
-      accumulator = scaleBy(e, accumulator, -2 * guard->exponent());
+      accumulator = scaleBy(e, accumulator, exponent);
     auto redo = [&] { return accumulate(Schedule::serial().drop(Action::Kind::KeepOrder)); };
     writeResults(guard->finish(accumulators, element.isF16() ? accumulators : Values(),
                                operands[0].stager->buffer, redo));
@@ -65,9 +67,11 @@ private:
     Index startOf(int64_t number) const { return first + number * fragmentSize; }
   };
   struct Operand {
+    const TiledMatmul::Operand &source;
+    const WavePart &part;
     std::optional<Stager> stager;
-    const CopyAtom *read = nullptr;
-    /// For each slice, where this lane reads each of its wave's fragments.
+    std::optional<ScaleStager> scales;
+    /// For each slice, where this lane reads each chunk of its wave's fragments.
     std::vector<Shape> offsets;
   };
 
@@ -76,15 +80,21 @@ private:
 
   void prepare(const TiledMatmul::Operand &source, const WavePart &part, const Index &tileNumber,
                bool isCopied) {
-    Operand &operand = operands.emplace_back();
+    Operand &operand = operands.emplace_back(source, part);
     Stager &stager =
         operand.stager.emplace(emission, matmul.tileOf(source, tile.batch, tileNumber),
                                source.stages, isCopied ? &*emission.chip.copies.async : nullptr);
-    operand.read = source.read.atom;
+    if (source.scale)
+      operand.scales.emplace(
+          emission,
+          OperandTile{gemm, source.scale, source.side, tile.batch, tileNumber * source.stages.side},
+          StageShape{source.stages.side, plan.tileK, plan.stages, true}, *fragment.atom->a.scales);
     for (int64_t k = 0; k < unrolledK; k += fragment.k) {
       Shape &offsets = operand.offsets.emplace_back();
       for (int64_t i = 0; i < part.fragments; ++i)
-        offsets.push_back(stager.offsetOf(source.read, lane, part.startOf(i), k));
+        for (int64_t distance : source.chunkDistances)
+          offsets.push_back(stager.offsetOf(source.read, lane, part.startOf(i),
+                                            k * source.stages.k / plan.tileK + distance));
     }
   }
 
@@ -101,32 +111,60 @@ private:
 
   Values fetch(const Index &step, const Index &stage) override {
     Values fetched;
-    for (Operand &operand : operands)
+    for (Operand &operand : operands) {
       llvm::append_range(fetched, operand.stager->fetch(step, stage));
+      if (operand.scales)
+        llvm::append_range(fetched, operand.scales->fetch(step));
+    }
     return fetched;
   }
 
   void deposit(ValueRange fetched, const Index &stage) override {
+    auto take = [&](size_t count) {
+      return std::exchange(fetched, fetched.drop_front(count)).take_front(count);
+    };
     for (Operand &operand : operands) {
-      size_t count = operand.stager->fetchedValues();
-      operand.stager->deposit(guard->admit(fetched.take_front(count)), stage);
-      fetched = fetched.drop_front(count);
+      Values blocks = guard->admit(take(operand.stager->fetchedValues()));
+      if (operand.source.isRecoded)
+        for (Value &block : blocks)
+          block = recodeAsFnuz(b, block);
+      operand.stager->deposit(blocks, stage);
+      if (operand.scales)
+        operand.scales->deposit(take(operand.scales->fetchedValues()), stage);
     }
   }
 
   size_t slices() const { return operands[0].offsets.size(); }
 
-  /// The left operand's fragments and then the right ones'. A step that is not unrolled whole goes
-  /// through its slices in several rounds.
+  bool takesScales() const { return fragment.atom && fragment.atom->a.scales; }
+
+  /// The left operand's fragments and then the right ones', and if the instruction takes scales,
+  /// one for each of those. A step that is not unrolled whole goes through its slices in several
+  /// rounds.
   Values readSlice(size_t slice, const Index &stage, const Index &round) {
     Values fragments;
     for (Operand &operand : operands) {
       Stager &stager = *operand.stager;
       Index start = stage * stager.stageElements + round * unrolledK * stager.staging.shape.side;
-      for (const Index &offset : operand.offsets[slice])
-        fragments.push_back(stager.read(*operand.read, start + offset));
+      Values chunks;
+      for (const Index &offset : operand.offsets[slice]) {
+        chunks.push_back(stager.read(*operand.source.read.atom, start + offset));
+        if (chunks.size() == operand.source.chunkDistances.size())
+          fragments.push_back(e.concatenate(std::exchange(chunks, {})));
+      }
     }
+    if (takesScales())
+      for (Operand &operand : operands)
+        for (int64_t i = 0; i < operand.part.fragments; ++i)
+          fragments.push_back(readScale(operand, i, slice, stage));
     return fragments;
+  }
+
+  Value readScale(Operand &operand, int64_t number, size_t slice, const Index &stage) {
+    if (!operand.scales)
+      return e.value(e.pool.integer(element, unitExponent));
+    return operand.scales->read(stage, lane, operand.part.startOf(number),
+                                int64_t(slice) * fragment.k);
   }
 
   Values read(const Index &stage) override {
@@ -142,7 +180,7 @@ private:
       return multiplyWidened(accumulators);
     if (!fragments.empty()) {
       Values next = accumulators;
-      size_t inSlice = rows.fragments + fragmentsInRow();
+      size_t inSlice = (rows.fragments + fragmentsInRow()) * (takesScales() ? 2 : 1);
       for (size_t first = 0; first < fragments.size(); first += inSlice)
         multiplySlice(fragments.slice(first, inSlice), next);
       return next;
@@ -157,13 +195,19 @@ private:
   }
 
   void multiplySlice(ValueRange fragments, Values &accumulators) {
-    ValueRange column = fragments.take_front(rows.fragments);
-    ValueRange row = fragments.drop_front(rows.fragments);
-    for (auto [i, accumulator] : llvm::enumerate(accumulators))
-      accumulator = multiplyFragments(column[i / row.size()], row[i % row.size()], accumulator);
+    ValueRange scales = fragments.drop_front(rows.fragments + fragmentsInRow());
+    for (auto [i, accumulator] : llvm::enumerate(accumulators)) {
+      size_t left = i / fragmentsInRow(), right = rows.fragments + i % fragmentsInRow();
+      accumulator =
+          multiplyFragments(fragments[left], fragments[right], accumulator,
+                            scales.empty() ? Values() : Values{scales[left], scales[right]});
+    }
   }
 
-  Value multiplyFragments(Value left, Value right, Value accumulator) {
+  Value multiplyFragments(Value left, Value right, Value accumulator, ValueRange scales) {
+    if (const std::optional<QuantisedMma> &formats = matmul.quantised)
+      return simt::QuantisedMmaOp::create(b, accumulator.getType(), left, formats->lhs.format,
+                                          right, formats->rhs.format, accumulator, scales);
     if (fragment.atom)
       return simt::MmaOp::create(b, accumulator.getType(), left, right, accumulator);
     SmallVector<int64_t> ownRows, ownColumns;

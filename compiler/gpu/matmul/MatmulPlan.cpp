@@ -33,6 +33,33 @@ Type operandType(const Contraction &c, Pool &pool, const Chip &chip) {
   return staysNarrow ? narrow : accumulator;
 }
 
+/// What a matmul's operands become on their way to shared memory.
+struct Staged {
+  /// The type of both, or of the wider one.
+  Type element;
+  /// Set where an instruction takes small floats as they are.
+  std::optional<QuantisedMma> quantised;
+  /// Whether there are small floats that it does not take.
+  bool isWidened = false;
+
+  const MmaAtom *atom(const Chip &chip, std::optional<int64_t> m = std::nullopt) const {
+    return quantised ? quantised->atom(chip, m) : chip.mmaFor(element, m);
+  }
+};
+
+/// This may rewrite the kernel, and then updates `c`.
+Staged chooseStaged(Kernel &kernel, Pool &pool, Contraction &c, const Chip &chip) {
+  bool isSmall = hasSmallFloats(c) && c.siblings.empty();
+  if (auto own = isSmall ? prepareSmallFloats(kernel, pool, c, chip) : std::nullopt)
+    return {own->lhs.bits() >= own->rhs.bits() ? own->lhs.format : own->rhs.format, own};
+  return {operandType(c, pool, chip), std::nullopt, isSmall};
+}
+
+/// The bytes that each element of an operand takes in a stage, and in registers on its way there.
+struct ElementBytes {
+  double shared = 0, staging = 0;
+};
+
 struct Candidate {
   const MmaAtom *atom;
   TileShape tile;
@@ -43,23 +70,33 @@ struct Candidate {
 class Planner {
 public:
   /// `isLong`: whether to take a K of unknown length for a long one.
-  Planner(const Contraction &c, Type element, const GpuTarget &target, bool isLong)
-      : c(c), target(target), chip(target.chip), element(element),
-        hasMma(chip.mmaFor(element) != nullptr), bytes(storageBits(element) / 8),
+  Planner(const Contraction &c, const Staged &staged, const GpuTarget &target, bool isLong)
+      : c(c), target(target), chip(target.chip), operands(staged), element(staged.element),
+        hasMma(staged.atom(chip) != nullptr), bytes(llvm::divideCeil(storageBits(element), 8)),
         accumulatorBytes(storageBits(c.accumulator->type) / 8),
-        sumLimit(SumLimit::ofMatmul(element)), isLong(isLong), products(std::ssize(c.products())),
-        lhsStagingBytes(stagingBytes(c.lhs, c.m)) {
+        sumLimit(SumLimit::ofMatmul(element)), isLong(isLong), products(std::ssize(c.products())) {
+    if (staged.quantised) {
+      lhs = bytesOf(staged.quantised->lhs, staged.atom(chip)->a, c.m);
+      rhs = bytesOf(staged.quantised->rhs, staged.atom(chip)->b, c.n);
+      return;
+    }
+    lhs = {double(bytes), double(stagingBytes(c.lhs, c.m, c.k))};
+    rhs = {double(bytes)};
     for (const Product &product : c.products())
-      rhsStagingBytes = std::max(rhsStagingBytes, stagingBytes(product.rhs, c.n));
+      rhs.staging = std::max(rhs.staging, double(stagingBytes(product.rhs, c.n, c.k)));
   }
 
   std::optional<Candidate> best(bool maySplit) const {
     const Forced &forced = target.forced;
-    MatmulSizes sizes{estimate(c.batch), estimate(c.m), estimate(c.n) * double(products),
-                      estimate(c.k),     bytes,         accumulatorBytes};
+    MatmulSizes sizes{estimate(c.batch),
+                      estimate(c.m),
+                      estimate(c.n) * double(products),
+                      estimate(c.k),
+                      (lhs.shared + rhs.shared) / 2,
+                      accumulatorBytes};
     ArrayRef<int64_t> splits = ArrayRef(splitCounts).take_front(maySplit ? SIZE_MAX : 1);
     Shortlist<Candidate> shortlist;
-    for (const MmaAtom *atom : target.mmaCandidates(element)) {
+    for (const MmaAtom *atom : atoms()) {
       Fragment fragment = matmulFragment(chip, atom, element);
       for (TileShape tile : chip.tiles) {
         // Each product gets a half or a quarter of the columns.
@@ -82,21 +119,36 @@ public:
   }
 
 private:
+  /// The chip's first for these operands, which may be null, and the one that is forced.
+  SmallVector<const MmaAtom *, 2> atoms() const {
+    SmallVector<const MmaAtom *, 2> found{operands.atom(chip)};
+    if (const MmaAtom *wanted = operands.atom(chip, target.forced.mmaM);
+        wanted && wanted != found[0])
+      found.push_back(wanted);
+    return found;
+  }
+
+  ElementBytes bytesOf(const QuantisedMma::Operand &operand, const MmaOperand &taken,
+                       ArrayRef<Loop> side) const {
+    return {operand.stagedBytes(taken),
+            double(stagingBytes(operand.bytes, side, operand.k) * operand.bits()) / 8};
+  }
+
   /// The bytes of registers that each element of an operand will most likely take on its way to
   /// shared memory: none if it is copied there, and most if it needs a load and an address each.
-  int64_t stagingBytes(Expr operand, ArrayRef<Loop> side) const {
+  int64_t stagingBytes(Expr operand, ArrayRef<Loop> side, ArrayRef<Loop> k) const {
     Expr value = narrowed(operand).value;
     Exprs loads = loadsOf(value);
     if (loads.empty())
       return bytes;
     Loops loops(side);
-    llvm::append_range(loops, c.k);
+    llvm::append_range(loops, k);
     Expr load = largestLoad(loads, loops);
     auto runsAlong = [&](const Loop &loop) {
       return isContiguous(load, loop) && !load->guard()->varies[loop.id] &&
              loop.extent.valueOr(0) * bytes % chunkBytes == 0;
     };
-    bool alongK = runsAlong(c.k.back()), alongSide = runsAlong(side.back());
+    bool alongK = runsAlong(k.back()), alongSide = runsAlong(side.back());
     if (!alongK && !alongSide)
       return bytes + gatherBytes;
     const std::optional<CopyAtom> &copy = chip.copies.async;
@@ -109,7 +161,7 @@ private:
   /// Rows of 128 bytes use whole cache lines, and the swizzle spreads them over all banks.
   int64_t stepAlongK() const {
     bool isShort = hasMma && estimate(c.k) * double(bytes) <= double(chip.leastStepBytes);
-    return (isShort ? chip.leastStepBytes : lineChunks * chunkBytes) / bytes;
+    return (isShort ? chip.leastStepBytes : lineChunks * chunkBytes) * 8 / storageBits(element);
   }
 
   std::optional<Candidate> fit(const Fragment &fragment, const TileShape &tile,
@@ -119,11 +171,14 @@ private:
         (!hasMma && waveM * waveN > largestOuterProduct))
       return std::nullopt;
     int64_t tileK = stepAlongK(), threads = tile.wavesM * tile.wavesN * chip.waveSize;
-    int64_t stageBytes = (tile.m + tile.n) * tileK * bytes;
+    auto inStep = [&](double ofLhs, double ofRhs) {
+      return int64_t((double(tile.m) * ofLhs + double(tile.n) * ofRhs) * double(tileK));
+    };
+    int64_t stageBytes = inStep(lhs.shared, rhs.shared);
     bool hasBlocks = isLong || sumLimit.isExceededBy(tripCount(c.k).ceilDiv(split));
 
     int64_t accumulated = (hasBlocks ? 2 : 1) * tile.m * tile.n * accumulatorBytes;
-    int64_t staged = (tile.m * lhsStagingBytes + tile.n * rhsStagingBytes) * tileK;
+    int64_t staged = inStep(lhs.staging, rhs.staging);
     int64_t fragments = waveM / fragment.m + waveN / fragment.n;
     int64_t registers = spareRegisters + accumulated / registerBytes / threads +
                         fragments * chunkBytes / registerBytes + staged / registerBytes / threads;
@@ -134,7 +189,9 @@ private:
     // Two resident workgroups hide each other's waits better than a deeper pipeline does, but
     // copies need two stages to run in the background at all.
     int64_t wantedStages = 1 + (staged == 0 ? chip.copies.async->groupsInFlight : 1);
-    int64_t leastBytes = stageBytes * (wantedStages > 2 ? 2 : 1);
+    // With one stage nothing is copied, and beside scales the registers have no room for that.
+    bool mustCopy = staged == 0 && fragment.atom && fragment.atom->a.scales;
+    int64_t leastBytes = stageBytes * (wantedStages > 2 || mustCopy ? 2 : 1);
     bool twoFit =
         registers * threads * 2 <= chip.unitRegisters && leastBytes * 2 <= chip.unitSharedBytes;
     int64_t resident = twoFit ? 2 : 1;
@@ -151,12 +208,14 @@ private:
   const Contraction &c;
   const GpuTarget &target;
   const Chip &chip;
+  const Staged &operands;
   Type element;
   bool hasMma;
   int64_t bytes, accumulatorBytes;
   SumLimit sumLimit;
   bool isLong;
-  int64_t products, lhsStagingBytes, rhsStagingBytes = 0;
+  int64_t products;
+  ElementBytes lhs, rhs;
 };
 
 Schedule scheduleOf(const Candidate &chosen, const Index &k, const GpuTarget &target) {
@@ -187,10 +246,16 @@ MatmulPlan planOf(const Candidate &chosen, const Gemm &gemm, Type element,
           .longSum = SumLimit::ofMatmul(element).plan(chosen.hasBlocks)};
 }
 
-Plan explained(const MatmulPlan &plan, Type element, const Chip &chip) {
-  if (plan.mmaM)
-    return {plan, "a matrix instruction takes its types",
-            chip.plannedMma(element, *plan.mmaM).mnemonic};
+Plan explained(const MatmulPlan &plan, const Staged &staged, const Chip &chip) {
+  Type element = staged.element;
+  if (plan.mmaM) {
+    std::string reason = "a matrix instruction takes its types";
+    if (staged.isWidened)
+      reason = llvm::formatv("its small floats are widened to {0} in registers", element);
+    else if (staged.quantised && staged.quantised->exponent() != 0)
+      reason = "a matrix instruction takes its f8E4M3FN, recoded exactly as f8E4M3FNUZ";
+    return {plan, reason, staged.atom(chip, plan.mmaM)->mnemonic};
+  }
   return {plan,
           llvm::formatv("{0} has no matrix instruction that is exact for {1}", chip.name, element)};
 }
@@ -198,7 +263,10 @@ Plan explained(const MatmulPlan &plan, Type element, const Chip &chip) {
 /// Stores an operand first if every tile would otherwise compute it again at some cost.
 std::optional<Kernel> storeCostlyOperand(Kernel &kernel, Pool &pool, const Contraction &c) {
   for (const auto &[operand, otherSide] : {std::pair(c.lhs, c.n), std::pair(c.rhs, c.m)}) {
-    Expr value = narrowed(operand).value;
+    // Small floats stay as small as they are.
+    std::optional<Quantised> quantised = matchQuantised(pool, operand, c.k);
+    bool isSmall = quantised && quantised->isFloat();
+    Expr value = isSmall ? quantised->storage : narrowed(operand).value;
     Exprs loads = loadsOf(value);
     int64_t masks = llvm::count_if(postOrder(value), [](Expr part) {
       return part->type && part->type.isInteger(1) && part->kind != Node::Constant;
@@ -227,9 +295,10 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
     if (std::optional<Kernel> first = storeCostlyOperand(kernel, pool, *c))
       return target.planEach({*first, kernel}, pool);
 
-  Type element = operandType(*c, pool, target.chip);
+  Staged staged = chooseStaged(kernel, pool, *c, target.chip);
+  Type element = staged.element;
   std::optional<Candidate> chosen =
-      Planner(*c, element, target, false).best(mayAddKernels && target.optLevel >= 3);
+      Planner(*c, staged, target, false).best(mayAddKernels && target.optLevel >= 3);
   if (!chosen)
     return {};
   Gemm gemm = toGemm(kernel, pool, *c);
@@ -245,13 +314,13 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
 
   MatmulPlan plan = planOf(*chosen, gemm, element, target);
   if (SumLimit limit = SumLimit::ofMatmul(element); limit.mayBeExceededBy(gemm.k.extent)) {
-    std::optional<Candidate> withBlocks = Planner(*c, element, target, true).best(false);
+    std::optional<Candidate> withBlocks = Planner(*c, staged, target, true).best(false);
     if (!withBlocks)
       return {};
     limit.provide(plan.longSum,
-                  explained(planOf(*withBlocks, gemm, element, target), element, target.chip));
+                  explained(planOf(*withBlocks, gemm, element, target), staged, target.chip));
   }
-  kernel.plan = explained(plan, element, target.chip);
+  kernel.plan = explained(plan, staged, target.chip);
   return {kernel};
 }
 
@@ -266,9 +335,9 @@ MatmulPlan planMatmulVersion(const Kernel &kernel, MatmulPlan plan, Pool &pool, 
   auto canCopy = [&](const TiledMatmul::Operand &operand, const Index &tiles) {
     Index anyBatch = Index::loop(LoopId::probe(0), matmul.tiles[0]);
     Index anyTile = Index::loop(LoopId::probe(1), tiles);
-    return Staging(pool, chip, matmul.tileOf(operand, anyBatch, anyTile), operand.stages,
-                   matmul.threads)
-        .suits(*copy, narrowIndices);
+    return !operand.isRecoded && Staging(pool, chip, matmul.tileOf(operand, anyBatch, anyTile),
+                                         operand.stages, matmul.threads)
+                                     .suits(*copy, narrowIndices);
   };
   // A copy would write a single stage while it is being read.
   plan.copiesLhs = plan.stages > 1 && canCopy(matmul.lhs, matmul.tiles[1]);

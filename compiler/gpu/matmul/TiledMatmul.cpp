@@ -8,6 +8,33 @@ using namespace tw::kernel;
 namespace tw::gpu {
 namespace {
 
+std::optional<QuantisedMma> quantisedOf(const Gemm &gemm, const MatmulPlan &plan, Pool &pool,
+                                        const Chip &chip) {
+  if (plan.operandBits > 8 || !isa<FloatType>(gemm.accumulator->type))
+    return std::nullopt;
+  std::optional<QuantisedMma> found = QuantisedMma::match(pool, chip, gemm.lhs, gemm.rhs, gemm.k);
+  if (!found || !plan.mmaM || !found->atom(chip, plan.mmaM))
+    throw Error("", llvm::formatv("the plan has operand_bits={0}, and {1} has no such instruction "
+                                  "for its operands",
+                                  plan.operandBits, chip.name));
+  return found;
+}
+
+TiledMatmul::Operand operandOf(const Gemm &gemm, const QuantisedMma::Operand &given, bool isLhs,
+                               const Fragment &fragment, const MatmulPlan &plan, const Chip &chip) {
+  ByteChunks chunks(isLhs ? fragment.lhs : fragment.rhs, given.bits());
+  FragmentRead read(chip, fragment, chunks.first, /*liesAlongSide=*/false);
+  int64_t size = isLhs ? plan.tile.m : plan.tile.n, rowBytes = plan.tileK * given.bits() / 8;
+  return {.value = given.bytes,
+          .side = isLhs ? gemm.m : gemm.n,
+          .k = given.k[0],
+          .read = read,
+          .stages = read.stages(size, rowBytes, plan.stages),
+          .chunkDistances = chunks.distances,
+          .scale = given.scale,
+          .isRecoded = given.isRecoded};
+}
+
 const MmaAtom *atomOf(const MatmulPlan &plan, const Chip &chip, Type element) {
   return plan.mmaM ? &chip.plannedMma(element, *plan.mmaM) : nullptr;
 }
@@ -19,7 +46,7 @@ TiledMatmul::Operand operandOf(const Gemm &gemm, Expr factor, bool isLhs, const 
   bool liesAlongSide = !readsAlong(value, gemm, gemm.k) && readsAlong(value, gemm, side);
   FragmentRead read(chip, fragment, isLhs ? fragment.lhs : fragment.rhs, liesAlongSide);
   int64_t size = isLhs ? plan.tile.m : plan.tile.n / gemm.productCount();
-  return {value, side, read, read.stages(size, plan.tileK, plan.stages)};
+  return {value, side, gemm.k, read, read.stages(size, plan.tileK, plan.stages)};
 }
 
 } // namespace
@@ -30,15 +57,21 @@ Fragment matmulFragment(const Chip &chip, const MmaAtom *atom, Type element) {
 }
 
 TiledMatmul::TiledMatmul(const Kernel &kernel, const MatmulPlan &plan, Pool &pool, const Chip &chip)
-    : gemm(gemmOf(kernel)), element(narrowedTo(pool, gemm.lhs, plan.operandBits)->type),
-      fragment(matmulFragment(chip, atomOf(plan, chip, element), element)),
+    : gemm(gemmOf(kernel)), quantised(quantisedOf(gemm, plan, pool, chip)),
+      element(quantised ? pool.intType(8) : narrowedTo(pool, gemm.lhs, plan.operandBits)->type),
+      fragment(matmulFragment(
+          chip, quantised ? quantised->atom(chip, plan.mmaM) : atomOf(plan, chip, element),
+          element)),
       columns(std::max<int64_t>(plan.tile.n / gemm.productCount(), 1)),
-      lhs(operandOf(gemm, gemm.lhs, true, fragment, plan, pool, chip)),
-      rights(llvm::map_to_vector<1>(gemm.products(),
-                                    [&](const Product &product) {
-                                      return operandOf(gemm, product.rhs, false, fragment, plan,
-                                                       pool, chip);
-                                    })),
+      lhs(quantised ? operandOf(gemm, quantised->lhs, true, fragment, plan, chip)
+                    : operandOf(gemm, gemm.lhs, true, fragment, plan, pool, chip)),
+      rights(llvm::map_to_vector<1>(
+          gemm.products(),
+          [&](const Product &product) {
+            if (quantised)
+              return operandOf(gemm, quantised->rhs, false, fragment, plan, chip);
+            return operandOf(gemm, product.rhs, false, fragment, plan, pool, chip);
+          })),
       tiles{gemm.batch.extent, gemm.m.extent.ceilDiv(plan.tile.m), gemm.n.extent.ceilDiv(columns)},
       threads(plan.tile.wavesM * plan.tile.wavesN * chip.waveSize) {
   auto isWhole = [](int64_t size, int64_t part) {

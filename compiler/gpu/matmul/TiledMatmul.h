@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/gpu/matmul/MatmulPlan.h"
+#include "compiler/gpu/matmul/QuantisedMma.h"
 #include "compiler/gpu/pipeline/Stager.h"
 
 namespace tw::gpu {
@@ -15,17 +16,26 @@ struct TiledMatmul {
 
   struct Operand {
     kernel::Expr value;
-    kernel::Loop side;
+    /// `k` counts what is staged, which for small floats is bytes.
+    kernel::Loop side, k;
     FragmentRead read;
     StageShape stages;
+    /// These are as in QuantisedMma.h.
+    llvm::SmallVector<int64_t, 2> chunkDistances{0};
+    kernel::Expr scale = nullptr;
+    bool isRecoded = false;
   };
   /// The operand's part in a batch, and in the tile of that number along its side.
   OperandTile tileOf(const Operand &operand, const kernel::Index &batch,
                      const kernel::Index &number) const {
-    return {gemm, operand.value, operand.side, batch, number * operand.stages.side};
+    kernel::Gemm staged = gemm;
+    staged.k = operand.k;
+    return {staged, operand.value, operand.side, batch, number * operand.stages.side};
   }
 
   const kernel::Gemm gemm;
+  const std::optional<QuantisedMma> quantised;
+  /// What the stages hold.
   const mlir::Type element;
   const Fragment fragment;
   /// The result's columns in a tile. Siblings (kernel/cores/Siblings.h) share the plan's equally.

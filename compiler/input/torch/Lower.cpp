@@ -2,6 +2,7 @@
 #include "compiler/input/Rewriting.h"
 #include "compiler/input/torch/Mutation.h"
 #include "compiler/input/torch/Rules.h"
+#include "compiler/input/torch/SmallFloats.h"
 #include "compiler/input/torch/Storage.h"
 #include "compiler/input/torch/Torch.h"
 #include "compiler/ir/Tw.h"
@@ -166,6 +167,7 @@ private:
 };
 
 void lower(Call &c) {
+  Operation *previous = c.op->getPrevNode();
   Results results = ruleFor(c.op)->lower(c);
   for (OpResult stated : c.op->getResults()) {
     if (stated.use_empty())
@@ -181,6 +183,7 @@ void lower(Call &c) {
       reject("gives a " + describe(made.getType()) + ", not a " + describe(stated.getType()));
     stated.replaceAllUsesWith(made);
   }
+  narrowAsPyTorch(previous, c.op);
   c.op->erase();
 }
 

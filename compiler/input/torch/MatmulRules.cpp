@@ -1,5 +1,6 @@
 // Matmuls, einsum and attention.
 #include "compiler/input/torch/Contraction.h"
+#include "compiler/input/torch/SmallFloats.h"
 #include "compiler/ir/Tw.h"
 
 #include <cmath>
@@ -213,6 +214,8 @@ constexpr Rule rules[] = {
      [](Call &c) -> Results { return withBias(c, matmul(c, c.tensor(0), c.tensor(1)), nullptr); }},
     {"addmm baddbmm addmv", addMatmul},
     {"linear", linear},
+    {"_scaled_mm", scaledMatmul},
+    {"_scaled_mm_v2", scaledMatmulByRecipe},
     {"einsum", einsum},
     {"outer", [](Call &c) -> Results {
        return c.map({c.unsqueeze(c.tensor(0), 1), c.tensor(1)}, c.element(),

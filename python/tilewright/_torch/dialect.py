@@ -12,6 +12,12 @@ from typing import NamedTuple
 ELEMENTS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", "bool": "i1"}
 ELEMENTS |= {f"int{bits}": f"si{bits}" for bits in (8, 16, 32, 64)}
 ELEMENTS |= {f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)}
+ELEMENTS |= {
+    f"float8_{kind}": f"f8{kind.upper()}"
+    for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")
+}
+# Pairs are only moved, and taken apart by scaled matmuls.
+ELEMENTS["float4_e2m1fn_x2"] = "ui8"
 BOOL, INT, FLOAT, NONE = "!torch.bool", "!torch.int", "!torch.float", "!torch.none"
 PARAMETER_SCOPE = "model"
 

@@ -12,7 +12,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from tilewright._errors import Error
-from tilewright._torch import complex_ops, effects, indices, reports
+from tilewright._torch import complex_ops, effects, float4, indices, reports
 from tilewright._torch.arithmetic import arithmetic
 from tilewright._torch.builder import (
     NUMBER_DTYPES,
@@ -262,6 +262,7 @@ class Writer:
             return self._stride(*operands)
         if op is aten.as_strided.default:
             operands = self._on_storage(*operands)
+        float4.refuse_arithmetic(node, op.overloadpacket)
         rule, value = rule_for(op), meta(node)
         if complex_ops.has_complex(node):
             return complex_ops.write(self._b, node, rule, operands)

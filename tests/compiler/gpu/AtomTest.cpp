@@ -35,6 +35,10 @@ void expectToCover(const Layout &layout, int64_t rows, int64_t columns, const Ch
   EXPECT_EQ(layout.outputSize(Column), columns);
 }
 
+bool takesOneChunk(const MmaAtom &atom) {
+  return !atom.a.scales || std::max(atom.a.type.bits, atom.b.type.bits) == 4;
+}
+
 /// The lanes that shared memory serves together, as the vendors describe them.
 std::vector<std::vector<int64_t>> phasesOf(const Chip &chip) {
   std::vector<std::vector<int64_t>> ofHalf;
@@ -105,12 +109,20 @@ TEST(MmaAtom, HasTheShapeInItsName) {
 
 TEST(MmaAtom, MatchesAmdsGuide) {
   forEachAtom(amd::chips(), [](const Chip &chip, const MmaAtom &atom) {
-    int64_t items = atom.m * atom.k / chip.waveSize;
-    Layout operand = atom.a.layout->inverse(), result = atom.c.layout->inverse();
+    int64_t items = atom.m * atom.k / chip.waveSize, groups = chip.waveSize / atom.m;
+    Layout result = atom.c.layout->inverse();
     for (int64_t i = 0; i < atom.m; ++i) {
       for (int64_t k = 0; k < atom.k; ++k)
-        ASSERT_EQ(operand.at({.row = i, .column = k}),
-                  (Point{.item = k % items, .lane = i + atom.m * (k / items)}));
+        for (const MmaOperand &operand : {atom.a, atom.b}) {
+          // f8f6f4 deals 8-bit operands out 16 at a time.
+          int64_t run = operand.scales && operand.type.bits == 8 ? 16 : items;
+          ASSERT_EQ(operand.layout->at({.item = k / (run * groups) * run + k % run,
+                                        .lane = i + atom.m * (k / run % groups)}),
+                    (Point{.row = i, .column = k}));
+          if (operand.scales)
+            ASSERT_EQ(operand.scales->layout.at({.lane = i + atom.m * (k / 32)}),
+                      (Point{.row = i, .column = k / 32}));
+        }
       for (int64_t j = 0; j < atom.n; ++j) {
         Point wanted{.item = i % 4, .lane = j + 16 * (i / 4)};
         if (atom.m == 32)
@@ -148,7 +160,8 @@ TEST(MmaAtom, MatchesThePtxIsa) {
 TEST(Fragment, GivesEachLaneOneChunk) {
   forEachAtom([](const Chip &chip, const MmaAtom &atom) {
     Fragment fragment = Fragment::of(atom);
-    EXPECT_EQ(fragment.lhs.inputSize(Item) * atom.a.type.bits, chunkBytes * 8);
+    if (takesOneChunk(atom))
+      EXPECT_EQ(fragment.lhs.inputSize(Item) * atom.a.type.bits, chunkBytes * 8);
     expectToCover(fragment.lhs, fragment.m * atom.waves(), fragment.k, chip);
     expectToCover(fragment.accumulator, fragment.m * atom.waves(), fragment.n, chip);
   });
@@ -196,7 +209,8 @@ TEST(StageLayout, StoresEachChunkOnce) {
 
 TEST(StageLayout, FragmentsAreReadWithoutBankConflicts) {
   forEachAtom([](const Chip &chip, const MmaAtom &atom) {
-    if (atom.waves() > 1)
+    // Scaled instructions read their chunks as those for i8 do.
+    if (atom.waves() > 1 || atom.a.scales)
       return;
     Fragment fragment = Fragment::of(atom);
     int64_t elements = chunkElements(atom.a.type.bits);

@@ -113,15 +113,15 @@ def test_a_form_that_the_compiler_refuses(parts):
 def test_types_that_we_lack():
     def function(x, stored):
         spectrum = torch.view_as_complex(x.view(4, 3, 2)).t() * 2
-        small = (x + 1).to(torch.float8_e4m3fn)
+        small = (x + 1).to(torch.uint8).view(torch.bits8)
         return (
-            small.t().float() + stored.t().float(),
+            small.t().view(torch.uint8) + stored.t().view(torch.uint8),
             torch.fft.fft(spy(spectrum, "complex")).sum(),
             spectrum,
         )
 
-    inputs = torch.randn(4, 6), torch.randn(4, 6).to(torch.float8_e5m2)
-    with one_warning("float8"):
+    inputs = torch.randn(4, 6), torch.ones(4, 6, dtype=torch.uint8).view(torch.bits8)
+    with one_warning("bits8"):
         assert_same(compiled(function, LENIENT)(*inputs), function(*inputs), check_stride=True)
 
 

@@ -5,6 +5,7 @@
 #include "compiler/gpu/matmul/MatmulPlan.h"
 #include "compiler/gpu/nvidia/hopper/HopperMatmul.h"
 #include "compiler/gpu/pipeline/Staging.h"
+#include "compiler/kernel/cores/Quantised.h"
 #include "compiler/kernel/cores/Siblings.h"
 #include "compiler/kernel/transform/Transforms.h"
 
@@ -110,8 +111,8 @@ private:
         continue;
       int64_t resultBits = split > 1 ? wgmma.atom.c.type.bits : storageBits(usual.stores[0]->type);
       double columns = sizeOf(gemm.n) * double(gemm.productCount());
-      MatmulSizes sizes{estimate(gemm.batch), sizeOf(gemm.m),     columns,
-                        sizeOf(gemm.k),       wgmma.elementBytes, resultBits / 8};
+      MatmulSizes sizes{estimate(gemm.batch),       sizeOf(gemm.m), columns, sizeOf(gemm.k),
+                        double(wgmma.elementBytes), resultBits / 8};
       WgmmaCycles cycles = wgmmaMatmulCycles(
           target.chip, wgmma.atom, sizes,
           {tile.m, tile.n, wgmma.lineElements, cluster, stages, split, weightedRows});
@@ -218,6 +219,9 @@ std::vector<Kernel> plan(const Kernel &source, Pool &pool, const GpuTarget &targ
                          bool mayAddKernels) {
   std::optional<Contraction> c = matchContractionOrSiblings(source);
   if (!c)
+    return {};
+  // `wgmma` reads shared memory that TMA fills, so small floats would be widened in memory.
+  if (hasSmallFloats(*c))
     return {};
   bool isSmall = c->multiplyAdds() < leastWork || estimate(c->m) < 64 || estimate(c->n) < 32;
   if (isSmall && target.forced.wgmma != 1)

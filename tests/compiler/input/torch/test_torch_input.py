@@ -32,6 +32,12 @@ def test_literals_and_linalg_mix_with_torch(call):
     assert "2xui8=200 7" in printed
 
 
+def test_scaled_matmuls_saturate_as_pytorch_does(call):
+    printed = call("scaled", "1x2xf8E4M3FN=1.5 2", "2x1xf8E5M2=4 0.5", "f32=10")
+    assert "1x1xf32=[700]" in printed
+    assert "1x1xf8E4M3FN=[448]" in printed
+
+
 def test_numbers_and_assertions(call):
     assert re.findall(r"=(\S+)", call("numbers", 4, 3, "true")) == ["4", "1.5", "1"]
     assert "the number is too large" in call("numbers", 9, 3, "true", code=1)

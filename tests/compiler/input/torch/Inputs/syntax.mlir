@@ -18,6 +18,17 @@ module @exported {
     return %5, %7 : !torch.vtensor<[?],si32>, !torch.vtensor<[2],ui8>
   }
 
+  func.func @scaled(%a: !torch.vtensor<[1,2],f8E4M3FN>, %b: !torch.vtensor<[2,1],f8E5M2>, %s: !torch.vtensor<[],f32>)
+      -> (!torch.vtensor<[1,1],f32>, !torch.vtensor<[1,1],f8E4M3FN>) {
+    %none = torch.constant.none
+    %zero = torch.constant.int 0
+    %0 = torch.aten._scaled_mm %a, %b, %s, %s : !torch.vtensor<[1,2],f8E4M3FN>, !torch.vtensor<[2,1],f8E5M2>, !torch.vtensor<[],f32>, !torch.vtensor<[],f32> -> !torch.vtensor<[1,1],f32>
+    %scales = torch.prim.ListConstruct %s : (!torch.vtensor<[],f32>) -> !torch.list<vtensor>
+    %kinds = torch.prim.ListConstruct %zero : (!torch.int) -> !torch.list<int>
+    %1 = torch.operator "torch.aten._scaled_mm_v2"(%a, %b, %scales, %kinds, %kinds, %scales, %kinds, %kinds, %none) : (!torch.vtensor<[1,2],f8E4M3FN>, !torch.vtensor<[2,1],f8E5M2>, !torch.list<vtensor>, !torch.list<int>, !torch.list<int>, !torch.list<vtensor>, !torch.list<int>, !torch.list<int>, !torch.none) -> !torch.vtensor<[1,1],f8E4M3FN>
+    return %0, %1 : !torch.vtensor<[1,1],f32>, !torch.vtensor<[1,1],f8E4M3FN>
+  }
+
   func.func @numbers(%i: i64, %f: f64, %b: i1) -> (i64, f64, i1) {
     %0 = torch_c.from_i64 %i
     %1 = torch_c.from_f64 %f
