@@ -14,12 +14,13 @@ namespace {
 
 void optimize(Program &program) {
   if (program.stage == Stage::Generic) {
+    mergeConditionals(program);
     foldAddresses(program);
     reduceStrength(program);
   } else {
     removeDeadCode(program);
-    hoistInvariants(program);
     pairLdsAccesses(program);
+    hoistInvariants(program);
   }
 }
 
@@ -46,11 +47,13 @@ constexpr Step steps[] = {
      Stage::Allocated, 0, flatten},
     {"tw-amdgcn-insert-waits", "Wait for memory results before they are used", Stage::Flat,
      Stage::Flat, 0, insertWaits},
+    {"tw-amdgcn-merge-waits", "Let one wait stand for several, where that should cost no time",
+     Stage::Flat, Stage::Flat, 2, mergeWaits},
     {"tw-amdgcn-fix-hazards", "Insert the wait states that the hardware needs", Stage::Flat,
      Stage::Flat, 0, fixHazards},
 };
 /// Optimising comes twice: legalisation makes copies and constants that can leave their loops.
-constexpr size_t order[] = {0, 1, 0, 2, 3, 4, 5, 6, 7};
+constexpr size_t order[] = {0, 1, 0, 2, 3, 4, 5, 6, 7, 8};
 constexpr int kUnrollLevel = 3;
 
 int levelOf(Operation *op) {

@@ -10,6 +10,8 @@ namespace tw::amdgcn {
 /// Fills an empty program from an `llvm.func`.
 void translate(Program &program, mlir::Operation *kernel, bool unroll);
 
+/// On generic code: conditionals on the same condition become one.
+void mergeConditionals(Program &program);
 /// On generic code: splits addresses into a scalar base, a vector part and an offset.
 void foldAddresses(Program &program);
 /// On generic code: a product with a loop's counter becomes a counter of its own.
@@ -33,6 +35,8 @@ void checkAllocation(const Program &program);
 /// Replaces values by registers, and regions by branches and changes of EXEC.
 void flatten(Program &program);
 void insertWaits(Program &program);
+/// A wait takes on what the next ones wait for, if that is likely to be done by then.
+void mergeWaits(Program &program);
 void fixHazards(Program &program);
 
 /// The assembly of one code object.

@@ -21,7 +21,8 @@ int compileCommand(Session &session) {
     if (!holdsOnlyKernels && !output.ends_with(".hsaco"))
       return writeFile(output, format::encode(module));
     if (module.binaries.size() != 1 || !module.target->name.starts_with("gfx"))
-      throw Error(path, "a .hsaco holds one module of AMD kernels, and this source gives " +
+      throw Error(path, "a .hsaco is one code object, of AMD kernels with distinct names, and this "
+                        "source gives " +
                             std::to_string(module.binaries.size()) + " for " + module.target->name +
                             "; --dump-dir writes each");
     const auto &bytes = module.binaries.front()->data;

@@ -18,6 +18,7 @@ public:
       : program(program), facts(program.facts), spiller(program) {}
 
   void run() {
+    presetResults(program.top);
     prepare();
     while (!attempt())
       ++failures;
@@ -26,6 +27,24 @@ public:
   }
 
 private:
+  /// A masked `when` whose second side only yields constants gets them beforehand, in all lanes.
+  /// That saves a change of EXEC, and the wait for a load of the first side to the same register.
+  void presetResults(Region &region) {
+    std::vector<Instr *> body;
+    for (Instr *instr : region.body) {
+      for (Region &inner : instr->regions)
+        presetResults(inner);
+      if (instr->op == Op::when && instr->isMasked() && instr->regions[1].body.size() == 1)
+        for (Operand &value : instr->regions[1].terminator().operands)
+          if (value.isConst()) {
+            Operand preset = program.newValue(Bank::Vgpr, value.size);
+            body.push_back(program.addCopy(preset, std::exchange(value, preset)));
+          }
+      body.push_back(instr);
+    }
+    region.body = std::move(body);
+  }
+
   /// Gives masked control flow a place to keep EXEC, and a loop's condition values of its own: the
   /// arguments are overwritten before it is tested.
   void prepare() {

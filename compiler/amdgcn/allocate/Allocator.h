@@ -33,9 +33,14 @@ struct Liveness {
   std::vector<Affinity> affinities;
   /// A loop's argument and its result, which must be in one place.
   std::vector<std::pair<Operand, Operand>> loopSlots;
+  /// A loop's result and the value that the body gives it, which had better be in one bank.
+  std::vector<std::pair<Operand, Operand>> backEdges;
   /// For each value, how often it is touched, by the depth of the loops around.
   std::vector<float> traffic;
   unsigned positions = 0;
+  /// For each four positions, whether they are a copy's or control flow's. Those can use a spilled
+  /// value where it is.
+  std::vector<bool> onlyCopies;
 };
 
 /// Places the values of one bank. Returns how many registers that takes, which may pass any limit.

@@ -22,6 +22,7 @@ public:
   void run() {
     number(program.top, 1);
     out.positions = position + 4;
+    out.onlyCopies.resize(out.positions / 4, true);
     visit(program.top);
   }
 
@@ -42,6 +43,8 @@ private:
       born[argument.id()] = position;
     for (const Instr *instr : region.body) {
       position += 4;
+      out.onlyCopies.resize(position / 4, true);
+      out.onlyCopies.push_back(instr->info().operands == "*");
       touch(instr->operands, weight);
       touch(instr->results, weight);
       if (int tied = instr->tiedOperand(); tied >= 0)
@@ -53,6 +56,8 @@ private:
         } else if (instr->op == Op::loop) {
           prefer(instr->regions[0].arguments[i], operand, weight);
           out.loopSlots.emplace_back(instr->regions[0].arguments[i], instr->results[i]);
+          if (Operand next = instr->regions[0].terminator().operands[i]; next.isTemp())
+            out.backEdges.emplace_back(instr->results[i], next);
         }
       }
       for (const Region &inner : instr->regions) {

@@ -3,6 +3,8 @@
 // instructions can also use an AGPR as it is. A constant is made again at each use.
 #include "compiler/amdgcn/allocate/Allocator.h"
 
+#include "llvm/ADT/EquivalenceClasses.h"
+
 namespace tw::amdgcn {
 namespace {
 
@@ -65,21 +67,36 @@ std::vector<bool> Spiller::choose(const Liveness &liveness, Bank from, int limit
       candidates.emplace_back(cost * value.size / float(length), id);
   }
   llvm::sort(candidates);
+  // What a loop carries in one slot is spilled together, or each turn would move it to and fro.
+  llvm::EquivalenceClasses<unsigned> slots;
+  for (const auto &[argument, result] : liveness.loopSlots)
+    slots.unionSets(argument.id(), result.id());
+  for (const auto &[result, next] : liveness.backEdges)
+    if (program[result].bank == program[next].bank && !pinned[next.id()] && !isConstant(next))
+      slots.unionSets(result.id(), next.id());
+
   std::vector<bool> spilled(program.values.size());
+  auto take = [&](unsigned id) {
+    spilled[id] = true;
+    // The value still takes a register where an instruction writes it, and last reads it.
+    forEachSegment(program, liveness, id, [&](const Segment &s) {
+      unsigned first = s.from + (liveness.onlyCopies[s.from / 4] ? 0 : 2);
+      unsigned end = s.to - (liveness.onlyCopies[(s.to - 1) / 4] ? 0 : 1);
+      for (unsigned at = first; at < end; ++at)
+        --pressure[at];
+    });
+  };
   for (bool any = false; !any && limit >= 0; limit -= 2)
     for (auto [cost, id] : candidates) {
       bool helps = false;
       forEachSegment(program, liveness, id, [&](const Segment &s) {
         helps = helps || *std::max_element(&pressure[s.from], &pressure[s.to]) > limit;
       });
-      if (!helps)
+      if (!helps || spilled[id])
         continue;
-      any = spilled[id] = true;
-      // The value still takes a register where it is written and last read.
-      forEachSegment(program, liveness, id, [&](const Segment &s) {
-        for (unsigned at = s.from + 2; at + 1 < s.to; ++at)
-          --pressure[at];
-      });
+      any = true;
+      slots.insert(id);
+      llvm::for_each(slots.members(id), take);
     }
   return spilled;
 }
@@ -135,8 +152,6 @@ void Spiller::rewrite(Region &region, const std::vector<bool> &spilled, Bank fro
 bool Spiller::spill(const Liveness &liveness, Bank from, Bank to, int limit) {
   pinned.resize(program.values.size());
   std::vector<bool> spilled = choose(liveness, from, limit);
-  for (const auto &[argument, result] : liveness.loopSlots)
-    spilled[argument.id()] = spilled[result.id()] = spilled[argument.id()] || spilled[result.id()];
   // Decided before the rewrite, which turns the operands of some packs into constants.
   walk(program.top, [&](Instr &instr) {
     for (Operand &operand : instr.operands)

@@ -100,10 +100,9 @@ std::string spellWithModifiers(const Operand &operand) {
   return text;
 }
 
-std::string assemble(StringRef assembly, Chip which) {
+std::string tryToAssemble(StringRef assembly, Chip which, std::string &complaint) {
   const llvm::Target &target = amdTarget();
   ChipTables chip(which);
-  std::string complaint;
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(assembly), {});
   auto record = [](const llvm::SMDiagnostic &diagnostic, void *first) {
@@ -132,9 +131,16 @@ std::string assemble(StringRef assembly, Chip which) {
   std::unique_ptr<llvm::MCTargetAsmParser> amdParser(
       target.createMCAsmParser(*chip.subtarget, *parser, *chip.instructions, chip.options));
   parser->setTargetParser(*amdParser);
-  if (parser->Run(false) || !complaint.empty())
-    throw InternalError("the assembler refused a kernel: " + complaint);
+  if (parser->Run(false) && complaint.empty())
+    complaint = "no reason is given";
   return std::string(bytes);
+}
+
+std::string assemble(StringRef assembly, Chip which) {
+  std::string complaint, object = tryToAssemble(assembly, which, complaint);
+  if (!complaint.empty())
+    throw InternalError("the assembler refused a kernel: " + complaint);
+  return object;
 }
 
 struct Disassembler::Tools {

@@ -18,6 +18,8 @@ std::string spellWithModifiers(const Operand &operand);
 
 /// A relocatable ELF object.
 std::string assemble(StringRef assembly, Chip which);
+/// The same, for text that may be wrong. Sets `complaint` if it is.
+std::string tryToAssemble(StringRef assembly, Chip which, std::string &complaint);
 
 /// Reads the instructions of an object's text section in turn.
 class Disassembler {
@@ -31,6 +33,7 @@ public:
   };
   /// Lasts until the next call.
   const Decoded &next();
+  bool isAtEnd() const { return position >= code.size(); }
   void skipToNextKernel();
 
 private:

@@ -256,7 +256,7 @@ private:
 
   void flatten(const Region &region) {
     for (Instr *instr : region.body) {
-      if (instr->op == Op::pack || instr->op == Op::entry || instr->op == Op::order)
+      if (llvm::is_contained({Op::pack, Op::entry, Op::order, Op::group}, instr->op))
         continue;
       Operand last = instr->operands.empty() ? Operand() : instr->operands.back();
       bool ownsLast = last.isTemp() && uses[last.id()] == 1 && program[last].definition &&

@@ -134,6 +134,11 @@ Operand Builder::bounded(Operand a, Facts bounds) {
   Facts known = facts[a];
   if (!a.isTemp() || (known.within(bounds.min, bounds.max) && !(known.ones & ~bounds.ones)))
     return a;
+  // A few more clear bits are not worth hiding a constant that could become an offset.
+  if (const Instr *sum = program.definedBy(a, Op::add);
+      sum && sum->operands[1].isConst() && known.within(bounds.min, bounds.max) &&
+      std::countr_zero(known.ones) >= std::countr_zero(bounds.ones))
+    return a;
   auto number = [&](uint64_t bits) { return Operand::constant(bits, a.size); };
   return generic(Op::bounded, a.size,
                  {a, number(bounds.min), number(bounds.max), number(bounds.ones)});

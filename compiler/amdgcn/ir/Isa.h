@@ -119,6 +119,21 @@ constexpr Predicate asUnsigned(Predicate p) { return Predicate(unsigned(p) + 4);
 /// What a `fence` waits for.
 enum FenceKind : uint8_t { LdsAccesses = 1, LoadsToLds = 2, VectorMemory = 4 };
 
+/// The kinds of instruction that `order` and `group` name, as LLVM's intrinsics number them.
+enum InstrKind : uint16_t {
+  AnyAlu = 1 << 0,
+  VectorAlu = 1 << 1,
+  ScalarAlu = 1 << 2,
+  MatrixAlu = 1 << 3,
+  AnyVmem = 1 << 4,
+  VmemRead = 1 << 5,
+  VmemWrite = 1 << 6,
+  AnyLds = 1 << 7,
+  LdsRead = 1 << 8,
+  LdsWrite = 1 << 9,
+  TranscendentalAlu = 1 << 10,
+};
+
 /// Whether a constant of one or two dwords costs no literal.
 bool isInlineConstant(uint64_t bits, unsigned dwords);
 

@@ -52,6 +52,23 @@ int Instr::tiedOperand() const {
   return has(Tied) && !results.empty() ? int(operands.size()) - 1 : -1;
 }
 
+unsigned Instr::kinds() const {
+  if (isVmem())
+    return AnyVmem | (has(Reads) ? VmemRead : 0) | (has(Writes) && !has(ToLds) ? VmemWrite : 0);
+  switch (format()) {
+  case Format::Lds:
+    return AnyLds | (has(Reads) ? LdsRead : 0) | (has(Writes) ? LdsWrite : 0);
+  case Format::Salu:
+    return AnyAlu | ScalarAlu;
+  case Format::Valu:
+    return AnyAlu | (has(Transcendental) ? TranscendentalAlu : VectorAlu);
+  case Format::Mfma:
+    return AnyAlu | MatrixAlu;
+  default:
+    return 0;
+  }
+}
+
 unsigned Instr::passes(Chip chip) const {
   if (unsigned listed = info().passes[unsigned(chip)])
     return listed;
@@ -155,6 +172,25 @@ std::string spell(const Operand &operand) {
   if (operand.size == 1)
     return text + std::to_string(first);
   return text + "[" + std::to_string(first) + ":" + std::to_string(first + operand.size - 1) + "]";
+}
+
+std::optional<Operand> registerNamed(StringRef text) {
+  for (unsigned first : {FlatScratch + 0, FlatScratch + 1, Vcc + 0, Vcc + 1, M0 + 0, Exec + 0,
+                         SharedBase + 0, PrivateBase + 0})
+    for (unsigned size : {1 + (first >= SharedBase), 2})
+      if (Operand special = Operand::reg(Bank::Sgpr, first, size); spell(special) == text)
+        return special;
+  StringRef numbers = text.drop_while(llvm::isAlpha);
+  auto [from, to] = numbers.trim("[]").split(':');
+  unsigned first = 0, last = 0;
+  if (from.getAsInteger(10, first) || (to.empty() ? from : to).getAsInteger(10, last) ||
+      last < first || last - first >= 32)
+    return std::nullopt;
+  for (Bank bank : {Bank::Sgpr, Bank::Vgpr, Bank::Agpr, Bank::Lane, Bank::Scratch})
+    if (Operand named = Operand::reg(bank, first, last - first + 1);
+        spell(named) == text && (bank >= Bank::Lane || last < kVgprs))
+      return named;
+  return std::nullopt;
 }
 
 } // namespace tw::amdgcn

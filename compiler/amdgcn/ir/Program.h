@@ -128,6 +128,8 @@ struct Instr {
   char constraintOf(unsigned operand) const;
   /// The operand that should share the result's registers, or -1.
   int tiedOperand() const;
+  /// The set of InstrKind that it belongs to.
+  unsigned kinds() const;
   /// The passes of a matrix instruction.
   unsigned passes(Chip chip) const;
 };
@@ -253,5 +255,7 @@ void removeDeadCode(Program &program);
 
 /// An operand of flat code as the assembler spells it, without modifiers.
 std::string spell(const Operand &operand);
+/// The registers that `spell` gives this text for.
+std::optional<Operand> registerNamed(StringRef text);
 
 } // namespace tw::amdgcn

@@ -93,25 +93,6 @@ private:
   std::vector<Value> values;
 };
 
-std::optional<Operand> registerNamed(StringRef text) {
-  for (unsigned first : {FlatScratch + 0, FlatScratch + 1, Vcc + 0, Vcc + 1, M0 + 0, Exec + 0,
-                         SharedBase + 0, PrivateBase + 0})
-    for (unsigned size : {1 + (first >= SharedBase), 2})
-      if (Operand special = Operand::reg(Bank::Sgpr, first, size); spell(special) == text)
-        return special;
-  StringRef numbers = text.drop_while(llvm::isAlpha);
-  auto [from, to] = numbers.trim("[]").split(':');
-  unsigned first = 0, last = 0;
-  if (from.getAsInteger(10, first) || (to.empty() ? from : to).getAsInteger(10, last) ||
-      last < first || last - first >= 32)
-    return std::nullopt;
-  for (Bank bank : {Bank::Sgpr, Bank::Vgpr, Bank::Agpr, Bank::Lane, Bank::Scratch})
-    if (Operand named = Operand::reg(bank, first, last - first + 1);
-        spell(named) == text && (bank >= Bank::Lane || last < kVgprs))
-      return named;
-  return std::nullopt;
-}
-
 class Reader {
 public:
   Reader(Program &program, MLIRContext *context)

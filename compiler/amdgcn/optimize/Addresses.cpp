@@ -6,6 +6,8 @@
 #include "compiler/amdgcn/ir/Builder.h"
 #include "compiler/amdgcn/optimize/Analysis.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 namespace tw::amdgcn {
 namespace {
 
@@ -13,6 +15,7 @@ using Op = Opcode;
 
 constexpr unsigned kDeepestSum = 8;
 constexpr int64_t kMaxOffset = 4095, kMaxLdsOffset = 65535, kMaxScalarOffset = 0xfffff;
+constexpr int64_t kHalfRange = int64_t(1) << 31, kWidestAccess = 16;
 
 /// A dword in a 64-bit sum stands for its signed extension.
 struct Term {
@@ -74,16 +77,27 @@ private:
         collect(sum, part.value, factor * part.factor, depth - 1);
   }
 
-  bool fitsDword(ArrayRef<Term> terms, uint64_t extra = 0) const {
-    __int128 least = 0, greatest = extra;
+  /// Whether the sum of the terms always lies between the two numbers.
+  bool liesWithin(ArrayRef<Term> terms, int64_t least, int64_t greatest) const {
+    __int128 low = 0, high = 0;
     for (const Term &term : terms) {
       Facts range = analysis.facts[term.value];
       if (!range.fitsSigned(34) || !llvm::isInt<34>(term.factor))
         return false;
-      least += std::min(__int128(range.min) * term.factor, __int128(range.max) * term.factor);
-      greatest += std::max(__int128(range.min) * term.factor, __int128(range.max) * term.factor);
+      low += std::min(__int128(range.min) * term.factor, __int128(range.max) * term.factor);
+      high += std::max(__int128(range.min) * term.factor, __int128(range.max) * term.factor);
     }
-    return least >= 0 && greatest <= UINT32_MAX;
+    return low >= least && high <= greatest;
+  }
+  bool fitsDword(ArrayRef<Term> terms, int64_t plus = 0) const {
+    return llvm::isInt<34>(plus) && liesWithin(terms, -plus, int64_t(UINT32_MAX) - plus);
+  }
+
+  unsigned depthOf(ArrayRef<Term> terms) const {
+    unsigned deepest = 0;
+    for (const Term &term : terms)
+      deepest = std::max(deepest, analysis.depthOf(term.value));
+    return deepest;
   }
 
   /// Outer loops' terms first, and at each depth the scalar ones among themselves.
@@ -105,9 +119,8 @@ private:
   /// shared.
   static int32_t takeOffset(Sum &sum, int64_t least, int64_t greatest) {
     int64_t constant = Operand::constant(sum.constant, sum.size).signedBits();
-    int64_t offset = constant >= least && constant <= greatest ? constant
-                     : constant > 0                            ? constant & greatest
-                                                               : 0;
+    int64_t offset =
+        constant < least ? 0 : ((uint64_t(constant) - least) & (greatest - least)) + least;
     sum.constant -= offset;
     return offset;
   }
@@ -120,22 +133,54 @@ private:
       instr.imm = sum.constant % 4 ? 0 : takeOffset(sum, 0, kMaxScalarOffset);
     else if (!instr.has(ToLds))
       instr.imm = takeOffset(sum, -kMaxOffset - 1, kMaxOffset);
-    if (scalar.empty() || !fitsDword(vector)) {
+    // The vector part is unsigned. One that may be negative is raised, and the base lowered.
+    int64_t raised = fitsDword(vector) ? 0 : kHalfRange;
+    if (scalar.empty() || !fitsDword(vector, raised)) {
       instr.operands[0] = build(sum.terms, 2, sum.constant);
       return;
     }
     // A small term is one addition on the vector side, and two on the scalar side.
-    unsigned depth = 0;
-    for (const Term &term : vector)
-      depth = std::max(depth, analysis.depthOf(term.value));
+    unsigned vectorDepth = depthOf(vector);
     llvm::erase_if(scalar, [&](const Term &term) {
-      if (vector.empty() || analysis.depthOf(term.value) > depth)
+      if (vector.empty() || analysis.depthOf(term.value) > vectorDepth)
         return false;
       vector.push_back(term);
-      return fitsDword(vector) || (vector.pop_back(), false);
+      return fitsDword(vector, raised) || (vector.pop_back(), false);
     });
-    instr.operands[0] = build(vector, 1);
-    instr.operands[1] = build(scalar, 2, sum.constant);
+    // So is the constant, unless the scalar side can add it once before the loop.
+    if (!vector.empty() && depthOf(scalar) == loopDepth && fitsDword(vector, raised + sum.constant))
+      raised += sum.constant;
+    instr.operands[0] = build(vector, 1, raised);
+    instr.operands[1] = build(scalar, 2, sum.constant - raised);
+  }
+
+  /// The bytes of a plain buffer, if they are known.
+  int64_t lengthOf(const Operand &resource) const {
+    constexpr uint32_t kSwizzles = 1u << 31, kAddsLane = 1 << 23;
+    const Instr *words = program.definedBy(resource, Op::pack);
+    if (!words || !words->operands[2].isConst() ||
+        (analysis.facts[words->operands[1]].ones & kSwizzles) ||
+        (analysis.facts[words->operands[3]].ones & kAddsLane))
+      return 0;
+    return words->operands[2].bits;
+  }
+
+  /// Gives a buffer's scalar offset the terms that change more often than any vector term. Whether
+  /// the range check counts that offset is disputed, so the access must be known to be in range.
+  void takeScalarOffset(Instr &instr, const Operand &resource, Sum &sum) {
+    SmallVector<Term> scalar, vector;
+    for (const Term &term : sum.terms)
+      (analysis.isScalar(term.value) ? scalar : vector).push_back(term);
+    unsigned vectorDepth = depthOf(vector);
+    llvm::erase_if(scalar, [&](const Term &term) {
+      return analysis.depthOf(term.value) <= vectorDepth && (vector.push_back(term), true);
+    });
+    int64_t constant = int32_t(sum.constant), last = lengthOf(resource) - kWidestAccess;
+    if (scalar.empty() || !instr.operands[2].is(0) || !fitsDword(scalar) ||
+        !fitsDword(vector, constant) || !liesWithin(sum.terms, -constant, last - constant))
+      return;
+    instr.operands[2] = build(scalar, 1);
+    sum.terms = vector;
   }
 
   uint64_t unsignedMaxOf(const Operand &value) const {
@@ -146,11 +191,12 @@ private:
   }
 
   void rewrite(const Instr &old) override {
-    bool hasAddress =
-        old.isMemory() && old.has(Reads | Writes) && old.imm == 0 &&
-        (old.format() == Format::Global ? old.operands[1].isUndef() : !old.has(ToLds));
-    if (!hasAddress)
+    bool hasAddress = old.isMemory() && old.has(Reads | Writes) && old.imm == 0 &&
+                      (old.format() != Format::Global || old.operands[1].isUndef());
+    if (!hasAddress) {
+      llvm::SaveAndRestore inside(loopDepth, loopDepth + (old.op == Op::loop));
       return Rewriter::rewrite(old);
+    }
     Sum sum{old.operands[0].size};
     collect(sum, old.operands[0], 1);
     Instr instr = old;
@@ -163,13 +209,16 @@ private:
     int64_t greatest = old.format() == Format::Lds    ? kMaxLdsOffset
                        : old.format() == Format::Smem ? kMaxScalarOffset
                                                       : kMaxOffset;
-    // Scratch memory adds the offset to an address that must be valid by itself.
-    if (old.format() != Format::Scratch || fitsDword(sum.terms))
+    if (old.format() == Format::Buffer)
+      takeScalarOffset(instr, old.operands[1], sum);
+    // Scratch memory adds the offset to an address that must be valid by itself, and a load to LDS
+    // adds it to both of its addresses.
+    if (!old.has(ToLds) && (old.format() != Format::Scratch || fitsDword(sum.terms)))
       instr.imm = takeOffset(sum, 0, greatest);
     instr.operands[0] = build(sum.terms, sum.size, sum.constant);
     // The instruction's offset wraps around with the vector one, but the scalar offset does not.
-    if (old.format() == Format::Buffer && instr.operands[2].isLiteral() && instr.imm == 0 &&
-        unsignedMaxOf(old.operands[0]) + kMaxOffset <= UINT32_MAX) {
+    if (old.format() == Format::Buffer && !old.has(ToLds) && instr.operands[2].isLiteral() &&
+        instr.imm == 0 && unsignedMaxOf(old.operands[0]) + kMaxOffset <= UINT32_MAX) {
       instr.imm = instr.operands[2].bits & kMaxOffset;
       instr.operands[2].bits -= instr.imm;
     }
@@ -177,6 +226,7 @@ private:
   }
 
   Analysis analysis;
+  unsigned loopDepth = 0;
 };
 
 } // namespace

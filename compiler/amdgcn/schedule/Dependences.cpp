@@ -27,7 +27,9 @@ void orderMemory(std::vector<Node> &nodes) {
   Space lds, global, scratch, constant, everything;
   for (auto [i, node] : llvm::enumerate(nodes)) {
     const Instr &instr = *node.instr;
-    everything.access(i, instr.op == Opcode::order || instr.op == Opcode::entry, node);
+    everything.access(i, isBoundary(instr), node);
+    if (instr.op == Opcode::order || instr.op == Opcode::group)
+      continue;
     bool isEffect = instr.has(Effect) || !instr.regions.empty() || instr.isTerminator();
     if (!isEffect && !instr.has(Reads | Writes))
       continue;
@@ -43,6 +45,38 @@ void orderMemory(std::vector<Node> &nodes) {
     if (isEffect || isFixed || instr.has(ToLds))
       constant.access(i, isEffect || instr.has(ToLds), node);
   }
+}
+
+/// An `order` with a set of kinds lets those pass, and copies, which may come to nothing.
+void orderAtPartialBoundaries(std::vector<Node> &nodes) {
+  SmallVector<unsigned> barriers;
+  for (auto [i, node] : llvm::enumerate(nodes))
+    if (node.instr->op == Opcode::order && !isBoundary(*node.instr))
+      barriers.push_back(i);
+  if (barriers.empty())
+    return;
+  // The barriers keep their own order, so the nearest one on each side that stops a node is enough.
+  for (unsigned i = 0; i < nodes.size(); ++i) {
+    const Instr &instr = *nodes[i].instr;
+    if (instr.op == Opcode::pack || instr.op == Opcode::group)
+      continue;
+    auto stops = [&](unsigned barrier) { return !(nodes[barrier].instr->imm & instr.kinds()); };
+    auto earlier =
+        llvm::reverse(llvm::make_range(barriers.begin(), llvm::lower_bound(barriers, i)));
+    auto later = llvm::make_range(llvm::upper_bound(barriers, i), barriers.end());
+    if (auto found = llvm::find_if(earlier, stops); found != earlier.end())
+      nodes[i].before.push_back(*found);
+    if (auto *found = llvm::find_if(later, stops); found != later.end())
+      nodes[*found].before.push_back(i);
+  }
+}
+
+void addOrderings(std::vector<Node> &nodes, ArrayRef<Ordering> orderings) {
+  llvm::DenseMap<const Instr *, unsigned> indices;
+  for (auto [i, node] : llvm::enumerate(nodes))
+    indices[node.instr] = i;
+  for (auto [first, second] : orderings)
+    nodes[indices.at(second)].before.push_back(indices.at(first));
 }
 
 /// Divisions take turns, so that each can keep its flag in VCC.
@@ -79,7 +113,14 @@ void orderCarriedValues(const Region &region, std::vector<Node> &nodes,
 
 } // namespace
 
-std::vector<Node> findDependences(const Program &program, const Region &region) {
+/// A priority is meant for the instructions that are written under it.
+bool isBoundary(const Instr &instr) {
+  return (instr.op == Opcode::order && instr.imm == 0) || instr.op == Opcode::s_setprio ||
+         instr.op == Opcode::entry;
+}
+
+std::vector<Node> findDependences(const Program &program, const Region &region,
+                                  ArrayRef<Ordering> orderings) {
   std::vector<Node> nodes;
   nodes.reserve(region.body.size());
   llvm::DenseMap<unsigned, unsigned> definers;
@@ -109,7 +150,10 @@ std::vector<Node> findDependences(const Program &program, const Region &region) 
       definers[result.id()] = nodes.size() - 1;
   }
   orderMemory(nodes);
+  orderAtPartialBoundaries(nodes);
   orderDivisions(nodes);
+  if (!orderings.empty())
+    addOrderings(nodes, orderings);
   if (!region.arguments.empty())
     orderCarriedValues(region, nodes, definers);
   for (Node &node : nodes) {

@@ -14,6 +14,16 @@ struct Node {
   SmallVector<unsigned, 4> before;
 };
 
-std::vector<Node> findDependences(const Program &program, const Region &region);
+/// Nothing is scheduled across it.
+bool isBoundary(const Instr &instr);
+
+/// The first comes before the second, as it does in their region.
+using Ordering = std::pair<const Instr *, const Instr *>;
+
+std::vector<Node> findDependences(const Program &program, const Region &region,
+                                  ArrayRef<Ordering> orderings = {});
+
+/// Groups.cpp: replaces a region's `group` instructions by the order that they ask for.
+std::vector<Ordering> fillGroups(const Program &program, Region &region);
 
 } // namespace tw::amdgcn

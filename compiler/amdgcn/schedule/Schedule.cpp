@@ -1,19 +1,15 @@
 // Orders each region in two steps. The first picks a base order that needs few registers, and the
-// kernel's peak then fixes its occupancy. The second pulls instructions ahead of that order, to
-// start loads early and to fill the time that a matrix instruction takes, but only while the
-// registers in use stay within what that occupancy allows.
+// kernel's peak then fixes its occupancy. The second pulls instructions ahead of that order, as
+// Priorities.cpp would have them, but only while the registers in use stay within what that
+// occupancy allows.
 #include "compiler/amdgcn/Stages.h"
-#include "compiler/amdgcn/schedule/Dependences.h"
+#include "compiler/amdgcn/schedule/Priorities.h"
 
 namespace tw::amdgcn {
 namespace {
 
 /// How far ahead of the base order an instruction can be found.
 constexpr size_t kWindow = 128;
-/// LDS reads that are wanted later than this keep their order, which needs fewer waits.
-constexpr size_t kSoon = 12;
-/// Latencies in issue slots, which are four cycles.
-constexpr int kVmemLatency = 125, kLdsLatency = 20, kSmemLatency = 25, kTranscendentalSlots = 4;
 
 struct Pressure {
   int vector = 0, scalar = 0;
@@ -30,9 +26,6 @@ struct Plan {
   std::vector<Pressure> demand;
   Pressure peak;
 };
-
-/// The lower goes first when several instructions can start.
-enum Urgency : uint8_t { FeedsMemoryLoad, Matrix, FeedsLdsLoad, Ordinary };
 
 class Scheduler {
 public:
@@ -169,11 +162,12 @@ private:
     return order;
   }
 
-  Pressure chooseOrder(const Region &region) {
-    for (const Instr *instr : region.body)
-      for (const Region &inner : instr->regions)
+  Pressure chooseOrder(Region &region) {
+    for (Instr *instr : region.body)
+      for (Region &inner : instr->regions)
         chooseOrder(inner);
-    std::vector<Node> nodes = findDependences(program, region);
+    std::vector<Ordering> orderings = fillGroups(program, region);
+    std::vector<Node> nodes = findDependences(program, region, orderings);
     std::vector<unsigned> written(nodes.size());
     std::iota(written.begin(), written.end(), 0);
     Plan best = measure(region, nodes, std::move(written));
@@ -191,82 +185,15 @@ private:
     return (regions[&region] = {std::move(nodes), std::move(best)}).plan.peak;
   }
 
-  /// The slots from the start of `first` until `second` may use its result.
-  int latency(const Instr &first, const Instr &second) const {
-    if (first.results.empty() || first.op == Opcode::pack)
-      return 0;
-    if (first.isMemory())
-      return first.isVmem()                  ? kVmemLatency
-             : first.format() == Format::Lds ? kLdsLatency
-                                             : kSmemLatency;
-    if (first.format() == Format::Mfma)
-      return first.passes(program.chip) +
-             (second.format() == Format::Mfma || second.op == Opcode::pack ? 0 : 4);
-    if (first.format() != Format::Valu)
-      return 1;
-    if (program.bankOf(first.results.back()) == Bank::Sgpr)
-      return second.isVmem() ? 6 : 3;
-    return second.format() == Format::Mfma ? 3
-           : first.has(Transcendental)     ? kTranscendentalSlots + 1
-           : first.has(Forwards)           ? 2
-                                           : 1;
-  }
-
-  static std::vector<Urgency> urgencies(ArrayRef<Node> nodes) {
-    std::vector<Urgency> all(nodes.size(), Ordinary);
-    for (size_t i = nodes.size(); i-- > 0;) {
-      const Instr &instr = *nodes[i].instr;
-      if (instr.format() == Format::Mfma)
-        all[i] = Matrix;
-      else if (instr.isMemory() && (!instr.results.empty() || instr.has(ToLds)))
-        all[i] = instr.format() == Format::Lds ? FeedsLdsLoad : FeedsMemoryLoad;
-      for (unsigned earlier : nodes[i].before)
-        if (nodes[earlier].instr->isPure() &&
-            (all[i] != Matrix || nodes[earlier].instr->op == Opcode::pack))
-          all[earlier] = std::min(all[earlier], all[i]);
-    }
-    return all;
-  }
-
-  /// Where the base order first needs each LDS read. They retire in order, so that is the order to
-  /// start them in. Other instructions get 0.
-  static std::vector<unsigned> firstUses(ArrayRef<Node> nodes, ArrayRef<unsigned> order) {
-    std::vector<unsigned> all(nodes.size());
-    for (size_t at = order.size(); at-- > 0;)
-      for (unsigned earlier : nodes[order[at]].before)
-        if (nodes[earlier].instr->format() == Format::Lds && !nodes[earlier].instr->results.empty())
-          all[earlier] = at;
-    return all;
-  }
-
   void reorder(Region &region, Pressure limit) {
     auto &[nodes, plan] = regions[&region];
-    std::vector<Urgency> urgency = urgencies(nodes);
-    std::vector<SmallVector<unsigned, 2>> after(nodes.size());
-    std::vector<unsigned> waitingFor(nodes.size());
-    std::vector<int> readyAt(nodes.size());
-    for (auto [i, node] : llvm::enumerate(nodes)) {
-      waitingFor[i] = node.before.size();
-      for (unsigned earlier : node.before)
-        after[earlier].push_back(i);
-    }
-    std::vector<unsigned> wantedAt = firstUses(nodes, plan.order);
+    Priorities priorities(program, nodes, plan.order);
     countUses(nodes);
     region.body.clear();
-    int now = 0, matrixFree = 0, m0Free = 0;
     // The base order from `cursor` on is what is left.
     for (size_t cursor = 0; cursor < nodes.size(); ++cursor) {
-      auto rank = [&](unsigned i) {
-        const Instr &instr = *nodes[i].instr;
-        int unitFree = instr.format() == Format::Mfma ? matrixFree
-
-                       : instr.has(ToLds) ? m0Free
-                                          : 0;
-        return std::tuple(std::max({now, readyAt[i], unitFree}), urgency[i],
-                          std::min<size_t>(wantedAt[i], cursor + kSoon));
-      };
       size_t chosen = cursor;
-      auto best = rank(plan.order[cursor]);
+      Priorities::Rank best = priorities.rankOf(plan.order[cursor]);
       Pressure skipped, growth;
       for (size_t at = cursor + 1; at < std::min(cursor + kWindow, nodes.size()); ++at) {
         const Node &node = nodes[plan.order[at]];
@@ -274,13 +201,13 @@ private:
             node.instr->isTerminator())
           break;
         skipped = skipped.max(plan.demand[at - 1]);
-        if (waitingFor[plan.order[at]] || rank(plan.order[at]) >= best)
+        if (!priorities.isReady(plan.order[at]) || priorities.rankOf(plan.order[at]) >= best)
           continue;
         Pressure more = needed(node.instr->results) - freedBy(node), total = skipped + more;
         if ((more.vector <= 0 || total.vector <= limit.vector) &&
             (more.scalar <= 0 || total.scalar <= limit.scalar)) {
           chosen = at;
-          best = rank(plan.order[at]);
+          best = priorities.rankOf(plan.order[at]);
           growth = more;
         }
       }
@@ -294,23 +221,9 @@ private:
       Instr &instr = *nodes[picked].instr;
       region.body.push_back(&instr);
       retire(nodes[picked]);
-      now = std::get<0>(best);
-      for (unsigned later : after[picked]) {
-        --waitingFor[later];
-        bool flows = llvm::any_of(
-            nodes[later].reads, [&](const Operand &o) { return program[o].definition == &instr; });
-        readyAt[later] =
-            std::max(readyAt[later], now + (flows ? latency(instr, *nodes[later].instr) : 0));
-      }
-      if (instr.format() == Format::Mfma)
-        matrixFree = now + instr.passes(program.chip);
-      if (instr.has(ToLds))
-        m0Free = now + 2;
-      now += instr.has(Transcendental) ? kTranscendentalSlots : instr.op != Opcode::pack;
-      for (Region &inner : instr.regions) {
+      priorities.place(picked);
+      for (Region &inner : instr.regions)
         reorder(inner, limit - (around - innerPeak(instr)));
-        now += inner.body.size();
-      }
     }
   }
 

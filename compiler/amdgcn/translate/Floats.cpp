@@ -48,17 +48,49 @@ Operand modulo(const Reals &r, ArrayRef<Operand> in) {
   return copySign(b, rest, in[0], 32 * r.size);
 }
 
+/// gfx950's instruction takes three inputs. One that has only two so far takes the next as well.
+Operand extremeOfThree(Translator &b, Op op, Operand x, Operand y) {
+  for (auto [chain, other] : {std::pair(x, y), std::pair(y, x)})
+    if (const Instr *inner = b.program.definedBy(chain, op);
+        inner && inner->operands[1] == inner->operands[2])
+      return b.make(op, 1, {inner->operands[0], inner->operands[1], other});
+  return b.make(op, 1, {x, y, y});
+}
+
+/// The instructions pass over NaN, so it is looked for apart from them. A chain of these ops does
+/// that for two inputs at a time, and only its last result, if no other is used, is ever selected.
 template <bool least>
 Operand propagatingNan(const Reals &r, ArrayRef<Operand> in) {
-  if (r.size == 1 && r.builder.chip == Chip::Gfx950)
-    return r.builder.make(least ? Op::v_minimum3_f32 : Op::v_maximum3_f32, 1,
-                          {in[0], in[1], in[1]});
-  Operand number =
-      least ? r.make(Op::v_min_f32, Op::v_min_f64, in) : r.make(Op::v_max_f32, Op::v_max_f64, in);
-  Operand isOrdered = r.test(Test::ord, in[0], in[1]);
-  return withTop(r.builder, number, [&](Operand top) {
-    return r.builder.select(isOrdered, top, r.builder.part(r.number(NAN), r.size - 1));
+  Translator &b = r.builder;
+  if (r.size == 1 && b.chip == Chip::Gfx950)
+    return extremeOfThree(b, least ? Op::v_minimum3_f32 : Op::v_maximum3_f32, in[0], in[1]);
+  Op op = r.size == 1 ? (least ? Op::v_min_f32 : Op::v_max_f32)
+                      : (least ? Op::v_min_f64 : Op::v_max_f64);
+  auto chainOf = [&](Operand value) -> Translator::Extreme {
+    auto known = value.isTemp() ? b.extremes.find(value.id()) : b.extremes.end();
+    if (known != b.extremes.end() && known->second.op == op)
+      return known->second;
+    return {op, value, Operand::mask(true), value};
+  };
+  auto both = [&](Operand x, Operand y) { return b.logic(Op::mask_and, x, y); };
+  Translator::Extreme x = chainOf(in[0]), y = chainOf(in[1]);
+  Translator::Extreme chain{op, b.make(op, r.size, {x.number, y.number}),
+                            both(x.isOrdered, y.isOrdered),
+                            x.unchecked.isUndef() ? y.unchecked : x.unchecked};
+  if (!x.unchecked.isUndef() && !y.unchecked.isUndef()) {
+    chain.isOrdered = both(chain.isOrdered, r.test(Test::ord, x.unchecked, y.unchecked));
+    chain.unchecked = Operand::undef();
+  }
+  Operand isOrdered =
+      chain.unchecked.isUndef()
+          ? chain.isOrdered
+          : both(chain.isOrdered, r.test(Test::ord, chain.unchecked, chain.unchecked));
+  Operand result = withTop(b, chain.number, [&](Operand top) {
+    return b.select(isOrdered, top, b.part(r.number(NAN), r.size - 1));
   });
+  if (result.isTemp())
+    b.extremes[result.id()] = chain;
+  return result;
 }
 
 Values splitExponent(Translator &b, Operation *op) {

@@ -57,6 +57,12 @@ Operand wrapping(const Lane &l) {
 }
 
 template <Op op>
+Operand summing(const Lane &l) {
+  Operand sum = wrapping<op, Op::mask_xor>(l);
+  return l.width() == 1 ? sum : l.builder.foldRemainders(sum);
+}
+
+template <Op op>
 Operand shift(const Lane &l) {
   Operand value = op == Op::shl ? loose(l, 0) : exact(l, 0, op == Op::ashr);
   return finish(l, l.builder.binary(op, value, l.builder.narrow(exact(l, 1, false))));
@@ -72,6 +78,21 @@ template <Operand (Builder::*method)(Operand, Operand, bool), bool isSigned>
 Operand dividing(const Lane &l) {
   Operand left = exact(l, 0, isSigned);
   return finish(l, (l.builder.*method)(left, exact(l, 1, isSigned), isSigned));
+}
+
+/// Also notes the divisions that `foldRemainders` cannot tell from their instructions.
+template <bool isSigned>
+Operand quotient(const Lane &l) {
+  Translator &b = l.builder;
+  Operand result = dividing<&Builder::divide, isSigned>(l);
+  if (l.width() < 32 || !l.in[1].isConst() || llvm::isPowerOf2_64(l.in[1].bits) ||
+      !b.facts[l.in[1]].within(1, INT32_MAX) || !b.facts[l.in[0]].within(0, INT32_MAX))
+    return result;
+  // A quotient that is older than the dividend may be used where the dividend is out of scope.
+  Operand low = b.part(result, 0), dividend = b.part(l.in[0], 0);
+  if (low.isTemp() && dividend.isTemp() && b.program[low].size == 1 && low.id() > dividend.id())
+    b.divisions.insert({low.id(), {dividend, uint32_t(l.in[1].bits)}});
+  return result;
 }
 
 template <bool isSigned>
@@ -188,8 +209,8 @@ Values checked(Translator &b, Operation *source) {
 
 void addIntegerOps(Handlers &handlers) {
   auto &ops = handlers.lanewise;
-  ops["llvm.add"] = wrapping<Op::add, Op::mask_xor>;
-  ops["llvm.sub"] = wrapping<Op::sub, Op::mask_xor>;
+  ops["llvm.add"] = summing<Op::add>;
+  ops["llvm.sub"] = summing<Op::sub>;
   ops["llvm.mul"] = wrapping<Op::mul, Op::mask_and>;
   ops["llvm.and"] = wrapping<Op::bit_and, Op::mask_and>;
   ops["llvm.or"] = wrapping<Op::bit_or, Op::mask_or>;
@@ -197,8 +218,8 @@ void addIntegerOps(Handlers &handlers) {
   ops["llvm.shl"] = shift<Op::shl>;
   ops["llvm.lshr"] = shift<Op::lshr>;
   ops["llvm.ashr"] = shift<Op::ashr>;
-  ops["llvm.sdiv"] = dividing<&Builder::divide, true>;
-  ops["llvm.udiv"] = dividing<&Builder::divide, false>;
+  ops["llvm.sdiv"] = quotient<true>;
+  ops["llvm.udiv"] = quotient<false>;
   ops["llvm.srem"] = dividing<&Builder::remainder, true>;
   ops["llvm.urem"] = dividing<&Builder::remainder, false>;
   ops["llvm.icmp"] = comparison;

@@ -39,9 +39,12 @@ Operand exponential(const Reals &r, ArrayRef<Operand> in) {
   if (base != 2)
     return powerOfTwo(r, in[0],
                       base == 10 ? std::numbers::ln10 / std::numbers::ln2 : std::numbers::log2e);
-  Operand tiny = r.test(Test::olt, in[0], r.number(-126));
-  Operand raised = r.add(in[0], r.builder.select(tiny, r.number(64), r.number(0)));
-  return r.scaleIf(tiny, r.builder.make(Op::v_exp_f32, 1, raised), -64);
+  // The instruction flushes denormal results, so the integer part goes to the exponent instead. It
+  // saturates, which leaves infinities as they are.
+  Translator &b = r.builder;
+  Operand whole = b.make(Op::v_cvt_i32_f32, 1, in[0]);
+  Operand rest = b.make(Op::v_sub_f32, 1, {in[0], b.make(Op::v_cvt_f32_i32, 1, whole)});
+  return r.scale(b.make(Op::v_exp_f32, 1, rest), whole);
 }
 
 template <int base>

@@ -88,13 +88,13 @@ Place advanced(Translator &b, Place place, uint64_t bytes) {
 /// Cuts an access into instructions: calls `piece(offset, bytes)`.
 void split(Translator &b, const Place &place, uint64_t bytes, uint64_t alignment,
            function_ref<void(unsigned, unsigned)> piece) {
-  // Under ROCm, global memory takes any alignment, through a buffer too.
-  if (place.format == Format::Global || place.format == Format::Buffer)
-    alignment = 16;
-  else
-    alignment =
-        std::max<uint64_t>(alignment, 1u << llvm::countr_zero(b.facts[place.address[0]].ones | 16));
-  if (place.format != Format::Lds && alignment >= 4)
+  alignment =
+      std::max<uint64_t>(alignment, 1u << llvm::countr_zero(b.facts[place.address[0]].ones | 16));
+  // Under ROCm, global memory and LDS take any alignment. A misaligned LDS access is slow, but less
+  // so than its bytes or halves would be one by one. Scratch memory is interleaved by dwords.
+  bool mayBeScratch = place.format == Format::Scratch ||
+                      (place.format == Format::Flat && b.program.facts.scratchBytes > 0);
+  if (place.format == Format::Lds ? alignment < 4 : alignment >= 4 || !mayBeScratch)
     alignment = 16;
   for (unsigned offset = 0; offset < bytes;) {
     uint64_t size = std::min<uint64_t>({bytes - offset, alignment, 16});
@@ -165,36 +165,43 @@ Values translateStore(Translator &b, Operation *op) {
   return {};
 }
 
-/// Each enabled element is accessed alone.
+/// Neighbouring elements under the same condition are accessed together, and others alone.
 template <bool isLoad, bool isContiguous>
 Values translateMasked(Translator &b, Operation *op) {
-  Value pointer = op->getOperand(isLoad ? 0 : 1), mask = op->getOperand(isLoad ? 1 : 2);
+  Value pointer = op->getOperand(isLoad ? 0 : 1);
+  Values mask = b[op->getOperand(isLoad ? 1 : 2)];
   Type element = getElementTypeOrSelf(isLoad ? op->getResult(0) : op->getOperand(0));
   unsigned bytes = widthOf(element) / 8;
   if (widthOf(element) != 8 * sizeOf(element))
     refuse(op, llvm::formatv("on elements of type {0}", element));
   auto given = op->getAttrOfType<IntegerAttr>("alignment");
   uint64_t alignment = llvm::MinAlign(given ? given.getInt() : 0, bytes);
+  // What is stored, or what a disabled element of a load gets.
+  Values data = !isLoad ? b[op->getOperand(0)]
+                : op->getNumOperands() > 2
+                    ? b[op->getOperand(2)]
+                    : Values(mask.size(), Operand::constant(0, (bytes + 3) / 4));
   Place first = b.placeOf(pointer, op);
   Values results;
-  for (size_t i = 0; i < b[mask].size(); ++i) {
+  for (size_t i = 0, count = 0; i < mask.size(); i += count) {
+    for (count = 1; isContiguous && i + count < mask.size() && mask[i + count] == mask[i];)
+      ++count;
     Place place = advanced(b, first, isContiguous ? i * bytes : 0);
     if (!isContiguous && place.format == Format::Buffer)
       place.address = {b[pointer][2 * i + 1], b[pointer][2 * i], dword(0)};
     else if (!isContiguous)
       place.address[0] = b.part(b[pointer][i], 0, place.address[0].size);
+    Type run = VectorType::get(count, element);
+    Values dwords = b.toDwords(ArrayRef(data).slice(i, count), run);
     auto enabled = [&]() -> Values {
       if (isLoad)
-        return {b.pack(b.load(place, bytes, alignment))};
-      b.store(place, b.toDwords(b[op->getOperand(0)][i], element), bytes, alignment);
+        return b.load(place, count * bytes, alignment);
+      b.store(place, dwords, count * bytes, alignment);
       return {};
     };
-    results.append(b.branch(b[mask][i], enabled, [&]() -> Values {
-      if (!isLoad)
-        return {};
-      return {op->getNumOperands() > 2 ? b[op->getOperand(2)][i]
-                                       : Operand::constant(0, (bytes + 3) / 4)};
-    }));
+    Values loaded = b.branch(mask[i], enabled, [&] { return isLoad ? dwords : Values(); });
+    if (isLoad)
+      results.append(b.fromDwords(loaded, run));
   }
   return results;
 }

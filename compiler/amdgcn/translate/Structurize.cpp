@@ -87,6 +87,17 @@ void rotateLoop(Block *header, DominanceInfo &dominance) {
   dominance.invalidate();
 }
 
+LogicalResult liftBranches(mlir::Region &region) {
+  for (mlir::Region *body : raiseCountedLoops(region))
+    if (failed(liftBranches(*body)))
+      return failure();
+  Lifting lifting;
+  DominanceInfo dominance;
+  for (Block &block : region)
+    rotateLoop(&block, dominance);
+  return success(succeeded(transformCFGToSCF(region, lifting, dominance)) && region.hasOneBlock());
+}
+
 } // namespace
 
 void structurize(LLVM::LLVMFuncOp function) {
@@ -115,12 +126,7 @@ void structurize(LLVM::LLVMFuncOp function) {
     }
     end->erase();
   }
-  Lifting lifting;
-  DominanceInfo dominance;
-  for (Block &block : function.getBody())
-    rotateLoop(&block, dominance);
-  if (failed(transformCFGToSCF(function.getBody(), lifting, dominance)) ||
-      !function.getBody().hasOneBlock())
+  if (failed(liftBranches(function.getBody())))
     throw Refusal(function.getLoc(), "the branches of @" + function.getName() +
                                          " cannot be turned into loops and conditionals");
 }

@@ -8,8 +8,21 @@ using namespace mlir;
 namespace tw::amdgcn {
 namespace {
 
-/// A loop is unrolled if all its iterations together have no more ops than this.
+/// A loop is unrolled, wholly or in part, as far as that gives no more ops than this.
 constexpr int64_t kUnrolledOps = 320;
+constexpr int64_t kMostCopies = 4;
+
+/// A rough count of what a loop's body costs to copy. One with a loop in it is not worth that.
+int64_t weightOf(Block &body) {
+  int64_t ops = 0;
+  body.walk([&](Operation *op) {
+    auto vector = op->getNumResults() ? dyn_cast<VectorType>(op->getResult(0).getType()) : nullptr;
+    ops += isa<LoopLikeOpInterface>(op) ? kUnrolledOps
+           : vector                     ? 1 + vector.getNumElements() / 8
+                                        : 1;
+  });
+  return ops;
+}
 
 bool isCarriedPacked(Type type) {
   auto vector = dyn_cast<VectorType>(type);
@@ -22,8 +35,9 @@ bool isCarriedPacked(Type type) {
 const Handlers &handlers() {
   static const Handlers all = [] {
     Handlers made;
-    for (auto add : {addIntegerOps, addFloatOps, addMathFunctions, addFloatConversions,
-                     addVectorOps, addPointerOps, addMemoryOps, addAtomicOps, addWaveOps})
+    for (auto add :
+         {addIntegerOps, addFloatOps, addMathFunctions, addFloatConversions, addVectorOps,
+          addPointerOps, addMemoryOps, addAtomicOps, addWaveOps, addInlineAssembly})
       add(made);
     return made;
   }();
@@ -167,8 +181,8 @@ Values Translator::translateIntrinsic(Operation *op, StringRef name) {
   Call call{*this, op, stem == "mfma" ? name : stem, {}};
   for (Value operand : op->getOperands())
     call.in.push_back((*this)[operand]);
-  for (StringRef key : {"bitfield", "count", "priority", "size", "offset", "aux", "dppCtrl",
-                        "rowMask", "bankMask", "boundCtrl", "byteSel", "wordSel"})
+  for (StringRef key : {"bitfield", "count", "priority", "mask", "size", "groupId", "offset", "aux",
+                        "dppCtrl", "rowMask", "bankMask", "boundCtrl", "byteSel", "wordSel"})
     if (auto attribute = op->getAttrOfType<IntegerAttr>(key))
       call.in.push_back({dword(attribute.getValue().getZExtValue())});
   Operand result = handler(call);
@@ -197,8 +211,10 @@ Values Translator::translateCall(LLVM::CallOp call) {
   if (name.starts_with("llvm."))
     return translateIntrinsic(call, name);
   auto callee = dyn_cast_or_null<LLVM::LLVMFuncOp>(symbolOf(*this, name));
-  if (!callee || callee.isExternal() || callee.isVarArg())
-    refuse(call, "of @" + name + ", which has no body to inline");
+  if (callee && callee.isVarArg())
+    refuse(call, "of @" + name + ", which takes any number of arguments");
+  if (!callee || callee.isExternal())
+    refuse(call, "of @" + name + ", which has no body in this module or in the device library");
   if (llvm::is_contained(callStack, callee))
     refuse(call, "of @" + name + ", which is recursive");
   for (unsigned i = 0; i < callee.getNumArguments(); ++i)
@@ -297,27 +313,31 @@ Values Translator::translateFor(Operation *op) {
 
   Facts from = facts[lower], to = facts[upper], by = facts[step];
   bool isOrdered = isSigned || (from.isNatural() && to.isNatural());
+  int64_t greatest = Facts::anything(lower.size).max;
+  // The counter stays between its bounds, unless a step can carry it round.
+  if (op->hasAttr(mayWrapAttrName) && __int128(to.max) - 1 + by.max > greatest)
+    isOrdered = false;
+  // The iterations in each turn of the loop that we make.
+  int64_t copies = 1;
   if (isOrdered && lower.isConst() && upper.isConst() && step.isConst() && by.min > 0) {
     __int128 trips = (__int128(to.min) - from.min + by.min - 1) / by.min;
-    int64_t ops = 0;
-    source.getBody()->walk([&](Operation *inner) {
-      auto vector =
-          inner->getNumResults() ? dyn_cast<VectorType>(inner->getResult(0).getType()) : nullptr;
-      ops += isa<LoopLikeOpInterface>(inner) ? kUnrolledOps
-             : vector                        ? 1 + vector.getNumElements() / 8
-                                             : 1;
-    });
+    int64_t ops = weightOf(*source.getBody());
     if (trips <= 1 || (unrolls && trips * ops <= kUnrolledOps)) {
       for (int64_t trip = 0; trip < trips; ++trip)
         initial = iterate(Operand::constant(lower.bits + trip * step.bits, lower.size), initial);
       return initial;
     }
+    while (unrolls && copies < kMostCopies && trips % (2 * copies) == 0 &&
+           2 * copies * ops <= kUnrolledOps && __int128(2 * copies) * by.max <= greatest)
+      copies *= 2;
+    to.max = from.min + (trips - copies) * by.min + 1;
   }
 
   Predicate less = isSigned ? Predicate::Lt : Predicate::Ult;
   Operand enters = compare(less, lower, upper);
   bool narrowed = lower.size == 2 && isOrdered && from.fitsSigned(32) && to.fitsSigned(32) &&
-                  by.fitsSigned(32) && to.max + by.max <= INT32_MAX;
+                  by.fitsSigned(32) && facts[upper].fitsSigned(32) &&
+                  to.max + copies * by.max <= INT32_MAX;
   if (narrowed) {
     lower = narrow(lower);
     upper = narrow(upper);
@@ -326,7 +346,7 @@ Values Translator::translateFor(Operation *op) {
   Facts range = Facts::anything(lower.size);
   if (isOrdered && to.max > from.min)
     range = {from.min, to.max - 1};
-  range.ones = ~0ull << std::min(llvm::countr_zero(from.ones | by.ones), 63);
+  range.ones = ~0ull << std::min(llvm::countr_zero(from.ones | by.ones * copies), 63);
 
   initial = carry(initial, types, op);
   SmallVector<Bank> banks = carriedBanks(types, op);
@@ -338,8 +358,13 @@ Values Translator::translateFor(Operation *op) {
     auto body = [&](ArrayRef<Operand> carried) {
       Operand counter = bounded(carried.back(), range);
       Values leaves = uncarry(carried.drop_back(), types, op);
-      Values next = carry(iterate(narrowed ? widen(counter, true) : counter, leaves), types, op);
-      next.push_back(add(carried.back(), step));
+      auto steps = [&](int64_t count) { return mul(step, Operand::constant(count, step.size)); };
+      for (int64_t copy = 0; copy < copies; ++copy) {
+        Operand own = add(counter, steps(copy));
+        leaves = iterate(narrowed ? widen(own, true) : own, leaves);
+      }
+      Values next = carry(leaves, types, op);
+      next.push_back(add(carried.back(), steps(copies)));
       next.push_back(compare(less, next.back(), upper));
       return next;
     };

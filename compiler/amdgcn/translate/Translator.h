@@ -62,6 +62,7 @@ void addPointerOps(Handlers &handlers);
 void addMemoryOps(Handlers &handlers);
 void addAtomicOps(Handlers &handlers);
 void addWaveOps(Handlers &handlers);
+void addInlineAssembly(Handlers &handlers);
 const Handlers &handlers();
 
 [[noreturn]] void refuse(mlir::Operation *op, const llvm::Twine &why = "");
@@ -85,6 +86,11 @@ Values translateWide(Translator &b, mlir::Operation *op);
 
 /// Rewrites a function's branches as `scf` ops.
 void structurize(mlir::LLVM::LLVMFuncOp function);
+/// Turns the counted loops among a region's `cf` branches into `scf.for`. Returns their bodies,
+/// which may still have several blocks.
+SmallVector<mlir::Region *> raiseCountedLoops(mlir::Region &region);
+/// On an `scf.for` whose counter wraps around if a step takes it past the greatest number.
+constexpr llvm::StringLiteral mayWrapAttrName = "amdgcn.may_wrap";
 
 /// Where an access goes: the address operands of its instruction family.
 struct Place {
@@ -109,6 +115,19 @@ public:
   /// Defines the bits above `width`. A mask becomes a dword.
   Operand extend(Operand value, unsigned width, bool isSigned);
   Operand resize(Operand value, unsigned from, unsigned to, bool isSigned);
+
+  // Remainders.cpp
+  struct Division {
+    Operand dividend;
+    uint32_t divisor;
+  };
+  /// The result of an addition or a subtraction, simpler if it hides a remainder.
+  Operand foldRemainders(Operand value);
+
+  // WaveOps.cpp
+  Operand laneId();
+  /// An `s_waitcnt` with this immediate.
+  void waitFor(uint32_t counters);
 
   // Vectors.cpp: a value's bits as they lie in memory, and back.
   Values toDwords(ArrayRef<Operand> leaves, mlir::Type type);
@@ -145,6 +164,16 @@ public:
   llvm::DenseMap<mlir::Operation *, unsigned> addresses;
   /// For pointers that are derived from no other, whether their memory stays as it is.
   llvm::DenseMap<mlir::Value, bool> readOnly;
+  /// The divisions of a natural dword by a constant that is no power of two, by their results.
+  llvm::DenseMap<unsigned, Division> divisions;
+  /// Floats.cpp: a minimum or maximum of several floats, before NaN takes its place.
+  struct Extreme {
+    Opcode op;
+    Operand number;
+    /// The lanes in which no input is NaN, but for an input `unchecked` that awaits a partner.
+    Operand isOrdered, unchecked;
+  };
+  llvm::DenseMap<unsigned, Extreme> extremes;
   /// Whether a generic pointer may point to LDS or scratch.
   bool hasFlatPointers = false;
 

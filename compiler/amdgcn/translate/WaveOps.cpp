@@ -107,9 +107,11 @@ Operand updateDpp(const Call &c) {
   });
 }
 
-Operand laneId(Translator &b) {
-  Operand low = b.make(Op::v_mbcnt_lo_u32_b32, 1, {dword(-1), dword(0)});
-  return b.make(Op::v_mbcnt_hi_u32_b32, 1, {dword(-1), low});
+/// A constant is added afterwards, where the scalar unit or an offset takes it.
+Operand firstLaneOf(Translator &b, Operand value) {
+  if (const Instr *sum = b.program.definedBy(value, Op::add); sum && sum->operands[1].isConst())
+    return b.add(firstLaneOf(b, sum->operands[0]), sum->operands[1]);
+  return value.isTemp() ? b.make(Op::v_readfirstlane_b32, 1, value) : value;
 }
 
 /// The odd runs of `lanes` in the first operand change places with the even ones of the second.
@@ -118,7 +120,7 @@ Operand swapLanes(const Call &c) {
   Translator &b = c.builder;
   if (b.chip != Chip::Gfx950)
     refuse(c.op, "on " + nameOf(b.chip));
-  Operand lane = laneId(b),
+  Operand lane = b.laneId(),
           isOdd = b.compare(Predicate::Ne, b.bitAnd(lane, dword(lanes)), dword(0));
   Operand given = b.select(isOdd, c.at(0), c.at(1));
   Operand taken = b.make(Op::ds_bpermute_b32, 1, {b.shl(b.bitXor(lane, dword(lanes)), 2), given});
@@ -202,6 +204,16 @@ Operand matrix(const Call &c) {
 
 } // namespace
 
+Operand Translator::laneId() {
+  Operand low = make(Op::v_mbcnt_lo_u32_b32, 1, {dword(-1), dword(0)});
+  return make(Op::v_mbcnt_hi_u32_b32, 1, {dword(-1), low});
+}
+
+void Translator::waitFor(uint32_t counters) {
+  uint32_t vm = (counters & 15) | (counters >> 10 & 48), lgkm = counters >> 8 & 15;
+  effect(Op::s_waitcnt, {dword(vm), dword(lgkm)});
+}
+
 void addWaveOps(Handlers &handlers) {
   auto &calls = handlers.calls;
   for (std::string axis : {"x", "y", "z"}) {
@@ -214,9 +226,7 @@ void addWaveOps(Handlers &handlers) {
   calls["wavefrontsize"] = [](const Call &) { return dword(kWaveSize); };
 
   calls["readfirstlane"] = [](const Call &c) {
-    return eachDword(c, 0, [&](Operand part, unsigned) {
-      return part.isTemp() ? c.builder.make(Op::v_readfirstlane_b32, 1, part) : part;
-    });
+    return eachDword(c, 0, [&](Operand part, unsigned) { return firstLaneOf(c.builder, part); });
   };
   calls["readlane"] = [](const Call &c) {
     return eachDword(c, 0, [&](Operand part, unsigned) {
@@ -225,7 +235,7 @@ void addWaveOps(Handlers &handlers) {
     });
   };
   calls["writelane"] = [](const Call &c) {
-    Operand isChosen = c.builder.compare(Predicate::Eq, laneId(c.builder),
+    Operand isChosen = c.builder.compare(Predicate::Eq, c.builder.laneId(),
                                          c.builder.bitAnd(c.at(1), dword(kWaveSize - 1)));
     return c.builder.select(isChosen, c.words(0), c.words(2));
   };
@@ -276,24 +286,27 @@ void addWaveOps(Handlers &handlers) {
   calls["cvt.pk.bf8.f32"] = toEightBits<Op::v_cvt_pk_bf8_f32>;
 
   calls["s.waitcnt"] = [](const Call &c) {
-    uint32_t bits = c.immediate(0);
-    c.builder.effect(Op::s_waitcnt,
-                     {dword((bits & 15) | (bits >> 10 & 48)), dword(bits >> 8 & 15)});
+    c.builder.waitFor(c.immediate(0));
     return Operand();
   };
   calls["s.nop"] = withImmediate<Op::s_nop>;
   calls["s.sleep"] = withImmediate<Op::s_sleep>;
   calls["s.setprio"] = withImmediate<Op::s_setprio>;
   calls["sched.barrier"] = [](const Call &c) {
-    c.builder.effect(Op::order);
+    c.builder.effect(Op::order, {}, c.immediate(0));
     return Operand();
   };
   calls["wave.barrier"] = [](const Call &c) {
     c.builder.effect(Op::fence);
     return Operand();
   };
-  // Hints for LLVM's scheduler.
-  calls["sched.group.barrier"] = calls["iglp.opt"] = [](const Call &) { return Operand(); };
+  calls["sched.group.barrier"] = [](const Call &c) {
+    c.builder.effect(Op::group,
+                     {dword(c.immediate(0)), dword(c.immediate(1)), dword(c.immediate(2))});
+    return Operand();
+  };
+  // It asks for accesses between matrix instructions, which is where they go anyway.
+  calls["iglp.opt"] = [](const Call &) { return Operand(); };
   handlers.whole["llvm.intr.trap"] = [](Translator &b, Operation *) {
     b.effect(Op::s_trap, dword(2));
     return Values();

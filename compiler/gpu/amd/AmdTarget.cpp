@@ -52,13 +52,19 @@ Resources resourcesOf(StringRef codeObject) {
 }
 
 /// They would link, into a code object that no HIP can load.
-void refuseUndefinedSymbols(const llvm::Module &module, Location location) {
+void refuseUndefinedSymbols(const llvm::Module &module, Operation *container) {
   constexpr unsigned sharedSpace = 3;
-  for (const llvm::GlobalObject &symbol : module.global_objects())
-    if (symbol.isDeclaration() && !symbol.use_empty() && !symbol.getName().starts_with("llvm.") &&
-        symbol.getAddressSpace() != sharedSpace)
-      throw Refusal(location, "a kernel uses @" + symbol.getName() +
-                                  ", which is only declared; no device library is linked");
+  for (const llvm::GlobalObject &symbol : module.global_objects()) {
+    if (!symbol.isDeclaration() || symbol.use_empty() || symbol.getName().starts_with("llvm.") ||
+        symbol.getAddressSpace() == sharedSpace)
+      continue;
+    auto name = StringAttr::get(container->getContext(), symbol.getName());
+    auto uses = SymbolTable::getSymbolUses(name, &container->getRegion(0));
+    Operation *user = uses && !uses->empty() ? uses->begin()->getUser() : container;
+    throw Refusal(user->getLoc(),
+                  "@" + symbol.getName() +
+                      " has no definition, in this module or in the device library");
+  }
 }
 
 class AmdTarget : public GpuTarget {
@@ -86,7 +92,7 @@ public:
     std::unique_ptr<llvm::Module> module = translate(container, context, *machine);
     module->addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", codeObjectVersion);
     optimize(*module, *machine, options.optLevel, true);
-    refuseUndefinedSymbols(*module, container->getLoc());
+    refuseUndefinedSymbols(*module, container);
     if (worksAround(Workaround::AmdgpuSunkLoad, container))
       keepLoadsBeforeBarriers(*module);
     if (worksAround(Workaround::AmdgpuZeroMinus, container))

@@ -1,5 +1,6 @@
 #include "compiler/gpu/amd/Lowering.h"
 
+#include "compiler/amdgcn/Direct.h"
 #include "compiler/gpu/Emission.h"
 #include "compiler/gpu/amd/SmallFloats.h"
 #include "compiler/ir/Workarounds.h"
@@ -45,7 +46,9 @@ public:
           return ROCDL::ROCDLExp2::create(b, power.getType(), power.getValue());
         })
         .Case([&](simt::KeepOrderOp) {
-          ROCDL::SchedBarrier::create(b, 0);
+          // Our own scheduler starts loads early by itself, and needs the room to deal them out.
+          if (!amdgcn::settingOf(op, amdgcn::chipAttrName))
+            ROCDL::SchedBarrier::create(b, 0);
           return Value();
         })
         .Case([&](simt::CommitCopiesOp) { return Value(); })

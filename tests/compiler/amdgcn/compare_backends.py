@@ -6,6 +6,7 @@ As a program: compare_backends.py COUNT [FIRST_SEED]
 import ctypes
 import functools
 import random
+import re
 import sys
 from collections import Counter
 
@@ -72,7 +73,9 @@ def compare(seeds):
 
     @functools.cache
     def reference(level):
-        return code_object(text, chip, "--threads=1", f"--codegen-opt={level}")
+        # Hints change no result, and some random ones crash LLVM 22.
+        plain = re.sub(r"^rocdl\.sched\..*", "", text, flags=re.MULTILINE)
+        return code_object(plain, chip, "--threads=1", f"--codegen-opt={level}")
 
     verdicts = {}
     for seed in seeds:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "emulator"))
-from emulator_harness import BUILD, CHIPS, HipError, compile_hip, device, tool
+from emulator_harness import BUILD, CHIPS, HipError, compile_hip, device, scratch_file, tool
 
 __all__ = [
     "CHIPS",
@@ -19,6 +19,7 @@ __all__ = [
     "code_object",
     "device",
     "direct",
+    "disassembled",
     "elementwise",
     "imported",
     "kernel",
@@ -40,10 +41,16 @@ def opt(text, *passes):
     return call("tilewright-opt", text, *passes).decode()
 
 
-def binary_of(text):
-    """The code object in a `gpu.binary`."""
-    escaped = re.search(r'gpu\.binary .*bin = "(.*)">', text)[1].replace("\\\\", "\\5C").encode()
-    return re.sub(rb"\\(\w\w)", lambda byte: bytes.fromhex(byte[1].decode()), escaped)
+def binaries_of(text):
+    """The code objects in each `gpu.binary`."""
+    return [
+        re.sub(rb"\\(\w\w)", lambda byte: bytes.fromhex(byte[1].decode()), escaped.encode())
+        for escaped in re.findall(r'bin = "([^"]*)"', text.replace("\\\\", "\\5C"))
+    ]
+
+
+def disassembled(image):
+    return tool("llvm-objdump", "-d", scratch_file(image)).decode()
 
 
 def code_object(text, chip, *flags):

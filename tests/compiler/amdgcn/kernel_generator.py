@@ -10,6 +10,7 @@ from kernel_text import (
     KernelText,
     element,
     lanes,
+    shaped,
     width,
 )
 
@@ -227,8 +228,73 @@ class Kernel(KernelText):
         offset = self.binary(
             "add", self.masked(0x7F0, "i32"), self.constant(self.pick([0, 16, 4112]), "i32"), "i32"
         )
+        for counter, index in self.counters[-1:]:
+            counter = counter if index == "i32" else self.emit(f"llvm.trunc {counter} : i64 to i32")
+            step = self.binary("mul", counter, self.constant(self.pick([16, 256]), "i32"), "i32")
+            start = self.binary("add", self.masked(0x1F0, "i32"), self.constant(256, "i32"), "i32")
+            offset = self.binary("add", start, step, "i32")
         zero = self.constant(0, "i32")
         self.keep(f"rocdl.raw.ptr.buffer.load {resource}, {offset}, {zero}, {zero} : {type}", type)
+
+    def remainder(self):
+        """`c * (x mod d) + y`, as affine simplification writes it."""
+        type = self.pick(["i32", "i64"])
+
+        def times(value, factor):
+            return self.binary("mul", value, self.constant(factor, type), type)
+
+        x = self.pick([self.value(type), self.masked(1023, type)])
+        if self.random.random() < 0.5:
+            x = self.binary("add", x, times(self.masked(7, type), 32), type)
+        d, c = self.pick([2, 16, 64, 3, 160]), self.pick([1, 2, 8, 5])
+        op = self.pick(["sdiv", "udiv"])
+        quotient = self.binary(op, x, self.constant(d, type), type)
+        terms = [times(x, c), times(quotient, -c * d), self.value(type)]
+        self.random.shuffle(terms)
+        total = self.binary("add", terms[0], terms[1], type)
+        self.accumulate(self.keep(f"llvm.add {total}, {terms[2]} : {type}", type), type)
+
+    def extreme(self):
+        type, name = self.pick(["f32", "f32", "f64"]), self.pick(["minimum", "maximum"])
+        values = [self.value(type) for _ in range(self.random.randint(3, 7))]
+        while len(values) > 1:
+            self.random.shuffle(values)
+            values.append(self.keep(self.intrinsic(name, type, values.pop(), values.pop()), type))
+        self.accumulate(values[0], type)
+
+    def masked_accesses(self):
+        """Under two conditions in all, of the input and of the work-item's own output."""
+        type = self.pick(["vector<4xi8>", "vector<3xi32>", "vector<2xi64>"])
+        masks, conditions = shaped(type, "i1"), [self.value("i1"), self.value("i1")]
+        for _ in range(self.random.randint(1, 4)):
+            mask = self.emit(f"llvm.mlir.poison : {masks}")
+            for lane in range(lanes(type)):
+                at = self.constant(lane, "i32")
+                mask = self.emit(
+                    f"llvm.insertelement {self.pick(conditions)}, {mask}[{at} : i32] : {masks}"
+                )
+            base = self.pick(["%in", self.out])
+            at = self.emit(
+                f"llvm.getelementptr {base}[{self.random.randrange(3)}] : (!G) -> !G, i64"
+            )
+            other = self.pick([self.value, self.any_constant])(type)
+            operands = f"{mask}, {other} {{alignment = 1 : i32}} : (!G, {masks}, {type})"
+            if base == "%in" or self.random.random() < 0.5:
+                self.keep(f"llvm.intr.masked.load {at}, {operands} -> {type}", type)
+            else:
+                self.lines.append(
+                    f"llvm.intr.masked.store {other}, {at}, {mask} {{alignment = 1 : i32}} "
+                    f": {type}, {masks} into !G"
+                )
+
+    def hint(self):
+        kinds = self.pick([0, 1, 2, 4, 8, 0x10, 0x20, 0x40, 0x80, 0x100, 0x200, 0x2A])
+        if self.random.random() < 0.3:
+            self.lines.append(self.pick([f"rocdl.sched.barrier {kinds}", "rocdl.s.setprio 1"]))
+            return
+        for _ in range(self.random.randint(1, 6)):
+            kinds, count = self.pick([2, 4, 8, 0x20, 0x40, 0x80]), self.random.randint(1, 3)
+            self.lines.append(f"rocdl.sched.group.barrier {kinds}, {count}, {self.pick('001')}")
 
     def scratch(self):
         if self.private:
@@ -330,7 +396,7 @@ class Kernel(KernelText):
         elif kind == "for":
             lower = self.pick([self.constant(self.pick([0, 0, -1]), index), self.masked(1, index)])
             upper = self.pick(
-                [self.constant(self.random.randrange(5), index), self.masked(3, index)]
+                [self.constant(self.pick([0, 1, 2, 3, 4, 4, 8]), index), self.masked(3, index)]
             )
             is_far, outer = self.random.random() < 0.3, self.counters
             if is_far:
@@ -380,6 +446,7 @@ class Kernel(KernelText):
                 self.pick(
                     [self.cast] * 3
                     + [self.rearrange, self.compare, self.buffer, self.scratch, self.wide]
+                    + [self.remainder, self.extreme, self.masked_accesses, self.hint]
                 )()
             elif roll < 0.55:
                 self.accumulate(*self.pick(self.pool[-4:]))

@@ -73,7 +73,7 @@ class KernelText:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.lines, self.count, self.depth = [], 0, 0
-        # The counters of the enclosing loops that lie in -1 to 4.
+        # The counters of the enclosing loops that lie in -1 to 7.
         self.counters = []
         self.pool = [("%n", "i32"), ("%m", "i64")]
         self.thread = self.keep("rocdl.workitem.id.x : i32", "i32")

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from direct_harness import CHIPS, INPUTS, binary_of, device
+from direct_harness import CHIPS, INPUTS, binaries_of, device
 
 COPY, GEMM = ((INPUTS / name).read_text() for name in ("copy.mlir", "gemm.mlir"))
 DIRECT = ["--target=gfx942", "--backend=direct"]
@@ -56,7 +56,7 @@ def test_each_stage_runs_alone_on_text(tilewright, tilewright_opt, tmp_path):
         assert text.strip() == dump.read_text().strip(), name
 
     assert "gpu.module" not in text
-    assert binary_of(text) == (tmp_path / "whole.hsaco").read_bytes()
+    assert binaries_of(text) == [(tmp_path / "whole.hsaco").read_bytes()]
 
 
 def kernel(body, arguments="%p: !llvm.ptr<1>, %x: f64", before=""):
@@ -65,7 +65,6 @@ def kernel(body, arguments="%p: !llvm.ptr<1>, %x: f64", before=""):
 
 
 REFUSALS = {
-    "'llvm.inline_asm'": kernel('llvm.inline_asm has_side_effects "s_nop 0", "" : () -> ()'),
     "'llvm.intr.exp' on f64": kernel("%y = llvm.intr.exp(%x) : (f64) -> f64"),
     "'llvm.amdgcn.s.memtime'": kernel(
         '%t = llvm.call_intrinsic "llvm.amdgcn.s.memtime"() : () -> i64'
@@ -117,13 +116,3 @@ def test_a_kernel_that_cannot_be_launched(tilewright, old, new, cause):
 def test_flags_that_do_not_go_together(tilewright):
     for flags in (["--backend=direct"], ["--target=gfx942", "--max-registers=32"]):
         assert "needs" in tilewright.error("compile", "-", *flags, "-o", "-", input=GEMM, code=2)
-
-
-@pytest.mark.parametrize("backend", ["llvm", "direct"])
-def test_a_call_into_a_device_library_is_refused(tilewright, backend):
-    text = kernel(
-        "%y = llvm.call @__ocml_exp_f64(%x) : (f64) -> f64\nllvm.store %y, %p : f64, !llvm.ptr<1>",
-        before="llvm.func @__ocml_exp_f64(f64) -> f64",
-    )
-    flags = ["--target=gfx942", f"--backend={backend}", "-o", "-"]
-    assert "@__ocml_exp_f64" in tilewright.error("compile", "-", *flags, input=text)

@@ -4,12 +4,18 @@ import re
 
 import numpy as np
 import pytest
-from direct_harness import CHIPS, applied, code_object, device, direct, elementwise, kernel, tool
+from direct_harness import (
+    CHIPS,
+    applied,
+    code_object,
+    device,
+    direct,
+    disassembled,
+    elementwise,
+    kernel,
+    tool,
+)
 from emulator_harness import scratch_file
-
-
-def disassembled(image):
-    return tool("llvm-objdump", "-d", scratch_file(image)).decode()
 
 
 @pytest.mark.parametrize("chip", CHIPS[1:])
@@ -125,3 +131,72 @@ def test_a_loop_that_tests_first_copies_no_accumulator(trips):
     assert "v_mov" not in disassembled(image).partition("s_cbranch")[2].rpartition("s_cbranch")[0]
     device().run(image, "k", 1, 64, np.ones(4, np.float16), out, trips)
     assert (out == 1 + 16 * trips).all()
+
+
+@pytest.mark.parametrize("alignment", [1, 2])
+def test_an_lds_access_is_whole_at_a_small_alignment(alignment):
+    body = f"""%lds = llvm.alloca %c2048 x i8 {{alignment = 16}} : (i32) -> !L
+        %start = llvm.getelementptr %lds[%n] : (!L, i32) -> !L, i8
+        %own = llvm.getelementptr %start[%id] : (!L, i32) -> !L, vector<4xi32>
+        llvm.store %x, %own {{alignment = {alignment}}} : vector<4xi32>, !L
+        %y = llvm.load %own {{alignment = {alignment}}} : !L -> vector<4xi32>"""
+    text = elementwise("k", "vector<4xi32>", body).replace(") attributes", ", %n: i32) attributes")
+    image, x = direct(text, "gfx942"), np.arange(256, dtype=np.int32) * 0x01020304 // 256
+    assert re.findall(r"ds_\w+", disassembled(image)) == ["ds_write_b128", "ds_read_b128"]
+    y = np.zeros_like(x)
+    device().run(image, "k", 1, 64, x, y, alignment)
+    np.testing.assert_array_equal(y, x)
+
+
+@pytest.mark.parametrize(
+    ("order", "start", "end", "step", "trips"),
+    [
+        ("slt", 0, 64, 1, 64),
+        ("slt", -5, 100, 7, 15),
+        ("slt", 9, 3, 1, 0),
+        ("ult", 2**31 - 2, 2**31 + 2, 1, 4),
+        # These counters pass their bounds only after they have wrapped around.
+        ("slt", 0, 2**31 - 2**28, 2**30 + 2**28, 11),
+        ("ult", 0, 2**32 - 2**28, 2**31 + 2**28, 7),
+    ],
+)
+def test_a_counted_loop_of_branches(order, start, end, step, trips):
+    def signed(number):
+        return (number + 2**31) % 2**32 - 2**31
+
+    key = signed if order == "slt" else lambda number: number % 2**32
+    counters = [signed(start)]
+    while key(counters[-1]) < key(end):
+        counters.append(signed(counters[-1] + step))
+    assert len(counters) - 1 == trips
+    constants = "".join(
+        f"%{name} = llvm.mlir.constant({signed(number)} : i32) : i32\n"
+        for name, number in [("start", start), ("end", end), ("step", step)]
+    )
+    body = f"""{constants}llvm.br ^test(%start, %x : i32, i32)
+      ^test(%i: i32, %total: i32):
+        %more = llvm.icmp "{order}" %i, %end : i32
+        llvm.cond_br %more, ^body, ^end
+      ^body:
+        %term = llvm.ashr %i, %c1 : i32
+        %next = llvm.add %total, %term : i32
+        %j = llvm.add %i, %step : i32
+        llvm.br ^test(%j, %next : i32, i32)
+      ^end:
+        %y = llvm.xor %total, %i : i32"""
+    image = direct(elementwise("k", "i32", body), "gfx942")
+    expected = signed(sum(i >> 1 for i in counters[:-1])) ^ counters[-1]
+    assert applied(image, "k", np.zeros(1, np.int32)).tolist() == [expected]
+
+
+def test_a_loop_may_carry_more_than_the_vgprs_hold():
+    """The rest fits the AGPRs, so nothing goes to scratch memory."""
+    wide = "vector<320xf32>"
+    body = f"""%y = scf.for %i = %c0 to %c1000 step %c100 iter_args(%v = %x) -> ({wide}) : i32 {{
+          %next = llvm.fadd %v, %v : {wide}
+          scf.yield %next : {wide}
+        }}"""
+    text = elementwise("k", wide, body)
+    image, x = direct(text, "gfx942"), np.arange(4 * 512, dtype=np.float32).reshape(4, 512)
+    assert "scratch_" not in disassembled(image)
+    np.testing.assert_array_equal(applied(image, "k", x)[:, :320], 1024 * x[:, :320])

@@ -20,6 +20,7 @@ const std::map<std::string, std::string, std::less<>> meanings = {
     {"--iree-rocm-target-chip", "amd"},
     {"--iree-cuda-target", "nvidia"},
     {"--iree-hal-cuda-llvm-target-arch", "nvidia"},
+    {"--iree-gpu-test-target", "--target"},
     {"--iree-llvmcpu-target-cpu", "--cpu"},
     {"--iree-llvmcpu-target-cpu-features", "--cpu-features"},
     {"--iree-llvmcpu-target-triple", "--triple"},

@@ -1,0 +1,13 @@
+// tw-gpu-to-binary: Tilewright's AMD backends as one pass of somebody else's pipeline.
+#pragma once
+
+#include <string>
+
+namespace tw::driver {
+
+constexpr const char *gpuToBinaryPassName = "tw-gpu-to-binary";
+
+/// `defaultChip`, unless it is empty, serves where the pass has no `chip` option.
+void registerGpuToBinaryPass(const std::string &defaultChip);
+
+} // namespace tw::driver
