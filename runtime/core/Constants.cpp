@@ -33,6 +33,15 @@ std::vector<int> loadsByFunctions(const ModuleT &module) {
 
 } // namespace
 
+std::vector<bool> findMutableGlobals(const ModuleT &module) {
+  std::vector<bool> isMutable(module.global_count);
+  for (const auto &function : module.functions)
+    for (const auto &instruction : function->code)
+      if (const StoreGlobalT *store = instruction->action.AsStoreGlobal())
+        isMutable[store->global_index] = true;
+  return isMutable;
+}
+
 void Constants::startLoading(ModuleT &module, Device &device, const Parameters &parameters) {
   size_t count = module.constants.size();
   std::vector<int> byFunctions = loadsByFunctions(module), byInitializer(count);
@@ -40,6 +49,7 @@ void Constants::startLoading(ModuleT &module, Device &device, const Parameters &
   if (module.initializer && !has(*module.initializer, Action::Jump))
     countLoads(*module.initializer, byInitializer);
 
+  isMutable = findMutableGlobals(module);
   buffers.resize(count);
   readLate.resize(count);
   for (size_t index = 0; index < count; ++index) {
@@ -49,15 +59,23 @@ void Constants::startLoading(ModuleT &module, Device &device, const Parameters &
       buffers[index] = device.upload(takeData(constant));
     } else if (const Buffer *given = parameters.findLent(constant)) {
       buffers[index] = *given;
-      if (!given->writable)
+      if (!given->writable) {
         lent.push_back(*given);
+        continue;
+      }
     } else if (byInitializer[index] == 1 && byFunctions[index] == 0) {
       parameters.check(constant);
       readLate[index] = read;
     } else {
       buffers[index] = read();
     }
+    if (byFunctions[index] > 0)
+      buffers[index] = device.shareWeight(buffers[index]);
   }
+}
+
+Buffer Constants::keep(uint32_t globalIndex, const Buffer &value, Device &device) const {
+  return value.writable && !isMutable[globalIndex] ? device.shareWeight(value) : value;
 }
 
 void Constants::finishLoading(const ModuleT &module, Device &device,
@@ -66,13 +84,13 @@ void Constants::finishLoading(const ModuleT &module, Device &device,
   std::map<std::pair<uint64_t, uint64_t>, Buffer> copies;
   for (const Buffer &buffer : std::exchange(lent, {}))
     copies[{buffer.address, buffer.bytes}] = {};
-  auto stopBorrowing = [&](Buffer &buffer) {
+  auto stopBorrowing = [&](Buffer &buffer, bool isWritten) {
     auto found = copies.find({buffer.address, buffer.bytes});
     if (found == copies.end())
       return;
-    if (!found->second.owner)
-      found->second = device.clone(buffer);
-    buffer = found->second;
+    if (!isWritten && !found->second.owner)
+      found->second = device.shareWeight(device.clone(buffer));
+    buffer = isWritten ? device.clone(buffer) : found->second;
   };
 
   std::vector<int> loads = loadsByFunctions(module);
@@ -80,10 +98,10 @@ void Constants::finishLoading(const ModuleT &module, Device &device,
     if (loads[index] == 0)
       buffers[index] = {};
     else
-      stopBorrowing(buffers[index]);
+      stopBorrowing(buffers[index], false);
   }
-  for (Buffer *global : globals)
-    stopBorrowing(*global);
+  for (size_t index = 0; index < globals.size(); ++index)
+    stopBorrowing(*globals[index], isMutable[index]);
 }
 
 } // namespace tw::runtime

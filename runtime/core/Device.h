@@ -3,6 +3,7 @@
 
 #include "format/Module.h"
 #include "runtime/core/Queue.h"
+#include "runtime/core/SharedWeights.h"
 
 namespace tw::runtime {
 
@@ -71,6 +72,11 @@ public:
   /// Has an emulator run only a sample of each later launch, which leaves results wrong, and at
   /// most so many instructions in all. With 0 it runs whole launches again.
   virtual void sample(uint64_t instructions) {}
+
+  Buffer shareWeight(const Buffer &weight) { return weights.share(weight, *this); }
+
+private:
+  SharedWeights weights;
 };
 
 struct DeviceOptions {

@@ -19,6 +19,7 @@ using namespace format;
 
 void Interpreter::run(const FunctionT &function, std::span<const Value> arguments) {
   queue.beginCall();
+  isInitializer = &function == program.module().initializer.get();
   for (Value &result : frame.results)
     result.buffer = {};
   frame.results.resize(function.results.size());
@@ -165,6 +166,8 @@ void Interpreter::storeGlobal(const StoreGlobalT &store) {
   capture(*store.port, value);
   if (updated.contains(value.buffer))
     value.buffer = queue.clone(value.buffer);
+  if (isInitializer)
+    value.buffer = program.constants.keep(store.global_index, value.buffer, program.device());
   std::unique_lock lock = lockGlobals();
   program.globals[store.global_index] = std::move(value);
 }

@@ -48,6 +48,7 @@ private:
   /// Held from the first write into a global's memory, so that no other call sees half of it.
   std::unique_lock<std::mutex> writingGlobals;
   uint32_t placeIndex = 0;
+  bool isInitializer = false;
 };
 
 } // namespace tw::runtime

@@ -8,12 +8,8 @@
 namespace tw::runtime {
 
 MutableGlobals::MutableGlobals(Program &program)
-    : program(program), isOnGpu(!program.isOnCpu()), isMutable(program.globals.size()),
-      homes(isMutable.size()) {
-  for (const auto &function : program.module().functions)
-    for (const auto &instruction : function->code)
-      if (const format::StoreGlobalT *store = instruction->action.AsStoreGlobal())
-        isMutable[store->global_index] = true;
+    : program(program), isOnGpu(!program.isOnCpu()),
+      isMutable(findMutableGlobals(program.module())), homes(isMutable.size()) {
   if (!isOnGpu)
     return;
   for (uint32_t index = 0; index < homes.size(); ++index)
