@@ -7,6 +7,7 @@
 #include "compiler/codegen/Summation.h"
 #include "compiler/cpu/loops/ChooseLanes.h"
 #include "compiler/cpu/matmul/Operands.h"
+#include "compiler/cpu/matmul/Orientation.h"
 #include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
@@ -18,7 +19,7 @@ namespace {
 
 /// More rows than this are better off packing. Decoding makes that dearer, and so do wide vectors,
 /// which multiply faster than they transpose.
-constexpr double fewRows = 4, fewRowsIfDear = 8;
+constexpr double fewRows = 4, fewRowsIfDear = 8, fewRowsIfLarge = 12;
 constexpr int64_t tileRows = 4, stripColumns = 48, longestChunk = 128;
 /// The chunks that are added in a row. A tile has no registers to spare for a total of its own.
 constexpr int64_t blockChunks = 64;
@@ -48,6 +49,17 @@ int64_t chunkOf(const Gemm &gemm, int64_t block) {
         chunk = std::gcd(chunk, atom.bound.valueOr(1));
     });
   return std::max(chunk, block);
+}
+
+double mostRows(const Contraction &matmul, Pool &pool, const Cpu &cpu) {
+  if (isDequantised(matmul.rhs))
+    return fewRowsIfDear;
+  // Such a matrix is not packed for more rows either: they go in the lanes, and should fill them.
+  if (isa<FloatType>(matmul.rhs->type) &&
+      estimate(matmul.n) * estimate(matmul.k) >= largeMatrixElements)
+    return std::clamp(double(cpu.vectorBytes * 8 / storageBits(matmul.accumulator->type)), fewRows,
+                      fewRowsIfLarge);
+  return cpu.vectorBytes > 32 && !isWeights(matmul.rhs, pool) ? fewRowsIfDear : fewRows;
 }
 
 /// Stores the few rows in the order in which words give their terms.
@@ -92,8 +104,7 @@ public:
       first = e.variable(grid[1], position[1]) * nc;
       Index columns = below(nc + 1, gemm.n.extent - first);
       e.loop(columns.ceilDiv(n0), [&](const Index &column) {
-        e.loop(llvm::divideCeil(rows, m0),
-               [&](const Index &row) { emitTile(row * m0, column * n0); });
+        e.loop(passes(), [&](const Index &pass) { emitTile(pass, column * n0); });
       });
       finish(columns);
       return Values();
@@ -101,6 +112,9 @@ public:
   }
 
 private:
+  /// How often a tile's columns are gone through, each time for other rows.
+  int64_t passes() const { return llvm::divideCeil(gemm.m.extent.offset(), m0); }
+
   /// The weights where they are element `position` of a word.
   Expr fromWord(int64_t position) const {
     Expr matrix = matrixOf(gemm);
@@ -198,11 +212,13 @@ private:
     return accumulators;
   }
 
-  /// The next tile's rows are too short for the processor to learn to fetch them.
-  void prefetch(const Index &column, const Index &start) {
+  /// The next columns are too short for the processor to learn to fetch them. Each `pass` over the
+  /// present ones fetches its share, so that memory is never idle.
+  void prefetch(const Index &next, const Index &pass, const Index &start) {
     Expr matrix = matrixOf(gemm);
-    int64_t bits = storageBits(matrix->type);
-    for (int64_t j = 0; j < n0; ++j)
+    int64_t bits = storageBits(matrix->type), share = llvm::divideCeil(n0, passes());
+    Index column = next + pass * share;
+    for (int64_t j = 0; j < share; ++j)
       for (int64_t k = 0; k < chunk; k += cacheLineBytes * 8 / bits) {
         Rewriter at(pool);
         at.set(gemm.batch, batch).set(gemm.n, column + j).set(gemm.k, start + k);
@@ -214,7 +230,8 @@ private:
   Values zeros() { return Values(m0 * n0, e.value(pool.zero(gemm.accumulator->type), lanes)); }
 
   /// Rows and columns past the end repeat the last one.
-  void emitTile(const Index &row, const Index &column) {
+  void emitTile(const Index &pass, const Index &column) {
+    Index row = pass * m0;
     Shape rows, columns;
     for (int64_t i = 0; i < m0; ++i)
       rows.push_back(below(gemm.m.extent, row + i));
@@ -224,7 +241,7 @@ private:
     Index whole = gemm.k.extent.floorDiv(chunk);
     Summation summation(e, Combiner::Add, blockChunks);
     Values accumulators = summation.loop(whole, zeros(), [&](const Index &i, ValueRange before) {
-      prefetch(first + column + std::max<int64_t>(n0, 2), i * chunk);
+      prefetch(first + column + std::max<int64_t>(n0, 2), pass, i * chunk);
       return addChunk(before, rows, columns, i * chunk, false);
     });
     accumulators = e.branch(
@@ -276,9 +293,7 @@ std::vector<Kernel> planDots(Kernel kernel, Pool &pool, const Cpu &cpu) {
   }
   int64_t lanes = cpu.vectorBytes * 8 / storageBits(matmul->accumulator->type);
   bool isDecoded = isDequantised(matmul->rhs);
-  if (estimate(matmul->m) > (isDecoded || (cpu.vectorBytes > 32 && !isWeights(matmul->rhs, pool))
-                                 ? fewRowsIfDear
-                                 : fewRows) ||
+  if (estimate(matmul->m) > mostRows(*matmul, pool, cpu) ||
       estimate(matmul->k) < double(4 * lanes) || estimate(matmul->n) < 8)
     return {};
   Gemm gemm = toGemm(kernel, pool, *matmul);

@@ -218,6 +218,9 @@ private:
       int64_t vectors = fastest(tiles, anyRows).tile.vectors;
       llvm::erase_if(tiles, [&](Tile tile) { return tile.vectors != vectors; });
     }
+    // A tile prefetches a line for each of its vectors, and one would not keep up with its rows.
+    if (streamsMatrix && isWide())
+      keepIfAny(tiles, [](Tile tile) { return tile.vectors >= 2; });
     // The short sums of a streamed operand overlap, so one row needs no more than this.
     if (!isWeights(rhs, pool) && bytesOf(rhs, gemm.n) > 2 * smallOperandBytes) {
       keepIfAny(tiles, [&](Tile tile) { return tile.vectors <= 4; });

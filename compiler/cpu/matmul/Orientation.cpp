@@ -8,8 +8,6 @@ using namespace tw::kernel;
 namespace tw::cpu {
 namespace {
 
-/// Smaller matrices stay in the cache, where packing them is cheap.
-constexpr double largeMatrixElements = 1 << 18;
 /// What it takes to pack or transpose an element.
 constexpr double moveCycles = 0.6;
 /// The share of a matmul's time that may go to transposing, whatever the number of rows.

@@ -11,6 +11,8 @@ namespace tw::cpu {
 
 /// Terms that are worth the fetching of their row pointers.
 inline constexpr int64_t longRun = 16;
+/// Smaller matrices stay in the cache, where packing them is cheap.
+inline constexpr double largeMatrixElements = 1 << 18;
 
 /// A convolution's input that slides along the result's rows could only be gathered. It becomes the
 /// left factor, unless packing the other one costs more still.

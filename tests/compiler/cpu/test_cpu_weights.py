@@ -15,6 +15,7 @@ def tensor(shape, element):
 @pytest.mark.parametrize("flags", [[], AVX2, ["--plan=mc=40,kc=128", "--threads=3"]], ids=str)
 def test_linear_layers_of_any_batch(matmuls, run, element, flags):
     matmuls.add(element, 16, 601, 515, "mk,nk").add(element, 31, 1031, 1100, "mk,nk")
+    matmuls.add(element, 7, 530, 515, "mk,nk").add(element, 11, 601, 515, "mk,nk")
     matmuls.add(element, 127, 1200, 1027, "mk,nk").check(run, *flags)
 
 
