@@ -119,13 +119,14 @@ void printCounts(const Subject &subject, std::span<const runtime::Value> argumen
   std::optional<Sampling> sampling;
   if (choosesSamples(subject, arguments, mustBeWhole))
     sampling.emplace(device);
+  bool isSampled = sampling || onlySamples(device);
   // Reading the counts clears them, of the initializer's launches too.
   device.counts(json);
   runtime::Frame frame;
   subject.program.invoke(subject.function, arguments, frame);
   device.synchronize();
   // A sample's values are wrong, its indices too.
-  if (!sampling && !onlySamples(device))
+  if (!isSampled)
     frame.raiseFailure();
   if (json)
     return print(jsonHeading(subject).embed("counts", device.counts(true)).str());
