@@ -16,10 +16,11 @@ STORED = Path(__file__).parent / "stored"
 SCHEMA = Path(__file__).parents[2] / "format/Module.fbs"
 NEWEST = int(re.search(r"formatVersion = (\d+)", SCHEMA.with_suffix(".h").read_text())[1])
 VERSIONS = range(1, NEWEST + 1)
+MODULES = [(version, target) for version in VERSIONS for target in ("cpu", "gfx90a", "sm_90")]
 WEIGHT = np.float32(np.arange(12).reshape(4, 3) - 5) / 8
 
 
-@pytest.fixture(params=[(v, t) for v in VERSIONS for t in ("cpu", "gfx90a", "sm_90")], ids=str)
+@pytest.fixture(params=MODULES, ids=str)
 def module(request):
     version, target = request.param
     path = STORED / f"{version}/{target}.twm"
@@ -73,6 +74,24 @@ def test_a_stored_module_runs(tilewright_runtime, module, write, tmp_path):
     wanted += [0, 1, 1, 1, 0, 0, -301, -45, u]
     printed = re.findall(r"i\d+=(-?\d+)", run("integers", -301, 4).stdout)
     assert list(map(int, printed)) == wanted
+
+
+@pytest.mark.parametrize("module", [x for x in MODULES if x[0] >= 2], indirect=True, ids=str)
+def test_a_stored_module_updates_checks_and_reads_small_floats(tilewright_runtime, module, write):
+    weights = write("weights", safetensors(weight=("F32", WEIGHT.tobytes(), 4, 3)))
+
+    def run(function, inputs, outputs=(), code=0):
+        flags = [f"--function={function}", f"--parameters=model={weights}", "--strict"]
+        flags += [f"--input={value}" for value in inputs]
+        flags += [f"--expected_output={value}" for value in outputs]
+        return tilewright_runtime("run", module, *flags, code=code)
+
+    updated = "4x2xf32=1 1 6 8 1 1 1 1", "4x2xf32=0 0 3 4 0 0 0 0", "2xf32=6 8"
+    run("update", ["2xf32=3 4", "4x2xf32=0", "2xf32=0", 1], updated)
+    run("look_up", ["4xf32=5 6 7 8", "2xi64=3 0"], ["2xf32=8 5"])
+    error = run("look_up", ["4xf32=5 6 7 8", "2xi64=3 4"], code=1).stderr
+    assert re.search(r"program.mlir:\d+:12: error: .*index 4, .* size 4", error)
+    run("small_floats", ["2xf8E4M3FN=448 -0.5", "2xf4E2M1FN=1.5 6"], ["2xf32=672 -3"])
 
 
 @pytest.mark.parametrize("target", ["cpu", "gfx90a", "sm_90"])
