@@ -155,7 +155,12 @@ void bindProgram(nb::module_ &native) {
             }
             return values;
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg())
+      .def("reword_checks", [](LoadedModule &self, const nb::callable &change) {
+        if (runtime::Status *status = self.program().stoppingStatus())
+          status->reword(
+              [&](const std::string &line) { return nb::cast<std::string>(change(textOf(line))); });
+      });
 }
 
 void bindTorch(nb::module_ &native) {

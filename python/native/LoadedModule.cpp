@@ -83,8 +83,12 @@ std::vector<Result> LoadedModule::call(size_t position, const nb::list &argument
 
   std::vector<Result> results;
   withoutGil([&] {
-    runtime::Call call(*calls, position,
-                       {site.stream, site.memory ? site.memory->allocator() : runtime::Allocate()});
+    runtime::CallContext context{site.stream};
+    if (site.memory)
+      context.allocate = site.memory->allocator();
+    if (site.memory && site.mayReturnEarly)
+      context.onFailure = runtime::OnFailure::StopStream;
+    runtime::Call call(*calls, position, std::move(context));
     bool waits = !site.mayReturnEarly && !call.queue().isCaptured();
     try {
       results = run(call, operands, site);

@@ -154,7 +154,8 @@ void TorchCall::readArguments(const nb::tuple &values, Arguments &arguments) con
 std::vector<Value> TorchCall::run(const Arguments &arguments, std::optional<void *> stream,
                                   std::vector<Tensor> &numbers) const {
   runtime::Call call(module.caller(), 0,
-                     {stream, isResident ? memory.allocator() : runtime::Allocate()});
+                     {stream, isResident ? memory.allocator() : runtime::Allocate(),
+                      stream ? runtime::OnFailure::StopStream : runtime::OnFailure::Raise});
   arguments.passTo(call);
   std::vector<Value> results = call.run();
   for (size_t index = 0; index < results.size(); ++index) {

@@ -55,6 +55,8 @@ class Program:
         self, position: int, arguments: list[object], wrap: Callable[[Result], object], stream: int | None, memory: TorchMemory | None, may_return_early: bool, /
     ) -> list[Any]:
         """Results that NumPy cannot hold go through `wrap`."""
+    def reword_checks(self, change: Callable[[str], str], /) -> None:
+        """Changes the lines that are printed when a failed check stops a GPU's stream."""
 
 class TorchCall:
     def __init__(

@@ -152,6 +152,10 @@ typedef struct tw_context {
   /// ends with TW_ERROR.
   int (*should_stop)(void *user);
   void *user;
+  /// What a failed check of the data does on a GPU. By default the message is printed and the
+  /// kernel traps, so that the next wait for the stream fails. Unless this is 0, a call that has
+  /// checks waits for its kernels instead, and ends with TW_ERROR. A captured call cannot.
+  int waits_for_checks;
 } tw_context;
 
 /// Like tw_call, but queues the work on the context's stream and returns. It waits only for what

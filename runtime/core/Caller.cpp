@@ -86,6 +86,7 @@ void Call::pass(const LentTensor &tensor) {
   Type type = typeOf(tensor);
   if (port.updated)
     staged.push_back({arguments.size(), type, lent, isOnDevice});
+  copied.emplace_back(arguments.size(), lent);
   if (isOnDevice && !isInteger)
     return add(port, tensor.sizes, where->clone(lent));
   bool isOnHost = isOnCpu || tensor.memory == Memory::Host;
@@ -127,9 +128,9 @@ void Call::checkOverlaps() const {
     for (const Output &other : received)
       if (&other != &result && overlap(result.memory, other.memory))
         refuse("result ", result.index, "result ", other.index);
-    for (const Output &argument : staged)
-      if (overlap(result.memory, argument.memory))
-        refuse("result ", result.index, "input ", argument.index);
+    for (const auto &[index, memory] : copied)
+      if (overlap(result.memory, memory))
+        refuse("result ", result.index, "input ", index);
   }
   for (const Output &argument : staged) {
     for (size_t index = 0; index < arguments.size(); ++index)
@@ -145,6 +146,8 @@ std::vector<Value> Call::run() {
   checkArgumentCount(caller.program.module(), function(), arguments.size());
   checkOverlaps();
   Frame frame{.queue = where.get()};
+  if (!isOnCpu)
+    frame.onFailure = where->isCaptured() ? OnFailure::StopStream : context.onFailure;
   std::optional<MutableGlobals::Turn> turn;
   if (!callee.uses.globals.empty())
     turn.emplace(caller.globals, function(), callee.uses, *where);
@@ -178,16 +181,24 @@ void Call::invoke(Frame &frame) {
   frame.workspace = workspace.get();
   if (workspace->isPlanned())
     where->holdLaunches();
+  auto awaitsChecks = [&] { return frame.status && frame.onFailure == OnFailure::Raise; };
   try {
     caller.program.invoke(function(), arguments, frame);
   } catch (...) {
     workspace->finish(/*isComplete=*/false);
     // Globals may have been given the values of the launches so far.
     where->releaseLaunches();
+    // The next call may get this one's status record.
+    if (awaitsChecks())
+      where->synchronize();
     throw;
   }
   workspace->finish(/*isComplete=*/true);
   where->releaseLaunches();
+  if (awaitsChecks()) {
+    where->synchronize();
+    frame.raiseFailure();
+  }
 }
 
 /// A result may be an argument, a constant, a global or another result, and may have ended up in

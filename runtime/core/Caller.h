@@ -47,6 +47,9 @@ struct CallContext {
   /// For the results, and on a GPU for all else too. The CPU keeps its temporaries between calls,
   /// since fresh pages would cost more than the kernels that fill them.
   Allocate allocate;
+  /// With `Raise`, a call that has checks waits for its kernels. Under capture it cannot, so there
+  /// a failure always stops the stream.
+  OnFailure onFailure = OnFailure::Raise;
 };
 
 enum class Memory { Host, Device };
@@ -79,8 +82,9 @@ public:
   /// Has a result written to the caller's tensor, which must have its type and overlap nothing.
   void receive(size_t result, const LentTensor &tensor);
 
-  /// Queues the work, and waits only if a value must reach the host. Each tensor among the results
-  /// lies where `receive` said, or else in memory of its own from the context's allocator.
+  /// Queues the work, and waits only if a value or a check's outcome must reach the host. Each
+  /// tensor among the results lies where `receive` said, or else in memory of its own from the
+  /// context's allocator. Throws FailedCheck too.
   std::vector<Value> run();
   /// A result of `run`, on the host.
   Tensor download(size_t result, const Value &value);
@@ -115,7 +119,9 @@ private:
   bool isFinished = false;
 
   std::vector<Value> arguments;
-  /// The updated arguments that the kernels get a copy of.
+  /// The caller's memory of each argument that the kernels get a copy of.
+  std::vector<std::pair<size_t, Buffer>> copied;
+  /// Those of them that are updated.
   std::vector<Output> staged;
   std::vector<Output> received;
   /// By result: those of `received` that kernels can write directly.

@@ -103,11 +103,11 @@ size_t Interpreter::step(const ActionUnion &action, size_t next) {
     storeGlobal(*action.AsStoreGlobal());
     break;
   case Action::StoreArgument:
-    updated.store(action.AsStoreArgument()->argument_index, held(action.AsStoreArgument()->slot));
+    storeArgument(*action.AsStoreArgument());
     break;
   case Action::Launch:
     launch(*action.AsLaunch());
-    if (frame.status && program.module().target->name == "cpu")
+    if (frame.status && program.isOnCpu())
       frame.raiseFailure();
     break;
   case Action::Jump:
@@ -132,7 +132,9 @@ void Interpreter::allocate(const AllocateT &allocate) {
   if (bytes < 0)
     throw Error("", "a tensor has a negative size: " + std::to_string(bytes) + " bytes");
   slots[allocate.slot] = {};
-  const Buffer *vacant = updated.vacant(allocate.argument_index, bytes);
+  // The kernel that fills this memory does not look whether a check has failed.
+  bool mayHaveFailed = frame.status && frame.onFailure == OnFailure::Raise && !program.isOnCpu();
+  const Buffer *vacant = mayHaveFailed ? nullptr : updated.vacant(allocate.argument_index, bytes);
   slots[allocate.slot] = vacant ? *vacant : memoryFor(allocate.slot, bytes);
 }
 
@@ -164,12 +166,23 @@ void Interpreter::storeGlobal(const StoreGlobalT &store) {
   frame.replayable = false;
   Value value;
   capture(*store.port, value);
+  // Kernels that write a global in place stop by themselves after a failed check.
+  if (!writingGlobals || !value.buffer.owner ||
+      value.buffer.owner != program.globals[store.global_index].buffer.owner)
+    raiseEarlierFailure();
   if (updated.contains(value.buffer))
     value.buffer = queue.clone(value.buffer);
   if (isInitializer)
     value.buffer = program.constants.keep(store.global_index, value.buffer, program.device());
   std::unique_lock lock = lockGlobals();
   program.globals[store.global_index] = std::move(value);
+}
+
+void Interpreter::storeArgument(const StoreArgumentT &store) {
+  const Buffer &value = held(store.slot);
+  if (!updated.contains(value))
+    raiseEarlierFailure();
+  updated.store(store.argument_index, value);
 }
 
 std::unique_lock<std::mutex> Interpreter::lockGlobals() {
@@ -216,7 +229,7 @@ uint64_t Interpreter::valueOf(const Argument &argument) {
 
 void Interpreter::raiseEarlierFailure() {
   // Waiting also keeps this call's kernels from writing the record once the next call has it.
-  if (frame.status && frame.onFailure == OnFailure::Raise)
+  if (frame.status && frame.onFailure == OnFailure::Raise && !queue.isCaptured())
     queue.synchronize();
   frame.raiseFailure();
 }

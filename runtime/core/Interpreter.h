@@ -23,9 +23,11 @@ private:
   void view(const format::ViewT &view);
   void own(const format::OwnT &own);
   void storeGlobal(const format::StoreGlobalT &store);
+  void storeArgument(const format::StoreArgumentT &store);
   void launch(const format::LaunchT &launch);
   uint64_t valueOf(const format::Argument &argument);
-  /// A failed check comes before any error that its clamped indices may have led to.
+  /// A failed check comes before any error that its clamped indices may have led to, and before
+  /// what was computed from them replaces an argument or a global.
   void raiseEarlierFailure();
   void check(const format::CheckT &check);
   [[noreturn]] void fail(const format::RequireT &require) const;

@@ -30,6 +30,13 @@ MATMUL = """func.func @main(%a: tensor<?x?xf32>, %b: tensor<?x?xf32>, %c: tensor
   return %r : tensor<?x?xf32>
 }"""
 
+INSERT_ROW = """func.func @main(%row: tensor<4xf32>, %cache: tensor<8x4xf32>, %i: index)
+    -> (tensor<8x4xf32> {tw.updates = 1}) {
+  %new = tensor.insert_slice %row into %cache[%i, 0] [1, 4] [1, 1]
+      : tensor<4xf32> into tensor<8x4xf32>
+  return %new : tensor<8x4xf32>
+}"""
+
 
 def identity(*types):
     names = ", ".join(f"%x{i}" for i in range(len(types)))

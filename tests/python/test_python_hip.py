@@ -1,7 +1,7 @@
 """Tensors in an AMD GPU's memory, with the emulator as the process's own HIP library."""
 
 import pytest
-from python_helpers import run
+from python_helpers import INSERT_ROW, run
 
 PREAMBLE = '''
         import ctypes
@@ -71,4 +71,18 @@ def test_repeated_calls_with_changing_sizes_and_addresses(on_emulator):
             assert all(np.asarray(got).tolist() == wanted.tolist() for got, wanted in kept)
         """,
         LAYERS,
+    )
+
+
+def test_an_updated_argument_is_written_in_the_gpus_memory(on_emulator):
+    on_emulator(
+        """
+        insert, cache = compiled(sys.argv[1]), OnGpu(np.zeros((8, 4), "f"))
+        for row in range(5):
+            insert(np.full(4, row + 1, "f"), cache, row)
+        now = np.empty((8, 4), "f")
+        assert hip.hipMemcpyDtoH(now.ctypes, cache.memory, now.nbytes) == 0
+        assert now[:, 3].tolist() == [1, 2, 3, 4, 5, 0, 0, 0]
+        """,
+        INSERT_ROW,
     )

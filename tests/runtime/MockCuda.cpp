@@ -1,5 +1,7 @@
 #include "tests/runtime/MockCuda.h"
 
+#include "format/Status.h"
+
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -9,6 +11,8 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
+#include <atomic>
 #include <optional>
 #include <string>
 #include <utility>
@@ -78,17 +82,34 @@ constexpr int relaxedMode = 2;
 
 std::recursive_mutex mutex;
 
+Status stickyFault = Success;
+
+/// `(x, status)`: reports a negative element as the compiler's checks report an index.
+void checkSign(const uint64_t *arguments, int64_t, int64_t, void *) {
+  float value = *reinterpret_cast<const float *>(arguments[0]);
+  auto &record = *reinterpret_cast<tw::format::StatusRecord *>(arguments[1]);
+  if (value >= 0)
+    return;
+  record.value = static_cast<int64_t>(value);
+  std::atomic_ref(record.assertion) = 1;
+  if (record.stopsStream == 0)
+    return;
+  for (int tries = 0; tries < 10000 && std::atomic_ref(record.isDelivered) == 0; ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  stickyFault = IllegalAddress;
+}
+
 MockCudaState state;
 std::map<std::string, Function> functions = {{"add", {add, 3}},
                                              {"addFloor", {addFloor, 3}},
                                              {"increment", {increment, 1}},
+                                             {"checkSign", {checkSign, 2}},
                                              {"crash", {nullptr, 0}}};
 std::map<uint64_t, size_t> buffers;
 /// A destroyed stream stays until its work has run. The default stream's handles are 0 and 1.
 std::map<uintptr_t, std::shared_ptr<Stream>, std::greater<>> streams;
 uintptr_t lastStream = 16;
 int contextCount = 0;
-Status stickyFault = Success;
 /// Each kernel takes a quarter of a millisecond.
 float clockMs = 0;
 thread_local std::vector<void *> contexts;

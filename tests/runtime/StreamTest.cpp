@@ -117,6 +117,16 @@ protected:
     builder.result(old);
   }
 
+  /// Ends the function with a check that its first argument is not negative.
+  void checkSign() {
+    AssertionT &assertion =
+        *builder.module.assertions.emplace_back(std::make_unique<AssertionT>());
+    assertion.message = "got {}, which is below {}";
+    assertion.is_index = true;
+    builder.launch("checkSign", builder.set(1),
+                   {slotArgument(builder.function->arguments[0]->slot), {ArgumentKind::Status, 0}});
+  }
+
   void open() {
     std::string bytes = encode(builder.module);
     ASSERT_EQ(tw_module_open_bytes(bytes.data(), bytes.size(), nullptr, &module), TW_OK);
@@ -375,6 +385,69 @@ TEST_F(Streams, WhatACaptureCannotHoldIsRefusedWithoutSpoilingIt) {
     EXPECT_EQ(firstOf(results), 2);
     tw_results_free(results);
   });
+}
+
+/// Calls go directly, then from the runtime's graph, and then from the caller's.
+class FailedChecks : public Streams, public testing::WithParamInterface<int> {};
+INSTANTIATE_TEST_SUITE_P(Streams, FailedChecks, testing::Values(0, 1, 2));
+
+TEST_P(FailedChecks, StopTheStreamOnceTheMessageIsPrinted) {
+  chain("main", 6);
+  checkSign();
+  open();
+  Floats x(1), y;
+  for (int call = 0; call < 3 * GetParam(); ++call)
+    enqueue(first, x, y);
+  EXPECT_EQ(mockCuda().waits, 0);
+  ASSERT_EQ(cuStreamSynchronize(first), 0);
+  x = Floats(-7);
+  testing::internal::CaptureStderr();
+  if (GetParam() == 2)
+    cuGraphLaunch(capture([&] { enqueue(first, x, y); }).get(), first);
+  else
+    enqueue(first, x, y);
+  EXPECT_NE(cuStreamSynchronize(first), 0);
+  EXPECT_EQ(testing::internal::GetCapturedStderr(),
+            "tilewright: test.mlir:1:1: error: got -7, which is below 0\n");
+}
+
+TEST_F(Streams, ACallThatWaitsForItsChecksLeavesTheModuleUsable) {
+  chain("main", 6);
+  checkSign();
+  open();
+  tw_context context{.size = sizeof context, .stream = first, .waits_for_checks = 1};
+  Floats x, y;
+  for (float value : {-1, 2, 3, 4, -5, -6, 7}) {
+    x = Floats(value);
+    tw_buffer argument = x.buffer(), destination = y.buffer();
+    tw_status status = tw_enqueue(module, nullptr, &context, &argument, 1, &destination, nullptr);
+    ASSERT_EQ(status, value < 0 ? TW_ERROR : TW_OK);
+    if (value < 0)
+      EXPECT_EQ(tw_last_error(), "test.mlir:1:1: error: got " + std::to_string(int(value)) +
+                                     ", which is below 0");
+    else
+      EXPECT_EQ(y, Floats(value * 64));
+  }
+  EXPECT_GT(mockCuda().graphLaunches, 0);
+}
+
+TEST_F(Streams, AFailedCheckKeepsAGlobalFromBeingReplaced) {
+  accumulator();
+  checkSign();
+  std::vector<std::unique_ptr<InstructionT>> &code = builder.function->code;
+  std::rotate(code.begin(), code.end() - 2, code.end());
+  open();
+  auto oldValue = [&](float added) {
+    Floats x(added);
+    tw_tensor argument{TW_F32, 1, &count, x.data()};
+    tw_results *results = nullptr;
+    float old = tw_call(module, nullptr, &argument, 1, &results) == TW_OK ? firstOf(results) : -1;
+    tw_results_free(results);
+    return old;
+  };
+  EXPECT_EQ(oldValue(5), 0);
+  EXPECT_EQ(oldValue(-2), -1);
+  EXPECT_EQ(oldValue(1), 5);
 }
 
 } // namespace

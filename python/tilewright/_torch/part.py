@@ -153,8 +153,10 @@ class Part:
         except Error as error:
             raise source.explain(error) from None
         is_guarded = self._is_shared and not self._has_negated_input
+        program = module._instance.get()[0]
+        program.reword_checks(lambda line: str(source.explain(Error(line))))
         return _native.TorchCall(
-            module._instance.get()[0],
+            program,
             torch_memory(self._device.index if self._device.type == "cuda" else None),
             [(i, orders[i] or []) for i in source.arguments],
             self._layouts,
