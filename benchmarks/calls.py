@@ -9,24 +9,26 @@ when the call returns, and Inductor runs both with and without CUDA graphs.
 import argparse
 import statistics
 import time
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
 CALLS, ROUNDS = 100, 40
 
 
-class Weights(torch.nn.Module):
+class Weights(torch.nn.Module):  # type: ignore[misc]
     """Many arguments, which fuse into few kernels."""
 
-    def __init__(self, count):
+    def __init__(self, count: int) -> None:
         super().__init__()
         self.terms = torch.nn.ParameterList(torch.randn(64) for _ in range(count))
 
-    def forward(self, x):
+    def forward(self, x: torch.Tensor) -> Any:
         return sum(self.terms, x)
 
 
-def layers(count):
+def layers(count: int) -> torch.nn.Module:
     """A launch and two arguments for each layer."""
     return torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(count)))
 
@@ -38,12 +40,12 @@ MODELS = {
 }
 
 
-def microseconds(calls, x):
+def microseconds(calls: dict[str, Callable[..., Any]], x: torch.Tensor) -> dict[str, float]:
     """The median for each, from rounds in which they take turns."""
-    times = {name: [] for name in calls}
+    times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, call in calls.items():
-            spent = 0
+            spent = 0.0
             for _ in range(CALLS):
                 start = time.perf_counter()
                 call(x)
@@ -55,7 +57,7 @@ def microseconds(calls, x):
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", choices=MODELS, action="append")

@@ -8,7 +8,6 @@
 
 namespace tw::python {
 
-using runtime::Buffer;
 using runtime::Value;
 
 std::string argumentName(const format::FunctionT &function, size_t index) {

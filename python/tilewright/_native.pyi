@@ -52,7 +52,14 @@ class Program:
         /,
     ) -> None: ...
     def call(
-        self, position: int, arguments: list[object], wrap: Callable[[Result], object], stream: int | None, memory: TorchMemory | None, may_return_early: bool, /
+        self,
+        position: int,
+        arguments: list[object],
+        wrap: Callable[[Result], object],
+        stream: int | None,
+        memory: TorchMemory | None,
+        may_return_early: bool,
+        /,
     ) -> list[Any]:
         """Results that NumPy cannot hold go through `wrap`."""
     def reword_checks(self, change: Callable[[str], str], /) -> None:

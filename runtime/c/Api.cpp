@@ -247,10 +247,10 @@ tw_status tw_enqueue(tw_module *module, const char *function, const tw_context *
           throw Error("", "the caller stopped the call");
       });
 
-    runtime::Call call(module->caller, position,
-                       {given.stream, allocatorOf(given, module->program.isOnCpu()),
-                        given.waits_for_checks ? runtime::OnFailure::Raise
-                                               : runtime::OnFailure::StopStream});
+    runtime::Call call(
+        module->caller, position,
+        {given.stream, allocatorOf(given, module->program.isOnCpu()),
+         given.waits_for_checks ? runtime::OnFailure::Raise : runtime::OnFailure::StopStream});
     for (size_t index = 0; index < argument_count; ++index)
       call.pass(c::lentBy(required(arguments, "`arguments`")[index], "argument", index));
     std::vector<bool> isReceived = receiveResults(call, destinations);

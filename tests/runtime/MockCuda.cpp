@@ -2,6 +2,7 @@
 
 #include "format/Status.h"
 
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -11,10 +12,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <thread>
-#include <atomic>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -433,7 +433,8 @@ int cuStreamEndCapture(void *handle, void **graph) {
   std::lock_guard lock(mutex);
   Stream &stream = *streamOf(handle);
   Graph captured = *std::exchange(stream.captured, {});
-  return std::exchange(stream.isCaptureSpoilt, false) ? CaptureInvalidated : create(graph, captured);
+  return std::exchange(stream.isCaptureSpoilt, false) ? CaptureInvalidated
+                                                      : create(graph, captured);
 }
 int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long) {
   std::lock_guard lock(mutex);

@@ -1,4 +1,5 @@
-// Calls on a caller's streams, through the C API and on the mock driver, whose memory is the host's.
+// Calls on a caller's streams, through the C API and on the mock driver, whose memory is the
+// host's.
 #include "runtime/c/tilewright.h"
 #include "tests/runtime/Helpers.h"
 #include "tests/runtime/MockCuda.h"
@@ -92,9 +93,9 @@ protected:
     uint32_t bytes = builder.compute(Arithmetic::Mul, size, builder.set(4));
     for (int step = 0; step < steps; ++step) {
       uint32_t next = builder.allocate(bytes);
-      builder.launch("add", size,
-                     {slotArgument(value), slotArgument(keepsInput ? x.slot : value),
-                      slotArgument(next)});
+      builder.launch(
+          "add", size,
+          {slotArgument(value), slotArgument(keepsInput ? x.slot : value), slotArgument(next)});
       if (step != 0)
         builder.add<ReleaseT>().slot = value;
       value = next;
@@ -119,8 +120,7 @@ protected:
 
   /// Ends the function with a check that its first argument is not negative.
   void checkSign() {
-    AssertionT &assertion =
-        *builder.module.assertions.emplace_back(std::make_unique<AssertionT>());
+    AssertionT &assertion = *builder.module.assertions.emplace_back(std::make_unique<AssertionT>());
     assertion.message = "got {}, which is below {}";
     assertion.is_index = true;
     builder.launch("checkSign", builder.set(1),
@@ -423,8 +423,8 @@ TEST_F(Streams, ACallThatWaitsForItsChecksLeavesTheModuleUsable) {
     tw_status status = tw_enqueue(module, nullptr, &context, &argument, 1, &destination, nullptr);
     ASSERT_EQ(status, value < 0 ? TW_ERROR : TW_OK);
     if (value < 0)
-      EXPECT_EQ(tw_last_error(), "test.mlir:1:1: error: got " + std::to_string(int(value)) +
-                                     ", which is below 0");
+      EXPECT_EQ(tw_last_error(),
+                "test.mlir:1:1: error: got " + std::to_string(int(value)) + ", which is below 0");
     else
       EXPECT_EQ(y, Floats(value * 64));
   }

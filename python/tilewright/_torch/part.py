@@ -58,13 +58,14 @@ class Hooks:
     """What the native call asks of PyTorch. An `index` is among the module's arguments."""
 
     tensor_type = torch.Tensor
-    current_stream = staticmethod(getattr(torch._C, "_cuda_getCurrentRawStream", None))
     adopt = staticmethod(torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs)
 
     def __init__(
         self, module: Module, orders: list[list[int] | None], device: torch.device, is_guarded: bool
     ) -> None:
         self._module, self._orders, self._device = module, orders, device
+        # A PyTorch without GPUs lacks it.
+        self.current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         # Asking a tensor whether it is negated costs more than all the rest. Dynamo's guards have
         # asked that of the weights.
         self.trusted_type = torch.nn.Parameter if is_guarded else None
@@ -116,7 +117,8 @@ class Part:
 
     def __call__(self, *inputs: Any) -> Any:
         results = []
-        if call := self._call or (not self._source.is_empty and self.load(inputs)):
+        if not self._source.is_empty:
+            call = self._call or self.load(inputs)
             try:
                 results = call(inputs)
             except Error as error:
