@@ -17,6 +17,7 @@ BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", Path(__file__).resolve().parent.
 TILEWRIGHT = str(BUILD / "bin" / "tilewright")
 IREE_GFX942 = ["--iree-hal-target-device=hip", "--iree-rocm-target=gfx942", "--iree-opt-level=O3"]
 ACCUMULATOR = {"f64": "f64", "f32": "f32", "f16": "f32", "bf16": "f32", "i8": "i32"}
+ACCUMULATOR |= {"f8E4M3FN": "f32", "f8E4M3FNUZ": "f32"}
 
 # M, N and K of the linear layers in SDXL's unet, at batch 2.
 SDXL_GEMMS = [
