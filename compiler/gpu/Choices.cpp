@@ -19,9 +19,13 @@ std::vector<kernel::Choice> GpuTarget::choices() const {
           {"stencil", {0, 1}},
           {"relayout", {0, 1}},
           {"wgmma", {0, 1}},
+          {"interleave", {0, 1}},
           {"mma_m", otherMmaSides},
           {"tile_m", sides},
           {"tile_n", sides},
+          // These two only choose among interleaved matmuls, and are not worth a tuner's time.
+          {"tile_k", {}},
+          {"waves_m", {}},
           {"waves_n", {1, 2, 4, 8}},
           {"cluster", {1, 2, 4}},
           {"stages", {1, 2, 3, 4}},
@@ -42,6 +46,8 @@ SmallVector<const MmaAtom *, 2> GpuTarget::mmaCandidates(Type element) const {
 std::optional<int64_t> GpuTarget::impliedByTiles(StringRef choice, bool usesWgmma) {
   if (choice == "wgmma")
     return usesWgmma;
+  if (choice == "interleave")
+    return 0;
   if (llvm::is_contained<StringRef>({"waves_n", "cluster", "stages", "split"}, choice))
     return 1;
   return std::nullopt;

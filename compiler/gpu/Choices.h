@@ -7,8 +7,8 @@ namespace tw::gpu {
 
 /// The values that the user has chosen. GpuTarget::choices lists those that tuners try.
 struct Forced {
-  std::optional<int64_t> siblings, stencil, relayout, wgmma;
-  std::optional<int64_t> mmaM, tileM, tileN, wavesN, cluster, stages, split, team, outputs;
+  std::optional<int64_t> siblings, stencil, relayout, wgmma, interleave;
+  std::optional<int64_t> mmaM, tileM, tileN, tileK, wavesM, wavesN, cluster, stages, split, team, outputs;
   /// Pretends that a grid's x axis holds only this many workgroups.
   std::optional<int64_t> gridX;
 
@@ -17,9 +17,12 @@ struct Forced {
     field("stencil", self.stencil);
     field("relayout", self.relayout);
     field("wgmma", self.wgmma);
+    field("interleave", self.interleave);
     field("mma_m", self.mmaM);
     field("tile_m", self.tileM);
     field("tile_n", self.tileN);
+    field("tile_k", self.tileK);
+    field("waves_m", self.wavesM);
     field("waves_n", self.wavesN);
     field("cluster", self.cluster);
     field("stages", self.stages);

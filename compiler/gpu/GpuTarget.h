@@ -30,6 +30,9 @@ struct Alternatives {
   kernel::Index sumExcess;
 };
 
+/// The f32 contractions whose operands a matrix instruction may round to tf32.
+enum class Tf32 : uint8_t { Never, Convolutions, Always };
+
 class GpuTarget : public codegen::Backend {
 public:
   GpuTarget(llvm::ArrayRef<Chip> chips, const kernel::Settings &settings,
@@ -57,6 +60,7 @@ public:
   const Chip &chip;
   const int optLevel;
   const Forced forced;
+  const Tf32 tf32 = Tf32::Never;
 
 protected:
   /// Kernels for a matmul or for attention, or none for any other kernel.

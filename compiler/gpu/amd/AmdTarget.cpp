@@ -4,7 +4,9 @@
 #include "compiler/gpu/amd/Amd.h"
 #include "compiler/gpu/amd/LlvmFaults.h"
 #include "compiler/gpu/amd/Lowering.h"
+#include "compiler/gpu/amd/Scheduled.h"
 #include "compiler/gpu/amd/SmallFloats.h"
+#include "compiler/gpu/matmul/MatmulPlan.h"
 #include "compiler/ir/Workarounds.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
@@ -67,6 +69,20 @@ void refuseUndefinedSymbols(const llvm::Module &module, Operation *container) {
   }
 }
 
+/// The accumulators of an interleaved matmul that is alone on its compute unit, if they are too
+/// many to share the VGPRs with its fragments. Otherwise none.
+int64_t agprsOf(Operation *container) {
+  constexpr int64_t fewAccumulators = 64;
+  if (!KernelInfo::isAttachedTo(container))
+    return 0;
+  KernelInfo info = KernelInfo::of(container);
+  std::optional<MatmulPlan> plan = info.plan.getIf<MatmulPlan>();
+  if (!plan || !plan->interleaves || plan->resident != 1)
+    return 0;
+  int64_t accumulators = plan->tile.m * plan->tile.n / info.workgroupSize;
+  return accumulators > fewAccumulators ? accumulators : 0;
+}
+
 class AmdTarget : public GpuTarget {
 public:
   AmdTarget(const kernel::Settings &settings, const kernel::Fields &forced)
@@ -79,6 +95,7 @@ public:
 
   void lowerOps(Operation *container) const override {
     GpuTarget::lowerOps(container);
+    finishScheduledKernels(container);
     lowerFp8Conversions(container, chip);
   }
 
@@ -93,6 +110,8 @@ public:
     module->addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", codeObjectVersion);
     optimize(*module, *machine, options.optLevel, true);
     refuseUndefinedSymbols(*module, container);
+    if (int64_t count = agprsOf(container))
+      keepAccumulatorsInAgprs(*module, count);
     if (worksAround(Workaround::AmdgpuSunkLoad, container))
       keepLoadsBeforeBarriers(*module);
     if (worksAround(Workaround::AmdgpuZeroMinus, container))

@@ -142,6 +142,20 @@ CopyAtom bufferLoadToLds() {
           .delaysReads = true};
 }
 
+/// In each group of 16 lanes, lane 4n + q names elements 4q to 4q + 3 of row n, and lane l gets
+/// element l of all four rows.
+CopyAtom ldsTransposingRead() {
+  Layout source =
+      Layout::ofBits(Item, {{.item = 1}, {.lane = 4}, {.lane = 8}}) ^
+      Layout::ofBits(
+          Lane, {{.item = 2}, {.item = 4}, {.lane = 1}, {.lane = 2}, {.lane = 16}, {.lane = 32}});
+  return {.kind = CopyAtom::Kind::MatrixLoad,
+          .mnemonic = "ds_read_b64_tr_b16",
+          .source = source,
+          .phase = Layout::run(Lane, Lane, waveSize / 2),
+          .transposedBits = 16};
+}
+
 constexpr Costs costs{
     .globalBytesPerCycle = 48,
     .sharedBytesPerCycle = 128,
@@ -203,6 +217,18 @@ Chip gfx942() {
   chip.chiplets = 8;
   chip.flushesHalves = false;
   chip.mmaAtoms = cdna3Atoms();
+  // The MI300X, at 2.1 GHz.
+  chip.costs.calibrated = {.launchCycles = 5730,
+                           .hitCycles = 211,
+                           .missCycles = 249,
+                           .coldCycles = 398,
+                           .slowdown = 0.549,
+                           .missBytes = 2080,
+                           .coldBytes = 2000,
+                           .storeBytes = 2640,
+                           .sharedBytes = 128,
+                           .expCycles = 16,
+                           .bf16Cycles = 18};
   return chip;
 }
 
@@ -216,7 +242,20 @@ Chip gfx950() {
   chip.convertsBf16 = true;
   chip.copies.sharedRead = ldsRead({1, 2, 12, 20});
   chip.copies.async = bufferLoadToLds();
+  chip.copies.transposingRead = ldsTransposingRead();
   chip.mmaAtoms = cdna4Atoms();
+  // The MI355X, at 2.4 GHz.
+  chip.costs.calibrated = {.launchCycles = 4510,
+                           .hitCycles = 922,
+                           .missCycles = 146,
+                           .coldCycles = 281,
+                           .slowdown = 0.281,
+                           .missBytes = 3670,
+                           .coldBytes = 2400,
+                           .storeBytes = 2990,
+                           .sharedBytes = 256,
+                           .expCycles = 8,
+                           .bf16Cycles = 2};
   return chip;
 }
 

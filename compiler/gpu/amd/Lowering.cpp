@@ -2,6 +2,7 @@
 
 #include "compiler/amdgcn/Direct.h"
 #include "compiler/gpu/Emission.h"
+#include "compiler/gpu/amd/Scheduled.h"
 #include "compiler/gpu/amd/SmallFloats.h"
 #include "compiler/ir/Workarounds.h"
 
@@ -21,6 +22,12 @@ constexpr int64_t bufferBytes = int64_t(1) << 31;
 constexpr int64_t rawBufferFlags = 0x27000;
 /// s_waitcnt vmcnt(0) and lgkmcnt(0), with the other counters at their maximum.
 constexpr int32_t vectorMemoryDone = 0x0f70, sharedMemoryDone = 0xc07f;
+
+/// s_waitcnt vmcnt(`pending`). A smaller count only waits for more.
+int32_t vectorMemoryWait(int32_t pending) {
+  pending = std::min(pending, 62);
+  return vectorMemoryDone | (pending & 15) | (pending >> 4 << 14);
+}
 
 class Lowering {
 public:
@@ -47,18 +54,19 @@ public:
         })
         .Case([&](simt::KeepOrderOp) {
           // Our own scheduler starts loads early by itself, and needs the room to deal them out.
-          if (!amdgcn::settingOf(op, amdgcn::chipAttrName))
+          if (simt::isScheduled(op) || !amdgcn::settingOf(op, amdgcn::chipAttrName))
             ROCDL::SchedBarrier::create(b, 0);
           return Value();
         })
         .Case([&](simt::CommitCopiesOp) { return Value(); })
-        .Case([&](simt::WaitCopiesOp) {
-          ROCDL::SWaitcntOp::create(b, vectorMemoryDone);
+        .Case([&](simt::WaitCopiesOp wait) {
+          int32_t pending = simt::isScheduled(op) ? int32_t(wait.getPending()) : 0;
+          ROCDL::SWaitcntOp::create(b, vectorMemoryWait(pending));
           return Value();
         })
         .Case([&](simt::QuantisedMmaOp mma) { return lowerQuantisedMma(mma, chip, b); })
         .Case<simt::BarrierOp, simt::ShuffleXorOp, simt::MmaOp, simt::LoadOp, simt::StoreOp,
-              simt::CopyOp>([&](auto known) { return lower(known); })
+              simt::CopyOp, simt::LoadMatricesOp>([&](auto known) { return lower(known); })
         .Default([](Operation *) { return failure(); });
   }
 
@@ -68,6 +76,14 @@ private:
   }
 
   FailureOr<Value> lower(simt::BarrierOp op) {
+    if (simt::isScheduled(op)) {
+      // A workgroup's fence would wait for the copies too. A wave's binds only the compiler.
+      LLVM::FenceOp::create(b, LLVM::AtomicOrdering::release, "wavefront");
+      ROCDL::SWaitcntOp::create(b, sharedMemoryDone);
+      ROCDL::SBarrierOp::create(b);
+      LLVM::FenceOp::create(b, LLVM::AtomicOrdering::acquire, "wavefront");
+      return Value();
+    }
     // The fences order only shared memory, so loads from global memory stay in flight.
     auto fence = [&](LLVM::AtomicOrdering ordering) {
       LLVM::FenceOp::create(b, ordering, "workgroup")
@@ -126,10 +142,36 @@ private:
     return accumulator;
   }
 
-  Value resource(Value base) {
+  FailureOr<Value> lower(simt::LoadMatricesOp op) {
+    Type half = vectorOf(b.getI16Type(), 4);
+    if (!op.getTransposed() ||
+        !chip.copies.transposing(getElementTypeOrSelf(op.getType()).getIntOrFloatBitWidth()) ||
+        widthOf(op) != 4)
+      return failure();
+    Value read = ROCDL::ds_read_tr16_b64::create(b, half, op.getRow(), nullptr, nullptr, nullptr);
+    return b.createOrFold<LLVM::BitcastOp>(op.getType(), read);
+  }
+
+  /// A buffer instruction's resource and offset.
+  struct Place {
+    Value resource, offset;
+  };
+
+  /// In a scheduled loop, a guard that all lanes share empties the buffer instead. What is left of
+  /// it seldom changes, so the loop has no vector instructions for its addresses.
+  Place placeOf(auto access) {
+    Guards guards{.ofLanes = access.getGuard()};
+    if (simt::isScheduled(access))
+      guards = splitGuard(access.getGuard(), b);
+    Value bytes = constant(bufferBytes, 64);
+    if (guards.ofWave)
+      bytes = arith::SelectOp::create(b, guards.ofWave, bytes, constant(0, 64));
+    return {resource(access.getBase(), bytes), masked(access.getOffset(), guards.ofLanes)};
+  }
+
+  Value resource(Value base, Value bytes) {
     return ROCDL::MakeBufferRsrcOp::create(b, LLVM::LLVMPointerType::get(b.getContext(), 8), base,
-                                           constant(0, 16), constant(bufferBytes, 64),
-                                           constant(rawBufferFlags));
+                                           constant(0, 16), bytes, constant(rawBufferFlags));
   }
 
   Value masked(Value offset, Value guard) {
@@ -145,28 +187,30 @@ private:
   }
 
   FailureOr<Value> lower(simt::LoadOp op) {
-    Value moved = ROCDL::RawPtrBufferLoadOp::create(
-        b, movedType(op.getType()), resource(op.getBase()), masked(op.getOffset(), op.getGuard()),
-        constant(op.getConstant()), constant(0), nullptr, nullptr, nullptr);
+    Place place = placeOf(op);
+    Value moved = ROCDL::RawPtrBufferLoadOp::create(b, movedType(op.getType()), place.resource,
+                                                    place.offset, constant(op.getConstant()),
+                                                    constant(0), nullptr, nullptr, nullptr);
     return b.createOrFold<LLVM::BitcastOp>(op.getType(), moved);
   }
 
   FailureOr<Value> lower(simt::StoreOp op) {
     Value moved =
         b.createOrFold<LLVM::BitcastOp>(movedType(op.getValue().getType()), op.getValue());
-    ROCDL::RawPtrBufferStoreOp::create(
-        b, moved, resource(op.getBase()), masked(op.getOffset(), op.getGuard()),
-        constant(op.getConstant()), constant(0), nullptr, nullptr, nullptr);
+    ROCDL::RawPtrBufferStoreOp::create(b, moved, resource(op.getBase(), constant(bufferBytes, 64)),
+                                       masked(op.getOffset(), op.getGuard()),
+                                       constant(op.getConstant()), constant(0), nullptr, nullptr,
+                                       nullptr);
     return Value();
   }
 
   FailureOr<Value> lower(simt::CopyOp op) {
     if (!chip.copies.async || !op.getOffset())
       return failure();
+    Place place = placeOf(op);
     ROCDL::RawPtrBufferLoadLdsOp::create(
-        b, resource(op.getBase()), op.getDestination(), constant(chunkBytes),
-        masked(op.getOffset(), op.getGuard()), constant(op.getConstant()), constant(0), constant(0),
-        nullptr, nullptr, nullptr);
+        b, place.resource, op.getDestination(), constant(chunkBytes), place.offset,
+        constant(op.getConstant()), constant(0), constant(0), nullptr, nullptr, nullptr);
     return Value();
   }
 

@@ -134,13 +134,19 @@ FailureOr<Value> lowerQuantisedMma(simt::QuantisedMmaOp op, const Chip &chip,
     auto words = [&](Value bytes) -> Value {
       return LLVM::BitcastOp::create(b, vectorOf(word, widthOf(bytes) / wordBytes), bytes);
     };
-    auto scale = [&](int side) -> Value {
-      return arith::ExtUIOp::create(b, word, op.getScales()[side]);
+    // A scale is a word, and the number of the byte in it.
+    auto scale = [&](int side) -> std::pair<Value, Value> {
+      auto byte = op.getScales()[side].getDefiningOp<vector::ExtractOp>();
+      if (!byte || byte.hasDynamicPosition() || widthOf(byte.getSource()) != wordBytes)
+        return {arith::ExtUIOp::create(b, word, op.getScales()[side]), zero};
+      return {LLVM::BitcastOp::create(b, word, byte.getSource()),
+              constant(int32_t(byte.getStaticPosition()[0]))};
     };
-    // Each scale follows the number of the byte that holds it.
+    auto [rhsScales, rhsByte] = scale(1);
+    auto [lhsScales, lhsByte] = scale(0);
     return mfma({words(op.getRhs()), words(op.getLhs()), accumulator,
-                 constant(codeOf(op.getRhsFormat())), constant(codeOf(op.getLhsFormat())), zero,
-                 scale(1), zero, scale(0)});
+                 constant(codeOf(op.getRhsFormat())), constant(codeOf(op.getLhsFormat())), rhsByte,
+                 rhsScales, lhsByte, lhsScales});
   }
 
   // K may be summed in any order, so a chunk is simply dealt out to the instructions.

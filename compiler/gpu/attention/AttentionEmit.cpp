@@ -8,6 +8,7 @@
 //
 // A head that is too large for that goes through the keys' stage in parts.
 #include "compiler/gpu/attention/AttentionMatmuls.h"
+#include "compiler/gpu/attention/InterleavedAttention.h"
 #include "compiler/gpu/attention/OnlineSoftmax.h"
 
 using namespace mlir;
@@ -184,6 +185,8 @@ private:
 } // namespace
 
 void emitAttention(const Kernel &kernel, const AttentionPlan &plan, Emission &emission) {
+  if (plan.interleaves)
+    return emitInterleavedAttention(kernel, plan, emission);
   AttentionEmitter(kernel, plan, emission).emit();
 }
 

@@ -9,82 +9,6 @@ namespace {
 
 using enum Dim;
 
-/// The weights come out of the first matmul in the accumulator's layout, and must go into the
-/// second in the left operand's. Both give a lane the same rows, but maybe other columns. No value
-/// need move for that: the keys are staged in the order that makes a lane's columns the right ones.
-///
-/// With a 16 x 16 MFMA, lane 0 holds columns 0-3 and 16-19 of the scores, and must give keys 0-7 of
-/// the weights. So columns 16-19 stand for keys 4-7.
-class ByInstructions final : public AttentionMatmuls {
-public:
-  ByInstructions(const AttentionTile &tile, const Fragment &fragment, DenormalGuard &guard,
-                 const Shape &firstQueries)
-      : AttentionMatmuls(tile, fragment, guard, firstQueries),
-        keyRead(tile.emission.chip, fragment, fragment.rhs, /*liesAlongSide=*/false),
-        valueRead(tile.emission.chip, fragment, fragment.rhs, /*liesAlongSide=*/true) {
-    int64_t period = std::max(fragment.n, fragment.k);
-    Layout scores = fragment.accumulator * Layout::run(Item, Column, period / fragment.n);
-    Layout weights = fragment.lhs * Layout::run(Item, Column, period / fragment.k);
-    keyOrder = scores.inverse().then(weights);
-
-    stage(keyRead.stages(tile.keys, tile.depth, 1), valueRead.stages(tile.columns, tile.keys, 1));
-    keyOffsets = offsetsIn(*keys, keyRead, usedDepth, keyFragments);
-    valueOffsets = offsetsIn(*values, valueRead, tile.keys, columnFragments);
-  }
-
-  void multiplyKeys(const Index &part, Values &products) override {
-    for (auto [slice, offsets] : llvm::enumerate(keyOffsets))
-      for (auto [number, offset] : llvm::enumerate(offsets)) {
-        Value right = keys->read(*keyRead.atom, offset);
-        Index first = part * tile.depth + int64_t(slice) * fragment.k;
-        for (size_t block = 0; block < firstQueries.size(); ++block)
-          multiply(shareOf(products, block), number, queryOperand(block, first), right);
-      }
-  }
-
-  void multiplyValues(Values &states, Values &weights) override {
-    for (auto [slice, offsets] : llvm::enumerate(valueOffsets)) {
-      Values lefts;
-      for (size_t block = 0; block < firstQueries.size(); ++block) {
-        Value wide = e.concatenate(shareOf(weights, block).slice(slice * chunk, chunk));
-        lefts.push_back(e.value(e.pool.resize(e.placeholder(wide), attention.element)));
-      }
-      for (auto [number, offset] : llvm::enumerate(offsets)) {
-        Value right = values->read(*valueRead.atom, offset);
-        for (auto [block, left] : llvm::enumerate(lefts))
-          multiply(shareOf(states, block), number, left, right);
-      }
-    }
-  }
-
-  Layout resultLayout() const override { return fragment.accumulator; }
-
-private:
-  /// For each slice of K as deep as a fragment, where this lane reads each fragment.
-  std::vector<Shape> offsetsIn(Stager &stager, const FragmentRead &read, int64_t k,
-                               int64_t fragments) {
-    std::vector<Shape> slices;
-    for (int64_t first = 0; first < k; first += fragment.k) {
-      Shape &offsets = slices.emplace_back();
-      for (int64_t number = 0; number < fragments; ++number)
-        offsets.push_back(stager.offsetOf(read, tile.lane, number * fragment.n, first));
-    }
-    return slices;
-  }
-
-  /// Adds to one fragment of `accumulators`, which are scalars.
-  void multiply(MutableArrayRef<Value> accumulators, size_t number, Value left, Value right) {
-    accumulators = accumulators.slice(number * items, items);
-    Value all = e.concatenate(accumulators);
-    all = simt::MmaOp::create(e.b, all.getType(), guard.widened(left), guard.widened(right), all);
-    for (auto [item, accumulator] : llvm::enumerate(accumulators))
-      accumulator = e.slice(all, int64_t(item), 1);
-  }
-
-  FragmentRead keyRead, valueRead;
-  std::vector<Shape> keyOffsets, valueOffsets;
-};
-
 /// Without an instruction a wave has one block. A lane holds the whole of its queries, and computes
 /// the scores of its own keys. For the second matmul, the lanes that share a query pass their
 /// weights round, and each takes one chunk of a fragment's columns.
@@ -202,7 +126,7 @@ std::unique_ptr<AttentionMatmuls> AttentionMatmuls::create(const AttentionTile &
                                                            DenormalGuard &guard,
                                                            const Shape &firstQueries) {
   if (fragment.atom)
-    return std::make_unique<ByInstructions>(tile, fragment, guard, firstQueries);
+    return std::make_unique<MatmulsByInstructions>(tile, fragment, guard, firstQueries, 1);
   return std::make_unique<ByLanes>(tile, fragment, guard, firstQueries);
 }
 
@@ -221,14 +145,14 @@ Index AttentionMatmuls::keyOf(const Index &column) const {
   return startOfPeriod + keyOrder.indexAt({.column = column}).column;
 }
 
-void AttentionMatmuls::stage(const StageShape &ofKeys, const StageShape &ofValues) {
+void AttentionMatmuls::stage(StageShape ofKeys, const StageShape &ofValues) {
   Emission &emission = tile.emission;
   Pool &pool = e.pool;
   auto start = [&](std::optional<Stager> &stager, const OperandTile &operand,
                    const StageShape &shape) {
-    // One stage is read while the other is being filled.
+    // With one stage each, the keys are read while the values are being copied.
     const std::optional<CopyAtom> &copy = emission.chip.copies.async;
-    bool isCopied = copy && !copy->delaysReads &&
+    bool isCopied = copy && (shape.stages > 1 || !copy->delaysReads) &&
                     Staging(pool, emission.chip, operand, shape, emission.info.workgroupSize)
                         .suits(*copy, emission.hasNarrowIndices());
     stager.emplace(emission, operand, shape, isCopied ? &*copy : nullptr);
@@ -237,7 +161,11 @@ void AttentionMatmuls::stage(const StageShape &ofKeys, const StageShape &ofValue
   // The keys' stage sees all parts of all steps as one long K.
   Loop side{1, tile.keys}, stream{LoopId::reduction(0), tile.allSteps * parts * tile.depth};
   Shape at = delinearize(stream.index(), {tile.allSteps, parts, tile.depth});
-  Index key = at[0] * tile.keys + keyOf(side.index()), depth = at[1] * tile.depth + at[2];
+  // A stager that reorders the rows itself can prove them to be in range, as copies on AMD need.
+  if (ofKeys.stages > 1)
+    ofKeys.sideOrder = keyOrder;
+  Index inStep = ofKeys.stages > 1 ? side.index() : keyOf(side.index());
+  Index key = at[0] * tile.keys + inStep, depth = at[1] * tile.depth + at[2];
   Rewriter position(pool);
   position.setGuarded(attention.key, key).setGuarded(attention.depth, depth);
   Expr element =
@@ -276,6 +204,80 @@ void AttentionMatmuls::watchQueries(const Index &part) {
 MutableArrayRef<Value> AttentionMatmuls::shareOf(MutableArrayRef<Value> all, size_t block) const {
   size_t size = all.size() / firstQueries.size();
   return all.slice(block * size, size);
+}
+
+MatmulsByInstructions::MatmulsByInstructions(const AttentionTile &tile, const Fragment &fragment,
+                                             DenormalGuard &guard, const Shape &firstQueries,
+                                             int64_t stages)
+    : AttentionMatmuls(tile, fragment, guard, firstQueries),
+      keyRead(tile.emission.chip, fragment, fragment.rhs, /*liesAlongSide=*/false),
+      valueRead(tile.emission.chip, fragment, fragment.rhs, /*liesAlongSide=*/true),
+      result(fragment.accumulator) {
+  int64_t period = std::max(fragment.n, fragment.k);
+  Layout scores = fragment.accumulator * Layout::run(Item, Column, period / fragment.n);
+  Layout weights = fragment.lhs * Layout::run(Item, Column, period / fragment.k);
+  keyOrder = scores.inverse().then(weights);
+
+  stage(keyRead.stages(tile.keys, tile.depth, stages),
+        valueRead.stages(tile.columns, tile.keys, stages));
+  // A transposing read takes its columns from anywhere. In the order of the keys, they give a lane
+  // a whole chunk of the result to store.
+  if (stages > 1 && !valueRead.isKMajor && period == fragment.n) {
+    std::vector<Point> starts;
+    for (int64_t lane = 1; lane < valueRead.addresses.inputSize(Lane); lane *= 2) {
+      Point &start = starts.emplace_back(valueRead.addresses.at({.lane = lane}));
+      start.row = keyOrder.at({.column = start.row}).column;
+    }
+    valueRead.addresses = Layout::ofBits(Lane, starts);
+    result = weights;
+  }
+  keyOffsets = offsetsIn(*keys, keyRead, usedDepth, keyFragments);
+  valueOffsets = offsetsIn(*values, valueRead, tile.keys, columnFragments);
+}
+
+void MatmulsByInstructions::multiplyKeys(const Index &part, Values &products) {
+  for (auto [slice, offsets] : llvm::enumerate(keyOffsets))
+    for (auto [number, offset] : llvm::enumerate(offsets)) {
+      Value right = keys->read(*keyRead.atom, offset);
+      Index first = part * tile.depth + int64_t(slice) * fragment.k;
+      for (size_t block = 0; block < firstQueries.size(); ++block)
+        multiply(shareOf(products, block), number, queryOperand(block, first), right);
+    }
+}
+
+void MatmulsByInstructions::multiplyValues(Values &states, Values &weights) {
+  for (auto [slice, offsets] : llvm::enumerate(valueOffsets)) {
+    Values lefts;
+    for (size_t block = 0; block < firstQueries.size(); ++block) {
+      Value wide = e.concatenate(shareOf(weights, block).slice(slice * chunk, chunk));
+      lefts.push_back(e.value(e.pool.resize(e.placeholder(wide), attention.element)));
+    }
+    for (auto [number, offset] : llvm::enumerate(offsets)) {
+      Value right = values->read(*valueRead.atom, offset);
+      for (auto [block, left] : llvm::enumerate(lefts))
+        multiply(shareOf(states, block), number, left, right);
+    }
+  }
+}
+
+std::vector<Shape> MatmulsByInstructions::offsetsIn(Stager &stager, const FragmentRead &read,
+                                                    int64_t k, int64_t fragments) {
+  std::vector<Shape> slices;
+  for (int64_t first = 0; first < k; first += fragment.k) {
+    Shape &offsets = slices.emplace_back();
+    for (int64_t number = 0; number < fragments; ++number)
+      offsets.push_back(stager.offsetOf(read, tile.lane, number * fragment.n, first));
+  }
+  return slices;
+}
+
+void MatmulsByInstructions::multiply(MutableArrayRef<Value> accumulators, size_t number, Value left,
+                                     Value right) {
+  accumulators = accumulators.slice(number * items, items);
+  Value all = e.concatenate(accumulators);
+  all = simt::MmaOp::create(e.b, all.getType(), guard.widened(left), guard.widened(right), all);
+  for (auto [item, accumulator] : llvm::enumerate(accumulators))
+    accumulator = e.slice(all, int64_t(item), 1);
 }
 
 } // namespace tw::gpu

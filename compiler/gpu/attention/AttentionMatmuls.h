@@ -1,6 +1,6 @@
-// Attention's operands and its two matmuls, in the emitter that all chips share.
+// Attention's operands and its two matmuls, in the emitters that chips share.
 //
-// Queries go straight to registers. Keys and values have one stage of shared memory each. A wave's
+// Queries go straight to registers. Keys and values pass through shared memory. A wave's
 // queries are one or more blocks, each a fragment high, and lists of values hold the blocks' shares
 // one after another.
 #pragma once
@@ -42,7 +42,7 @@ public:
 protected:
   AttentionMatmuls(const AttentionTile &tile, const Fragment &fragment, DenormalGuard &guard,
                    const kernel::Shape &firstQueries);
-  void stage(const StageShape &ofKeys, const StageShape &ofValues);
+  void stage(StageShape ofKeys, const StageShape &ofValues);
   /// A chunk's worth of a block's queries, at positions that vary with the vector's lanes.
   mlir::Value query(size_t block, const kernel::Index &row, const kernel::Index &depth);
   /// This lane's part of a fragment's left operand, from `first` along the head.
@@ -59,6 +59,37 @@ protected:
   const int64_t usedDepth;
   /// From a Column of the scores to its key, over one period.
   Layout keyOrder;
+};
+
+/// The weights come out of the first matmul in the accumulator's layout, and must go into the
+/// second in the left operand's. Both give a lane the same rows, but maybe other columns. No value
+/// need move for that: the keys are staged in the order that makes a lane's columns the right ones.
+///
+/// With a 16 x 16 MFMA, lane 0 holds columns 0-3 and 16-19 of the scores, and must give keys 0-7 of
+/// the weights. So columns 16-19 stand for keys 4-7.
+class MatmulsByInstructions final : public AttentionMatmuls {
+public:
+  /// Several `stages` are for the interleaved emitter. The methods here use only the first.
+  MatmulsByInstructions(const AttentionTile &tile, const Fragment &fragment, DenormalGuard &guard,
+                        const kernel::Shape &firstQueries, int64_t stages);
+
+  void multiplyKeys(const kernel::Index &part, codegen::Values &products) override;
+  void multiplyValues(codegen::Values &states, codegen::Values &weights) override;
+  Layout resultLayout() const override { return result; }
+
+  using AttentionMatmuls::queryOperand, AttentionMatmuls::usedDepth;
+  FragmentRead keyRead, valueRead;
+  /// For each slice of K as deep as a fragment, where this lane reads each fragment.
+  std::vector<kernel::Shape> keyOffsets, valueOffsets;
+
+private:
+  std::vector<kernel::Shape> offsetsIn(Stager &stager, const FragmentRead &read, int64_t k,
+                                       int64_t fragments);
+  /// Adds to one fragment of `accumulators`, which are scalars.
+  void multiply(llvm::MutableArrayRef<mlir::Value> accumulators, size_t number, mlir::Value left,
+                mlir::Value right);
+
+  Layout result;
 };
 
 } // namespace tw::gpu

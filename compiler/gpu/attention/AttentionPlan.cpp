@@ -2,6 +2,7 @@
 // its depth one after another, and its columns by workgroups that each compute all the scores.
 #include "compiler/gpu/attention/AttentionPlan.h"
 
+#include "compiler/gpu/attention/InterleavedAttention.h"
 #include "compiler/gpu/cost/AttentionCost.h"
 #include "compiler/gpu/layout/StageLayout.h"
 #include "compiler/gpu/matmul/MatmulPlan.h"
@@ -133,12 +134,13 @@ Plan explained(const AttentionPlan &plan, Type element, const Chip &chip) {
 }
 
 /// An empty plan if no tile fits.
-Plan planTiles(const Attention &attention, const GpuTarget &target) {
+Plan planTiles(const Attention &attention, Pool &pool, const GpuTarget &target) {
   SumLimit limit = SumLimit::ofAttention(attention.element);
   std::optional<AttentionPlan> plan =
       Planner(attention, target, limit.isExceededBy(attention.key.extent)).best();
   if (!plan)
     return {};
+  plan = planInterleavedAttention(attention, *plan, pool, target).value_or(*plan);
   if (limit.mayBeExceededBy(attention.key.extent)) {
     std::optional<AttentionPlan> withBlocks = Planner(attention, target, true).best();
     if (!withBlocks)
@@ -186,7 +188,7 @@ std::vector<Kernel> planAttention(Kernel kernel, Pool &pool, const GpuTarget &ta
   if (!partial && (found->hasFewQueries() || isTooNarrow(*found, target.chip)))
     return {};
   Kernel tiled = partial.value_or(kernel);
-  tiled.plan = planTiles(attentionOf(tiled), target);
+  tiled.plan = planTiles(attentionOf(tiled), pool, target);
   if (tiled.plan.empty())
     return {};
   tiled.plan.split = partial ? parts : 1;

@@ -33,6 +33,8 @@ struct AttentionPlan {
   /// As in MatmulPlan. Without it, lanes multiply and add on their own.
   std::optional<int64_t> mmaM;
   int64_t waves = 1;
+  /// Whether the softmax is dealt out between the matrix instructions (InterleavedAttention.h).
+  bool interleaves = false;
 
   static constexpr llvm::StringLiteral kind = "attention";
   llvm::StringRef path() const { return kernel::attentionPath; }
@@ -40,6 +42,7 @@ struct AttentionPlan {
     AttentionTiling::fields(self.tiling, field);
     field("mma_m", self.mmaM);
     field("waves_m", self.waves);
+    field("interleave", self.interleaves, false);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "compiler/gpu/attention/AttentionTile.h"
 
 #include "compiler/gpu/attention/OnlineSoftmax.h"
+#include "compiler/gpu/matmul/TileOrder.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -18,7 +19,7 @@ AttentionTile::AttentionTile(const Kernel &kernel, const AttentionTiling &tiling
   Shape grid{attention.batch.extent, attention.m.extent.ceilDiv(queries),
              attention.n.extent.ceilDiv(columns)};
   emission.launch(product(grid), threads, {.resident = tiling.resident});
-  Shape at = delinearize(emission.workgroup, grid);
+  Shape at = delinearize(inRunsForChiplets(emission, emission.workgroup, product(grid)), grid);
   batch = e.variable(grid[0], at[0]);
   // Under a causal mask the last queries take longest, so they start first.
   firstQuery = e.variable(grid[1], grid[1] - 1 - at[1]) * queries;

@@ -50,7 +50,10 @@ Value OnlineSoftmax::acrossLanes(Combiner combiner, Value value) const {
 
 Value OnlineSoftmax::weightOf(Value score, Value maximum, int exponent) const {
   // Scaling the two apart would save an instruction, and lose the gap between two large scores.
-  Value gap = arith::SubFOp::create(b, score, maximum);
+  return weightOfGap(arith::SubFOp::create(b, score, maximum), exponent);
+}
+
+Value OnlineSoftmax::weightOfGap(Value gap, int exponent) const {
   if (tile.attention.element.isF32())
     return math::ExpOp::create(b, arith::MulFOp::create(b, gap, real(tile.scoring.factor)));
   Value factor = real(tile.scoring.factor * std::numbers::log2e);
@@ -84,8 +87,7 @@ Values OnlineSoftmax::scoresOf(ValueRange products, const Index &firstKey, Renum
   return scores;
 }
 
-Values OnlineSoftmax::weigh(MutableArrayRef<Value> state, ValueRange products, const Index &step,
-                            Renumbering keyOf) const {
+Values OnlineSoftmax::scoresIn(const Index &step, ValueRange products, Renumbering keyOf) const {
   // Most steps lie wholly before the last key and the key limit, and get code without masks.
   Index firstKey = step * tile.keys, lastKey = firstKey + tile.keys - 1;
   Value allSeen = e.value(e.pool.within(lastKey, tile.attention.key.extent));
@@ -94,10 +96,14 @@ Values OnlineSoftmax::weigh(MutableArrayRef<Value> state, ValueRange products, c
                                               e.index(tile.keyLimitOf(firstQuery)));
     allSeen = b.createOrFold<arith::AndIOp>(beforeLimit, allSeen);
   }
-  Values scores = e.branch(
+  return e.branch(
       allSeen, products.getTypes(), [&] { return scoresOf(products, firstKey, keyOf, true); },
       [&] { return scoresOf(products, firstKey, keyOf, false); });
+}
 
+Values OnlineSoftmax::weigh(MutableArrayRef<Value> state, ValueRange products, const Index &step,
+                            Renumbering keyOf) const {
+  Values scores = scoresIn(step, products, keyOf);
   MutableArrayRef<Value> accumulators = state.drop_back(2 * rows);
   MutableArrayRef<Value> totals = state.slice(accumulators.size(), rows);
   MutableArrayRef<Value> maxima = state.take_back(rows);
@@ -116,6 +122,63 @@ Values OnlineSoftmax::weigh(MutableArrayRef<Value> state, ValueRange products, c
   for (auto [row, total] : llvm::enumerate(totals))
     total = alongRow(Combiner::Add, arith::MulFOp::create(b, total, decays[row]), weights, row);
   return weights;
+}
+
+Values OnlineSoftmax::raiseMaxima(MutableArrayRef<Value> state, ValueRange products,
+                                  const Index &step, Renumbering keyOf) const {
+  Values scores = scoresIn(step, products, keyOf);
+  // Stores that use the maximum get the true one.
+  constexpr double largestExponent = 8;
+  Value slack = real(
+      tile.attention.maximum ? 0 : largestExponent / (tile.scoring.factor * std::numbers::log2e));
+  Values highest;
+  Value rises = e.value(e.pool.truth(false));
+  for (auto [row, maximum] : llvm::enumerate(state.take_back(rows))) {
+    highest.push_back(maximum);
+    for (auto [item, score] : llvm::enumerate(scores))
+      if (rowOf(item) == int64_t(row))
+        highest.back() = e.combine(Combiner::MaxNum, highest.back(), score);
+    Value gap = arith::SubFOp::create(b, highest.back(), maximum);
+    rises = b.createOrFold<arith::OrIOp>(
+        rises, arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, gap, slack));
+  }
+  size_t accumulators = state.size() - 2 * rows;
+  auto rescale = [&] {
+    Values next(state), decays;
+    for (auto [maximum, own] : llvm::zip_equal(MutableArrayRef(next).take_back(rows), highest)) {
+      Value raised = acrossLanes(Combiner::MaxNum, own);
+      decays.push_back(weightOf(maximum, raised, 0));
+      maximum = raised;
+    }
+    for (auto [i, sum] : llvm::enumerate(MutableArrayRef(next).drop_back(rows)))
+      sum = arith::MulFOp::create(b, sum, decays[i < accumulators ? rowOf(i) : i - accumulators]);
+    return next;
+  };
+  // Whole fragments cross the branch, so that they stay in their registers.
+  auto packed = [&](ValueRange all) {
+    Values fragments;
+    for (size_t first = 0; first < accumulators; first += items)
+      fragments.push_back(e.concatenate(all.slice(first, items)));
+    llvm::append_range(fragments, all.drop_front(accumulators));
+    return fragments;
+  };
+  Values before = packed(state);
+  Values after = e.branch(
+      simt::AnyLaneOp::create(b, b.getI1Type(), rises), ValueRange(before).getTypes(),
+      [&] { return packed(rescale()); }, [&] { return before; });
+  for (auto [i, value] : llvm::enumerate(state))
+    value = i < accumulators ? e.slice(after[i / items], int64_t(i) % items, 1)
+                             : after[after.size() - (state.size() - i)];
+  return scores;
+}
+
+Value OnlineSoftmax::gapOf(ValueRange state, size_t item, Value score) const {
+  return arith::SubFOp::create(b, score, state.take_back(rows)[rowOf(item)]);
+}
+
+void OnlineSoftmax::addToTotal(MutableArrayRef<Value> state, size_t item, Value weight) const {
+  Value &total = state.take_back(2 * rows)[rowOf(item)];
+  total = arith::AddFOp::create(b, total, weight);
 }
 
 void OnlineSoftmax::endBlock(MutableArrayRef<Value> totals, MutableArrayRef<Value> state) const {

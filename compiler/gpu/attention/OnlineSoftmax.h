@@ -31,6 +31,18 @@ public:
   /// in `state` to match them.
   codegen::Values weigh(llvm::MutableArrayRef<mlir::Value> state, mlir::ValueRange products,
                         const kernel::Index &step, Renumbering keyOf = nullptr) const;
+
+  // The same in pieces, for an emitter that places each instruction.
+
+  /// Gives the step's scores. A row's maximum stays as it is while no weight in the wave would pass
+  /// 2^8, so the accumulators are seldom scaled.
+  codegen::Values raiseMaxima(llvm::MutableArrayRef<mlir::Value> state, mlir::ValueRange products,
+                              const kernel::Index &step, Renumbering keyOf) const;
+  /// How far one of those scores lies above its row's maximum, and the weight that this makes.
+  mlir::Value gapOf(mlir::ValueRange state, size_t item, mlir::Value score) const;
+  mlir::Value weightOfGap(mlir::Value gap, int exponent = 0) const;
+  void addToTotal(llvm::MutableArrayRef<mlir::Value> state, size_t item, mlir::Value weight) const;
+
   /// Ends a block of a long sum (LongSums.h). `totals` is a state too.
   void endBlock(llvm::MutableArrayRef<mlir::Value> totals,
                 llvm::MutableArrayRef<mlir::Value> state) const;
@@ -45,6 +57,9 @@ private:
   int64_t rowOf(size_t item) const { return ownTile.at({.item = int64_t(item)}).row; }
   codegen::Values scoresOf(mlir::ValueRange products, const kernel::Index &firstKey,
                            Renumbering keyOf, bool allSeen) const;
+  /// With the masks that this step needs.
+  codegen::Values scoresIn(const kernel::Index &step, mlir::ValueRange products,
+                           Renumbering keyOf) const;
   /// `first` combined with those of `values` that are in one of the lane's rows.
   mlir::Value alongRow(kernel::Combiner combiner, mlir::Value first, mlir::ValueRange values,
                        int64_t row) const;

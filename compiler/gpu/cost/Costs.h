@@ -2,6 +2,8 @@
 // and times are in its cycles. The rates of matrix instructions are with their atoms.
 #pragma once
 
+#include <optional>
+
 namespace tw::gpu {
 
 struct MatmulCosts {
@@ -57,12 +59,30 @@ struct WgmmaAttentionCosts {
   double tileCycles;
 };
 
+/// For interleaved matmuls and ping-pong attention, whose loops keep one resource busy all the
+/// time. These are the figures of the emulator's time model, in cycles of the peak clock.
+struct CalibratedCosts {
+  double launchCycles;
+  /// A load's latency: that of a hit in L2, and what a miss there and a read of HBM each add.
+  double hitCycles, missCycles, coldCycles;
+  /// Each cycle of the matrix units lowers the clock enough to cost this many more.
+  double slowdown;
+  /// The whole chip's bytes in a cycle: of misses in L2, of reads from HBM, and of stores.
+  double missBytes, coldBytes, storeBytes;
+  /// What LDS delivers in a cycle.
+  double sharedBytes;
+  /// What a wave takes for an exponential, and to round an f32 to bf16.
+  double expCycles, bf16Cycles;
+};
+
 struct Costs {
   double globalBytesPerCycle, sharedBytesPerCycle;
   /// The f32 multiply-adds in a cycle, without a matrix instruction.
   double fmaRate;
   MatmulCosts matmul;
   AttentionCosts attention;
+  /// Only for chips that the time model covers. The others get no such loops.
+  std::optional<CalibratedCosts> calibrated = std::nullopt;
   /// Only for chips that have `wgmma`.
   WgmmaMatmulCosts wgmmaMatmul = {};
   WgmmaAttentionCosts wgmmaAttention = {};

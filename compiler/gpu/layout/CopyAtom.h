@@ -15,7 +15,8 @@ struct CopyAtom {
   enum class Kind : uint8_t {
     /// A lane's own chunk goes to its registers.
     Load,
-    /// A wave's chunks go from shared memory to registers, dealt out among the lanes: `ldmatrix`.
+    /// A wave's chunks go from shared memory to registers, dealt out among the lanes: `ldmatrix`,
+    /// or `ds_read_b64_tr_b16`, which takes half a chunk from each lane.
     MatrixLoad,
     /// A lane's chunk goes from global to shared memory in the background: `cp.async`, or a buffer
     /// load to LDS.
@@ -53,7 +54,8 @@ struct CopyAtom {
   bool fillsZeros = false;
   /// Whether the wave gives one destination, after which its lanes' chunks follow each other.
   bool hasOneDestination = false;
-  /// Whether a read of any shared memory waits for the copies that were started before it.
+  /// Whether a read of any shared memory waits for the copies that were started before it, unless
+  /// the kernel is scheduled (simt/Simt.h).
   bool delaysReads = false;
   /// How many groups of copies are worth having on their way at once.
   int64_t groupsInFlight = 1;

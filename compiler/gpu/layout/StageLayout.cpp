@@ -12,8 +12,16 @@ StageLayout::StageLayout(int64_t rows, int64_t chunks, Options options)
     : rows(rows), chunks(chunks), inPanels(options.inPanels) {
   int64_t period = std::gcd(chunks, options.spreadRows);
   int64_t rowsInSameOrder = options.spreadRows / period;
-  swizzle = Layout::run(Column, Column, period) ^
-            (Layout::broadcast(Row, rowsInSameOrder) * Layout::run(Row, Column, period));
+  Layout byRow = Layout::broadcast(Row, rowsInSameOrder) * Layout::run(Row, Column, period);
+  if (options.phaseRowBits != 0) {
+    std::vector<Point> shifts;
+    for (int64_t row = 1, shift = options.phaseChunks; shift < period && row < rows; row *= 2) {
+      bool moves = row >= rowsInSameOrder && (options.phaseRowBits & row);
+      shifts.push_back({.column = moves ? std::exchange(shift, 2 * shift) : 0});
+    }
+    byRow = Layout::ofBits(Row, shifts);
+  }
+  swizzle = Layout::run(Column, Column, period) ^ byRow;
   if (options.swappedRuns != 0)
     rowOrder = Layout::run(Row, Row, 2) ^
                (Layout::broadcast(Row, options.swappedRuns) * Layout::run(Row, Row, 2));

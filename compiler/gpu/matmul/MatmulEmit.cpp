@@ -1,18 +1,9 @@
-// A workgroup owns a tile of the result, in its waves' accumulators, and goes through K in steps.
-// The plan's schedule (pipeline/Schedule.h) orders the work; this file says what each piece of it
-// is.
-//
-// A step is cut along K into slices as deep as a fragment. For each slice, a wave reads a column of
-// fragments of the left operand and a row of the right one, and multiplies every pair. With
-// siblings, that row has as many fragments of each right operand, so a lane holds all the sums of
-// its elements of the result.
+// A matmul whose loop works in whole steps. The plan's schedule (pipeline/Schedule.h) orders the
+// work, and this file says what each piece of it is. The backend orders the instructions.
 #include "compiler/gpu/matmul/Denormals.h"
-#include "compiler/gpu/matmul/TileOrder.h"
-#include "compiler/gpu/matmul/TiledMatmul.h"
+#include "compiler/gpu/matmul/InterleavedLoop.h"
+#include "compiler/gpu/matmul/MatmulWave.h"
 #include "compiler/gpu/pipeline/Pipeline.h"
-#include "compiler/gpu/pipeline/ScaleStager.h"
-
-#include <deque>
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -21,33 +12,15 @@ using namespace tw::codegen;
 namespace tw::gpu {
 namespace {
 
-/// Outer products of integers compile slowly, so only the swizzle's period of a step is unrolled.
-constexpr int64_t unrolledIntegerK = 8;
 /// The elements of a chunk that a lane widens at a time. A loop over them keeps that code small.
 constexpr int64_t widenedElements = 2;
 
-class MatmulEmitter : PipelineBody {
+class MatmulEmitter : MatmulWave, PipelineBody {
 public:
   MatmulEmitter(const Kernel &kernel, const MatmulPlan &plan, Emission &emission)
-      : kernel(kernel), plan(plan), emission(emission), e(emission.e), b(e.b),
-        matmul(kernel, plan, e.pool, emission.chip), gemm(matmul.gemm), fragment(matmul.fragment),
-        element(matmul.element),
-        unrolledK(fragment.atom || isa<FloatType>(element) ? plan.tileK : unrolledIntegerK) {}
+      : MatmulWave(kernel, plan, emission) {}
 
   void emit() {
-    const TileShape &shape = plan.tile;
-    emission.launch(product(matmul.tiles), matmul.threads, {.resident = plan.resident});
-    tile = placeTile(emission, emission.workgroup, matmul.tiles);
-    lane = emission.lane();
-    Shape wave =
-        delinearize(emission.thread.floorDiv(emission.chip.waveSize), {shape.wavesM, shape.wavesN});
-    int64_t waveM = shape.m / shape.wavesM, waveN = matmul.columns / shape.wavesN;
-    rows = {e.variable(shape.wavesM, wave[0]) * waveM, waveM / fragment.m, fragment.m};
-    columns = {e.variable(shape.wavesN, wave[1]) * waveN, waveN / fragment.n, fragment.n};
-    prepare(matmul.lhs, rows, tile.m, plan.copiesLhs);
-    for (const TiledMatmul::Operand &rhs : matmul.rights)
-      prepare(rhs, columns, tile.n, plan.copiesRhs);
-
     guard.emplace(emission, element, /*watchesAccumulators=*/true);
     Values accumulators = accumulate(plan.schedule);
     int exponent = matmul.quantised ? matmul.quantised->exponent() : -2 * guard->exponent();
@@ -59,48 +32,8 @@ public:
   }
 
 private:
-  /// A wave's part of the tile along M or N.
-  struct WavePart {
-    Index first;
-    int64_t fragments = 0, fragmentSize = 0;
-
-    Index startOf(int64_t number) const { return first + number * fragmentSize; }
-  };
-  struct Operand {
-    const TiledMatmul::Operand &source;
-    const WavePart &part;
-    std::optional<Stager> stager;
-    std::optional<ScaleStager> scales;
-    /// For each slice, where this lane reads each chunk of its wave's fragments.
-    std::vector<Shape> offsets;
-  };
-
-  /// The fragments of all right operands that a wave has in a slice.
-  int64_t fragmentsInRow() const { return columns.fragments * gemm.productCount(); }
-
-  void prepare(const TiledMatmul::Operand &source, const WavePart &part, const Index &tileNumber,
-               bool isCopied) {
-    Operand &operand = operands.emplace_back(source, part);
-    Stager &stager =
-        operand.stager.emplace(emission, matmul.tileOf(source, tile.batch, tileNumber),
-                               source.stages, isCopied ? &*emission.chip.copies.async : nullptr);
-    if (source.scale)
-      operand.scales.emplace(
-          emission,
-          OperandTile{gemm, source.scale, source.side, tile.batch, tileNumber * source.stages.side},
-          StageShape{source.stages.side, plan.tileK, plan.stages, true}, *fragment.atom->a.scales);
-    for (int64_t k = 0; k < unrolledK; k += fragment.k) {
-      Shape &offsets = operand.offsets.emplace_back();
-      for (int64_t i = 0; i < part.fragments; ++i)
-        for (int64_t distance : source.chunkDistances)
-          offsets.push_back(stager.offsetOf(source.read, lane, part.startOf(i),
-                                            k * source.stages.k / plan.tileK + distance));
-    }
-  }
-
   Values accumulate(const Schedule &schedule) {
-    Values zeros(rows.fragments * fragmentsInRow(),
-                 e.value(e.pool.zero(gemm.accumulator->type), fragment.items()));
+    Values zeros = zeroAccumulators();
     return runPipeline(emission, schedule, *this, gemm.k.extent.ceilDiv(plan.tileK),
                        plan.longSum.stepsInBlock(plan.tileK), zeros);
   }
@@ -134,10 +67,6 @@ private:
     }
   }
 
-  size_t slices() const { return operands[0].offsets.size(); }
-
-  bool takesScales() const { return fragment.atom && fragment.atom->a.scales; }
-
   /// The left operand's fragments and then the right ones', and if the instruction takes scales,
   /// one for each of those. A step that is not unrolled whole goes through its slices in several
   /// rounds.
@@ -146,12 +75,8 @@ private:
     for (Operand &operand : operands) {
       Stager &stager = *operand.stager;
       Index start = stage * stager.stageElements + round * unrolledK * stager.staging.shape.side;
-      Values chunks;
-      for (const Index &offset : operand.offsets[slice]) {
-        chunks.push_back(stager.read(*operand.source.read.atom, start + offset));
-        if (chunks.size() == operand.source.chunkDistances.size())
-          fragments.push_back(e.concatenate(std::exchange(chunks, {})));
-      }
+      for (int64_t number = 0; number < operand.part.fragments; ++number)
+        fragments.push_back(readFragment(operand, slice, number, start));
     }
     if (takesScales())
       for (Operand &operand : operands)
@@ -204,25 +129,6 @@ private:
     }
   }
 
-  Value multiplyFragments(Value left, Value right, Value accumulator, ValueRange scales) {
-    if (const std::optional<QuantisedMma> &formats = matmul.quantised)
-      return simt::QuantisedMmaOp::create(b, accumulator.getType(), left, formats->lhs.format,
-                                          right, formats->rhs.format, accumulator, scales);
-    if (fragment.atom)
-      return simt::MmaOp::create(b, accumulator.getType(), left, right, accumulator);
-    SmallVector<int64_t> ownRows, ownColumns;
-    for (int64_t item = 0; item < fragment.items(); ++item) {
-      Point own = fragment.accumulator.at({.item = item});
-      ownRows.push_back(own.row);
-      ownColumns.push_back(own.column);
-    }
-    left = vector::ShuffleOp::create(b, left, left, ownRows);
-    right = vector::ShuffleOp::create(b, right, right, ownColumns);
-    if (isa<FloatType>(element))
-      return math::FmaOp::create(b, left, right, accumulator);
-    return arith::AddIOp::create(b, accumulator, arith::MulIOp::create(b, left, right));
-  }
-
   /// Multiplies the first stage's 16-bit operands by the f32 instruction.
   Values multiplyWidened(ValueRange accumulators) {
     Index rounds = operands[0].stager->staging.chunkElements / widenedElements;
@@ -245,44 +151,14 @@ private:
     });
   }
 
-  void writeResults(ValueRange accumulators) {
-    Position own =
-        fragment.accumulator.indexAt({.item = Evaluator::lanes(fragment.items()), .lane = lane});
-    for (int64_t i = 0; i < rows.fragments; ++i)
-      for (int64_t j = 0; j < columns.fragments; ++j) {
-        Index m = tile.m * plan.tile.m + rows.startOf(i) + own.row;
-        Index n = tile.n * matmul.columns + columns.startOf(j) + own.column;
-        Rewriter at(e.pool);
-        at.set(gemm.batch, tile.batch).setGuarded(gemm.m, m).setGuarded(gemm.n, n);
-        for (auto [which, product] : llvm::enumerate(gemm.products())) {
-          Value sums = accumulators[i * fragmentsInRow() + which * columns.fragments + j];
-          at.replace(product.accumulator, e.placeholder(sums));
-        }
-        e.store(at(kernel.stores));
-      }
-  }
-
-  const Kernel &kernel;
-  const MatmulPlan &plan;
-  Emission &emission;
-  Evaluator &e;
-  ImplicitLocOpBuilder &b;
-  const TiledMatmul matmul;
-  const Gemm &gemm;
-  const Fragment &fragment;
-  Type element;
-  int64_t unrolledK;
   std::optional<DenormalGuard> guard;
-  TilePosition tile;
-  Index lane;
-  WavePart rows, columns;
-  /// The left operand, and then the right ones.
-  std::deque<Operand> operands;
 };
 
 } // namespace
 
 void emitMatmul(const Kernel &kernel, const MatmulPlan &plan, Emission &emission) {
+  if (plan.interleaves)
+    return emitInterleavedMatmul(kernel, plan, emission);
   MatmulEmitter(kernel, plan, emission).emit();
 }
 

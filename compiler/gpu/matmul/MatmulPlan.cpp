@@ -3,6 +3,7 @@
 
 #include "compiler/gpu/cost/MatmulCost.h"
 #include "compiler/gpu/matmul/ChannelsLast.h"
+#include "compiler/gpu/matmul/InterleavedPlan.h"
 #include "compiler/gpu/matmul/TiledMatmul.h"
 #include "compiler/kernel/cores/Siblings.h"
 #include "compiler/kernel/transform/Transforms.h"
@@ -282,6 +283,26 @@ std::optional<Kernel> storeCostlyOperand(Kernel &kernel, Pool &pool, const Contr
   return std::nullopt;
 }
 
+bool canCopy(const TiledMatmul &matmul, const TiledMatmul::Operand &operand, Pool &pool,
+             const Chip &chip, bool narrowIndices) {
+  Index anyBatch = Index::loop(LoopId::probe(0), matmul.tiles[0]);
+  Index anyTile = Index::loop(LoopId::probe(1), operand.side.extent.ceilDiv(operand.stages.side));
+  return chip.copies.async && !operand.isRecoded &&
+         Staging(pool, chip, matmul.tileOf(operand, anyBatch, anyTile), operand.stages,
+                 matmul.threads)
+             .suits(*chip.copies.async, narrowIndices);
+}
+
+bool copiesLhs(const TiledMatmul &matmul, Pool &pool, const Chip &chip, bool narrowIndices) {
+  return canCopy(matmul, matmul.lhs, pool, chip, narrowIndices);
+}
+
+bool copiesRhs(const TiledMatmul &matmul, Pool &pool, const Chip &chip, bool narrowIndices) {
+  return llvm::all_of(matmul.rights, [&](const TiledMatmul::Operand &rhs) {
+    return canCopy(matmul, rhs, pool, chip, narrowIndices);
+  });
+}
+
 } // namespace
 
 std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &target,
@@ -302,17 +323,22 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
   if (!chosen)
     return {};
   Gemm gemm = toGemm(kernel, pool, *c);
-  if (chosen->split > 1) {
-    Kernel partial = splitAlongK(kernel, pool, gemm, chosen->split, chosen->tileK);
+  MatmulPlan plan = planOf(*chosen, gemm, element, target);
+  int64_t split = chosen->split;
+  if (auto interleaved = chooseInterleaved(kernel, plan, pool, target, mayAddKernels)) {
+    plan = interleaved->plan;
+    split = interleaved->split;
+  }
+  if (split > 1) {
+    Kernel partial = splitAlongK(kernel, pool, gemm, split, plan.tileK);
     std::vector<Kernel> parts = planMatmul(partial, pool, target, false);
     if (parts.empty())
       parts = target.plan(partial, pool);
-    parts.back().plan.split = chosen->split;
+    parts.back().plan.split = split;
     llvm::append_range(parts, target.plan(kernel, pool));
     return parts;
   }
 
-  MatmulPlan plan = planOf(*chosen, gemm, element, target);
   if (SumLimit limit = SumLimit::ofMatmul(element); limit.mayBeExceededBy(gemm.k.extent)) {
     std::optional<Candidate> withBlocks = Planner(*c, staged, target, true).best(false);
     if (!withBlocks)
@@ -320,30 +346,34 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
     limit.provide(plan.longSum,
                   explained(planOf(*withBlocks, gemm, element, target), staged, target.chip));
   }
+  std::vector<Kernel> kernels =
+      target.planEach(shuffleScales(kernel, plan, pool, target.chip), pool);
+  for (Kernel &copy : kernels)
+    copy.plan.isRelayout = true;
   kernel.plan = explained(plan, staged, target.chip);
-  return {kernel};
+  kernels.push_back(kernel);
+  return kernels;
 }
 
 MatmulPlan planMatmulVersion(const Kernel &kernel, MatmulPlan plan, Pool &pool, const Chip &chip,
                              bool narrowIndices) {
+  if (plan.interleaves) {
+    plan.schedule.verifyInterleaved();
+    TiledMatmul matmul(kernel, plan, pool, chip);
+    if (narrowIndices && (!plan.copiesLhs || copiesLhs(matmul, pool, chip, narrowIndices)) &&
+        (!plan.copiesRhs || copiesRhs(matmul, pool, chip, narrowIndices)))
+      return plan;
+    plan = withoutInterleaving(plan, matmul.gemm);
+  }
   plan.schedule.verify(plan.stages);
   plan.copiesLhs = plan.copiesRhs = false;
   const std::optional<CopyAtom> &copy = chip.copies.async;
   if (!copy)
     return plan;
   TiledMatmul matmul(kernel, plan, pool, chip);
-  auto canCopy = [&](const TiledMatmul::Operand &operand, const Index &tiles) {
-    Index anyBatch = Index::loop(LoopId::probe(0), matmul.tiles[0]);
-    Index anyTile = Index::loop(LoopId::probe(1), tiles);
-    return !operand.isRecoded && Staging(pool, chip, matmul.tileOf(operand, anyBatch, anyTile),
-                                         operand.stages, matmul.threads)
-                                     .suits(*copy, narrowIndices);
-  };
   // A copy would write a single stage while it is being read.
-  plan.copiesLhs = plan.stages > 1 && canCopy(matmul.lhs, matmul.tiles[1]);
-  plan.copiesRhs = plan.stages > 1 && llvm::all_of(matmul.rights, [&](const auto &rhs) {
-                     return canCopy(rhs, matmul.tiles[2]);
-                   });
+  plan.copiesLhs = plan.stages > 1 && copiesLhs(matmul, pool, chip, narrowIndices);
+  plan.copiesRhs = plan.stages > 1 && copiesRhs(matmul, pool, chip, narrowIndices);
   if (copy->delaysReads && !plan.copiesLhs && !plan.copiesRhs)
     plan.schedule.drop(Action::Kind::Read);
   // The version for any sizes needs more registers than the planner counted on.

@@ -19,17 +19,27 @@ struct MatmulPlan {
   int64_t tileK = 1;
   /// The steps that shared memory has room for.
   int64_t stages = 1;
+  /// In an interleaved schedule, one side may have a stage more than that.
+  int64_t extraLhsStages = 0, extraRhsStages = 0;
   /// The workgroups that must fit a compute unit at once.
   int64_t resident = 1;
+  /// Whether the schedule is an interleaved one.
+  bool interleaves = false;
   Schedule schedule;
   LongSumPlan longSum;
   /// Whether an operand goes straight to shared memory. That depends on alignment, so it is settled
   /// for each version.
   bool copiesLhs = false, copiesRhs = false;
+  /// Whether the right operand's rows are staged in the order that gives a lane neighbouring
+  /// columns in two fragments, which it then stores as one vector.
+  bool pairsFragments = false;
+  /// Whether a side's block scales lie in memory as its waves take them (Preshuffle.h).
+  bool shuffledLhsScales = false, shuffledRhsScales = false;
 
   static constexpr llvm::StringLiteral kind = "matmul";
   llvm::StringRef path() const { return mmaM ? "matrix" : "fma"; }
   static void fields(auto &self, auto &&field) {
+    field("interleave", self.interleaves, false);
     field("mma_m", self.mmaM);
     field("operand_bits", self.operandBits);
     field("tile_m", self.tile.m);
@@ -38,10 +48,15 @@ struct MatmulPlan {
     field("waves_m", self.tile.wavesM);
     field("waves_n", self.tile.wavesN);
     field("stages", self.stages);
+    field("extra_stages.lhs", self.extraLhsStages, 0);
+    field("extra_stages.rhs", self.extraRhsStages, 0);
     field("resident", self.resident);
     field("schedule", self.schedule);
     field("copies.lhs", self.copiesLhs, false);
     field("copies.rhs", self.copiesRhs, false);
+    field("pairs_fragments", self.pairsFragments, false);
+    field("shuffled.lhs_scales", self.shuffledLhsScales, false);
+    field("shuffled.rhs_scales", self.shuffledRhsScales, false);
     LongSumPlan::fields(self.longSum, field);
   }
 };

@@ -11,11 +11,7 @@ using namespace tw::kernel;
 using namespace tw::codegen;
 
 namespace tw::gpu {
-namespace {
 
-constexpr int64_t groupRows = 8;
-
-/// Chiplets take workgroups in turn. This gives each a run of consecutive tiles.
 Index inRunsForChiplets(Emission &emission, const Index &workgroup, const Index &count) {
   Evaluator &e = emission.e;
   int64_t chiplets = emission.chip.chiplets;
@@ -26,8 +22,6 @@ Index inRunsForChiplets(Emission &emission, const Index &workgroup, const Index 
   Value even = e.index(chiplet * count.floorDiv(chiplets) + workgroup.floorDiv(chiplets));
   return e.variable(count, arith::AddIOp::create(e.b, even, extra));
 }
-
-} // namespace
 
 TilePosition placeTile(Emission &emission, const Index &number, const Shape &tiles) {
   Evaluator &e = emission.e;

@@ -20,6 +20,18 @@ std::optional<QuantisedMma> quantisedOf(const Gemm &gemm, const MatmulPlan &plan
   return found;
 }
 
+/// With a 16 x 16 MFMA, lane 0 holds columns 0-3 of one fragment and 16-19 of the next. If the
+/// stage's rows 16-19 hold columns 4-7, it has eight neighbours.
+StageShape inPlannedOrder(StageShape stages, bool isLhs, const Fragment &fragment,
+                          const MatmulPlan &plan) {
+  stages.stages += isLhs ? plan.extraLhsStages : plan.extraRhsStages;
+  if (!isLhs && plan.pairsFragments)
+    stages.sideOrder = (fragment.accumulator * Layout::run(Dim::Item, Dim::Column, 2))
+                           .inverse()
+                           .then(pairedLayout(fragment));
+  return stages;
+}
+
 TiledMatmul::Operand operandOf(const Gemm &gemm, const QuantisedMma::Operand &given, bool isLhs,
                                const Fragment &fragment, const MatmulPlan &plan, const Chip &chip) {
   ByteChunks chunks(isLhs ? fragment.lhs : fragment.rhs, given.bits());
@@ -29,7 +41,7 @@ TiledMatmul::Operand operandOf(const Gemm &gemm, const QuantisedMma::Operand &gi
           .side = isLhs ? gemm.m : gemm.n,
           .k = given.k[0],
           .read = read,
-          .stages = read.stages(size, rowBytes, plan.stages),
+          .stages = inPlannedOrder(read.stages(size, rowBytes, plan.stages), isLhs, fragment, plan),
           .chunkDistances = chunks.distances,
           .scale = given.scale,
           .isRecoded = given.isRecoded};
@@ -46,7 +58,8 @@ TiledMatmul::Operand operandOf(const Gemm &gemm, Expr factor, bool isLhs, const 
   bool liesAlongSide = !readsAlong(value, gemm, gemm.k) && readsAlong(value, gemm, side);
   FragmentRead read(chip, fragment, isLhs ? fragment.lhs : fragment.rhs, liesAlongSide);
   int64_t size = isLhs ? plan.tile.m : plan.tile.n / gemm.productCount();
-  return {value, side, gemm.k, read, read.stages(size, plan.tileK, plan.stages)};
+  return {value, side, gemm.k, read,
+          inPlannedOrder(read.stages(size, plan.tileK, plan.stages), isLhs, fragment, plan)};
 }
 
 } // namespace
@@ -54,6 +67,10 @@ TiledMatmul::Operand operandOf(const Gemm &gemm, Expr factor, bool isLhs, const 
 Fragment matmulFragment(const Chip &chip, const MmaAtom *atom, Type element) {
   return atom ? Fragment::of(*atom)
               : Fragment::ofOuterProducts(chip.waveSize, storageBits(element));
+}
+
+Layout pairedLayout(const Fragment &fragment) {
+  return Layout::run(Dim::Item, Dim::Column, 2) * fragment.accumulator;
 }
 
 TiledMatmul::TiledMatmul(const Kernel &kernel, const MatmulPlan &plan, Pool &pool, const Chip &chip)
@@ -78,7 +95,8 @@ TiledMatmul::TiledMatmul(const Kernel &kernel, const MatmulPlan &plan, Pool &poo
     return part > 0 && size > 0 && size % part == 0;
   };
   if (!isWhole(plan.tile.m, plan.tile.wavesM * fragment.m) ||
-      !isWhole(plan.tile.n, gemm.productCount() * plan.tile.wavesN * fragment.n) ||
+      !isWhole(plan.tile.n, gemm.productCount() * plan.tile.wavesN * fragment.n *
+                                (plan.pairsFragments ? 2 : 1)) ||
       !isWhole(plan.tileK, fragment.k))
     throw Error("", llvm::formatv("the plan's tile does not give each wave whole fragments of "
                                   "{0} x {1} x {2}",

@@ -10,6 +10,9 @@ namespace tw::gpu {
 /// That of `atom`, or of outer products if that is null.
 Fragment matmulFragment(const Chip &chip, const MmaAtom *atom, mlir::Type element);
 
+/// The result's layout in two neighbouring fragments, under a plan that `pairsFragments`.
+Layout pairedLayout(const Fragment &fragment);
+
 struct TiledMatmul {
   TiledMatmul(const kernel::Kernel &kernel, const MatmulPlan &plan, kernel::Pool &pool,
               const Chip &chip);

@@ -109,6 +109,8 @@ private:
     case KeepOrder:
       simt::KeepOrderOp::create(e.b);
       break;
+    default:
+      llvm_unreachable("only an interleaved schedule has this action");
     }
   }
 

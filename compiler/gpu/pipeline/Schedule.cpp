@@ -13,8 +13,10 @@ namespace {
 using enum Action::Kind;
 
 /// In the order of Action::Kind.
-constexpr llvm::StringLiteral names[] = {"fetch",        "deposit", "await",    "barrier",
-                                         "half_barrier", "read",    "multiply", "keep_order"};
+constexpr llvm::StringLiteral names[] = {
+    "fetch",        "deposit",    "await",     "barrier",    "half_barrier", "read",
+    "multiply",     "keep_order", "fetch_lhs", "fetch_rhs",  "deposit_lhs",  "deposit_rhs",
+    "fetch_scales", "read_early", "read_late", "await_step", "interleave"};
 
 bool hasAmount(Action::Kind kind) { return kind != Barrier && kind != KeepOrder; }
 
@@ -26,6 +28,9 @@ struct Pending {
 
 Pending after(const Actions &actions, Pending pending) {
   for (const Action &action : actions.list) {
+    if (action.kind > KeepOrder)
+      throw Error("",
+                  "only an interleaved schedule can have \"" + Actions{{action}}.toString() + "\"");
     pending.fetches += (action.kind == Fetch) - (action.kind == Deposit);
     pending.reads += (action.kind == Read) - (action.kind == Multiply && pending.reads > 0);
     if (pending.fetches < 0)
@@ -33,6 +38,19 @@ Pending after(const Actions &actions, Pending pending) {
   }
   return pending;
 }
+
+/// One side of an interleaved schedule.
+struct Side {
+  Feed feed;
+  Action::Kind fetch, deposit;
+
+  /// Starts to fill the stage of `step`. What is not copied waits in registers for a step first.
+  void fill(std::vector<Action> &list, int64_t step) const {
+    if (!feed.isCopied)
+      list.push_back({deposit, step++});
+    list.push_back({fetch, step});
+  }
+};
 
 } // namespace
 
@@ -88,6 +106,54 @@ Schedule Schedule::prefetching(int64_t stages, bool peelsLastStep) {
   return schedule;
 }
 
+// The early side is filled before the barrier, and the late one after it. The barrier frees this
+// step's stages, so the late side can be a step further ahead, and gets by with a stage less.
+Schedule Schedule::interleaved(Feed lhs, Feed rhs, bool hasScales) {
+  Side early{lhs, FetchLhs, DepositLhs}, late{rhs, FetchRhs, DepositRhs};
+  if (lhs.isCopied == rhs.isCopied ? lhs.stages < rhs.stages : lhs.isCopied)
+    std::swap(early, late);
+  bool hasOneStage = lhs.stages == 1;
+  Schedule schedule{.stages = std::min(lhs.stages, rhs.stages), .epilogue = {{{Await}}}};
+  std::vector<Action> &prologue = schedule.prologue.list, &loop = schedule.loop.list;
+
+  if (hasScales)
+    prologue.push_back({FetchScales});
+  for (const Side &side : {early, late})
+    if (!side.feed.isCopied)
+      prologue.push_back({side.fetch});
+  int64_t earlySteps = std::max<int64_t>(early.feed.stages - 1, 1);
+  for (int64_t step = 0; step < std::max(earlySteps, late.feed.stages); ++step) {
+    if (step < late.feed.stages)
+      late.fill(prologue, step);
+    if (step < earlySteps)
+      early.fill(prologue, step);
+  }
+  llvm::append_values(prologue, Action{AwaitStep}, Action{Barrier}, Action{ReadEarly});
+
+  if (hasScales)
+    loop.push_back({FetchScales, 1});
+  if (hasOneStage) {
+    llvm::append_values(loop, Action{ReadLate}, Action{Interleave, 6}, Action{Barrier});
+    early.fill(loop, 1);
+    late.fill(loop, 1);
+    llvm::append_values(loop, Action{Interleave, 6}, Action{Barrier}, Action{ReadEarly, 1},
+                        Action{Interleave, 4});
+    return schedule;
+  }
+  // Waits count only copies, so one that came after the loads to registers would wait for them too.
+  if (!early.feed.isCopied)
+    loop.push_back({AwaitStep, 1});
+  loop.push_back({ReadLate});
+  early.fill(loop, earlySteps);
+  loop.push_back({Interleave, 8});
+  if (early.feed.isCopied)
+    loop.push_back({AwaitStep, 1});
+  llvm::append_values(loop, Action{Barrier}, Action{ReadEarly, 1});
+  late.fill(loop, late.feed.stages);
+  loop.push_back({Interleave, 8});
+  return late.feed.isCopied ? schedule : schedule.drop(AwaitStep);
+}
+
 Schedule &Schedule::readFirst() {
   for (std::vector<Action> *list : {&loop.list, &epilogue.list}) {
     auto multiply = llvm::find(*list, Action{Multiply});
@@ -114,6 +180,22 @@ void Schedule::verify(int64_t availableStages) const {
   if (after(loop, carried) != carried)
     throw Error("", "the loop \"" + loop.toString() + "\" does not finish as much as it starts");
   after(epilogue, carried);
+}
+
+void Schedule::verifyInterleaved() const {
+  int64_t multiplied = 0;
+  for (const Actions *actions : {&prologue, &loop, &epilogue})
+    for (const Action &action : actions->list) {
+      bool belongs = action.kind == Interleave ? actions == &loop
+                                               : action.kind > KeepOrder || action.kind == Await ||
+                                                     action.kind == Barrier;
+      if (!belongs)
+        throw Error("", "an interleaved schedule cannot have \"" + Actions{{action}}.toString() +
+                            "\" in \"" + actions->toString() + "\"");
+      multiplied += action.kind == Interleave ? action.amount : 0;
+    }
+  if (multiplied != wholeStep || peeled != 0)
+    throw Error("", "the loop \"" + loop.toString() + "\" must multiply each step once");
 }
 
 } // namespace tw::gpu

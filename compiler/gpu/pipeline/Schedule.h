@@ -10,7 +10,18 @@
 // step, multiplies the current one meanwhile, and then writes what has arrived to the other stage.
 // That was last read one step ago, before the barrier.
 //
-// A planner makes the schedule, and Pipeline.h runs it. Another order of work is another schedule.
+// An interleaved schedule also says where each instruction goes. It moves the two operands apart,
+// and deals all else out between a step's matrix instructions. This one copies both, with three
+// stages for the left operand and two for the right:
+//
+//   loop       read_late:0 fetch_lhs:2 interleave:8 await_step:1 barrier
+//              read_early:1 fetch_rhs:2 interleave:8
+//
+// The barrier is in the middle of the step, where a wave has read the last of this step's fragments
+// and needs the first of the next one's. So there are loads on their way at all times.
+//
+// A planner makes the schedule, and Pipeline.h or matmul/InterleavedLoop.h runs it. Another order
+// of work is another schedule.
 #pragma once
 
 #include "llvm/ADT/StringRef.h"
@@ -41,6 +52,24 @@ struct Action {
     /// Keeps the backend's scheduler from moving anything across. To save registers, it would move
     /// a Fetch down to its Deposit.
     KeepOrder,
+
+    // An interleaved schedule has only these, Await and Barrier.
+
+    /// Fetch and Deposit for one side. Only an operand that is not copied has a Deposit.
+    FetchLhs,
+    FetchRhs,
+    DepositLhs,
+    DepositRhs,
+    /// Loads the step's block scales into registers. They take over when the list of actions ends.
+    FetchScales,
+    /// Read the fragments that the first half of a step's matrix instructions use, and the others.
+    ReadEarly,
+    ReadLate,
+    /// Waits for this thread's copies of the step and of earlier ones.
+    AwaitStep,
+    /// Issues the next `amount` sixteenths of the current step's matrix instructions, and between
+    /// them the instructions of the fetches, deposits and reads that come just before it.
+    Interleave,
   };
   Kind kind;
   int64_t amount = 0;
@@ -58,7 +87,17 @@ struct Actions {
   static Actions parse(llvm::StringRef text);
 };
 
+/// How one side's tiles reach shared memory in an interleaved schedule.
+struct Feed {
+  int64_t stages = 1;
+  bool isCopied = false;
+};
+
 struct Schedule {
+  /// What the Interleave actions of a loop add up to.
+  static constexpr int64_t wholeStep = 16;
+
+  /// In an interleaved schedule, each side goes round all the stages that the plan gives it.
   int64_t stages = 1;
   Actions prologue, loop, epilogue;
   /// The loop leaves this many steps to the epilogue.
@@ -71,12 +110,17 @@ struct Schedule {
   /// the schedule `peelsLastStep`, which needs at most two stages.
   static Schedule prefetching(int64_t stages, bool peelsLastStep);
 
+  /// Either both sides have one stage and neither is copied, or both have more.
+  static Schedule interleaved(Feed lhs, Feed rhs, bool hasScales);
+
   /// Makes it read each step's fragments before it fetches anything.
   Schedule &readFirst();
   Schedule &drop(Action::Kind kind);
   /// Throws an Error unless each Deposit has a Fetch, and every iteration leaves as much pending as
   /// it found. Races are for the emulator to find.
   void verify(int64_t availableStages) const;
+  /// The same for one that is to be interleaved: its loop must multiply exactly one step.
+  void verifyInterleaved() const;
 
   static void fields(auto &self, auto &&field) {
     field("stages", self.stages);

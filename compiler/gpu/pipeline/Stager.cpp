@@ -7,10 +7,17 @@ using namespace tw::kernel;
 using namespace tw::codegen;
 
 namespace tw::gpu {
+namespace {
+
+/// Whether each lane names only half a chunk, so that a fragment takes two such reads.
+bool readsHalves(const CopyAtom &atom) { return atom.source.inputSize(Dim::Item) < chunkBytes; }
+
+} // namespace
 
 FragmentRead::FragmentRead(const Chip &chip, const Fragment &fragment, const Layout &wanted,
                            bool liesAlongSide)
-    : atom(&chip.copies.sharedRead), isKMajor(fragment.atom != nullptr) {
+    : atom(&chip.copies.sharedRead), isKMajor(fragment.atom != nullptr),
+      bankChunks(chip.sharedBanks * int64_t(sizeof(int32_t)) / chunkBytes) {
   if (fragment.atom) {
     const CopyAtom *transposing = chip.copies.transposing(fragment.atom->a.type.bits);
     isKMajor = !(liesAlongSide && transposing);
@@ -23,7 +30,19 @@ FragmentRead::FragmentRead(const Chip &chip, const Fragment &fragment, const Lay
 }
 
 StageShape FragmentRead::stages(int64_t side, int64_t k, int64_t count) const {
-  return {side, k, count, isKMajor, isKMajor ? rowsToSpread(*atom, addresses) : lineChunks};
+  StageShape shape{side, k, count, isKMajor,
+                   isKMajor ? rowsToSpread(*atom, addresses) : lineChunks};
+  if (!readsHalves(*atom))
+    return shape;
+  Layout together = atom->phase.then(addresses);
+  shape.spreadRows = bankChunks;
+  for (int64_t lane = 1; lane < together.inputSize(Dim::Lane); lane *= 2) {
+    Point start = together.at({.lane = lane});
+    shape.phaseRowBits |= start.column;
+    shape.phaseChunks =
+        std::max(shape.phaseChunks, 2 * start.row / chunkElements(atom->transposedBits));
+  }
+  return shape;
 }
 
 Stager::Stager(Emission &emission, const OperandTile &tile, const StageShape &shape,
@@ -42,6 +61,7 @@ Stager::Stager(Emission &emission, const OperandTile &tile, const StageShape &sh
     wave = emission.wave();
   for (const Staging::Block &block : staging.blocksOf(thread)) {
     Move &move = moves.emplace_back(block);
+    move.block.row = reordered(block.row);
     if (copy) {
       // A wave's copies write consecutive chunks, so it is their sources that are swizzled.
       move.destinations = {elementOffset(block.row, block.chunk)};
@@ -69,6 +89,19 @@ Index Stager::swizzled(const Index &row, const Index &chunk) {
   return staging.layout.swizzled(row, chunk, xorInRegister);
 }
 
+Index Stager::reordered(const Index &row) {
+  const Layout &order = staging.shape.sideOrder;
+  int64_t period = order.inputSize(Dim::Column);
+  if (period == 1)
+    return row;
+  if (staging.blockRows > 1 || !staging.shape.isKMajor)
+    throw Error("", "the plan reorders the rows of an operand that does not lie along K");
+  auto [entry, isNew] = reorderedRows.try_emplace(row.mod(period));
+  if (isNew)
+    entry->second = e.variable(period, order.indexAt({.column = entry->first}).column);
+  return row.floorDiv(period) * period + entry->second;
+}
+
 Index Stager::elementOffset(const Index &row, const Index &place) const {
   return staging.layout.offsetOf(row, place) * staging.chunkElements;
 }
@@ -82,12 +115,21 @@ Index Stager::offsetOf(const Index &alongSide, const Index &alongK) {
 Index Stager::offsetOf(const FragmentRead &read, const Index &lane, const Index &alongSide,
                        int64_t alongK) {
   Position own = read.addresses.indexAt({.lane = lane});
-  return offsetOf(alongSide + own.row, own.column + alongK);
+  Index chunk = offsetOf(alongSide + own.row, own.column + alongK);
+  return readsHalves(*read.atom) ? chunk + own.row.mod(staging.chunkElements) : chunk;
 }
 
 Value Stager::read(const CopyAtom &atom, const Index &offset) {
   Type element = staging.tile.value->type, chunk = vectorOf(element, staging.chunkElements);
   Value address = e.address(buffer, element, offset);
+  if (readsHalves(atom)) {
+    // The other half lies as many rows on as a half has elements, and the swizzle ignores that bit.
+    int64_t rows = staging.chunkElements / 2;
+    Values halves;
+    for (Value start : {address, e.address(buffer, element, offset + rows * staging.shape.side)})
+      halves.push_back(simt::LoadMatricesOp::create(e.b, vectorOf(element, rows), start, true));
+    return e.concatenate(halves);
+  }
   if (atom.kind == CopyAtom::Kind::MatrixLoad)
     return simt::LoadMatricesOp::create(e.b, chunk, address, atom.transposedBits != 0);
   return LLVM::LoadOp::create(e.b, chunk, address, chunkBytes);
@@ -95,11 +137,8 @@ Value Stager::read(const CopyAtom &atom, const Index &offset) {
 
 void Stager::startCopy(const Move &move, const Index &step, const Index &stage) {
   Expr source = staging.source(move.block, step);
-  // A block that is known to be padding must still write its zeros, but for one past the end of K.
+  // A block that is known to be padding must still write its zeros.
   bool loads = source->kind == Node::Load;
-  if (!loads && e.pool.within(step * staging.shape.k, staging.tile.gemm.k.extent)->isFalse())
-    return;
-
   BufferId operand = staging.tile.value->id;
   Index from = loads ? source->offset().substitute(laneLoop, 0) : 0;
   SplitAddress at{};
@@ -119,7 +158,22 @@ void Stager::startCopy(const Move &move, const Index &step, const Index &stage) 
            [&] { simt::CopyOp::create(e.b, destination, at.base, at.offset, at.constant, guard); });
 }
 
+Value Stager::fetchBlock(size_t block, const Index &step, const Index &stage) {
+  if (copy) {
+    startCopy(moves[block], step, stage);
+    return {};
+  }
+  // In the order of memory, since whatever moved the elements would wait for them.
+  int64_t width = staging.blockRows * staging.chunkElements;
+  Shape at = delinearize(Evaluator::lanes(width), {staging.chunkElements, staging.blockRows});
+  Rewriter byColumns(e.pool);
+  byColumns.set({laneLoop, width}, at[1] * staging.chunkElements + at[0]);
+  return e.value(byColumns(staging.source(moves[block].block, step)), width);
+}
+
 Values Stager::fetch(const Index &step, const Index &stage) {
+  if (copy && e.pool.within(step * staging.shape.k, staging.tile.gemm.k.extent)->isFalse())
+    return {};
   Values fetched;
   for (const Move &move : moves) {
     if (copy)
@@ -131,15 +185,27 @@ Values Stager::fetch(const Index &step, const Index &stage) {
   return fetched;
 }
 
-void Stager::deposit(ValueRange fetched, const Index &stage) {
+void Stager::depositBlock(size_t block, Value fetched, const Index &stage) {
+  SmallVector<int64_t> byRows;
+  for (int64_t row = 0; row < staging.blockRows; ++row)
+    for (int64_t column = 0; column < staging.chunkElements; ++column)
+      byRows.push_back(column * staging.blockRows + row);
+  writeRows(moves[block], e.b.createOrFold<vector::ShuffleOp>(fetched, fetched, byRows), stage);
+}
+
+void Stager::writeRows(const Move &move, Value fetched, const Index &stage) {
   int64_t elements = staging.chunkElements;
+  for (auto [row, destination] : llvm::enumerate(move.destinations)) {
+    Expr chunk = e.placeholder(e.slice(fetched, row * elements, elements));
+    Index at = stage * stageElements + destination + Evaluator::lanes(elements);
+    e.store(e.pool.store(buffer, chunk, {staging.shape.stages * stageElements}, {at},
+                         move.block.exists));
+  }
+}
+
+void Stager::deposit(ValueRange fetched, const Index &stage) {
   for (auto [move, registers] : llvm::zip(moves, fetched))
-    for (auto [row, destination] : llvm::enumerate(move.destinations)) {
-      Expr chunk = e.placeholder(e.slice(registers, row * elements, elements));
-      Index at = stage * stageElements + destination + Evaluator::lanes(elements);
-      e.store(e.pool.store(buffer, chunk, {staging.shape.stages * stageElements}, {at},
-                           move.block.exists));
-    }
+    writeRows(move, registers, stage);
 }
 
 } // namespace tw::gpu

@@ -24,6 +24,10 @@ struct FragmentRead {
   /// along K.
   Layout addresses;
   bool isKMajor;
+
+private:
+  /// The chunks that cover all banks once.
+  int64_t bankChunks;
 };
 
 class Stager {
@@ -45,6 +49,11 @@ public:
   codegen::Values fetch(const kernel::Index &step, const kernel::Index &stage);
   size_t fetchedValues() const { return copy ? 0 : moves.size(); }
   void deposit(mlir::ValueRange fetched, const kernel::Index &stage);
+  /// The same for one of a thread's blocks. A copy is always exactly one instruction, even past the
+  /// end of K, and gives no value.
+  size_t blocks() const { return moves.size(); }
+  mlir::Value fetchBlock(size_t block, const kernel::Index &step, const kernel::Index &stage);
+  void depositBlock(size_t block, mlir::Value fetched, const kernel::Index &stage);
 
   /// The offset in a stage of the chunk whose first element is at these positions in the tile.
   /// Swizzles become variables of the scope that first asks for them, so ask before any loop.
@@ -66,7 +75,9 @@ private:
     kernel::Shape destinations;
   };
   kernel::Index swizzled(const kernel::Index &row, const kernel::Index &chunk);
+  kernel::Index reordered(const kernel::Index &row);
   kernel::Index elementOffset(const kernel::Index &row, const kernel::Index &place) const;
+  void writeRows(const Move &move, mlir::Value fetched, const kernel::Index &stage);
   void startCopy(const Move &move, const kernel::Index &step, const kernel::Index &stage);
 
   Emission &emission;
@@ -75,6 +86,7 @@ private:
   kernel::Index thread, wave;
   std::vector<Move> moves;
   std::map<std::pair<kernel::Index, kernel::Index>, kernel::Index> xors;
+  std::map<kernel::Index, kernel::Index> reorderedRows;
 };
 
 } // namespace tw::gpu

@@ -57,8 +57,10 @@ Staging::Staging(Pool &pool, const Chip &chip, OperandTile operand, const StageS
       chunkElements(gpu::chunkElements(storageBits(tile.value->type))),
       rows(shape.isKMajor ? shape.side : shape.k),
       chunks((shape.isKMajor ? shape.k : shape.side) / chunkElements), blockRows(rowsInBlock()),
-      swappedRuns(swappedRunsOn(chip)),
-      layout(rows, chunks, {shape.spreadRows, shape.inPanels, swappedRuns}), pool(pool) {}
+      swappedRuns(swappedRunsOn(chip)), layout(rows, chunks,
+                                               {shape.spreadRows, shape.inPanels, swappedRuns,
+                                                shape.phaseRowBits, shape.phaseChunks}),
+      pool(pool) {}
 
 int64_t Staging::rowsInBlock() const {
   const Loop &along = shape.isKMajor ? tile.gemm.k : tile.side;

@@ -37,6 +37,10 @@ struct StageShape {
   /// As in StageLayout::Options.
   int64_t spreadRows = lineChunks;
   bool inPanels = false;
+  int64_t phaseRowBits = 0, phaseChunks = 1;
+  /// From a row of a K-major stage to the position along the side that it holds, both as Columns,
+  /// over one period. Rows that are loaded across may not be reordered.
+  Layout sideOrder = {};
 };
 
 class Staging {

@@ -78,7 +78,8 @@ def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["accumulator", "result"]>]> {
   let description = [{
     Each lane gives 16 bytes of each operand. The operands' type and the accumulator's length pick
     one of the chip's instructions, and its `Fragment` (layout/MmaAtom.h) says which elements a lane
-    holds. On AMD a lane may give any whole number of instructions' worth.
+    holds. On AMD a lane may give any whole number of instructions' worth. With the unit attribute
+    `tf32`, f32 operands are rounded to that.
   }];
   let arguments = (ins AnyVectorOfNonZeroRank:$lhs, AnyVectorOfNonZeroRank:$rhs,
                        AnyVectorOfNonZeroRank:$accumulator);
@@ -105,6 +106,7 @@ def Simt_QuantisedMmaOp : Simt_Op<"quantised_mma", [AllTypesMatch<["accumulator"
 
 def Simt_LoadMatricesOp : Simt_Op<"load_matrices"> {
   let summary = "A wave reads four matrices of 8 x 16 bytes, each lane naming one row";
+  let description = [{ On AMD it must transpose, and each lane names and gets four elements. }];
   let arguments = (ins AnyType:$row, UnitAttr:$transposed);
   let results = (outs AnyVectorOfNonZeroRank:$result);
   let assemblyFormat = "$row (`transposed` $transposed^)? attr-dict `:` type($row) `->` type($result)";

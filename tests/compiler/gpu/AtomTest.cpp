@@ -69,16 +69,24 @@ int64_t placeOf(const StageLayout &layout, int64_t row, int64_t chunk) {
 int64_t worstConflict(const Chip &chip, const Fragment &fragment, const FragmentRead &read,
                       const StageShape &shape, const StageLayout &layout) {
   int64_t elements = chunkElements(fragment.atom->a.type.bits), worst = 0;
+  std::vector<std::vector<int64_t>> phases = phasesOf(chip);
+  // gfx950 serves reads of 8 bytes for half a wave at a time.
+  if (read.atom->source.inputSize(Dim::Item) < chunkBytes) {
+    phases.assign(2, {});
+    for (int64_t lane = 0; lane < chip.waveSize; ++lane)
+      phases[lane / 32].push_back(lane);
+  }
   for (int64_t side = 0; side < shape.side; side += fragment.m)
     for (int64_t k = 0; k < shape.k; k += fragment.k)
-      for (const std::vector<int64_t> &phase : phasesOf(chip)) {
+      for (const std::vector<int64_t> &phase : phases) {
         std::map<int64_t, int64_t> uses;
         for (int64_t lane : phase) {
           Point own = read.addresses.at({.lane = lane});
           int64_t place = read.isKMajor
                               ? placeOf(layout, side + own.row, (k + own.column) / elements)
                               : placeOf(layout, k + own.column, (side + own.row) / elements);
-          worst = std::max(worst, ++uses[place * chunkBytes / 4 % chip.sharedBanks]);
+          int64_t inChunk = read.isKMajor ? 0 : own.row % elements * chunkBytes / elements;
+          worst = std::max(worst, ++uses[(place * chunkBytes + inChunk) / 4 % chip.sharedBanks]);
         }
       }
   return worst;
@@ -220,10 +228,15 @@ TEST(StageLayout, FragmentsAreReadWithoutBankConflicts) {
           if (swappedRuns != 0 && (chip.sharedBanks != 64 || rowBytes != 128))
             continue;
           FragmentRead read(chip, fragment, fragment.lhs, liesAlongSide);
+          // Only what is transposed in registers has its rows swapped.
+          if (swappedRuns != 0 && !read.isKMajor)
+            continue;
           int64_t chunks = rowBytes / chunkBytes, rows = 64;
           StageShape shape = read.isKMajor ? read.stages(rows, chunks * elements, 1)
                                            : read.stages(chunks * elements, rows, 1);
-          StageLayout layout(rows, chunks, {shape.spreadRows, false, swappedRuns});
+          StageLayout layout(
+              rows, chunks,
+              {shape.spreadRows, false, swappedRuns, shape.phaseRowBits, shape.phaseChunks});
           EXPECT_EQ(worstConflict(chip, fragment, read, shape, layout), 1)
               << "rows of " << rowBytes << " bytes, swapped in runs of " << swappedRuns;
         }

@@ -25,12 +25,11 @@ func.func @softmax(%x: tensor<4096x1024xf32>) -> tensor<4096x1024xf32> {
   return %y : tensor<4096x1024xf32>
 }
 
-// A matmul gets an instruction, a tile and a schedule. With one stage, the next step waits in
-// registers for a second barrier.
+// A matmul gets an instruction, a tile and a schedule. On gfx942 the next step waits in
+// registers, and all other work is dealt out between the matrix instructions.
 // CHECK-LABEL: @matmul
 // CHECK: kernel.run {{.*}}mma_m = 16
-// CHECK-SAME: schedule.loop = "await:0 barrier fetch:1 keep_order multiply:0 keep_order barrier deposit:1"
-// CHECK-SAME: tile_k = 64 : i64, tile_m = 128 : i64, tile_n = 64
+// CHECK-SAME: schedule.loop = "read_late:0 {{.*}}deposit_lhs:1 fetch_lhs:2 {{.*}}interleave:{{[0-9]+}}"
 // CHECK-SAME: instruction = "v_mfma_f32_16x16x16_f16"
 //
 // Forced choices narrow the candidates, and the planner decides the rest.
