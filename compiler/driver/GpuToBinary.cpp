@@ -6,6 +6,7 @@
 #include "compiler/amdgcn/Direct.h"
 #include "compiler/codegen/Backend.h"
 #include "compiler/driver/KernelFiles.h"
+#include "compiler/driver/LowerToRocdl.h"
 #include "compiler/driver/SetTarget.h"
 #include "compiler/gpu/amd/Amd.h"
 #include "compiler/ir/Parallel.h"
@@ -21,19 +22,6 @@ namespace tw::driver {
 namespace {
 
 using mlir::gpu::GPUModuleOp;
-
-/// MLIR's own passes, from `gpu.func` and what it usually holds to the LLVM dialect.
-OpPassManager loweringToRocdl(StringRef chip, bool barePointers) {
-  std::string passes = llvm::formatv(
-      "expand-strided-metadata,lower-affine,convert-scf-to-cf,"
-      "convert-gpu-to-rocdl{{chipset={0} use-bare-ptr-memref-call-conv={1}},"
-      "convert-vector-to-llvm,convert-ub-to-llvm,reconcile-unrealized-casts,canonicalize,cse",
-      chip, barePointers);
-  OpPassManager manager(GPUModuleOp::getOperationName());
-  if (failed(parsePassPipeline(passes, manager)))
-    throw InternalError("MLIR's conversion passes are not registered");
-  return manager;
-}
 
 /// One module, for one chip.
 struct Job {
@@ -56,7 +44,7 @@ public:
   void getDependentDialects(DialectRegistry &registry) const override {
     registerKernelFileDialects(registry);
     registry.insert<kernel::KernelDialect, ROCDL::ROCDLDialect>();
-    loweringToRocdl(gpu::amd::chips().front().name, false).getDependentDialects(registry);
+    createLowerToRocdlPass("", false)->getDependentDialects(registry);
   }
 
   void runOnOperation() override {
@@ -109,9 +97,9 @@ private:
     OpBuilder b(job.source);
     Operation *container = b.clone(*job.source);
     // A pass may run others only on what lies inside its own op.
-    OpPassManager lowering = loweringToRocdl(job.chip, barePointers);
-    bool isLowered = job.source.getOps<mlir::gpu::GPUFuncOp>().empty() ||
-                     succeeded(runPipeline(lowering, container));
+    OpPassManager lowering(GPUModuleOp::getOperationName());
+    lowering.addPass(createLowerToRocdlPass(job.chip, barePointers));
+    bool isLowered = succeeded(runPipeline(lowering, container));
     job.copy = ModuleOp::create(job.source.getLoc());
     container->moveBefore(job.copy->getBody(), job.copy->getBody()->end());
     if (!isLowered)
@@ -176,6 +164,7 @@ private:
 
 void registerGpuToBinaryPass(const std::string &defaultChip) {
   registerPass([defaultChip] { return std::make_unique<GpuToBinaryPass>(defaultChip); });
+  registerPass([defaultChip] { return createLowerToRocdlPass(defaultChip, false); });
 }
 
 } // namespace tw::driver

@@ -7,7 +7,8 @@ namespace tw::driver {
 
 constexpr const char *gpuToBinaryPassName = "tw-gpu-to-binary";
 
-/// `defaultChip`, unless it is empty, serves where the pass has no `chip` option.
+/// Also registers its first step, tw-lower-to-rocdl. `defaultChip`, unless it is empty, serves
+/// where a pass has no `chip` option.
 void registerGpuToBinaryPass(const std::string &defaultChip);
 
 } // namespace tw::driver

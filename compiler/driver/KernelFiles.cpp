@@ -126,7 +126,8 @@ void prepareKernelFile(ModuleOp module) {
     if (auto functions = container.getOps<mlir::gpu::GPUFuncOp>(); !functions.empty())
       throw Refusal(
           (*functions.begin()).getLoc(),
-          "a kernel must be an 'llvm.func'; convert 'gpu.func' to the LLVM dialect first");
+          "a kernel must be an 'llvm.func'; convert 'gpu.func' to the LLVM dialect first, with "
+          "tilewright-opt --tw-lower-to-rocdl");
     auto kernels =
         llvm::filter_to_vector(llvm::make_pointer_range(container.getOps()), amdgcn::isKernel);
     if (kernels.empty())

@@ -12,6 +12,9 @@ using Op = Opcode;
 /// With VCC and the other special registers, more SGPRs than this cost the eighth wave.
 constexpr unsigned kSgprsAtFullOccupancy = 90;
 
+/// An accumulator costs little in the AGPRs, so a few more go there than the pressure demands.
+constexpr int kRoomForGaps = 16;
+
 class Allocation {
 public:
   explicit Allocation(Program &program)
@@ -103,8 +106,9 @@ private:
     int limit = vectors - agprLimit - reserved;
     int goal = int(program.vectorBudget(peakPressure(program, liveness, Bank::Vgpr))) - reserved;
     int used = color(program, liveness, Bank::Vgpr, std::max(std::min(goal, limit), 0));
-    if (used > limit && agprLimit && std::exchange(hasMatrix, false)) {
-      spiller.moveAccumulators();
+    if (used > limit && agprLimit && hasMatrix) {
+      hasMatrix =
+          spiller.moveAccumulators(liveness, limit - kRoomForGaps * int(failures + 1), agprLimit);
       return false;
     }
     if (used > limit) {

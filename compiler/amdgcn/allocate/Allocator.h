@@ -28,6 +28,14 @@ struct Affinity {
 struct Liveness {
   explicit Liveness(const Program &program);
 
+  /// Those of all dwords of the value with this number.
+  template <typename Visit>
+  void forEachSegment(unsigned id, Visit visit) const {
+    auto firstOf = [&](unsigned value) { return index({.kind = Operand::Temp, .bits = value}); };
+    for (unsigned dword = firstOf(id); dword < firstOf(id + 1); ++dword)
+      llvm::for_each(segments[dword], visit);
+  }
+
   DwordIndex index;
   std::vector<SmallVector<Segment, 1>> segments;
   std::vector<Affinity> affinities;
@@ -47,6 +55,8 @@ struct Liveness {
 /// It tries harder while the answer is above `goal`.
 unsigned color(Program &program, const Liveness &liveness, Bank bank, unsigned goal);
 
+/// The dwords of the bank that are live at each position.
+std::vector<int> pressureOf(const Program &program, const Liveness &liveness, Bank bank);
 /// The most dwords of the bank that are live at once.
 unsigned peakPressure(const Program &program, const Liveness &liveness, Bank bank);
 
@@ -56,8 +66,9 @@ public:
   /// Moves values of `from` to `to` until at most `limit` dwords are live, and at least one.
   /// Returns false if none is left to move.
   bool spill(const Liveness &liveness, Bank from, Bank to, int limit);
-  /// Gives the matrix instructions' accumulators to the AGPRs.
-  void moveAccumulators();
+  /// Accumulators.cpp: moves accumulators to the AGPRs until at most `vgprLimit` VGPRs are live.
+  /// Returns false if none would help.
+  bool moveAccumulators(const Liveness &liveness, int vgprLimit, int agprLimit);
   void pin(const Operand &value);
 
 private:

@@ -6,30 +6,19 @@
 #include "llvm/ADT/EquivalenceClasses.h"
 
 namespace tw::amdgcn {
-namespace {
-
 using Op = Opcode;
-
-template <typename Visit>
-void forEachSegment(const Program &program, const Liveness &liveness, unsigned id, Visit visit) {
-  unsigned first = liveness.index({.kind = Operand::Temp, .bits = id});
-  for (unsigned i = 0; i < program.values[id].size; ++i)
-    llvm::for_each(liveness.segments[first + i], visit);
-}
 
 std::vector<int> pressureOf(const Program &program, const Liveness &liveness, Bank bank) {
   std::vector<int> pressure(liveness.positions + 1);
   for (auto [id, value] : llvm::enumerate(program.values))
     if (value.bank == bank)
-      forEachSegment(program, liveness, id, [&](const Segment &segment) {
+      liveness.forEachSegment(id, [&](const Segment &segment) {
         ++pressure[segment.from];
         --pressure[segment.to];
       });
   std::partial_sum(pressure.begin(), pressure.end(), pressure.begin());
   return pressure;
 }
-
-} // namespace
 
 unsigned peakPressure(const Program &program, const Liveness &liveness, Bank bank) {
   return *llvm::max_element(pressureOf(program, liveness, bank));
@@ -60,7 +49,7 @@ std::vector<bool> Spiller::choose(const Liveness &liveness, Bank from, int limit
   for (auto [id, value] : llvm::enumerate(program.values)) {
     unsigned length = 0;
     if (value.bank == from && !pinned[id])
-      forEachSegment(program, liveness, id, [&](const Segment &s) { length += s.to - s.from; });
+      liveness.forEachSegment(id, [&](const Segment &s) { length += s.to - s.from; });
     float cost =
         liveness.traffic[id] * (isConstant({.kind = Operand::Temp, .bits = id}) ? 0.1f : 1);
     if (length)
@@ -76,28 +65,41 @@ std::vector<bool> Spiller::choose(const Liveness &liveness, Bank from, int limit
       slots.unionSets(result.id(), next.id());
 
   std::vector<bool> spilled(program.values.size());
-  auto take = [&](unsigned id) {
-    spilled[id] = true;
-    // The value still takes a register where an instruction writes it, and last reads it.
-    forEachSegment(program, liveness, id, [&](const Segment &s) {
-      unsigned first = s.from + (liveness.onlyCopies[s.from / 4] ? 0 : 2);
-      unsigned end = s.to - (liveness.onlyCopies[(s.to - 1) / 4] ? 0 : 1);
-      for (unsigned at = first; at < end; ++at)
-        --pressure[at];
-    });
-  };
-  for (bool any = false; !any && limit >= 0; limit -= 2)
-    for (auto [cost, id] : candidates) {
-      bool helps = false;
-      forEachSegment(program, liveness, id, [&](const Segment &s) {
-        helps = helps || *std::max_element(&pressure[s.from], &pressure[s.to]) > limit;
+  auto set = [&](unsigned member, bool spills) {
+    for (unsigned id : slots.members(member)) {
+      spilled[id] = spills;
+      // The value still takes a register where an instruction writes it, and last reads it.
+      liveness.forEachSegment(id, [&](const Segment &s) {
+        unsigned first = s.from + (liveness.onlyCopies[s.from / 4] ? 0 : 2);
+        unsigned end = s.to - (liveness.onlyCopies[(s.to - 1) / 4] ? 0 : 1);
+        for (unsigned at = first; at < end; ++at)
+          pressure[at] += spills ? -1 : 1;
       });
-      if (!helps || spilled[id])
-        continue;
-      any = true;
-      slots.insert(id);
-      llvm::for_each(slots.members(id), take);
     }
+  };
+  auto isInTheWay = [&](unsigned id) {
+    bool found = false;
+    liveness.forEachSegment(id, [&](const Segment &s) {
+      found = found || *std::max_element(&pressure[s.from], &pressure[s.to]) > limit;
+    });
+    return found;
+  };
+  std::vector<unsigned> taken;
+  for (; limit >= 0; limit -= 2) {
+    for (auto [cost, id] : candidates)
+      if (!spilled[id] && isInTheWay(id)) {
+        slots.insert(id);
+        set(taken.emplace_back(id), true);
+      }
+    if (!taken.empty())
+      break;
+  }
+  // Later choices may have made room for earlier ones.
+  for (unsigned id : llvm::reverse(taken)) {
+    set(id, false);
+    if (llvm::any_of(slots.members(id), isInTheWay))
+      set(id, true);
+  }
   return spilled;
 }
 
@@ -176,7 +178,8 @@ void Spiller::repairBanks(Region &region) {
   for (Instr *instr : region.body) {
     for (auto [i, operand] : llvm::enumerate(instr->operands)) {
       char letter = instr->constraintOf(i);
-      Bank bank = program.bankOf(operand), wanted = letter == 'z' ? Bank::Agpr : Bank::Vgpr;
+      Bank bank = program.bankOf(operand),
+           wanted = letter == 'z' ? program.bankOf(instr->results[0]) : Bank::Vgpr;
       if ((bank != Bank::Vgpr && bank != Bank::Agpr) || bank == wanted || letter == '*' ||
           letter == 'a')
         continue;
@@ -190,30 +193,6 @@ void Spiller::repairBanks(Region &region) {
       repairBanks(inner);
   }
   region.body = std::move(body);
-}
-
-void Spiller::moveAccumulators() {
-  walk(program.top, [&](const Instr &instr) {
-    if (instr.format() != Format::Mfma)
-      return;
-    program[instr.results[0]].bank = Bank::Agpr;
-    if (program.definedBy(instr.operands[2], Op::pack))
-      program[instr.operands[2]].bank = Bank::Agpr;
-  });
-  for (bool changed = true; std::exchange(changed, false);)
-    walk(program.top, [&](const Instr &instr) {
-      for (const Region &inner : instr.regions)
-        for (unsigned i = 0; i < instr.carriedCount(); ++i) {
-          if (program.bankOf(inner.terminator().operands[i]) != Bank::Agpr ||
-              program[instr.results[i]].bank == Bank::Agpr)
-            continue;
-          program[instr.results[i]].bank = Bank::Agpr;
-          if (instr.op == Op::loop)
-            program[inner.arguments[i]].bank = Bank::Agpr;
-          changed = true;
-        }
-    });
-  repairBanks(program.top);
 }
 
 } // namespace tw::amdgcn

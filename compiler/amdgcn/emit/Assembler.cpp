@@ -75,6 +75,8 @@ SmallVector<Operand, 6> writtenOperands(const Instr &instr) {
   in = in.drop_back(instr.has(ToLds | ReadsVcc) || (instr.has(Tied) && !instr.results.empty()));
   if (instr.op == Opcode::v_swap_b32)
     return all;
+  if (instr.swapsLanes())
+    return {all[0].part(0), all[0].part(1)};
   if (!instr.isVmem()) {
     all.append(in.begin(), in.end());
   } else if (instr.format() == Format::Buffer) {

@@ -18,12 +18,17 @@ bool Builder::SameInstr::isEqual(const Instr *a, const Instr *b) {
 }
 
 Instr *Builder::emit(Instr instr, ArrayRef<Shape> results) {
-  bool shared = instr.isPure() || (instr.access & Invariant);
+  // All of a region runs with the same lanes.
+  bool needsSameLanes = instr.op == Opcode::v_readfirstlane_b32;
+  bool shared = instr.isPure() || (instr.access & Invariant) || needsSameLanes;
   // While a pack can be found, its `imm` tells copies to different banks apart.
   if (instr.op == Opcode::pack)
     instr.imm = int32_t(results[0].bank);
-  if (auto twin = shared ? available.find(&instr) : available.end(); twin != available.end())
-    return *twin;
+  if (auto twin = shared ? available.find(&instr) : available.end(); twin != available.end()) {
+    if (!needsSameLanes || (*twin)->results[0].id() >= firstOwnValue)
+      return *twin;
+    shared = false;
+  }
   instr.results.clear();
   for (Shape shape : results)
     instr.results.push_back(program.newValue(shape.bank, shape.size));
@@ -95,7 +100,9 @@ Region Builder::region(llvm::function_ref<void(Region &)> fill) {
   Region inner;
   Region *outer = std::exchange(current, &inner);
   size_t instrs = availableOrder.size(), divisions = quotients.size();
+  size_t outerValues = std::exchange(firstOwnValue, program.values.size());
   fill(inner);
+  firstOwnValue = outerValues;
   for (; availableOrder.size() > instrs; availableOrder.pop_back()) {
     Instr *instr = availableOrder.back();
     available.erase(instr);

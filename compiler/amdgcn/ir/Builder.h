@@ -84,6 +84,8 @@ private:
   Operand divideUnsigned(Operand a, Operand b);
 
   Region *current = nullptr;
+  /// The number of the first value that the current region defines.
+  size_t firstOwnValue = 0;
   llvm::DenseSet<Instr *, SameInstr> available;
   std::vector<Instr *> availableOrder;
   /// The 64-bit quotients of the enclosing regions: dividend, divisor and result.

@@ -214,6 +214,13 @@ std::optional<Operand> Builder::foldWithConstant(Op op, Operand a, Operand b) {
   if ((op == Op::bit_or || op == Op::bit_xor) && !(known.ones & b.bits) && b.signedBits() > 0)
     return add(a, b);
 
+  // A masked offset, `inside ? x + c : far`, is scaled on both sides, which share `x * k`.
+  if (const Instr *choice = program.definedBy(a, Op::select);
+      choice && op == Op::shl && choice->operands[1].isConst()) {
+    Operand inside = binary(op, choice->operands[0], b);
+    return select(choice->operands[2], inside, binary(op, choice->operands[1], b));
+  }
+
   const Instr *source = program[a].definition;
   if (!source || source->format() != Format::Generic || source->results[0] != a ||
       source->operands.size() != 2 || !source->operands[1].isConst())

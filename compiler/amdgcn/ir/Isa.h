@@ -116,8 +116,8 @@ constexpr bool isSignedOrder(Predicate p) { return p >= Predicate::Lt && p <= Pr
 /// Of a signed order only.
 constexpr Predicate asUnsigned(Predicate p) { return Predicate(unsigned(p) + 4); }
 
-/// What a `fence` waits for.
-enum FenceKind : uint8_t { LdsAccesses = 1, LoadsToLds = 2, VectorMemory = 4 };
+/// What a `fence` waits for, and whether it leaves the order of other memory than LDS alone.
+enum FenceKind : uint8_t { LdsAccesses = 1, LoadsToLds = 2, VectorMemory = 4, OnlyLds = 8 };
 
 /// The kinds of instruction that `order` and `group` name, as LLVM's intrinsics number them.
 enum InstrKind : uint16_t {

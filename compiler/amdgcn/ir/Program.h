@@ -112,6 +112,9 @@ struct Instr {
   bool isVmem() const { return format() >= Format::Global; }
   bool isMemory() const { return format() >= Format::Smem; }
   bool isBranch() const { return op >= Opcode::s_branch && op <= Opcode::s_cbranch_execnz; }
+  bool swapsLanes() const {
+    return op == Opcode::v_permlane16_swap_b32 || op == Opcode::v_permlane32_swap_b32;
+  }
   bool isTerminator() const { return op == Opcode::yield || op == Opcode::repeat; }
   bool hasEffect() const { return has(Writes | Effect) || (access & Volatile); }
   /// May be computed anywhere that its operands are known.

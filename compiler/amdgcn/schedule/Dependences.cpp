@@ -1,5 +1,6 @@
 #include "compiler/amdgcn/schedule/Dependences.h"
 
+#include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/DenseMap.h"
 
 namespace tw::amdgcn {
@@ -20,11 +21,39 @@ struct Space {
     node.before.append(std::exchange(reads, {}));
     lastWrite = index;
   }
+
+  /// For a node that stays behind all earlier accesses, but that later reads may pass.
+  void follow(unsigned index, Node &node) {
+    node.before.append(std::exchange(reads, {}));
+    access(index, false, node);
+  }
 };
+
+/// The effects that later loads from memory may pass: fences on LDS alone, and a barrier or a wait
+/// for LDS between two of them. A bare barrier may stand for more.
+llvm::BitVector findEffectsOnLds(ArrayRef<Node> nodes) {
+  llvm::BitVector found(nodes.size());
+  std::optional<unsigned> opened;
+  for (auto [i, node] : llvm::enumerate(nodes)) {
+    const Instr &instr = *node.instr;
+    bool mayLieBetween = instr.isPure() || instr.op == Opcode::s_barrier ||
+                         (instr.op == Opcode::s_waitcnt && instr.operands[0].bits >= kMaxVmCount);
+    if (instr.op == Opcode::fence && (instr.imm & OnlyLds)) {
+      found.set(opened.value_or(i), i + 1);
+      // Only a release waits for loads to LDS.
+      opened = instr.imm & LoadsToLds ? std::optional<unsigned>(i) : std::nullopt;
+    } else if (!mayLieBetween) {
+      opened.reset();
+    }
+  }
+  return found;
+}
 
 void orderMemory(std::vector<Node> &nodes) {
   // Invariant loads conflict with nothing but effects, such as a wait that counts them.
-  Space lds, global, scratch, constant, everything;
+  // `landing` is the part of LDS that loads to LDS may write.
+  Space lds, landing, global, scratch, constant, everything;
+  llvm::BitVector isForLds = findEffectsOnLds(nodes);
   for (auto [i, node] : llvm::enumerate(nodes)) {
     const Instr &instr = *node.instr;
     everything.access(i, isBoundary(instr), node);
@@ -36,10 +65,17 @@ void orderMemory(std::vector<Node> &nodes) {
     Format format = instr.format();
     bool anywhere = isEffect || format == Format::Flat;
     bool isFixed = format == Format::Smem || (instr.access & Invariant);
-    if (anywhere || format == Format::Lds || instr.has(ToLds))
+    if (anywhere || format == Format::Lds)
       lds.access(i, isEffect || instr.hasEffect(), node);
+    if (anywhere || instr.has(ToLds) || (format == Format::Lds && !(instr.access & Unaliased)))
+      landing.access(i, isEffect || instr.hasEffect(), node);
     if (anywhere || format == Format::Scratch)
       scratch.access(i, isEffect || instr.hasEffect(), node);
+    if (isForLds[i]) {
+      global.follow(i, node);
+      constant.follow(i, node);
+      continue;
+    }
     if (anywhere || (!isFixed && (format == Format::Global || format == Format::Buffer)))
       global.access(i, isEffect || instr.hasEffect(), node);
     if (isEffect || isFixed || instr.has(ToLds))

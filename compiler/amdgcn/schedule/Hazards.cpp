@@ -103,7 +103,8 @@ int afterValu(const Instr &first, const Instr &second, Chip chip) {
         (second.op == first.op ? overlap(result, ArrayRef(second.operands).drop_back())
                                : isRead || overlap(result, second.results)))
       return 3;
-    if (isRead && (second.format() == Format::Mfma || second.op == Op::v_mov_b32_dpp))
+    if (isRead &&
+        (second.format() == Format::Mfma || second.op == Op::v_mov_b32_dpp || second.swapsLanes()))
       return 2;
     bool isLate =
         isRead && (readsLane || (first.has(Transcendental) && !second.has(Transcendental)));

@@ -232,7 +232,7 @@ void Translator::fence(Ordering ordering, std::optional<StringRef> name, bool be
     return;
   unsigned waits = scope == Scope::Wave ? 0 : LdsAccesses | (releases ? LoadsToLds : 0);
   if (scope < Scope::Agent || onlyLds)
-    return effect(Op::fence, {}, waits);
+    return effect(Op::fence, {}, waits | (onlyLds ? OnlyLds : 0));
   bool old = chip == Chip::Gfx90a, system = scope == Scope::System;
   StringRef reach = old ? "" : system ? "sc0 sc1" : "sc1";
   if (releases && (system || !old))

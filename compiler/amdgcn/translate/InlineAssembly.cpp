@@ -368,6 +368,12 @@ private:
       runPlain(op, line, offset);
     } else if (info.traits & (Reads | Writes)) {
       runAccess(op, line);
+    } else if (Instr{.op = op}.swapsLanes()) {
+      Operand places[] = {destination(line.operands[0]), destination(line.operands[1])};
+      Operand both = b.make(op, 2, b.pack({read(places[0]), read(places[1])}),
+                            b.program.intern(llvm::join(line.modifiers, " ")));
+      write(places[0], both.part(0));
+      write(places[1], both.part(1));
     } else if (op == Op::ds_swizzle_b32) {
       line.modifiers.clear();
       runPlain(op, line, decoded.inst.getOperand(2).getImm());

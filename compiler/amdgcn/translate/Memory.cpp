@@ -54,19 +54,20 @@ bool isReadOnly(Translator &b, Value pointer) {
   return known->second;
 }
 
-/// Whether scopes say that no load to LDS in the function writes what `user` touches.
-bool avoidsLoadsToLds(Operation *user) {
-  auto excluded = user->getAttrOfType<ArrayAttr>("noalias_scopes");
+/// Whether scopes say that no load to LDS in the function writes what excludes these.
+bool avoidsLoadsToLds(Operation *function, ArrayAttr excluded) {
   auto mayAlias = [&](Operation *op) {
     auto scopes = op->getAttrOfType<ArrayAttr>("alias_scopes");
     bool isApart = scopes && !scopes.empty() && llvm::all_of(scopes, [&](Attribute scope) {
                      return llvm::is_contained(excluded, scope);
                    });
-    bool mayCopy = op->getName().getStringRef().ends_with(".lds") || isa<LLVM::CallOp>(op) ||
-                   isa<LLVM::CallIntrinsicOp>(op);
+    auto intrinsic = dyn_cast<LLVM::CallIntrinsicOp>(op);
+    bool mayCopy = op->getName().getStringRef().ends_with(".lds") ||
+                   isa<LLVM::CallOp, LLVM::InlineAsmOp>(op) ||
+                   (intrinsic && intrinsic.getIntrin().contains(".lds"));
     return mayCopy && !isApart ? WalkResult::interrupt() : WalkResult::advance();
   };
-  return excluded && !user->getParentOfType<LLVM::LLVMFuncOp>().walk(mayAlias).wasInterrupted();
+  return !function->walk(mayAlias).wasInterrupted();
 }
 
 Opcode firstLoadOf(Format format) {
@@ -287,7 +288,7 @@ Place Translator::placeOf(Value pointer, Operation *user) {
   if (space == ResourceSpace)
     refuse(user, "on a buffer resource");
   if (space == LdsSpace)
-    return {Format::Lds, {narrow(address)}, uint8_t(avoidsLoadsToLds(user) ? Unaliased : 0)};
+    return ldsPlace(narrow(address), user);
   if (space == PrivateSpace)
     return {Format::Scratch, {narrow(address), Operand::undef()}};
   if (space == GenericSpace && hasFlatPointers && !kernelOf(root))
@@ -296,6 +297,17 @@ Place Translator::placeOf(Value pointer, Operation *user) {
   if (space == FatPointerSpace)
     return {Format::Buffer, {(*this)[pointer][1], address, dword(0)}, access};
   return {Format::Global, {address, Operand::undef()}, access};
+}
+
+/// Scopes say nothing about a caller's loads, so only those in the kernel itself count.
+Place Translator::ldsPlace(Operand address, Operation *user) {
+  auto excluded = user->getAttrOfType<ArrayAttr>("noalias_scopes");
+  if (!excluded || callStack.size() > 1)
+    return {Format::Lds, {address}};
+  auto [known, isNew] = coversLoadsToLds.try_emplace(excluded);
+  if (isNew)
+    known->second = avoidsLoadsToLds(kernel, excluded);
+  return {Format::Lds, {address}, uint8_t(known->second ? Unaliased : 0)};
 }
 
 Place Translator::bufferPlace(const Call &call, unsigned first) {

@@ -181,8 +181,9 @@ Values Translator::translateIntrinsic(Operation *op, StringRef name) {
   Call call{*this, op, stem == "mfma" ? name : stem, {}};
   for (Value operand : op->getOperands())
     call.in.push_back((*this)[operand]);
-  for (StringRef key : {"bitfield", "count", "priority", "mask", "size", "groupId", "offset", "aux",
-                        "dppCtrl", "rowMask", "bankMask", "boundCtrl", "byteSel", "wordSel"})
+  for (StringRef key :
+       {"bitfield", "count", "priority", "mask", "size", "groupId", "offset", "aux", "dppCtrl",
+        "rowMask", "bankMask", "boundCtrl", "fi", "boundControl", "byteSel", "wordSel"})
     if (auto attribute = op->getAttrOfType<IntegerAttr>(key))
       call.in.push_back({dword(attribute.getValue().getZExtValue())});
   Operand result = handler(call);

@@ -140,6 +140,7 @@ public:
 
   // Memory.cpp
   Place placeOf(mlir::Value pointer, mlir::Operation *user);
+  Place ldsPlace(Operand address, mlir::Operation *user);
   Place bufferPlace(const Call &call, unsigned first);
   Values load(const Place &place, uint64_t bytes, uint64_t alignment);
   void store(const Place &place, ArrayRef<Operand> dwords, uint64_t bytes, uint64_t alignment);
@@ -207,6 +208,8 @@ private:
   std::map<mlir::Operation *, mlir::OwningOpRef<mlir::LLVM::LLVMFuncOp>> structured;
   SmallVector<mlir::Operation *> callStack;
   Values entry;
+  /// For each list of scopes, whether it covers all of the kernel's loads to LDS.
+  llvm::DenseMap<mlir::Attribute, bool> coversLoadsToLds;
   std::optional<std::array<unsigned, 3>> knownSize;
   unsigned explicitBytes = 0;
   bool hasDynamicLds = false;

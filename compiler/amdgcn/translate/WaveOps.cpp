@@ -43,7 +43,9 @@ Operand withImmediate(const Call &c) {
 template <Op op, unsigned dwords>
 Operand transposingRead(const Call &c) {
   c.builder.require(op, c.op);
-  return c.builder.access(op, {Format::Lds, {c.at(0)}}, {}, dwords);
+  if (c.at(0).size != 1)
+    refuse(c.op, "unless the pointer is to LDS");
+  return c.builder.access(op, c.builder.ldsPlace(c.at(0), c.op), {}, dwords);
 }
 
 Operand convertByte(const Call &c, Op op, unsigned byte) {
@@ -114,17 +116,17 @@ Operand firstLaneOf(Translator &b, Operand value) {
   return value.isTemp() ? b.make(Op::v_readfirstlane_b32, 1, value) : value;
 }
 
-/// The odd runs of `lanes` in the first operand change places with the even ones of the second.
-template <unsigned lanes>
+/// The odd runs of 16 or 32 lanes in the first operand change places with the even ones of the
+/// second.
+template <Op op>
 Operand swapLanes(const Call &c) {
-  Translator &b = c.builder;
-  if (b.chip != Chip::Gfx950)
-    refuse(c.op, "on " + nameOf(b.chip));
-  Operand lane = b.laneId(),
-          isOdd = b.compare(Predicate::Ne, b.bitAnd(lane, dword(lanes)), dword(0));
-  Operand given = b.select(isOdd, c.at(0), c.at(1));
-  Operand taken = b.make(Op::ds_bpermute_b32, 1, {b.shl(b.bitXor(lane, dword(lanes)), 2), given});
-  return b.pack({b.select(isOdd, taken, c.at(0)), b.select(isOdd, c.at(1), taken)});
+  c.builder.require(op, c.op);
+  auto defined = [&](unsigned i) { return c.at(i).isUndef() ? dword(0) : c.at(i); };
+  if (c.at(0).size != 1 || c.at(1).size != 1)
+    refuse(c.op, "unless each operand has 4 bytes");
+  StringRef modifiers[] = {"", "fi:1", "bound_ctrl:1", "bound_ctrl:1 fi:1"};
+  return c.builder.make(op, 2, c.builder.pack({defined(0), defined(1)}),
+                        modifiers[bool(c.immediate(2)) + 2 * bool(c.immediate(3))]);
 }
 
 template <Op op>
@@ -155,6 +157,18 @@ std::pair<unsigned, unsigned> matrixSizes(StringRef name) {
           side * side * blocks * (output == "f64" ? 2 : 1) / kWaveSize};
 }
 
+/// A dword and the byte of it that a scaled matrix instruction takes. It looks at no other byte.
+std::pair<Operand, unsigned> scaleOf(const Program &program, Operand dword, unsigned byte) {
+  if (const Instr *mask = program.definedBy(dword, Op::bit_and);
+      mask && mask->operands[1].isConst() && uint8_t(mask->operands[1].bits >> 8 * byte) == 0xff)
+    dword = mask->operands[0];
+  if (const Instr *shift = program.definedBy(dword, Op::lshr);
+      shift && shift->operands[1].isConst())
+    if (unsigned bits = shift->operands[1].bits; bits % 8 == 0 && byte + bits / 8 < 4)
+      return {shift->operands[0], byte + bits / 8};
+  return {dword, byte};
+}
+
 Operand matrix(const Call &c) {
   Translator &b = c.builder;
   bool isScaled = c.name.starts_with("mfma.scale.");
@@ -179,12 +193,13 @@ Operand matrix(const Call &c) {
       modifiers += llvm::formatv(" {0}:{1}", key, value);
   };
   if (isScaled) {
-    unsigned left = c.immediate(5), right = c.immediate(7);
+    auto [leftScale, left] = scaleOf(b.program, c.at(6), c.immediate(5) & 3);
+    auto [rightScale, right] = scaleOf(b.program, c.at(8), c.immediate(7) & 3);
     modifiers = llvm::formatv("op_sel:[{0},{1},0] op_sel_hi:[{2},{3},0]", left & 1, right & 1,
                               left >> 1 & 1, right >> 1 & 1);
     option("cbsz", 3, 4);
     option("blgp", 4, 4);
-    in.append({c.at(6), c.at(8)});
+    in.append({leftScale, rightScale});
   } else {
     option("cbsz", 3, 7);
     option("abid", 4, 15);
@@ -252,8 +267,8 @@ void addWaveOps(Handlers &handlers) {
   };
   calls["update.dpp"] = updateDpp<1>;
   calls["mov.dpp"] = updateDpp<0>;
-  calls["permlane16.swap"] = swapLanes<16>;
-  calls["permlane32.swap"] = swapLanes<32>;
+  calls["permlane16.swap"] = swapLanes<Op::v_permlane16_swap_b32>;
+  calls["permlane32.swap"] = swapLanes<Op::v_permlane32_swap_b32>;
   calls["ds.read.tr4.b64"] = transposingRead<Op::ds_read_b64_tr_b4, 2>;
   calls["ds.read.tr6.b96"] = transposingRead<Op::ds_read_b96_tr_b6, 3>;
   calls["ds.read.tr8.b64"] = transposingRead<Op::ds_read_b64_tr_b8, 2>;

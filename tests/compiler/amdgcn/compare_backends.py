@@ -75,7 +75,7 @@ def compare(seeds):
     def reference(level):
         # Hints change no result, and some random ones crash LLVM 22.
         plain = re.sub(r"^rocdl\.sched\..*", "", text, flags=re.MULTILINE)
-        return code_object(plain, chip, "--threads=1", f"--codegen-opt={level}")
+        return code_object(plain, chip, "--backend=llvm", "--threads=1", f"--codegen-opt={level}")
 
     verdicts = {}
     for seed in seeds:

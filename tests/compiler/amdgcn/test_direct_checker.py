@@ -5,7 +5,7 @@ import re
 
 import pytest
 from compare_backends import run
-from direct_harness import INPUTS, binary_of, opt
+from direct_harness import INPUTS, binaries_of, opt
 from kernel_generator import module
 
 RIGHT = (INPUTS / "allocated.mlir").read_text()
@@ -58,7 +58,7 @@ def test_whatever_it_accepts_runs_right(tilewright_opt):
 
     def result(text):
         last = (f"--tw-amdgcn-{s}" for s in ("flatten", "insert-waits", "fix-hazards", "emit"))
-        return run(binary_of(opt(text, *last)), "gfx942", seed)
+        return run(binaries_of(opt(text, *last))[0], "gfx942", seed)
 
     expected, caught = result("\n".join(lines)), 0
     assert isinstance(expected, bytes)

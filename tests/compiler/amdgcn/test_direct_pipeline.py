@@ -75,6 +75,50 @@ def test_a_gpu_func_is_lowered_first():
     np.testing.assert_allclose(data, expected, 3e-7)
 
 
+REVERSING = """gpu.module @m {
+  gpu.func @k(%data: memref<64xf32>) kernel {
+    %id = gpu.thread_id x
+    %c63 = arith.constant 63 : index
+    %other = arith.subi %c63, %id : index
+    %first = memref.alloc() : memref<64xf32, #gpu.address_space<workgroup>>
+    %second = memref.alloca() : memref<64xf32, #gpu.address_space<workgroup>>
+    %x = memref.load %data[%id] : memref<64xf32>
+    %square = arith.mulf %x, %x : f32
+    memref.store %x, %first[%id] : memref<64xf32, #gpu.address_space<workgroup>>
+    memref.store %square, %second[%id] : memref<64xf32, #gpu.address_space<workgroup>>
+    amdgpu.lds_barrier
+    %a = memref.load %first[%other] : memref<64xf32, #gpu.address_space<workgroup>>
+    %b = memref.load %second[%other] : memref<64xf32, #gpu.address_space<workgroup>>
+    memref.dealloc %first : memref<64xf32, #gpu.address_space<workgroup>>
+    %y = arith.addf %a, %b : f32
+    memref.store %y, %data[%id] : memref<64xf32>
+    gpu.return
+  }
+}"""
+BARE = "chip=gfx942 use-bare-ptr-memref-call-conv"
+
+
+@pytest.mark.parametrize("backend", ["direct", "llvm"])
+def test_allocations_of_workgroup_memory_become_lds(backend):
+    text = opt(REVERSING, f"--tw-gpu-to-binary={BARE} backend={backend}")
+    data = X.copy()
+    device().run(*binaries_of(text), "k", 1, 64, data)
+    np.testing.assert_array_equal(data, (X + X * X)[::-1])
+
+
+def test_the_lowering_alone_gives_a_kernel_file():
+    data = X.copy()
+    image = code_object(opt(REVERSING, f"--tw-lower-to-rocdl={BARE}"), "gfx942")
+    device().run(image, "k", 1, 64, data)
+    np.testing.assert_array_equal(data, (X + X * X)[::-1])
+
+
+def test_workgroup_memory_of_a_size_that_varies_is_refused():
+    extra = "%more = memref.alloc(%id) : memref<?xf32, #gpu.address_space<workgroup>>\n%c63 ="
+    with pytest.raises(AssertionError, match=r":4:13: error: workgroup memory must have a static"):
+        opt(REVERSING.replace("%c63 =", extra), f"--tw-gpu-to-binary={BARE}")
+
+
 @pytest.mark.parametrize(
     "flags",
     [

@@ -136,3 +136,42 @@ def test_a_priority_covers_what_is_written_under_it():
     steps.lines.append("rocdl.s.setprio 0")
     steps.multiply(steps.read(1), 2)
     assert steps.schedule().split("P")[1] == "M" * 8
+
+
+def fence(ordering):
+    tag = '{llvm.mmra = #llvm.mmra_tag<"amdgpu-synchronize-as":"local">}'
+    return f'llvm.fence syncscope("workgroup") {ordering} {tag}'
+
+
+@pytest.mark.parametrize(
+    ("barrier", "passes"),
+    [
+        ([fence("release"), "rocdl.s.barrier", fence("acquire")], True),
+        ([fence("release"), "rocdl.s.waitcnt 0", "rocdl.s.barrier", fence("acquire")], False),
+        (["rocdl.s.barrier"], False),
+        (["rocdl.barrier"], False),
+    ],
+)
+def test_a_load_passes_only_a_barrier_that_is_for_lds(barrier, passes):
+    steps = Steps()
+    steps.multiply(steps.read(0), 4)
+    steps.lines += barrier
+    steps.write(0, steps.load(0))
+    order = steps.schedule()
+    assert (order.index("L") < order.index("|")) == passes
+
+
+SCOPE = '[#llvm.alias_scope<id = "copies", domain = <id = "lds">>]'
+
+
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_a_read_waits_for_a_load_to_lds_unless_scopes_set_them_apart(is_apart):
+    steps = Steps()
+    first = steps.emit("llvm.getelementptr %lds[16384] : (!L) -> !L, i8")
+    steps.lines.append(
+        f"rocdl.load.to.lds %from, {first}, 16, 0, 0 {{alias_scopes = {SCOPE}}} : <1>"
+    )
+    scopes = f"{{noalias_scopes = {SCOPE}}}" * is_apart
+    steps.multiply(steps.emit(f"llvm.load %own {scopes} : !L -> {HALF}"), 4)
+    steps.lines.append("rocdl.s.waitcnt 0")
+    assert ("v" in steps.schedule().partition("r")[0]) != is_apart
