@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import json
 import os
 import shutil
 import struct
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,7 +75,7 @@ class Launch:
     path: Path
     kernel: str
     grid: Sequence[int]
-    block: int
+    block: int | tuple[int, int, int]
     arguments: Sequence[Argument]
     # None if it is not wanted back.
     result: Array | None
@@ -94,16 +96,11 @@ class HipError(Exception):
     """Its text names the call and the status."""
 
 
-class Emulator:
-    """A private copy of the library, since each reads its settings once."""
+class Hip:
+    """A HIP library: ROCm's, or the emulator."""
 
-    def __init__(self, chip: str, **settings: str) -> None:
-        for name, value in {"chip": chip, **settings}.items():
-            os.environ[f"TILEWRIGHT_EMULATOR_{name.upper()}"] = value
-        with tempfile.TemporaryDirectory() as folder:
-            library = BUILD / "lib/tilewright/emulator/libamdhip64.so"
-            self.hip = ctypes.CDLL(shutil.copy(library, folder))
-        self.hip.tilewrightEmulatorCounts.restype = ctypes.c_char_p
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self.hip = library
         self.hip.hipGetErrorName.restype = ctypes.c_char_p
         self.function = functools.cache(self._load)
         self.call("hipInit", 0)
@@ -122,6 +119,25 @@ class Emulator:
         return self.create("hipModuleGetFunction", module, kernel.encode())
 
     def run(self, launch: Launch) -> None:
+        with self.prepared(launch) as start:
+            start()
+
+    def microseconds(self, launch: Launch, repeats: int = 20) -> float:
+        """The time of one launch among several in a row, after as many to warm up."""
+        events = [self.create("hipEventCreate") for _ in range(2)]
+        with self.prepared(launch) as start:
+            for event in events:
+                for _ in range(repeats):
+                    start()
+                self.call("hipEventRecord", event, None)
+        milliseconds = ctypes.c_float()
+        self.call("hipEventElapsedTime", ctypes.byref(milliseconds), *events)
+        for event in events:
+            self.call("hipEventDestroy", event)
+        return 1000 * milliseconds.value / repeats
+
+    @contextlib.contextmanager
+    def prepared(self, launch: Launch) -> Iterator[Callable[[], None]]:
         """Each array gets an allocation of exactly its size, and the result is copied back."""
         pointers: dict[int, ctypes.c_void_p] = {}
         packed = b""
@@ -141,8 +157,9 @@ class Emulator:
             buffer, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
             extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(buffer), 2, ctypes.addressof(size), 3)
             function = self.function(launch.path, launch.kernel)
-            shape = (*launch.grid, launch.block, 1, 1, launch.dynamic_lds_bytes)
-            self.call("hipModuleLaunchKernel", function, *shape, None, None, extra)
+            block = (launch.block, 1, 1) if isinstance(launch.block, int) else launch.block
+            shape = (*launch.grid, *block, launch.dynamic_lds_bytes)
+            yield lambda: self.call("hipModuleLaunchKernel", function, *shape, None, None, extra)
             self.call("hipDeviceSynchronize")
             if (result := launch.result) is not None:
                 size = ctypes.c_size_t(result.nbytes)
@@ -157,3 +174,19 @@ class Emulator:
         if any(array.strides):
             self.call("hipMemcpyHtoD", pointer, np.ascontiguousarray(array).ctypes, size)
         return pointer
+
+
+class Emulator(Hip):
+    """A private copy of the library, since each reads its settings once."""
+
+    def __init__(self, chip: str, **settings: str) -> None:
+        for name, value in {"chip": chip, **settings}.items():
+            os.environ[f"TILEWRIGHT_EMULATOR_{name.upper()}"] = value
+        with tempfile.TemporaryDirectory() as folder:
+            library = BUILD / "lib/tilewright/emulator/libamdhip64.so"
+            super().__init__(ctypes.CDLL(shutil.copy(library, folder)))
+        self.hip.tilewrightEmulatorCounts.restype = ctypes.c_char_p
+
+    def counts(self) -> Any:
+        """Of the launches since the last call. It needs the setting `counts="api"`."""
+        return json.loads(self.hip.tilewrightEmulatorCounts(1))
