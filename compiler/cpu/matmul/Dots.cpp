@@ -51,14 +51,13 @@ int64_t chunkOf(const Gemm &gemm, int64_t block) {
   return std::max(chunk, block);
 }
 
-double mostRows(const Contraction &matmul, Pool &pool, const Cpu &cpu) {
+double mostRows(const Contraction &matmul, int64_t lanes, Pool &pool, const Cpu &cpu) {
   if (isDequantised(matmul.rhs))
     return fewRowsIfDear;
   // Such a matrix is not packed for more rows either: they go in the lanes, and should fill them.
   if (isa<FloatType>(matmul.rhs->type) &&
       estimate(matmul.n) * estimate(matmul.k) >= largeMatrixElements)
-    return std::clamp(double(cpu.vectorBytes * 8 / storageBits(matmul.accumulator->type)), fewRows,
-                      fewRowsIfLarge);
+    return std::clamp(double(lanes), fewRows, fewRowsIfLarge);
   return cpu.vectorBytes > 32 && !isWeights(matmul.rhs, pool) ? fewRowsIfDear : fewRows;
 }
 
@@ -293,7 +292,7 @@ std::vector<Kernel> planDots(Kernel kernel, Pool &pool, const Cpu &cpu) {
   }
   int64_t lanes = cpu.vectorBytes * 8 / storageBits(matmul->accumulator->type);
   bool isDecoded = isDequantised(matmul->rhs);
-  if (estimate(matmul->m) > mostRows(*matmul, pool, cpu) ||
+  if (estimate(matmul->m) > mostRows(*matmul, lanes, pool, cpu) ||
       estimate(matmul->k) < double(4 * lanes) || estimate(matmul->n) < 8)
     return {};
   Gemm gemm = toGemm(kernel, pool, *matmul);

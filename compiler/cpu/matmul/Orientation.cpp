@@ -48,7 +48,7 @@ bool putMatrixLeft(Contraction &matmul, Pool &pool, const Cpu &cpu) {
       isConvolutionInput(matmul.rhs) || isDequantised(matmul.lhs) || isWeights(matmul.lhs, pool))
     return false;
 
-  auto lanes = double(cpu.vectorBytes * 8 / storageBits(matmul.accumulator->type));
+  double lanes = double(cpu.vectorBytes) * 8 / double(storageBits(matmul.accumulator->type));
   // In cycles, of which each has two vector multiply-adds.
   double multiplyingRow = columns * terms / (2 * lanes);
   double transposingRow = moveCycles * (terms + columns);
