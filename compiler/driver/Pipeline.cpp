@@ -33,10 +33,11 @@ std::vector<const PassInfo *> pipeline() {
                     // Late, as other passes do not look into its nested reductions.
                     &graph::fuseAttention,
                     &graph::hoistEpilogues,
-                    // After every fusion, as a kernel that reports a failure takes part in none.
-                    &graph::mergeChecks,
                     // After the fusions, since a kernel that updates a buffer fuses into no other.
                     &graph::reuseBuffers,
+                    // A kernel that reports a failure takes part in no fusion, and must know all
+                    // the updates that it guards.
+                    &graph::mergeChecks,
                     // After all the passes that leave small kernels.
                     &graph::batchKernels,
                     // Plans add kernels and buffers, so memory is given out only after them.

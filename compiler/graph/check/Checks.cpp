@@ -1,5 +1,6 @@
 #include "compiler/graph/check/Checks.h"
 
+#include "compiler/graph/host/Destinations.h"
 #include "compiler/ir/Pass.h"
 
 using namespace mlir;
@@ -8,20 +9,27 @@ using tw::kernel::RunOp;
 namespace tw::graph {
 namespace {
 
-/// Whether the buffer is made by this function's kernels, and not by updates of something else.
-bool isTemporary(Value buffer) {
-  while (auto op = buffer.getDefiningOp<RunOp>()) {
-    unsigned number = cast<OpResult>(buffer).getResultNumber();
-    if (number >= op.getInits().size())
-      return true;
-    buffer = op.getInits()[number];
-  }
-  return false;
+bool isElementwise(RunOp op) {
+  return llvm::all_of(op->getRegion(0).getOps(),
+                      [](Operation &inner) { return inner.getNumRegions() == 0; });
 }
 
-bool awaitsChecksItself(Operation *op) {
-  if (auto kernel = dyn_cast<RunOp>(op))
-    return mayWriteState(kernel);
+/// The buffers whose memory `buffer` may come to take over.
+SmallVector<Value> predecessorsOf(Value buffer) {
+  auto op = buffer.getDefiningOp<RunOp>();
+  if (!op)
+    return valuesFlowingInto(buffer);
+  if (unsigned number = cast<OpResult>(buffer).getResultNumber(); number < op.getInits().size())
+    return {op.getInits()[number]};
+  if (!isElementwise(op))
+    return {};
+  return llvm::filter_to_vector(op.getInputs(),
+                                [&](Value input) { return input.getType() == buffer.getType(); });
+}
+
+bool awaitsChecksItself(Operation *op, const StateWriters &writers) {
+  if (isa<RunOp>(op))
+    return writers.contains(op);
   // What the host reads decides its sizes and its loops.
   if (isa<host::ReadOp>(op))
     return true;
@@ -29,7 +37,7 @@ bool awaitsChecksItself(Operation *op) {
          !isMemoryEffectFree(op);
 }
 
-void groupChecksIn(Block &block, std::vector<CheckGroup> &groups) {
+void groupChecksIn(Block &block, const StateWriters &writers, std::vector<CheckGroup> &groups) {
   SmallVector<host::AssertZeroOp> pending;
   DenseSet<Value> read;
   // Past an update of what it reads, a check would make that update copy the buffer.
@@ -44,23 +52,24 @@ void groupChecksIn(Block &block, std::vector<CheckGroup> &groups) {
       read.insert_range(producerOf(check).getInputs());
       continue;
     }
-    if (!pending.empty() && (&op == &block.back() || awaitsChecks(&op) || updatesRead(op))) {
+    if (!pending.empty() &&
+        (&op == &block.back() || awaitsChecks(&op, writers) || updatesRead(op))) {
       groups.push_back({std::exchange(pending, {}), &op});
       read.clear();
     }
     if (!isa<RunOp>(op))
       for (Region &region : op.getRegions())
         for (Block &nested : region)
-          groupChecksIn(nested, groups);
+          groupChecksIn(nested, writers, groups);
   }
 }
 
 } // namespace
 
-std::vector<CheckGroup> groupChecks(Operation *function) {
+std::vector<CheckGroup> groupChecks(Operation *function, const StateWriters &writers) {
   std::vector<CheckGroup> groups;
   for (Block &block : function->getRegion(0))
-    groupChecksIn(block, groups);
+    groupChecksIn(block, writers, groups);
   return groups;
 }
 
@@ -70,17 +79,23 @@ RunOp producerOf(host::AssertZeroOp check) {
   throw Refusal(check.getLoc(), "'host.assert_zero' needs the output of a kernel");
 }
 
-bool mayWriteState(RunOp op) {
-  auto storesIt = [](Operation *user) {
-    return !isa<host::AssertZeroOp, host::KeepOp, host::CheckOp>(user) &&
-           user->getNumRegions() == 0 && !isMemoryEffectFree(user);
-  };
-  return !llvm::all_of(op.getInits(), isTemporary) || llvm::any_of(op->getUsers(), storesIt);
+StateWriters findStateWriters(Operation *function) {
+  llvm::SetVector<Value> chains;
+  function->walk([&](host::StoreArgumentOp store) { chains.insert(store.getBuffer()); });
+  function->walk([&](host::StoreGlobalOp store) { chains.insert(store.getValues().front()); });
+  StateWriters writers;
+  for (size_t i = 0; i < chains.size(); ++i) {
+    Value buffer = chains[i];
+    if (auto op = buffer.getDefiningOp<RunOp>())
+      writers.insert(op);
+    chains.insert_range(predecessorsOf(buffer));
+  }
+  return writers;
 }
 
-bool awaitsChecks(Operation *op) {
-  auto visit = [](Operation *nested) {
-    if (awaitsChecksItself(nested))
+bool awaitsChecks(Operation *op, const StateWriters &writers) {
+  auto visit = [&](Operation *nested) {
+    if (awaitsChecksItself(nested, writers))
       return WalkResult::interrupt();
     return isa<RunOp>(nested) ? WalkResult::skip() : WalkResult::advance();
   };

@@ -19,6 +19,10 @@
 
 namespace tw::graph {
 
+/// The kernels that may come to write the memory of an argument or a global.
+using StateWriters = llvm::DenseSet<mlir::Operation *>;
+StateWriters findStateWriters(mlir::Operation *function);
+
 /// Checks of one block that can all run just `before` an op, in their order.
 struct CheckGroup {
   llvm::SmallVector<host::AssertZeroOp> checks;
@@ -27,15 +31,12 @@ struct CheckGroup {
 
 /// All checks of the function, each as late as it may run. A group comes after those that dominate
 /// it.
-std::vector<CheckGroup> groupChecks(mlir::Operation *function);
+std::vector<CheckGroup> groupChecks(mlir::Operation *function, const StateWriters &writers);
 
 /// The kernel whose output is checked. Throws a Refusal if there is none.
 kernel::RunOp producerOf(host::AssertZeroOp check);
 
-/// Whether the kernel may write the memory of an argument or a global.
-bool mayWriteState(kernel::RunOp op);
-
 /// Whether earlier checks must run before `op`, whatever they read.
-bool awaitsChecks(mlir::Operation *op);
+bool awaitsChecks(mlir::Operation *op, const StateWriters &writers);
 
 } // namespace tw::graph

@@ -10,12 +10,14 @@
 //
 // If the program has such a kernel there already, as the sum of a loss is, the checks join it and
 // cost no launch. A GPU goes on after a failure, so later updates in place depend on `%passed`.
+// The runtime holds back the writes that it makes itself, and on the CPU it stops at once.
 #include "compiler/graph/Kernels.h"
 #include "compiler/graph/Passes.h"
 #include "compiler/graph/check/Checks.h"
 #include "compiler/kernel/Weights.h"
 #include "compiler/kernel/cores/Contraction.h"
 #include "compiler/kernel/expr/Rewriter.h"
+#include "compiler/kernel/plan/Target.h"
 #include "compiler/kernel/transform/Transforms.h"
 
 #include "mlir/IR/Dominance.h"
@@ -42,9 +44,10 @@ struct Offenders {
 class CheckKernel {
 public:
   /// `passed` is the output of the last such kernel that has run by then, if there is any.
-  CheckKernel(ArrayRef<host::AssertZeroOp> checks, Operation *before, Value passed)
-      : checks(checks), before(before), earlierPassed(passed), pool(before->getContext()),
-        b(checks.front()->getLoc(), before) {}
+  CheckKernel(ArrayRef<host::AssertZeroOp> checks, Operation *before, Value passed,
+              const StateWriters &writers)
+      : checks(checks), before(before), earlierPassed(passed), writers(writers),
+        pool(before->getContext()), b(checks.front()->getLoc(), before) {}
 
   /// Returns its own `passed`.
   Value write() {
@@ -190,7 +193,7 @@ private:
       if (isa<host::AssertZeroOp>(op) || llvm::is_contained(absorbed, op))
         continue;
       auto kernel = dyn_cast<RunOp>(op);
-      if (awaitsChecks(op) || (kernel && !kernel.getInits().empty()))
+      if (awaitsChecks(op, writers) || (kernel && !kernel.getInits().empty()))
         break;
       if (kernel && canJoin(kernel, all))
         return kernel;
@@ -202,6 +205,7 @@ private:
   ArrayRef<host::AssertZeroOp> checks;
   Operation *before;
   Value earlierPassed;
+  const StateWriters &writers;
   SmallVector<RunOp> absorbed;
   Pool pool;
   ImplicitLocOpBuilder b;
@@ -209,15 +213,13 @@ private:
 };
 
 /// Makes the kernel leave the memory that it updates as it is, unless the checks have `passed`.
-/// A guard could take a reduction off its fast path, so one is guarded only if data places it.
 void guardUpdate(RunOp op, Value passed) {
   Pool pool(op.getContext());
   Kernel kernel = readKernel(op, pool);
   Expr hasPassed = pool.load(pool.buffer(passed), pool.intType(1), {}, {});
-  bool isElementwise = loopsIn(kernel.stores).empty();
   for (const Output &output : kernel.outputs)
     for (Expr &store : kernel.stores)
-      if (output.initial && store->id == output.buffer && (isElementwise || !store->data().empty()))
+      if (output.initial && store->id == output.buffer)
         store = pool.store(store->id, store->stored(), store->shape, store->indices,
                            pool.both(store->guard(), hasPassed), store->data());
   OpBuilder builder(op);
@@ -227,7 +229,17 @@ void guardUpdate(RunOp op, Value passed) {
   op.erase();
 }
 
-void mergeIn(func::FuncOp function, ArrayRef<CheckGroup> groups) {
+/// For a verdict in a branch or a loop, which later kernels cannot read. The host then waits for
+/// it.
+void awaitOnHost(Value passed) {
+  ImplicitLocOpBuilder b(passed.getLoc(), passed.getContext());
+  b.setInsertionPointAfterValue(passed);
+  host::RequireOp::create(b, host::ReadOp::create(b, b.getI1Type(), passed),
+                          "a check of data has failed", ValueRange());
+}
+
+void mergeIn(func::FuncOp function, bool goesOnAfterFailure) {
+  StateWriters writers = findStateWriters(function);
   DominanceInfo dominance;
   SmallVector<Value> verdicts;
   auto lastBefore = [&](Operation *op) {
@@ -236,21 +248,27 @@ void mergeIn(func::FuncOp function, ArrayRef<CheckGroup> groups) {
     });
     return found == verdicts.rend() ? Value() : *found;
   };
-  for (const CheckGroup &group : groups)
+  for (const CheckGroup &group : groupChecks(function, writers))
     for (size_t first = 0; first < group.checks.size(); first += checkLimit) {
       auto some = ArrayRef(group.checks).drop_front(first).take_front(checkLimit);
-      verdicts.push_back(CheckKernel(some, group.before, lastBefore(group.before)).write());
+      verdicts.push_back(
+          CheckKernel(some, group.before, lastBefore(group.before), writers).write());
     }
+  if (!goesOnAfterFailure || writers.empty())
+    return;
   for (RunOp op : kernelsIn(function))
-    if (!op.getInits().empty() && mayWriteState(op))
+    if (!op.getInits().empty() && writers.contains(op))
       if (Value passed = lastBefore(op))
         guardUpdate(op, passed);
+  for (Value passed : verdicts)
+    if (passed.getParentRegion() != &function.getBody())
+      awaitOnHost(passed);
 }
 
 LogicalResult run(ModuleOp module) {
+  bool isGpu = !settingsOf(module).chip.empty();
   for (auto function : module.getOps<func::FuncOp>())
-    if (std::vector<CheckGroup> groups = groupChecks(function); !groups.empty())
-      mergeIn(function, groups);
+    mergeIn(function, isGpu);
   return success();
 }
 

@@ -93,7 +93,7 @@ LogicalResult run(ModuleOp module) {
     for (host::AssertZeroOp check : checks)
       simplifier.simplify(check);
     // Fusion gives a tensor with several readers to the first, which should not be a check.
-    for (const CheckGroup &group : groupChecks(function))
+    for (const CheckGroup &group : groupChecks(function, findStateWriters(function)))
       for (host::AssertZeroOp check : group.checks) {
         if (RunOp producer = producerOf(check); producer->hasOneUse())
           producer->moveBefore(group.before);

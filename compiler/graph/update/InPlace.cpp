@@ -30,7 +30,8 @@ bool isGlobalUsed(host::StoreGlobalOp store, Operation *last) {
 }
 
 /// Moves up the later kernels that read `old` and need nothing else that comes after the writer.
-/// They may pass no check, which could be what keeps their accesses in bounds.
+/// They may pass no check, which could be what keeps their accesses in bounds, or their own
+/// results out of an argument.
 void moveReadersAhead(RunOp writer, Value old) {
   Block *block = writer->getBlock();
   auto isLater = [&](Operation *op) {
@@ -40,9 +41,15 @@ void moveReadersAhead(RunOp writer, Value old) {
     auto reader = dyn_cast<RunOp>(user);
     if (reader && reader != writer && isLater(reader) && reader.getInits().empty() &&
         llvm::none_of(reader->getOperands(), [&](Value v) { return isLater(v.getDefiningOp()); }) &&
-        llvm::none_of(opsAfter(writer, reader), llvm::IsaPred<host::RequireOp>))
+        llvm::none_of(opsAfter(writer, reader), llvm::IsaPred<host::RequireOp, host::AssertZeroOp>))
       reader->moveBefore(writer);
   }
+}
+
+/// A kernel that finds a check's offenders will become part of that check, and run in its place.
+Operation *placeOf(Operation *reader) {
+  auto users = reader->getUsers();
+  return reader->hasOneUse() && isa<host::AssertZeroOp>(*users.begin()) ? *users.begin() : reader;
 }
 
 } // namespace
@@ -78,7 +85,8 @@ bool moveBehindReaders(RunOp writer, Value old) {
   Block *block = writer->getBlock();
   Operation *last = writer;
   for (Operation *user : old.getUsers())
-    if (Operation *own = block->findAncestorOpInBlock(*user); own && last->isBeforeInBlock(own))
+    if (Operation *own = block->findAncestorOpInBlock(*placeOf(user));
+        own && last->isBeforeInBlock(own))
       last = own;
   if (last == writer)
     return true;

@@ -129,6 +129,9 @@ def write(b: Builder, node: Node, rule: str | None, operands: Sequence[Any]) -> 
         y = op("expand_as", y, both)
         return Complex(times(x, op("cos", y)), times(x, op("sin", y)))
 
+    if name == "copy" and _is_complex(result):
+        z, w = _parts(b, operands[0]), _parts(b, operands[1])
+        return Complex(op("copy", z.real, w.real, False), op("copy", z.imag, w.imag, False))
     if name == "reciprocal":
         return _quotient(b, Complex(1, 0), _parts(b, operands[0]), type_)
     if name == "div" and len(operands) == 2:

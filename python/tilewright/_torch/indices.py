@@ -36,5 +36,7 @@ def attributes_of(node: Node) -> str:
     own, users = _stem(node.target), _stem(node.meta.get("original_aten") or node.target)
     if own not in _CHECKING or own == users:
         return ""
-    how = "from_end" if users in _FROM_END else "from_start" if users in _FROM_START else "unchecked"
+    how = (
+        "from_end" if users in _FROM_END else "from_start" if users in _FROM_START else "unchecked"
+    )
     return f'{{indices = "{how}"}}'

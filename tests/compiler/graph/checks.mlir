@@ -66,7 +66,7 @@ func.func @joined(%a: !torch.vtensor<[100],f32>, %i: !ids) -> !torch.vtensor<[],
 // CHECK: kernel.report
 // CHECK: kernel.run {{.*}} ins(%[[PASSED]], {{.*}}) inits(%arg0
 // CHECK: kernel.store {{.*}} if
-func.func @guarded(%cache: !table, %i: !ids, %x: !rows) -> !table {
+func.func @guarded(%cache: !table, %i: !ids, %x: !rows) -> (!table {tw.updates = 0}) {
   %zero = torch.constant.int 0
   %0 = torch.aten.index_copy %cache, %zero, %i, %x : !table, !torch.int, !ids, !rows -> !table
   return %0 : !table

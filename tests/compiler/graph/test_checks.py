@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from gpus import require_gpu_for
-
 import tilewright as tw
+from gpus import require_gpu_for
 
 TARGETS = {
     "cpu": {},
@@ -37,9 +36,12 @@ def integers(*values):
 
 def elementwise(body, result="%x"):
     """A function of a vector, whose body starts at line 4 and has `%x`, `%out`, `%c0` and `%c1`."""
+    same = "affine_map<(i) -> (i)>"
+    traits = f'{{indexing_maps = [{same}, {same}], iterator_types = ["parallel"]}}'
+    operands = "ins(%v : tensor<?xi32>) outs(%v : tensor<?xi32>)"
     return f"""func.func @main(%v: tensor<?xi32>) -> tensor<?xi32> {{
       %c0 = arith.constant 0 : i32  %c1 = arith.constant 1 : i32
-      %r = linalg.generic {{indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}} ins(%v : tensor<?xi32>) outs(%v : tensor<?xi32>) {{ ^bb0(%x: i32, %out: i32):
+      %r = linalg.generic {traits} {operands} {{ ^bb0(%x: i32, %out: i32):
         {body}
         linalg.yield {result} : i32
       }} -> tensor<?xi32>
@@ -130,7 +132,8 @@ def test_an_assertion_in_padding_does_not_see_the_tensor(compiled):
 
 def test_a_check_of_constants_fails_the_call_that_reaches_it(compiled):
     module = compiled("""func.func @main(%fails: i1) -> !torch.vtensor<[2,1],f32> {
-      %table = torch.vtensor.literal(dense<[[1.0], [2.0]]> : tensor<2x1xf32>) : !torch.vtensor<[2,1],f32>
+      %table = torch.vtensor.literal(dense<[[1.0], [2.0]]> : tensor<2x1xf32>)
+        : !torch.vtensor<[2,1],f32>
       %ids = torch.vtensor.literal(dense<[1, 2]> : tensor<2xsi64>) : !torch.vtensor<[2],si64>
       %r = scf.if %fails -> !torch.vtensor<[2,1],f32> {
         %rows = torch.aten.embedding %table, %ids
@@ -147,10 +150,56 @@ def test_a_check_of_constants_fails_the_call_that_reaches_it(compiled):
         module(True)
 
 
+def updating(body, globals_=""):
+    """`body` makes `%new` of the argument `%x`, and of `%rows`, whose look-up may fail."""
+    return f"""!x = !torch.vtensor<[32,32],f32>  !ids = !torch.vtensor<[32],si32>  {globals_}
+    func.func @main(%x: !x, %table: !x, %ids: !ids, %yes: i1) -> (!x {{tw.updates = 0}}) {{
+      %zero = torch.constant.int 0  %one = torch.constant.int 1  %two = torch.constant.int 2
+      {body}
+      return %new : !x
+    }}"""
+
+
+ROWS = "%rows = torch.aten.embedding %table, %ids : !x, !ids -> !x\n"
+ADD = "torch.aten.add.Tensor %x, %rows, %one : !x, !x, !torch.int -> !x\n"
+SET_ROW = """%part = torch.aten.select.int %rows, %zero, %one
+  : !x, !torch.int, !torch.int -> !torch.vtensor<[32],f32>
+%new = torch.aten.select_scatter %sum, %part, %zero, %two
+  : !x, !torch.vtensor<[32],f32>, !torch.int, !torch.int -> !x"""
+WRITES = {
+    "elementwise": f"{ROWS} %new = {ADD}",
+    "before another": f"{ROWS} %sum = {ADD} {SET_ROW}",
+    "as a whole": f"{ROWS} %new = torch.aten.neg %rows : !x -> !x",
+    "by a matmul": f"""{ROWS} %y = torch.aten.mm %rows, %table : !x, !x -> !x
+        %new = torch.aten.slice_scatter %x, %y, %zero, %zero
+        : !x, !x, !torch.int, !torch.int -> !x""",
+    "after a branch": f"""%rows = scf.if %yes -> !x {{ {ROWS.replace("rows", "own")}
+        scf.yield %own : !x }} else {{ scf.yield %table : !x }}
+        %new = {ADD}""",
+    "through a global": f"""{ROWS} %new = util.global.load @kept : !x
+        util.global.store %rows, @kept : !x""",
+}
+
+
+@pytest.mark.parametrize("how", WRITES)
+def test_nothing_is_written_after_a_failed_check(compiled, how):
+    kept = "util.global private mutable @kept = dense<5.0> : tensor<32x32xf32>"
+    module = compiled(updating(WRITES[how], kept))
+    x, table = np.ones((32, 32), np.float32), np.full((32, 32), 3, np.float32)
+    ids = np.arange(32, dtype=np.int32)
+    with pytest.raises(tw.OutOfRangeError):
+        module(x, table, ids + 1, True)
+    assert (x == 1).all()
+    module(x, table, ids, True)
+    wanted = {"as a whole": -3, "by a matmul": 288, "through a global": 5}
+    assert (x[0] == wanted.get(how, 4)).all()
+
+
 @pytest.mark.parametrize("target", ["cpu", "gfx942"])
 @pytest.mark.parametrize("command", ["verify", "bench"])
 def test_only_inputs_that_the_user_gave_can_fail_a_command(tilewright, write, command, target):
     source = write("look_up.mlir", LOOK_UP.replace("SIZES", "2"))
-    flags = [source, f"--target={target}", "--input=4x3xf32=1"]
+    device = "auto" if target == "cpu" else "emulator"
+    flags = [source, f"--target={target}", f"--device={device}", "--input=4x3xf32=1"]
     tilewright(command, *flags)
     assert "got index 4, " in tilewright.error(command, *flags, "--input=2xi32=1,4")

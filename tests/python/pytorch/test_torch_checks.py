@@ -4,9 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from torch_helpers import Function, assert_same, compiled, needs_gpu, torch
-
 import tilewright
+from torch_helpers import Function, assert_same, compiled, needs_gpu, torch
 
 F = torch.nn.functional
 SIZE = 5
@@ -63,15 +62,16 @@ def test_an_op_raises_where_eager_does(name):
 
 
 def test_an_exported_program_with_dynamic_sizes():
-    def function(x, i):
+    # An export keeps the lines of functions of this name only.
+    def forward(x, i):
         return F.cross_entropy(x.index_fill(0, i, 1.0)[i], i.abs())
 
     x, rows = torch.randn(SIZE, SIZE), {0: torch.export.Dim("rows")}
     inputs = x, torch.tensor([1, 2, 3])
-    program = torch.export.export(Function(function), inputs, dynamic_shapes=(None, rows))
+    program = torch.export.export(Function(forward), inputs, dynamic_shapes=(None, rows))
     run = tilewright.compile(program, strict=True)
     for indices in ([-1, 4], [0, 1, 2, 5], [-5, 0]):
-        assert expect_as_eager(run, function, x, torch.tensor(indices)) == (indices != [-1, 4])
+        assert expect_as_eager(run, forward, x, torch.tensor(indices)) == (indices != [-1, 4])
 
 
 def test_the_error_has_the_op_the_line_the_value_and_the_bound():
@@ -99,7 +99,7 @@ def test_a_full_cache_is_left_as_it_was(target):
     state = torch.zeros(2, 3, 8), torch.zeros(2, 3, 8), torch.tensor([0, 1])
     assert run(*state, x) == 96
     before = [tensor.clone() for tensor in state]
-    with pytest.raises(IndexError, match="index 3, .* of size 3"):
+    with pytest.raises(IndexError, match=r"index 3, .* of size 3"):
         run(*state, 5 * x)
     assert_same(list(state), before)
     assert run(*state[:2], torch.tensor([1, 2]), x) == 144
@@ -137,7 +137,9 @@ print("read", result.cpu())
 @pytest.mark.parametrize("how", ["called", "captured"])
 def test_on_a_gpu_the_results_cannot_be_read(write, how):
     script = write("model.py", ON_A_GPU)
-    done = subprocess.run([sys.executable, script, how], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, script, how], capture_output=True, text=True, check=False
+    )
     assert done.returncode != 0
     assert "read" not in done.stdout
     assert f"at {script}:2: got index 11, which is out of range" in done.stderr
