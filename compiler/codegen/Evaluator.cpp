@@ -8,6 +8,7 @@
 #include "compiler/codegen/Accessor.h"
 #include "compiler/codegen/Report.h"
 #include "compiler/codegen/Summation.h"
+#include "compiler/kernel/cores/WhileLoops.h"
 #include "compiler/kernel/expr/Tuples.h"
 #include "support/Error.h"
 
@@ -228,7 +229,9 @@ Evaluator::Placed Evaluator::evaluateLoop(Expr expr) {
     for (Expr part : postOrder(expr))
       if (part->kind == Node::Carry && expr->varies[part->level])
         width = std::max(width, widthOf(value(part)));
-    Values initial = llvm::map_to_vector(expr->initial(), [&](Expr e) { return value(e, width); });
+    Values initial;
+    for (auto [first, isSteering] : llvm::zip_equal(expr->initial(), steeringOf(expr).isSteering))
+      initial.push_back(value(first, isSteering ? 1 : width));
     return expr->loops.empty() ? runWhile(expr, initial) : runFold(expr, expr->loops, initial)[0];
   });
 }
@@ -290,7 +293,10 @@ Values Evaluator::runTupleReduction(Expr reduce, ArrayRef<Loop> loops, ValueRang
 Values Evaluator::runFold(Expr fold, ArrayRef<Loop> loops, ValueRange carried) {
   if (loops.empty()) {
     defineCarries(fold, carried);
-    return llvm::map_to_vector(fold->next(), [&](Expr e) { return value(e, widthOf(carried[0])); });
+    Values next;
+    for (auto [expr, before] : llvm::zip_equal(fold->next(), carried))
+      next.push_back(value(expr, widthOf(before)));
+    return next;
   }
   return runLoop(loops[0], carried,
                  [&](ValueRange inner) { return runFold(fold, loops.drop_front(), inner); });

@@ -2,6 +2,7 @@
 // along the reductions of one row, which end by combining their lanes.
 #include "compiler/cpu/loops/ChooseLanes.h"
 #include "compiler/cpu/loops/SlidingWindow.h"
+#include "compiler/kernel/cores/WhileLoops.h"
 #include "compiler/kernel/transform/Transforms.h"
 
 using namespace mlir;
@@ -77,8 +78,14 @@ Vectorization vectorize(const Kernel &kernel, const Rows &rows, const Cpu &cpu) 
     return plain("-O" + std::to_string(cpu.optLevel) + " asks for it");
   if (kernel.ordered)
     return plain("its iterations must run in order");
-  if (rows.hasWhile)
-    return plain("its body holds a loop");
+  if (rows.hasWhile) {
+    std::optional<Loop> shared = loopInLockstep(kernel, rows);
+    if (!shared)
+      return plain("its body holds a loop");
+    Lanes lanes;
+    lanes.parts = {{*shared, reductionWidth(*shared, kernel.stores, cpu)}};
+    return {true, lanes, Reduction::Across, "all lanes take the same steps through its loops"};
+  }
   if (!rows.reductions.empty())
     return vectorizeReductions(kernel, rows, cpu);
   return {true, chooseLanes(kernel.loops, kernel.stores, cpu), Reduction::None,

@@ -3,6 +3,7 @@
 #include "compiler/gpu/elementwise/Elementwise.h"
 
 #include "compiler/codegen/Lanes.h"
+#include "compiler/kernel/cores/WhileLoops.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -19,7 +20,8 @@ constexpr int64_t wavesInARow = 4;
 Lanes chooseLanes(const Kernel &kernel, const Rows &rows, const Chip &chip) {
   Lanes lanes;
   if (!rows.reductions.empty()) {
-    if (std::optional<Loop> across = loopAcrossRows(kernel, rows)) {
+    if (std::optional<Loop> across =
+            (rows.hasWhile ? loopInLockstep : loopAcrossRows)(kernel, rows)) {
       int64_t width = threadWidth(kernel.stores, *across);
       while (width > 1 && estimate(rows.rows) < double(width * chip.computeUnits * 256))
         width /= 2;
@@ -65,7 +67,7 @@ void planElementwise(Kernel &kernel, const GpuTarget &target) {
     whyPlain = "-O" + std::to_string(target.optLevel) + " asks for it";
   else if (kernel.ordered)
     whyPlain = "its iterations must run in order";
-  else if (rows.hasWhile)
+  else if (rows.hasWhile && !loopInLockstep(kernel, rows))
     whyPlain = "its body holds a loop";
   bool isPlain = !whyPlain.empty();
   Lanes lanes = isPlain ? Lanes() : chooseLanes(kernel, rows, target.chip);
