@@ -31,16 +31,30 @@ bool isUniform(const Kernel &kernel) {
   return llvm::all_of(kernel.stores, [](Expr store) { return store->stored()->varies.none(); });
 }
 
-/// A cast's value where a gather reads it. Null unless the cast reads just where it writes.
-Expr gatheredValue(Pool &pool, const Kernel &cast, Expr gather) {
-  Expr store = cast.stores[0], source = narrowed(store->stored()).value;
-  if (cast.stores.size() != 1 || source == store->stored() || source->kind != Node::Load ||
-      !source->guard()->isTrue() || source->offset() != store->offset() ||
+/// A view's value where a gather reads it. Null unless the view is one load, perhaps widened.
+Expr gatheredValue(Pool &pool, const Kernel &view, Expr gather) {
+  Expr store = view.stores[0], source = narrowed(store->stored()).value;
+  if (view.stores.size() != 1 || source->kind != Node::Load || !source->guard()->isTrue() ||
+      !source->data().empty() || !store->guard()->isTrue() ||
       llvm::any_of(loadsOf(gather->operands), [&](Expr load) { return load->id == store->id; }))
     return nullptr;
   Node moved = *gather;
   moved.id = source->id;
   moved.type = source->type;
+  if (source == store->stored() || source->offset() != store->offset()) {
+    Rewriter toGather(pool);
+    for (auto [own, index] :
+         llvm::zip_equal(store->indices, reshape(gather->indices, gather->shape, store->shape))) {
+      std::optional<Loops> digits = digitsOf(own);
+      if (!digits)
+        return nullptr;
+      toGather.set(*digits, index);
+    }
+    moved.shape = source->shape;
+    moved.indices.clear();
+    for (const Index &index : source->indices)
+      moved.indices.push_back(toGather(index));
+  }
   return Rewriter(pool).replace(source, pool.make(moved))(store->stored());
 }
 

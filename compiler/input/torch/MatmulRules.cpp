@@ -1,5 +1,6 @@
 // Matmuls, einsum and attention.
 #include "compiler/input/torch/Contraction.h"
+#include "compiler/input/torch/GroupedMatmul.h"
 #include "compiler/input/torch/SmallFloats.h"
 #include "compiler/ir/Tw.h"
 
@@ -216,6 +217,7 @@ constexpr Rule rules[] = {
     {"linear", linear},
     {"_scaled_mm", scaledMatmul},
     {"_scaled_mm_v2", scaledMatmulByRecipe},
+    {"_grouped_mm", groupedMatmul},
     {"einsum", einsum},
     {"outer", [](Call &c) -> Results {
        return c.map({c.unsqueeze(c.tensor(0), 1), c.tensor(1)}, c.element(),

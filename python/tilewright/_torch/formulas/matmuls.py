@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -22,15 +23,16 @@ def _scaled_matmul(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
     return (torch.mm(widened(x), widened(weight.to(x.dtype)).t()) * scales).to(x.dtype)
 
 
-@formula(aten._grouped_mm.default)
-def grouped_matmul(x: Tensor, weights: Tensor, ends: Tensor | None = None, *rest: Any) -> Any:
-    """Each run of rows times its own matrix, as in a mixture of experts."""
-    if ends is None or (x.dim(), weights.dim()) != (2, 3) or any(r is not None for r in rest):
-        return NotImplemented
-    rows = torch.arange(x.shape[0], device=x.device, dtype=ends.dtype)
-    groups = torch.searchsorted(ends, rows, right=True)
-    own = weights[groups.clamp(max=weights.shape[0] - 1)]
-    return torch.where(groups[:, None] < weights.shape[0], (x[:, None] @ own).squeeze(1), 0)
+@torch.library.custom_op("tilewright::_grouped_mm", mutates_args=())  # type: ignore[untyped-decorator]
+def grouped_matmul(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    """ATen's op, with the same rule, for the types that tracing refuses: all but bf16."""
+    result = x.new_zeros(x.shape[0], weights.shape[2])
+    for weight, (start, end) in zip(weights, itertools.pairwise([0, *ends.tolist()]), strict=True):
+        result[start:end] = x[start:end] @ weight
+    return result
+
+
+grouped_matmul.register_fake(lambda x, weights, _: x.new_empty(x.shape[0], weights.shape[2]))
 
 
 def _lengths(differences: Tensor, p: float) -> Any:
