@@ -1,5 +1,10 @@
 // `tw.attention` as one kernel with the core of kernel/cores/Attention.h. Below -O2, and where the
 // target has no plan for that, it is written out instead: two matmuls, and a softmax between them.
+//
+// A key-value cache is seldom full, and its mask hides the rest. So a small kernel first finds
+// where the visible keys end, which all layers with that mask share. The CPU then takes that as the
+// number of keys. A GPU must not wait for the host, so its loads of later keys and values are
+// guarded.
 #include "compiler/graph/Attention.h"
 #include "compiler/graph/form/Lowering.h"
 #include "compiler/kernel/cores/Attention.h"
@@ -10,6 +15,9 @@ using namespace tw::kernel;
 
 namespace tw::graph {
 namespace {
+
+/// With fewer keys than this, finding the last visible one would cost more than it saves.
+constexpr int64_t fewestKeysToSkip = 128;
 
 /// How many neighbouring positions of the result share each position of an operand along one
 /// dimension, going by their types. 0 if all share one.
@@ -37,8 +45,18 @@ public:
   void lower() {
     checkSizes();
     auto module = op->getParentOfType<ModuleOp>();
-    if (optLevelOf(module) < 2 || !lowerAsCore(*targetOf(module)))
-      writeOut();
+    if (optLevelOf(module) < 2)
+      return writeOut();
+    bool isCpu = settingsOf(module).chip.empty();
+    if (isCpu && mayHaveUnusedKeys())
+      keyCount = pool.symbol(host::ReadOp::create(lowering.b, lowering.b.getI64Type(),
+                                                  pool.valueOf(findKeyEnds(false).buffer)));
+    if (lowerAsCore(*targetOf(module)))
+      return;
+    if (!isCpu && mayHaveUnusedKeys())
+      keyEnds = findKeyEnds(rank > 2 && mask.sharers.size() == rank && mask.sharers[0] == 1 &&
+                            keys.sharers[0] == 1 && values.sharers[0] == 1);
+    writeOut();
   }
 
 private:
@@ -103,6 +121,40 @@ private:
     return lowering.load(lowering.tensor(operand.value), with(indices, own), guard);
   }
 
+  /// Whether the keys look like a cache: there is a mask for them, and they outnumber the queries.
+  bool mayHaveUnusedKeys() const {
+    return mask.value && !mask.sharers.empty() && mask.sharers.back() == 1 &&
+           !lowering.tensor(mask.value).isUniform && keyCount != rows.back() &&
+           !keyCount.isBelow(std::max(fewestKeysToSkip, rows.back().valueOr(0)));
+  }
+
+  /// One past the last key that any query sees: in all, or for each position of the first
+  /// dimension.
+  Tensor findKeyEnds(bool isPerSequence) {
+    Tensor given = lowering.tensor(mask.value);
+    Loops sequences = lowering.loopsOver(Shape(isPerSequence, rows[0])), others;
+    for (const Index &size : ArrayRef(given.shape).drop_front(isPerSequence))
+      others.push_back({LoopId::reduction(others.size()), size});
+    Expr isSeen = lowering.load(given, with(indicesOf(sequences), indicesOf(others)));
+    if (!isSeen->type.isInteger(1))
+      isSeen = pool.op<arith::CmpFOp>(
+          pool.intType(1), {pool.resize(isSeen, wide), pool.real(wide, -HUGE_VAL)},
+          arith::CmpFPredicateAttr::get(pool.context, arith::CmpFPredicate::UNE));
+    Expr next = pool.indexOf(others.back().index() + 1);
+    return lowering.fill(sequences, pool.reduce(Combiner::MaxU, others,
+                                                pool.select(isSeen, next, pool.zero(next->type))));
+  }
+
+  /// Whether that key of the row's sequence has to be read.
+  Expr isNeeded(ArrayRef<Index> row, const Index &key) {
+    if (!keyEnds)
+      return pool.truth(true);
+    Expr end = lowering.load(*keyEnds, Shape(row.take_front(keyEnds->shape.size())));
+    return pool.op<arith::CmpIOp>(
+        pool.intType(1), {pool.indexOf(key), end},
+        arith::CmpIPredicateAttr::get(pool.context, arith::CmpIPredicate::slt));
+  }
+
   /// It starts from zero even if it has one term, which makes -0 into 0.
   Expr sumOver(const Loop &loop, Expr term) {
     return pool.combine(Combiner::Add, pool.zero(wide), pool.reduce(Combiner::Add, {loop}, term));
@@ -113,7 +165,7 @@ private:
   Expr queryTimesKey(ArrayRef<Index> row, const Index &key, LoopId depthLoop) {
     Loop term{depthLoop, depth};
     Expr q = lowering.load(lowering.tensor(op.getQuery()), with(row, term.index()));
-    Expr k = load(keys, row.drop_back(), {key, term.index()});
+    Expr k = load(keys, row.drop_back(), {key, term.index()}, isNeeded(row, key));
     return sumOver(term, pool.combine(Combiner::Mul, pool.resize(q, wide), pool.resize(k, wide)));
   }
 
@@ -249,7 +301,8 @@ private:
     Tensor sums = fillMatrix(width, [&](const Shape &row, const Index &column) {
       Expr weight = pool.resize(pool.resize(at(weights, row, eachKey.index()), element), wide);
       weight = pool.combine(Combiner::Mul, weight, lowering.load(reciprocals, row));
-      Expr v = load(values, ArrayRef(row).drop_back(), {eachKey.index(), column});
+      Expr v = load(values, ArrayRef(row).drop_back(), {eachKey.index(), column},
+                    isNeeded(row, eachKey.index()));
       return sumOver(eachKey, pool.combine(Combiner::Mul, weight, pool.resize(v, wide)));
     });
     Tensor result = fillMatrix(width, [&](const Shape &row, const Index &column) {
@@ -271,6 +324,7 @@ private:
   /// The sizes of the heads, and then the number of queries.
   Shape rows;
   Index keyCount, depth, width;
+  std::optional<Tensor> keyEnds;
 };
 
 } // namespace
