@@ -1,4 +1,5 @@
-// Ops that make a tensor from nothing: constants, fills and ranges.
+// Ops that make a tensor from nothing: constants, fills, ranges and random numbers.
+#include "compiler/input/build/Random.h"
 #include "compiler/input/torch/Rules.h"
 
 #include <cmath>
@@ -69,6 +70,9 @@ Results literal(Call &c) {
   return c.convert(bits, element);
 }
 
+/// The Python backend's random ops start with a seed, a stream and the sizes.
+Draw drawOf(Call &c) { return {c.tensor(0), c.integer(1), c.scalars(2), c.element()}; }
+
 // clang-format off
 constexpr Rule rules[] = {
     {"vtensor.literal", literal},
@@ -92,6 +96,10 @@ constexpr Rule rules[] = {
      [](Call &c) -> Results { return c.full(c.shapeOf(c.tensor(0)), c.element(), c.scalar(1)); }},
     {"scalar_tensor prim.NumToTensor.Scalar",
      [](Call &c) -> Results { return c.full({}, c.element(), c.scalar(0)); }},
+    {"seeded_rand", [](Call &c) -> Results { return drawUniform(c, drawOf(c)); }},
+    {"seeded_randn", [](Call &c) -> Results { return drawNormal(c, drawOf(c)); }},
+    {"seeded_randint",
+     [](Call &c) -> Results { return drawIntegers(c, drawOf(c), c.scalar(3), c.scalar(4)); }},
 };
 // clang-format on
 

@@ -14,7 +14,9 @@ from torch._decomp import decomposition_table
 from tilewright._torch.formulas import FORMULAS
 from tilewright._torch.formulas.attention import UNFUSED, unfused_attention
 from tilewright._torch.formulas.matmuls import grouped_matmul
+from tilewright._torch.formulas.random import RANDOM_FORMULAS
 from tilewright._torch.formulas.resizing import RESIZING
+from tilewright._torch.options import Options
 from tilewright._torch.rules import rule_for
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -54,20 +56,21 @@ def _for_aten() -> Table:
     return table | {op: op.impl_aten for op in primitives} | FORMULAS
 
 
-def decompositions() -> Table:
+def decompositions(options: Options) -> Table:
     # Hugging Face's mixtures of experts use this op of their own for aten._grouped_mm.
     own = getattr(torch.ops.transformers, "grouped_mm_fallback", None)
-    return _for_aten() | ({own.default: grouped_matmul} if own else {})
+    table = _for_aten() | ({} if options.fallback_random else RANDOM_FORMULAS)
+    return table | ({own.default: grouped_matmul} if own else {})
 
 
-def export_decompositions() -> Table:
+def export_decompositions(options: Options) -> Table:
     """Export keeps every composite op that its table does not list."""
     composites = {
         op: decompose
         for op, decompose in torch.export.default_decompositions().items()
         if torch._export.utils._is_cia_op(op)
     }
-    table = decompositions() | composites | FORMULAS
+    table = decompositions(options) | composites | FORMULAS
     return {op: decompose for op, decompose in table.items() if op.overloadpacket not in _WHOLE}
 
 

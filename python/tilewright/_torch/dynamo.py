@@ -95,7 +95,7 @@ def _lower(module: GraphModule, inputs: Sequence[Any], options: Options) -> Any:
         updates.return_views_of_inputs(graph.graph, _aliases(facts))
         return CompiledGraph(graph, weights, options, is_shared=True)
 
-    table = decompositions() | DERIVATIVES
+    table = decompositions(options) | DERIVATIVES
     compiler = trace_cache.as_compiler(compile_graph)
     # There is no backward pass. Without its own compiler for one, Dynamo would wrap ours in place.
     lower = aot_autograd(

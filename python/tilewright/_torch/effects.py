@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch._ops import HigherOrderOperator, OperatorBase, OpOverload
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from tilewright._torch.rules import rule_for
 
@@ -63,12 +63,10 @@ def writes_input(node: Node) -> bool:
     return node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
 
 
-def _subgraph_nodes(node: Node) -> list[Node]:
+def subgraphs(node: Node) -> list[GraphModule]:
     names = [str(x.target) for x in node.all_input_nodes if x.op == "get_attr"]
     values = [getattr(node.graph.owning_module, name, None) for name in names]
-    return [
-        x for value in values if isinstance(value, torch.fx.GraphModule) for x in value.graph.nodes
-    ]
+    return [x for x in values if isinstance(x, GraphModule)]
 
 
 def has_effect(node: Node) -> bool:
@@ -78,9 +76,8 @@ def has_effect(node: Node) -> bool:
     """
     op = node.target
     if isinstance(op, HigherOrderOperator):
-        return (
-            op_of(node) is not op or is_custom(node) or any(map(has_effect, _subgraph_nodes(node)))
-        )
+        inner = (x for module in subgraphs(node) for x in module.graph.nodes)
+        return op_of(node) is not op or is_custom(node) or any(map(has_effect, inner))
     if not isinstance(op, OpOverload):
         return False
     is_only_called = not op._schema.returns and not rule_for(op)

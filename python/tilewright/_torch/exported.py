@@ -42,7 +42,7 @@ def _kind_of(value: Any) -> Any:
     return value if isinstance(value, Hashable) else None, type(value)
 
 
-def _decomposed(program: ExportedProgram) -> ExportedProgram:
+def _decomposed(program: ExportedProgram, options: Options) -> ExportedProgram:
     # A program from a file has ranges for derived sizes too, which decomposing takes for symbols.
     mode = torch._guards.detect_fake_mode([meta(node) for node in program.graph.nodes])
     ranges = mode.shape_env.var_to_range if mode and mode.shape_env else {}
@@ -50,7 +50,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         del ranges[size]
     # Two threads that traced at once would not restore each other's settings.
     with compile_lock, tracing():
-        functional = program.run_decompositions(export_decompositions() | DERIVATIVES)
+        functional = program.run_decompositions(export_decompositions(options) | DERIVATIVES)
     # We keep effects in order ourselves, and the tokens that would do so are no user's inputs.
     if any(spec.kind == InputKind.TOKEN for spec in functional.graph_signature.input_specs):
         return _remove_effect_tokens(functional)
@@ -135,7 +135,7 @@ def _histories(graph: _Graph, inputs: Sequence[Any]) -> Histories:
 
 class _Exported:
     def __init__(self, program: ExportedProgram, options: Options) -> None:
-        functional = _decomposed(program)
+        functional = _decomposed(program, options)
         self._program = program
         # Decomposing forgets `no_grad` and `detach`, so gradients are a matter of the original.
         self._original, self._functional = _Graph(program, program), _Graph(functional, program)

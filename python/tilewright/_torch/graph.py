@@ -8,14 +8,15 @@ the compiler's error leads back to the node. Each finding splits the graph anew.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
 from tilewright._errors import CompileError, warn
-from tilewright._torch import reports
-from tilewright._torch.effects import is_custom, writes_in_place, writes_input
+from tilewright._torch import reports, seeding
+from tilewright._torch.effects import draws_random, is_custom, writes_in_place, writes_input
 from tilewright._torch.glue import Glue
 from tilewright._torch.layouts import meta
 from tilewright._torch.options import Options
@@ -69,9 +70,11 @@ class _Draft:
         return []
 
 
-def _is_lacking(gap: Gap) -> bool:
+def _is_lacking(options: Options, gap: Gap) -> bool:
     """Whether PyTorch would do work that we should. Control flow goes to PyTorch as a whole."""
     node = gap.node
+    if node.target is seeding.draw_seed or (options.fallback_random and draws_random(node)):
+        return False
     return not (is_custom(node) or writes_input(node) or node.target in _LAYOUT_QUERIES)
 
 
@@ -99,9 +102,12 @@ class CompiledGraph:
         weights = set(weights) - written if options.pack_weights else ()
         gaps: list[Gap] = []
         images: dict[Any, bytes] = {}
-        device_of(module)
+        device = device_of(module)
+        if not options.fallback_random and (seed := seeding.seed_random_ops(module, device)):
+            gaps.append(Gap(seed, seed, ""))
+        is_lacking = partial(_is_lacking, options)
         while found := self._build(module, weights, options, is_shared, gaps, images):
-            lacking = list(filter(_is_lacking, found))
+            lacking = list(filter(is_lacking, found))
             is_stuck = {gap.node for gap in found} <= {gap.node for gap in gaps}
             # The stages rely on values that never change.
             if (
@@ -111,7 +117,7 @@ class CompiledGraph:
             ):
                 raise CompileError(reports.unsupported(lacking or found))
             gaps += found
-        if lacking := list(filter(_is_lacking, gaps)):
+        if lacking := list(filter(is_lacking, gaps)):
             self.warning = reports.left_to_pytorch(lacking)
             warn(self.warning)
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch._inductor.config
 
 from tilewright._errors import UsageError
 from tilewright._source import compile_source
 
-_SWITCHES = ["pack_weights", "strict"]
+_SWITCHES = ["fallback_random", "pack_weights", "strict"]
 _OF_SOURCES = [
     x for x in inspect.signature(compile_source).parameters if x not in ("source", "parameters")
 ]
@@ -37,6 +38,7 @@ class Options:
     given: dict[str, Any]
     pack_weights: bool = False
     strict: bool = False
+    fallback_random: bool = False
 
     @staticmethod
     def parse(options: dict[str, Any]) -> Options:
@@ -44,6 +46,8 @@ class Options:
         for name in options.keys() - names:
             raise UsageError(f"there is no option {name!r}; there are {', '.join(names)}")
         given = {name: value for name, value in options.items() if value != "auto"}
+        # Test suites set this to compare any backend with eager.
+        given.setdefault("fallback_random", torch._inductor.config.fallback_random)
         switches = {name: given.pop(name, False) for name in _SWITCHES}
         for name, value in switches.items():
             if value not in (False, True):

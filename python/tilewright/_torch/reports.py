@@ -11,6 +11,7 @@ import torch
 from torch.fx import Node
 
 from tilewright._torch.effects import op_of
+from tilewright._torch.seeding import SEEDED
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _TORCH = str(Path(torch.__file__).parent)
@@ -30,7 +31,9 @@ def name_of(node: Node) -> str:
         return f"the input {node.name}"
     target = op_of(node)
     if not isinstance(target, torch._ops.OperatorBase):
-        return str(getattr(target, "__name__", target))
+        is_seeded = target in SEEDED.values() and "original_aten" in node.meta
+        name = node.meta["original_aten"] if is_seeded else getattr(target, "__name__", target)
+        return str(name).removesuffix(".default")
     name, origin = (
         str(op).removesuffix(".default")
         for op in (target, node.meta.get("original_aten") or target)

@@ -12,7 +12,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from tilewright._errors import Error
-from tilewright._torch import complex_ops, effects, float4, indices, reports
+from tilewright._torch import complex_ops, effects, float4, indices, reports, seeding
 from tilewright._torch.arithmetic import arithmetic
 from tilewright._torch.builder import (
     NUMBER_DTYPES,
@@ -222,6 +222,8 @@ class Writer:
             return known
         if isinstance(target, torch._ops.OpOverload):
             return self._aten(node, target)
+        if target in seeding.SEEDED.values():
+            return self._b.op(getattr(target, "__name__", ""), node.args, type_of(value))
         if is_number:
             return arithmetic(self._b, target, node.args, type_of(value))
         raise Unsupported

@@ -19,7 +19,7 @@ if not importlib.util.find_spec("expecttest"):
 from torch.testing._internal import common_methods_invocations as database
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, ReductionOpInfo, UnaryUfuncInfo
 
-# Dynamo cannot trace the seeding around ops that may be random. Those that are get refused.
+# Dynamo cannot trace the seeding around ops that may be random. Those that are get left out.
 database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 OPS = {op.full_name: op for op in database.op_db if not op.name.startswith("jiterator")}
@@ -92,7 +92,8 @@ class Case:
         return pytree.tree_leaves(self.function(*args, **kwargs))
 
     def eager(self, tensors, convert=None):
-        """The results, with each argument converted, or None if PyTorch does not take the call."""
+        """The results, with each argument converted, or None if PyTorch does not take the call,
+        or draws random numbers for it."""
         # What is an exception on the CPU may be an assertion on a GPU, which ends its context.
         is_on_gpu = not convert and not all(x.is_cpu for x in tensors)
         if is_on_gpu and self.eager(tensors, on_cpu(torch.float32)) is None:
@@ -100,11 +101,13 @@ class Case:
         given = map(copy_of, tensors)
         leaves = [next(given) if isinstance(x, torch.Tensor) else x for x in self.leaves]
         args, kwargs = self.spec.unflatten(list(map(convert, leaves)) if convert else leaves)
+        generator = torch.get_rng_state()
         try:
             results = self.function(*args, **kwargs)
         except Exception:
             return None
-        return None if results is None else pytree.tree_leaves(results)
+        is_random = not torch.equal(generator, torch.get_rng_state())
+        return None if results is None or is_random else pytree.tree_leaves(results)
 
     def special_inputs(self):
         """Other values for the tensors, which the same compiled module can take."""

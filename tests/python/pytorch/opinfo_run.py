@@ -42,12 +42,13 @@ def traced(cases):
         counts[:] = map(len, results)
         return [leaf for leaves in results for leaf in leaves]
 
+    options = Options({}, strict=True)
     functional = dispatch_functionalize(flat_calls, FunctionalTensorMode())
-    trace = make_fx(functional, decompositions(), "fake", _allow_non_fake_inputs=True)
+    trace = make_fx(functional, decompositions(options), "fake", _allow_non_fake_inputs=True)
     with _use_lazy_graph_module(True):
         with tracing(), enable_python_dispatcher():
             module = trace(*_flat(case.tensors for case in cases))
-        graph = CompiledGraph(module, (), Options({}, strict=True))
+        graph = CompiledGraph(module, (), options)
 
     def run(inputs):
         results = iter(graph(*_flat(inputs)))

@@ -193,12 +193,9 @@ def test_grad_mode_works_forward_and_refuses_backward():
             changed.sum().backward()
 
 
-@pytest.mark.parametrize(
-    ("layer", "name"), [(nn.Dropout, "dropout"), (lambda: nn.BatchNorm1d(4), "batch_norm")]
-)
-def test_training_is_refused(layer, name):
-    with pytest.raises(Exception, match=rf"aten\.\w*{name}.*training.*eval\(\)"):
-        compiled(nn.Sequential(layer()))(torch.randn(3, 4))
+def test_training_is_refused():
+    with pytest.raises(Exception, match=r"aten\.\w*batch_norm.*training.*eval\(\)"):
+        compiled(nn.Sequential(nn.BatchNorm1d(4)))(torch.randn(3, 4))
 
 
 @torch.library.custom_op("mine::halve", mutates_args=())

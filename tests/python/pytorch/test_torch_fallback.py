@@ -198,19 +198,18 @@ def test_sizes_and_numbers_cross_parts(parts):
     assert len(parts) == 4
 
 
-def test_random_ops_draw_what_eager_draws():
+def test_random_ops_can_be_left_to_draw_what_eager_draws():
     def function(x):
         deep = torch.rand_like(x.t().sin())
         torch.rand(3)
         noise = torch.empty(6).normal_() + torch.randint(9, (6,))
         return F.dropout(x * 2, 0.3) + noise, deep, torch.multinomial(x.softmax(1), 2)
 
-    run, x = compiled(function, LENIENT), torch.randn(5, 6)
+    run, x = compiled(function, {"fallback_random": True}), torch.randn(5, 6)
     results = []
-    with one_warning("random numbers"):
-        for each in (run, function):
-            torch.manual_seed(7)
-            results.append([each(x), each(x), torch.rand(2)])
+    for each in (run, function):
+        torch.manual_seed(7)
+        results.append([each(x), each(x), torch.rand(2)])
     assert_same(*results)
 
 

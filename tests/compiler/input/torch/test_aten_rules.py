@@ -9,6 +9,7 @@ from aten_cases import GROUPS
 from aten_program import BACKEND, Program
 
 INPUTS = Path(__file__).parent / "Inputs"
+BY_HAND = "syntax.mlir", "random.mlir", "grouped.mlir"
 # A few units in the last place, of the result or of the terms that it is a sum of.
 TOLERANCES = {"float16": 1e-3, "float32": 5e-6, "float64": 1e-14}
 
@@ -40,7 +41,8 @@ def test_every_rule_is_tested_documented_and_known_to_the_backend(repository):
         for row in re.findall(r'^    \{((?:"[^"]*"\s*)+),', table, re.MULTILINE):
             names.update(row.replace('"', " ").split())
     assert names == set((BACKEND / "rules.txt").read_text().split())
-    by_hand = re.findall(r"torch[\w.]+", (INPUTS / "syntax.mlir").read_text())
+    written = "".join((INPUTS / name).read_text() for name in BY_HAND)
+    by_hand = re.findall(r"torch[\w.]+", written)
     tested = {case.name for cases in GROUPS.values() for case in cases}
     tested |= {name.removeprefix("torch.").removeprefix("aten.") for name in by_hand}
     assert sorted(names - tested) == []
