@@ -70,8 +70,8 @@ def append_writes(graph: Graph, positions: Sequence[int]) -> None:
 
 
 def is_written_only_by(base: Node | None, call: Node) -> bool:
-    """Whether the custom op that `call` wraps may be given `base` itself, in place of a clone: it is
-    an input whose final value the op leaves, and nothing else reads its old one."""
+    """Whether the custom op that `call` wraps may be given `base` itself, in place of a clone: it
+    is an input whose final value the op leaves, and nothing else reads its old one."""
     if base is None or base.op != "placeholder":
         return False
     others = [x for x in base.users if x is not call and x.target is not aten.sym_size.int]
