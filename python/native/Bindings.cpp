@@ -125,6 +125,7 @@ void bindResult(nb::module_ &native) {
              withoutGil([&] { copy.emplace(self.download()); });
              return std::move(*copy);
            })
+      .def("widened", &Result::widened)
       .def("as_numpy", [](Self self) { return self.p->asNumpy(self.h); })
       .def("as_dlpack", [](Self self) { return self.p->asDlpack(self.h); });
 }

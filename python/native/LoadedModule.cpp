@@ -119,9 +119,9 @@ std::vector<Result> LoadedModule::run(runtime::Call &call, std::span<const Opera
   results.reserve(values.size());
   for (size_t index = 0; index < values.size(); ++index) {
     const format::PortT &port = *call.function().results[index];
-    bool isWhole =
-        !format::livesInRegister(*port.type) && format::storageBits(port.type->element) >= 8;
-    if (onGpu && isWhole)
+    bool isPackedInteger =
+        format::storageBits(port.type->element) < 8 && !format::isFloat(port.type->element);
+    if (onGpu && !format::livesInRegister(*port.type) && !isPackedInteger)
       results.emplace_back(runtime::typeOf(port, values[index]), std::move(values[index].buffer),
                            Result::Producer{shared, site.stream, fence});
     else

@@ -15,9 +15,34 @@ using runtime::Type;
 
 namespace {
 
-constexpr Element wholeElements[] = {Element::I1,   Element::I8,  Element::I16,
-                                     Element::I32,  Element::I64, Element::F16,
-                                     Element::BF16, Element::F32, Element::F64};
+constexpr Element wholeElements[] = {
+    Element::I1,     Element::I8,         Element::I16,        Element::I32,      Element::I64,
+    Element::F16,    Element::BF16,       Element::F32,        Element::F64,      Element::F8E4M3FN,
+    Element::F8E5M2, Element::F8E4M3FNUZ, Element::F8E5M2FNUZ, Element::F8E8M0FNU};
+constexpr nb::dlpack::dtype float4Pair{uint8_t(dtype_code::Float4_E2M1FN), 4, 2};
+
+dtype_code codeOf(const Type &type) {
+  switch (type.element) {
+  case Element::I1:
+    return dtype_code::Bool;
+  case Element::BF16:
+    return dtype_code::Bfloat;
+  case Element::F8E4M3FN:
+    return dtype_code::Float8_E4M3FN;
+  case Element::F8E5M2:
+    return dtype_code::Float8_E5M2;
+  case Element::F8E4M3FNUZ:
+    return dtype_code::Float8_E4M3FNUZ;
+  case Element::F8E5M2FNUZ:
+    return dtype_code::Float8_E5M2FNUZ;
+  case Element::F8E8M0FNU:
+    return dtype_code::Float8_E8M0FNU;
+  default:
+    if (format::isFloat(type.element))
+      return dtype_code::Float;
+    return type.is_unsigned ? dtype_code::UInt : dtype_code::Int;
+  }
+}
 
 bool isPacked(const Type &type) { return format::storageBits(type.element) < 8; }
 
@@ -50,12 +75,9 @@ std::pair<int, int> dlpackDevice(const std::optional<runtime::GpuIdentity> &gpu)
 }
 
 nb::dlpack::dtype dlpackType(const Type &type) {
-  dtype_code code = type.element == Element::I1     ? dtype_code::Bool
-                    : type.element == Element::BF16 ? dtype_code::Bfloat
-                    : format::isFloat(type.element) ? dtype_code::Float
-                    : type.is_unsigned              ? dtype_code::UInt
-                                                    : dtype_code::Int;
-  return {uint8_t(code), uint8_t(std::max(8, format::storageBits(type.element))), 1};
+  if (type.element == Element::F4E2M1FN)
+    return float4Pair;
+  return {uint8_t(codeOf(type)), uint8_t(std::max(8, format::storageBits(type.element))), 1};
 }
 
 std::optional<Element> elementOf(nb::dlpack::dtype given) {
@@ -65,6 +87,8 @@ std::optional<Element> elementOf(nb::dlpack::dtype given) {
                            [](Element element) { return dlpackType(format::scalarType(element)); });
     return types;
   }();
+  if (given == float4Pair)
+    return Element::I8;
   if (given.code == uint8_t(dtype_code::UInt))
     given.code = uint8_t(dtype_code::Int);
   const auto *found = std::find(known.begin(), known.end(), given);
@@ -110,10 +134,10 @@ Operand::Operand(nb::handle value, const Type &wanted, bool isUpdated, Name name
     number = readNumber(value, wanted, this->name);
     return;
   }
-  bool isBf16 = PyTuple_Check(value.ptr());
-  readArray(isBf16 ? nb::object(value[0]) : nb::borrow(value), isUpdated);
-  readType(isBf16);
-  if (isUpdated && (isPacked(wanted) || !isDense()))
+  bool isBits = PyTuple_Check(value.ptr());
+  readArray(isBits ? nb::object(value[0]) : nb::borrow(value), isUpdated);
+  readType(isBits ? format::elementNamed(nb::str(value[1]).c_str()) : std::nullopt);
+  if (isUpdated && ((isPacked(wanted) && !holdsPairs) || !isDense()))
     throw UsageError(this->name() + " is written, so it must be dense and row-major, with elements "
                                     "of whole bytes");
 }
@@ -130,18 +154,32 @@ void Operand::readArray(nb::handle value, bool isUpdated) {
   }
 }
 
-void Operand::readType(bool isBf16) {
+void Operand::readType(std::optional<Element> named) {
   type.dims.assign(array.shape_ptr(), array.shape_ptr() + array.ndim());
-  type.is_unsigned = array.dtype().code == uint8_t(dtype_code::UInt) && !isBf16;
-  std::optional<Element> element = isBf16 ? Element::BF16 : elementOf(array.dtype());
+  type.is_unsigned = array.dtype().code == uint8_t(dtype_code::UInt) && !named;
+  std::optional<Element> element = named ? named : elementOf(array.dtype());
   if (!element)
     refuse("an array of a type that Tilewright lacks");
   type.element = *element;
-  Type meant = type;
-  if (isPacked(wanted) && type.element == Element::I8)
+  holdsPairs = array.dtype() == float4Pair && wanted.element != Element::I8 && array.ndim() > 0;
+  Type meant = meantType();
+  bool isSmallInteger = isPacked(wanted) && !format::isFloat(wanted.element);
+  if (isSmallInteger && meant.element == Element::I8)
     meant.element = wanted.element;
   if (!runtime::fits(meant, wanted))
-    refuse(format::typeText(type));
+    refuse(format::typeText(meantType()));
+  // ml_dtypes gives each f4E2M1FN a byte.
+  if (isPacked(type))
+    type.element = Element::I8;
+}
+
+Type Operand::meantType() const {
+  Type meant = type;
+  if (holdsPairs) {
+    meant.element = Element::F4E2M1FN;
+    meant.dims.back() *= 2;
+  }
+  return meant;
 }
 
 bool Operand::isOnGpu() const { return !number && isGpuMemory(array.device_type()); }
@@ -167,23 +205,26 @@ void Operand::prepareFor(const runtime::Device &device, const Gather &findGather
                      ", but the module runs on " + device.description() +
                      (given == kind ? ", which is GPU " + std::to_string(ordinal) : ""));
   if (!isDense())
-    gatherer = &findGather(array.dtype().bits, array.ndim());
+    gatherer = &findGather(int(array.itemsize()) * 8, array.ndim());
 }
 
 Placed Operand::place(runtime::Queue &queue) const {
   if (number)
     return {*number};
   // The Operand keeps the memory alive, since dropping a Python object needs the GIL.
-  Buffer lent = runtime::lentMemory(reinterpret_cast<uintptr_t>(array.data()), array.nbytes());
+  Buffer lent = runtime::lentMemory(reinterpret_cast<uintptr_t>(array.data()),
+                                    array.size() * array.itemsize());
   Tensor tensor(type, {lent.owner, array.data()});
   if (isOnGpu()) {
     Buffer dense = gatherer ? gatherOnGpu(queue) : lent;
-    if (!isPacked(wanted))
-      return {tensor, dense};
+    if (holdsPairs || !isPacked(wanted))
+      return {Tensor(meantType(), {lent.owner, array.data()}), dense};
     tensor = queue.download(dense, type);
   } else if (!isDense()) {
     tensor = gather(tensor.bytes().data());
   }
+  if (holdsPairs)
+    return {tensor.withType(meantType())};
   return {isPacked(wanted) ? pack(tensor) : tensor};
 }
 

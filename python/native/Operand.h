@@ -12,10 +12,10 @@ namespace nb = nanobind;
 
 /// DLPack's type and number of the GPU, or of the host if there is none.
 std::pair<int, int> dlpackDevice(const std::optional<runtime::GpuIdentity> &gpu);
-/// Elements smaller than a byte cross the border as bytes.
+/// Integers smaller than a byte cross the border as bytes, and f4E2M1FN in pairs, as in PyTorch.
 nb::dlpack::dtype dlpackType(const runtime::Type &type);
 
-/// Signedness is dropped.
+/// Signedness is dropped, and a pair of f4E2M1FN is a byte.
 std::optional<runtime::Element> elementOf(nb::dlpack::dtype type);
 bool isGpuMemory(int dlpackDeviceType);
 
@@ -41,8 +41,8 @@ struct Placed {
 /// caller's memory alive.
 class Operand {
 public:
-  /// `value` is an int, a float, a DLPack tensor or capsule, or a tuple that holds an array of the
-  /// bits of bf16 values. One that `isUpdated` must be writable and dense.
+  /// `value` is an int, a float, a DLPack tensor or capsule, or a tuple of an array of floats'
+  /// bits and their type's name. One that `isUpdated` must be writable and dense.
   Operand(nb::handle value, const runtime::Type &wanted, bool isUpdated, Name name);
 
   bool isOnGpu() const;
@@ -53,10 +53,11 @@ public:
 
 private:
   void readArray(nb::handle value, bool isUpdated);
-  void readType(bool isBf16);
+  void readType(std::optional<runtime::Element> named);
   runtime::Tensor gather(const std::byte *first) const;
   runtime::Buffer gatherOnGpu(runtime::Queue &queue) const;
   runtime::Tensor pack(const runtime::Tensor &bytes) const;
+  runtime::Type meantType() const;
   bool isDense() const;
   [[noreturn]] void refuse(const std::string &given) const;
 
@@ -64,7 +65,10 @@ private:
   Name name;
   std::optional<runtime::Tensor> number;
   nb::ndarray<nb::ro> array;
+  /// That of `array`'s own elements.
   runtime::Type type;
+  /// Whether each of those is two of the wanted f4E2M1FN.
+  bool holdsPairs = false;
   runtime::Program *gatherer = nullptr;
 };
 

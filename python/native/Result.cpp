@@ -1,6 +1,7 @@
 #include "python/native/Result.h"
 
 #include "python/native/Gil.h"
+#include "runtime/core/SmallFloats.h"
 
 namespace tw::python {
 
@@ -11,7 +12,7 @@ using runtime::Tensor;
 namespace {
 
 Tensor unpacked(const Tensor &tensor) {
-  if (format::storageBits(tensor.element()) >= 8)
+  if (format::storageBits(tensor.element()) >= 8 || format::isFloat(tensor.element()))
     return tensor;
   runtime::Type type = tensor.type();
   type.element = Element::I8;
@@ -54,6 +55,10 @@ Result::~Result() {
     producer.gpu->retire(std::move(buffer));
 }
 
+bool Result::isOrdinary() const {
+  return !producer.gpu && type.element != Element::BF16 && !runtime::isSmallFloat(type.element);
+}
+
 std::pair<int, int> Result::device() const {
   return dlpackDevice(producer.gpu ? producer.gpu->device->gpuIdentity() : std::nullopt);
 }
@@ -87,9 +92,26 @@ Result Result::download() const {
   return Result(copy);
 }
 
+Result Result::widened() const {
+  Tensor narrow(type, {buffer.owner, reinterpret_cast<void *>(buffer.address)});
+  Tensor wide(format::tensorType(Element::F32, type.dims));
+  std::vector<float> numbers(size_t{1} << format::bitWidth(type.element));
+  for (size_t bits = 0; bits < numbers.size(); ++bits)
+    numbers[bits] = static_cast<float>(runtime::floatFromBits(type.element, bits));
+  auto *to = reinterpret_cast<float *>(wide.mutableBytes().data());
+  for (int64_t index = 0; index < narrow.count(); ++index)
+    to[index] = numbers[narrow.bits(index)];
+  return Result(wide);
+}
+
 template <typename Framework>
 nb::object Result::as(nb::dlpack::dtype element, nb::handle owner) const {
   std::vector<size_t> shape(type.dims.begin(), type.dims.end());
+  if (element.lanes > 1) {
+    if (shape.empty() || shape.back() % element.lanes != 0)
+      throw nb::buffer_error("DLPack takes float4 in pairs, so the last size must be even");
+    shape.back() /= element.lanes;
+  }
   auto [kind, ordinal] = device();
   return nb::ndarray<Framework>(reinterpret_cast<void *>(buffer.address), shape.size(),
                                 shape.data(), owner, nullptr, element, kind, ordinal)

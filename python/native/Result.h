@@ -34,14 +34,14 @@ public:
     std::shared_ptr<const runtime::Fence> fence;
   };
 
-  /// Copies the tensor if its elements are packed.
+  /// Copies the tensor if it holds packed integers.
   explicit Result(const runtime::Tensor &tensor);
   Result(runtime::Type type, runtime::Buffer buffer, Producer producer);
   Result(Result &&) = default;
   ~Result();
 
   /// Whether NumPy can hold it.
-  bool isOrdinary() const { return !producer.gpu && type.element != runtime::Element::BF16; }
+  bool isOrdinary() const;
   std::pair<int, int> device() const;
   /// The stream whose work may use it at any time; nothing for host memory.
   std::optional<void *> stream() const;
@@ -50,6 +50,8 @@ public:
   void shareWith(std::optional<void *> consumer, bool waits);
   /// A copy in host memory. Needs no GIL.
   Result download() const;
+  /// Small floats in host memory, as f32.
+  Result widened() const;
 
   /// The memory, which `owner` must keep alive. NumPy is given the bits of bf16 values.
   nb::object asNumpy(nb::handle owner) const;

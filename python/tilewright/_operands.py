@@ -17,6 +17,16 @@ Scope = StrPath | Sequence[StrPath] | Mapping[str, Any]
 Parameters = StrPath | Sequence[StrPath] | Mapping[str, Scope]
 
 _PLAIN = frozenset(map(numpy.dtype, "?bBhHiIlLqQefd"))
+# The types that ml_dtypes adds to NumPy, and MLIR's names for them.
+_ML_DTYPES = {
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "f8E4M3FN",
+    "float8_e4m3fnuz": "f8E4M3FNUZ",
+    "float8_e5m2": "f8E5M2",
+    "float8_e5m2fnuz": "f8E5M2FNUZ",
+    "float8_e8m0fnu": "f8E8M0FNU",
+    "float4_e2m1fn": "f4E2M1FN",
+}
 
 
 def lend_argument(value: Any, site: Site) -> object:
@@ -33,7 +43,9 @@ def lend_updated(value: Any, site: Site, name: str) -> tuple[object, Callable[[]
     if not is_array and not is_torch_tensor(value):
         return lend(value, site, is_written=True), lambda: None
     strides = value.strides if is_array else value.stride()
-    if 0 not in value.shape and any(n > 1 and s == 0 for n, s in zip(value.shape, strides, strict=True)):
+    if 0 not in value.shape and any(
+        n > 1 and s == 0 for n, s in zip(value.shape, strides, strict=True)
+    ):
         raise UsageError(f"{name} is written, but several of its elements share their memory")
 
     if is_array:
@@ -78,7 +90,7 @@ def lend(value: Any, site: Site, is_written: bool = False) -> object:
             value = value.detach().resolve_neg()
         if site.stream is not None and value.__dlpack_device__()[0] in GPU_MEMORY:
             return _lend_gpu_tensor(value, site, is_written)
-    # The extension takes a tuple for bf16, and names whatever else it cannot read.
+    # The extension takes a tuple for ml_dtypes' types, and names whatever else it cannot read.
     return list(value) if isinstance(value, tuple) else value
 
 
@@ -99,9 +111,8 @@ def _lend_gpu_tensor(tensor: Any, site: Site, is_written: bool) -> object:
 
 
 def _lend_unusual(array: Any) -> object:
-    # The type that ml_dtypes adds to NumPy.
-    if array.dtype.name == "bfloat16":
-        return (lend(array.view(numpy.uint16), Site()),)
+    if element := _ML_DTYPES.get(array.dtype.name):
+        return lend(array.view(f"u{array.itemsize}"), Site()), element
     return array.astype(array.dtype.newbyteorder("=")) if array.dtype.kind in "biuf" else array
 
 

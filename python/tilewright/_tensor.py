@@ -12,14 +12,22 @@ CUDA, _ROCM, _MANAGED = 2, 10, 13
 GPU_MEMORY = (CUDA, _ROCM, _MANAGED)
 _DEVICES = {CUDA: "cuda", _ROCM: "hip"}
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
+_SMALL_FLOATS = {
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
+    17: "float4_e2m1fn",
+}
 _HOST = (1, 0)
 
 
 class Tensor:
-    """A dense result that is in a GPU's memory, or holds bf16.
+    """A dense result that is in a GPU's memory, or holds bf16 or smaller floats.
 
     `torch.from_dlpack` and its kin take it without a copy. `numpy.asarray` copies it to the host,
-    and widens bf16 to float32.
+    and widens those floats to float32.
     """
 
     __module__ = "tilewright"
@@ -35,8 +43,10 @@ class Tensor:
 
     @property
     def dtype(self) -> str:
-        """Such as `float32` or `bfloat16`."""
+        """Such as `float32`, `bfloat16` or `float8_e4m3fn`."""
         code, bits = self._result.element
+        if code in _SMALL_FLOATS:
+            return _SMALL_FLOATS[code]
         return "bool" if _KINDS[code] == "bool" else f"{_KINDS[code]}{bits}"
 
     @property
@@ -77,7 +87,8 @@ class Tensor:
         if copy is False:
             raise ValueError(f"NumPy cannot hold {self!r} without a copy")
         on_host = self._result if self._result.device == _HOST else self._result.download()
-        array = on_host.as_numpy()
+        is_small = self.dtype in _SMALL_FLOATS.values()
+        array = (on_host.widened() if is_small else on_host).as_numpy()
         if self.dtype == "bfloat16":
             array = array.astype(numpy.uint32)
             array <<= numpy.uint32(16)

@@ -8,9 +8,12 @@ namespace {
 using format::Element;
 
 /// By tw_element, from TW_I1.
-constexpr Element elements[] = {Element::I1,   Element::I2,  Element::I4,  Element::I8,
-                                Element::I16,  Element::I32, Element::I64, Element::F16,
-                                Element::BF16, Element::F32, Element::F64};
+constexpr Element elements[] = {Element::I1,        Element::I2,         Element::I4,
+                                Element::I8,        Element::I16,        Element::I32,
+                                Element::I64,       Element::F16,        Element::BF16,
+                                Element::F32,       Element::F64,        Element::F8E4M3FN,
+                                Element::F8E5M2,    Element::F8E4M3FNUZ, Element::F8E5M2FNUZ,
+                                Element::F8E8M0FNU, Element::F4E2M1FN};
 
 /// C lets an enum hold any number, which C++ may not load as the enum.
 template <typename Enum>

@@ -31,8 +31,8 @@ typedef enum tw_status {
 /// One line on this thread's last failure. It lasts until the thread's next.
 const char *tw_last_error(void);
 
-/// Integers have no sign, and `index` is TW_I64. A TW_I1 is a byte that holds 0 or 1. TW_I2 and
-/// TW_I4 are packed through the whole tensor, the earlier element in the low bits.
+/// Integers have no sign, and `index` is TW_I64. A TW_I1 is a byte that holds 0 or 1. TW_I2, TW_I4
+/// and TW_F4E2M1FN are packed through the whole tensor, the earlier element in the low bits.
 typedef enum tw_element {
   TW_I1 = 1,
   TW_I2,
@@ -44,7 +44,13 @@ typedef enum tw_element {
   TW_F16,
   TW_BF16,
   TW_F32,
-  TW_F64
+  TW_F64,
+  TW_F8E4M3FN,
+  TW_F8E5M2,
+  TW_F8E4M3FNUZ,
+  TW_F8E5M2FNUZ,
+  TW_F8E8M0FNU,
+  TW_F4E2M1FN
 } tw_element;
 
 /// In a signature, a size that each call chooses.

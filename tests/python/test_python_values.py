@@ -100,6 +100,30 @@ def test_bf16_goes_through_dlpack():
         result.__dlpack__(dl_device=(2, 0))
 
 
+def test_small_floats_are_tensors_that_numpy_widens():
+    module = tw.compile("""
+      func.func @narrow(%x: tensor<?xf32>) -> (tensor<?xf8E5M2FNUZ>, tensor<?xf4E2M1FN>) {
+        %a = arith.truncf %x : tensor<?xf32> to tensor<?xf8E5M2FNUZ>
+        %b = arith.truncf %x : tensor<?xf32> to tensor<?xf4E2M1FN>
+        return %a, %b : tensor<?xf8E5M2FNUZ>, tensor<?xf4E2M1FN>
+      }
+      func.func @widen(%x: tensor<?xf4E2M1FN>) -> tensor<?xf32> {
+        %y = arith.extf %x : tensor<?xf4E2M1FN> to tensor<?xf32>
+        return %y : tensor<?xf32>
+      }""")
+    byte, nibble = module["narrow"](np.float32([0.3, -1.4, 7, 100]))
+    assert (byte.dtype, nibble.dtype, nibble.shape) == ("float8_e5m2fnuz", "float4_e2m1fn", (4,))
+    assert np.asarray(byte).tolist() == [0.3125, -1.5, 7, 96]
+    assert np.asarray(nibble).tolist() == module["widen"](nibble).tolist() == [0.5, -1.5, 6, 6]
+    with pytest.raises(tw.UsageError, match="but is tensor<4xui8>"):
+        module["widen"](np.zeros(4, np.uint8))
+
+    odd = module["narrow"](np.float32([1, 2, 3]))[1]
+    assert np.asarray(odd).tolist() == [1, 2, 3]
+    with pytest.raises(BufferError, match="last size must be even"):
+        odd.__dlpack__()
+
+
 def test_elements_smaller_than_a_byte_are_bytes_in_python():
     module = tw.compile("""func.func @main(%x: tensor<5xi4>) -> (tensor<5xi4>, tensor<5xi32>) {
       %y = arith.extsi %x : tensor<5xi4> to tensor<5xi32>

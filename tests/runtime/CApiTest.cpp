@@ -47,6 +47,28 @@ TEST_F(CApi, DescribesItsFunctions) {
   EXPECT_EQ(tw_module_function(module, 1), nullptr);
 }
 
+TEST_F(CApi, TakesAndReturnsSmallFloats) {
+  constexpr std::pair<Element, tw_element> kinds[] = {
+      {Element::F8E4M3FN, TW_F8E4M3FN},     {Element::F8E5M2, TW_F8E5M2},
+      {Element::F8E4M3FNUZ, TW_F8E4M3FNUZ}, {Element::F8E5M2FNUZ, TW_F8E5M2FNUZ},
+      {Element::F8E8M0FNU, TW_F8E8M0FNU},   {Element::F4E2M1FN, TW_F4E2M1FN}};
+  for (auto [element, number] : kinds) {
+    builder.begin(std::string(elementName(element)));
+    builder.result(builder.argument(tensorType(element, {2})));
+  }
+  ASSERT_EQ(open(), TW_OK) << tw_last_error();
+  for (auto [element, number] : kinds) {
+    int64_t size = 2;
+    uint8_t bytes[] = {0x3A, 0x41};
+    tw_tensor argument{number, 1, &size, bytes};
+    ASSERT_EQ(tw_call(module, std::string(elementName(element)).c_str(), &argument, 1, &results),
+              TW_OK);
+    EXPECT_EQ(results->tensors[0].element, number);
+    EXPECT_EQ(*static_cast<const uint8_t *>(results->tensors[0].data), bytes[0]);
+    tw_results_free(results);
+  }
+}
+
 TEST_F(CApi, ThreadsCallOneModuleAtOnce) {
   builder.binaryFunction("main", "add");
   ASSERT_EQ(open(), TW_OK);
@@ -90,7 +112,8 @@ TEST_F(CApi, NeitherResultsNorGlobalsPointAtAnArgument) {
 }
 
 /// On the CPU, and on a GPU with the caller's tensors in either memory.
-class Buffers : public CApi, public testing::WithParamInterface<std::pair<const char *, tw_memory>> {
+class Buffers : public CApi,
+                public testing::WithParamInterface<std::pair<const char *, tw_memory>> {
 protected:
   Buffers() { builder = builderFor(GetParam().first); }
 
@@ -123,7 +146,8 @@ TEST_P(Buffers, EveryKindOfResultReachesItsDestination) {
   ASSERT_EQ(open(), TW_OK);
   tw_buffer integer{TW_I32, 0, nullptr, memory + 300, GetParam().second};
   for (int round = 0; round < 3; ++round)
-    ASSERT_EQ(call({at(0)}, {at(64), at(128), at(193), at(256), integer}), TW_OK) << tw_last_error();
+    ASSERT_EQ(call({at(0)}, {at(64), at(128), at(193), at(256), integer}), TW_OK)
+        << tw_last_error();
   finish();
   using Floats = std::vector<float>;
   EXPECT_EQ((std::vector{read(64), read(128), read(193), read(256)}),
