@@ -7,6 +7,7 @@
 
 #include "conv/Reference.h"
 #include "runtime/core/Comparison.h"
+#include "runtime/core/SmallFloats.h"
 #include "support/Text.h"
 
 #include <cmath>
@@ -16,6 +17,8 @@ namespace tw::conv {
 namespace {
 
 constexpr double f32Roundoff = 0x1p-24;
+/// What a product loses when both factors are cut to tf32.
+constexpr double tf32Loss = 0x1p-9;
 constexpr double randomMargin = 8, givenMargin = 4, equalTermsMargin = 28;
 /// What an exact comparison reports as its tolerance, so that `error < tolerance` reads true.
 constexpr double noTolerance = std::numeric_limits<double>::epsilon();
@@ -25,6 +28,9 @@ struct Format {
 };
 
 Format formatOf(Element element) {
+  if (runtime::isSmallFloat(element))
+    return {runtime::smallFloatEpsilon(element) / 2, runtime::floatFromBits(element, 1),
+            std::numeric_limits<double>::infinity()};
   if (element == Element::F16)
     return {0x1p-11, 0x1p-24, 65504};
   // Matrix instructions may flush what is subnormal in f32.
@@ -45,16 +51,17 @@ bool mayOverflowTo(double result, double sum, double magnitudes) {
 
 class Judge {
 public:
-  Judge(const Tensor &result, Data data, int64_t sumLength, Tensor *expected)
+  Judge(const Tensor &result, Data data, int64_t sumLength, bool allowsTf32, Tensor *expected)
       : result(result), expected(expected), data(data), format(formatOf(result.element())),
-        growth(std::sqrt(double(sumLength)) * f32Roundoff) {}
+        growth(std::sqrt(double(sumLength)) * f32Roundoff), productLoss(allowsTf32 ? tf32Loss : 0) {
+  }
 
   /// `size` is the sum of the terms' squares for random data, and of their magnitudes for given.
   void compare(int64_t offset, double sum, double size) {
-    double got = result.number(offset), want = sum, bound = 0;
+    double got = result.number(offset), want = saturated(sum, result.element()), bound = 0;
     if (data == Data::Exact || expected) {
       bool isInteger = result.element() == Element::I32;
-      uint64_t bits = isInteger ? int64_t(sum) : runtime::floatToBits(result.element(), sum);
+      uint64_t bits = isInteger ? int64_t(sum) : runtime::floatToBits(result.element(), want);
       if (expected)
         expected->setBits(offset, bits);
       if (data == Data::Exact)
@@ -65,7 +72,8 @@ public:
       bound =
           growth * (data == Data::Random ? randomMargin * (std::sqrt(size) + std::abs(sum))
                                          : givenMargin * size + equalTermsMargin * std::abs(sum));
-      bound += format.roundoff * (std::abs(sum) + bound) + format.smallest;
+      bound += productLoss * (data == Data::Random ? 2 * std::sqrt(size) + std::abs(sum) : size);
+      bound += format.roundoff * (std::abs(want) + bound) + format.smallest;
     }
     if (std::isfinite(want))
       peak = std::max(peak, std::abs(want));
@@ -112,10 +120,19 @@ private:
   Tensor *expected;
   Data data;
   Format format;
-  double growth, peak = 0;
+  double growth, productLoss, peak = 0;
   int64_t wrong = 0;
   Sample worst, firstWrong;
 };
+
+Tensor castTo(Element element, const Tensor &given) {
+  if (given.element() == element)
+    return given;
+  Tensor cast(format::tensorType(element, given.dims()));
+  for (int64_t i = 0; i < given.count(); ++i)
+    cast.setFloat(i, saturated(given.number(i), element));
+  return cast;
+}
 
 } // namespace
 
@@ -126,10 +143,13 @@ Verdict check(const Problem &problem, Direction direction, const std::vector<Ten
   std::vector<Terms> kinds{Terms::Signed};
   if (data != Data::Exact)
     kinds.push_back(data == Data::Random ? Terms::Squares : Terms::Magnitudes);
-  Judge judge(result, data, problem.sumLength(direction), expected);
+  std::vector<Tensor> read;
+  for (Operand operand : operandsOf(problem, direction))
+    read.push_back(castTo(problem.elementRead(operand, direction), arguments[read.size()]));
+  Judge judge(result, data, problem.sumLength(direction), problem.allowsTf32, expected);
   Shape shape = problem.resultShape(direction);
   Shape::Strides strides = shape.strides();
-  computeReference(problem, direction, arguments, kinds, threads, [&](const Slab &slab) {
+  computeReference(problem, direction, read, kinds, threads, [&](const Slab &slab) {
     size_t next = 0;
     for (int64_t outer = slab.first, area = shape.area(); next < slab.sums[0].size(); ++outer)
       for (int64_t position = 0; position < area; ++position)

@@ -64,7 +64,7 @@ std::string plainText(std::string_view line) {
   return std::string(trim(plain));
 }
 
-/// Where the next base starts. After the driver's name any word like one counts, so that `convfp8`
+/// Where the next base starts. After the driver's name any word like one counts, so that `convfp4`
 /// or a damaged command is refused and not passed over.
 size_t findBase(std::string_view line) {
   constexpr std::string_view between = " \t\"',\\";

@@ -210,12 +210,33 @@ private:
       appendFile(options.csvFile, row);
   }
 
+  /// Whatever name it was given by.
+  std::string targetName() const {
+    return options.compiler({"conv.mlir", "func.func @main() { return }"}, options.compile)
+        .target->name;
+  }
+
+  void suitTarget(Problem &problem) const {
+    if (problem.hasFnuz())
+      if (std::string target = targetName(); target == "gfx950" || target.starts_with("sm_"))
+        problem.useOcpFloats();
+    problem.allowsTf32 = (problem.allowsTf32 || options.compile.tf32 != "none") &&
+                         problem.element == Element::F32 && options.compile.target != "cpu";
+  }
+
+  /// The compiler takes a convolution of one tap for a matmul.
+  driver::Options compileOptions(const Problem &problem) const {
+    driver::Options chosen = options.compile;
+    chosen.tf32 = problem.allowsTf32 ? "all" : "none";
+    return chosen;
+  }
+
   /// Also finds a bad target or plan once, and not on every line.
   void prepareOutputs() const {
     if (std::error_code ignored;
         std::filesystem::equivalent(options.commandFile, options.csvFile, ignored))
       throw UsageError("--csv names the file of commands, which it would replace");
-    options.compiler({"conv.mlir", "func.func @main() { return }"}, options.compile);
+    targetName();
     for (const std::string &folder : {options.sourceFile, options.moduleFile})
       if (!folder.empty())
         makeFolder(folder);
@@ -227,8 +248,8 @@ private:
   }
 
   /// `stem` names what a command of a file emits.
-  bool run(const Request &request, Origin origin, const std::string &place,
-           const std::string &stem) {
+  bool run(Request request, Origin origin, const std::string &place, const std::string &stem) {
+    suitTarget(request.problem);
     for (const std::string &note : request.notes)
       if (notesGiven.insert(note).second)
         options.report("note: " + note);
@@ -242,7 +263,7 @@ private:
       if (path != "-")
         source.name = path;
     }
-    format::ModuleT module = options.compiler(source, options.compile);
+    format::ModuleT module = options.compiler(source, compileOptions(request.problem));
     origin.target = module.target->name;
     std::vector<Outcome> outcomes;
     outcomes.reserve(request.directions.size());
@@ -284,7 +305,7 @@ private:
                             device->isEmulated() ? 1 : request.iterations, request.wall, outcome);
       } catch (const Error &) {
         // A kernel that faults is a wrong kernel too.
-        investigate(source, function, arguments, false);
+        investigate(request.problem, source, function, arguments, false);
         throw;
       }
       if (request.time)
@@ -300,7 +321,7 @@ private:
       bool isRight = !outcome.verdict || outcome.verdict->wrong == 0;
       if (!isRight)
         options.report(Error(place, "in " + function + ", " + outcome.verdict->mismatch).what());
-      passed &= investigate(source, function, arguments, isRight);
+      passed &= investigate(request.problem, source, function, arguments, isRight);
     }
     for (const std::string &line : verdicts)
       options.print(line);
@@ -309,12 +330,13 @@ private:
 
   /// Bisects a wrong direction or sweeps a right one, if that is asked for. Returns whether it
   /// passes.
-  bool investigate(const driver::Source &source, const std::string &function,
-                   const std::vector<Tensor> &arguments, bool isRight) const {
+  bool investigate(const Problem &problem, const driver::Source &source,
+                   const std::string &function, const std::vector<Tensor> &arguments,
+                   bool isRight) const {
     verify::Options how = options.verifier;
     if (!(isRight ? how.sweep : how.bisect))
       return isRight;
-    how.compile = options.compile;
+    how.compile = compileOptions(problem);
     how.device = options.device;
     // The driver has already said what these would.
     how.compile.report = how.device.report = nullptr;

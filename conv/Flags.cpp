@@ -57,7 +57,7 @@ constexpr Flag flagTable[] = {
     {'G', "gpualloc", "0", "1 needs -V 0; the data is still made on the host"},
     {'r', "pad_val", "0", "Changes nothing"},
     {'P', "printconv", "1", "Changes nothing"},
-    {'M', "math_type", "-1", "0 allows tf32; f32 is computed in full either way"},
+    {'M', "math_type", "-1", "0 lets a GPU round f32 operands to tf32"},
     {'N', "init_output_nan", "0", "Changes nothing: no kernel reads what its result held"},
     {'J', "use_hip_graph", "0", "Changes nothing; also -Q"},
     {'~', "gpubuffer_check", "0", "Changes nothing; --device=emulator checks every access"},
@@ -67,9 +67,10 @@ constexpr Flag flagTable[] = {
     {'C', "verification_cache", "", "Changes nothing: the reference is computed each time"},
     {'Z', "tensor_vect", "0", "Only 0"},
     {'L', "vector_length", "1", "Only 1"},
-    {'U', "in_cast_type", "-1", "Only the command's own type"},
-    {'R', "wei_cast_type", "-1", "Only the command's own type"},
-    {'T', "out_cast_type", "-1", "Only the command's own type"},
+    {'U', "in_cast_type", "-1",
+     "Rounds the input to fp32, fp16, bf16, fp8 or bf8 before it is multiplied"},
+    {'R', "wei_cast_type", "-1", "The same for the filter"},
+    {'T', "out_cast_type", "-1", "The same for the output gradient"},
 };
 
 constexpr int64_t mostInt = std::numeric_limits<int32_t>::max();
@@ -166,10 +167,13 @@ Element elementOf(const std::string &base) {
   static const std::map<std::string, Element> elements{{"conv", Element::F32},
                                                        {"convfp16", Element::F16},
                                                        {"convbfp16", Element::BF16},
+                                                       {"convfp8", Element::F8E4M3FNUZ},
+                                                       {"convbfp8", Element::F8E5M2FNUZ},
                                                        {"convint8", Element::I8}};
   if (!elements.contains(base))
-    throw UsageError("'" + excerpt(base) +
-                     "' is not supported; use conv, convfp16, convbfp16 or convint8");
+    throw UsageError(
+        "'" + excerpt(base) +
+        "' is not supported; use conv, convfp16, convbfp16, convfp8, convbfp8 or convint8");
   return elements.at(base);
 }
 
@@ -188,26 +192,38 @@ std::vector<std::string> notesOnIgnoredFlags(const Flags &flags) {
   noteIf(flags.integer('~', 0, 2) != 0, '~', "--device=emulator checks every access");
   noteIf(flags.integer('w', 0, 2) != 0 && !flags.isOn('t'), 'w', "it needs -t 1");
   // These allow something, or ask for what holds anyway.
-  flags.integer('M', -1, 1);
   flags.integer('N', 0, 1);
   flags.integer('J', 0, 1);
   return notes;
 }
 
-void refuseWhatWeLack(const Flags &flags, Element element) {
+void refuseWhatWeLack(const Flags &flags) {
   if (flags.isOn('Z'))
     flags.refuse('Z', "there are no channel-vectorised layouts");
   if (flags.integer('L', 0) != 1)
     flags.refuse('L', "there are no channel-vectorised layouts");
   if (flags.isOn('G') && flags.isOn('V'))
     flags.refuse('G', "it needs -V 0");
-  std::string own = element == Element::F32    ? "fp32"
-                    : element == Element::F16  ? "fp16"
-                    : element == Element::BF16 ? "bf16"
-                                               : "-1";
-  for (char letter : {'U', 'R', 'T'})
-    if (flags.text(letter) != "-1" && flags.text(letter) != own)
-      flags.refuse(letter, "tensors are computed in the command's own type");
+}
+
+std::map<Operand, Element> readCasts(const Flags &flags, Element own) {
+  static const std::map<std::string, Element> types{{"fp32", Element::F32},
+                                                    {"fp16", Element::F16},
+                                                    {"bf16", Element::BF16},
+                                                    {"fp8", Element::F8E4M3FNUZ},
+                                                    {"bf8", Element::F8E5M2FNUZ}};
+  std::map<Operand, Element> casts;
+  for (auto [letter, operand] :
+       {std::pair{'U', Operand::Input}, {'R', Operand::Filter}, {'T', Operand::OutputGradient}}) {
+    if (flags.text(letter) == "-1")
+      continue;
+    if (own == Element::I8)
+      flags.refuse(letter, "convint8 multiplies integers");
+    Element type = types.at(flags.choice(letter, {"fp32", "fp16", "bf16", "fp8", "bf8"}));
+    if (type != own && type != Element::F32)
+      casts[operand] = type;
+  }
+  return casts;
 }
 
 struct AxisFlags {
@@ -273,6 +289,8 @@ Problem readProblem(const Flags &flags, Element element) {
   Problem problem{.element = element, .batch = flags.integer('n', 1)};
   problem.transposed = flags.choice('m', {"conv", "trans"}) == "trans";
   problem.bias = flags.isOn('b');
+  problem.casts = readCasts(flags, element);
+  problem.allowsTf32 = flags.integer('M', -1, 1) == 0;
   problem.groups = std::max<int64_t>(1, flags.integer('g', -mostInt));
   for (char letter : {'c', 'k'})
     if (flags.integer(letter, 1) % problem.groups != 0)
@@ -293,7 +311,7 @@ Problem readProblem(const Flags &flags, Element element) {
 Request parseRequest(const std::vector<std::string> &words) {
   Element element = elementOf(words.front());
   Flags flags(std::span(words).subspan(1));
-  refuseWhatWeLack(flags, element);
+  refuseWhatWeLack(flags);
   Request request{readProblem(flags, element)};
 
   int64_t bits = flags.integer('F', 0, 7);

@@ -21,7 +21,7 @@ struct Request {
   std::vector<std::string> notes;
 };
 
-/// `conv`, `convfp16`, `convbfp16` or `convint8`, followed by flags and their values. Throws
+/// A command such as `conv` or `convfp16`, followed by flags and their values. Throws
 /// tw::UsageError, which names the flag.
 Request parseRequest(const std::vector<std::string> &words);
 

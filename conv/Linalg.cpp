@@ -1,5 +1,6 @@
 #include "conv/Linalg.h"
 
+#include "runtime/core/SmallFloats.h"
 #include "support/Text.h"
 
 #include <algorithm>
@@ -176,7 +177,8 @@ Value FunctionText::contract(const std::vector<Access> &factors, const Indices &
   std::string statements;
   std::string term = cast(statements, "%in0", narrow, wide);
   if (factors.size() == 2)
-    term = binary(statements, "mul", term, cast(statements, "%in1", narrow, wide), wide);
+    term = binary(statements, "mul", term, cast(statements, "%in1", factors[1].value.element, wide),
+                  wide);
   term = binary(statements, "add", "%out", term, wide);
   std::vector<Access> inputs = factors;
   // As in linalg's pooling ops, an operand that is never read gives the loops their sizes.
@@ -190,13 +192,21 @@ Value FunctionText::round(const Value &sums, const Indices &loops,
   if (!bias && sums.element == element)
     return sums;
   std::vector<Access> inputs{{sums, loops}};
-  std::string statements, value = "%in0";
+  Element wide = format::isFloat(element) ? Element::F32 : element;
+  std::string statements, value = cast(statements, "%in0", sums.element, wide);
   if (bias) {
     inputs.push_back(*bias);
-    value = binary(statements, "add", value,
-                   cast(statements, "%in1", bias->value.element, sums.element), sums.element);
+    value =
+        binary(statements, "add", value, cast(statements, "%in1", bias->value.element, wide), wide);
   }
-  value = cast(statements, value, sums.element, element);
+  if (runtime::isSmallFloat(element)) {
+    double largest = runtime::largestSmallFloat(element);
+    statements += formatted("    %%most = arith.constant %.1f : f32\n", largest) +
+                  formatted("    %%least = arith.constant %.1f : f32\n", -largest);
+    value = binary(statements, "minimum", value, "%most", wide);
+    value = binary(statements, "maximum", value, "%least", wide);
+  }
+  value = cast(statements, value, wide, element);
   return generic(inputs, {empty(sums.dims, element), loops}, {},
                  statements + yield(value, element));
 }

@@ -1,5 +1,7 @@
 #include "conv/Problem.h"
 
+#include "runtime/core/SmallFloats.h"
+
 #include <numeric>
 
 namespace tw::conv {
@@ -37,6 +39,35 @@ Shape Problem::filter() const {
 
 Shape Problem::features() const {
   return {batch, featureChannels, sizes(axes, &Axis::features), featureLayout};
+}
+
+Element Problem::elementRead(Operand operand, Direction direction) const {
+  if (direction != Direction::Bias && casts.contains(operand))
+    return casts.at(operand);
+  return operand == Operand::Bias ? resultElement() : element;
+}
+
+bool Problem::hasFnuz() const {
+  return runtime::isSmallFloat(element) || std::ranges::any_of(casts, [](const auto &cast) {
+           return runtime::isSmallFloat(cast.second);
+         });
+}
+
+void Problem::useOcpFloats() {
+  auto replace = [](Element &type) {
+    if (runtime::isSmallFloat(type))
+      type = type == Element::F8E4M3FNUZ ? Element::F8E4M3FN : Element::F8E5M2;
+  };
+  replace(element);
+  for (auto &[operand, type] : casts)
+    replace(type);
+}
+
+double saturated(double value, Element element) {
+  if (!runtime::isSmallFloat(element))
+    return value;
+  double largest = runtime::largestSmallFloat(element);
+  return std::clamp(value, -largest, largest);
 }
 
 Unknown Problem::unknown(Direction direction) const {

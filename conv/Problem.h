@@ -6,6 +6,8 @@
 
 #include "runtime/core/Tensor.h"
 
+#include <map>
+
 namespace tw::conv {
 
 using runtime::Element;
@@ -52,6 +54,9 @@ struct Axis {
   int64_t image, filter, features, stride = 1, pad = 0, dilation = 1;
 };
 
+/// The tensors that a direction may read.
+enum class Operand { Input, Filter, Bias, OutputGradient };
+
 struct Problem {
   Element element = Element::F32;
   /// Channels are counted over all groups.
@@ -60,6 +65,10 @@ struct Problem {
   std::vector<Axis> axes;
   Layout imageLayout{}, filterLayout{}, featureLayout{};
   bool transposed = false, bias = false;
+  /// The types that operands are rounded to before they are multiplied.
+  std::map<Operand, Element> casts = {};
+  /// Whether a matrix instruction may round f32 operands to tf32.
+  bool allowsTf32 = false;
 
   Shape image() const;
   Shape filter() const;
@@ -70,6 +79,12 @@ struct Problem {
   bool isInteger() const { return element == Element::I8; }
   /// Of every result, and of the bias.
   Element resultElement() const { return isInteger() ? Element::I32 : element; }
+  /// The type in which the direction multiplies or adds the operand.
+  Element elementRead(Operand operand, Direction direction) const;
+  /// Whether any of its types is one of MIOpen's fp8 types, which are FNUZ.
+  bool hasFnuz() const;
+  /// Replaces those by E4M3FN and E5M2.
+  void useOcpFloats();
   Unknown unknown(Direction direction) const;
   /// A bias is a filter of one position and one channel.
   Shape resultShape(Direction direction) const;
@@ -78,8 +93,8 @@ struct Problem {
   double multiplyAdds() const;
 };
 
-/// The tensors that a direction may read.
-enum class Operand { Input, Filter, Bias, OutputGradient };
+/// As MIOpen converts, a number that is too large for an fp8 type becomes its largest.
+double saturated(double value, Element element);
 
 /// The arguments of the direction's function, in order.
 std::vector<Operand> operandsOf(const Problem &problem, Direction direction);

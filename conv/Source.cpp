@@ -85,6 +85,9 @@ public:
     static constexpr const char *names[] = {"input", "filter", "bias", "output_gradient"};
     for (Operand operand : operandsOf(problem, direction)) {
       Value value = text.argument(names[static_cast<int>(operand)], typeOf(problem, operand));
+      if (operand != Operand::Bias)
+        value = text.round(value, loops('s', {"a", "b"}), std::nullopt,
+                           problem.elementRead(operand, direction));
       if (operand == Operand::Bias)
         bias = grouped({value, channel(problem.transposed ? "c" : "k")});
       else if (operand == Operand::Filter)

@@ -22,6 +22,8 @@ struct Options {
   int maxRegisters = 0;
   int optLevel = 3;
   int codegenOpt = 3;
+  /// The f32 contractions that a GPU may round to tf32: `none`, `convolutions` or `all`.
+  std::string tf32 = "none";
   bool ukernels = true;
   /// Microkernels from plain C++ and code for this machine, under the plans for `cpu`.
   bool portableUkernels = false;

@@ -80,7 +80,8 @@ def test_flags_shape_the_problem(tilewright):
         ("conv -M 2", "-M (--math_type) must be an integer from -1 to 1"),
         ("conv -Z 1", "--tensor_vect"),
         ("conv -L 4", "--vector_length"),
-        ("convfp16 -R fp8", "--wei_cast_type"),
+        ("convfp16 -R fp4", "-R (--wei_cast_type) must be one of"),
+        ("convint8 -U fp8", "convint8 multiplies integers"),
         ("conv -G 1", "it needs -V 0"),
         ("conv --commands=list.txt --bogus 1", "unknown flag --bogus"),
     ],
@@ -168,7 +169,7 @@ def test_a_pasted_log_runs_and_fills_the_csv(tilewright, write, tmp_path):
         "it's only noise",
         "./bin/MIOpenDriver bnorm -n 2 -m conv -F 1",
         f"  convbfp16 {small} -m conv -F 6  # both gradients",
-        "MIOpenDriver convfp8 -n 1",
+        "MIOpenDriver convfp64 -n 1",
         f'"/opt/my rocm/MIOpenDriver" conv {small} \\',
         "    -_ 3 '-!' 4 -# 2 -F 1 2>&1 | tee log",
         "MIOpenDriver conv -g 2",
@@ -179,7 +180,7 @@ def test_a_pasted_log_runs_and_fills_the_csv(tilewright, write, tmp_path):
     assert done.stdout.endswith("4 passed, 2 failed\n")
     assert "log.txt:4: note: skipping 2 lines" in done.stderr
     assert f"[6/6] {path}:11" in done.stderr
-    assert "log.txt:7: error: 'convfp8' is not supported" in done.stderr
+    assert "log.txt:7: error: 'convfp64' is not supported" in done.stderr
     rows = rows_of(table.read_text())
     assert [(row["line"], row["direction"], row["status"]) for row in rows] == [
         ("2", "forward", "verified"),

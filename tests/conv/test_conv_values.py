@@ -143,3 +143,33 @@ def test_generated_problems_verify(tilewright, repository, seed, count, flags):
 def test_degenerate_windows_verify(tilewright, flags):
     done = tilewright("conv", "-n", 2, "-c", 2, "-k", 3, *flags.split())
     assert done.stdout.count("Verifies OK") >= 3
+
+
+FP8_PROBLEM = "-n 2 -c 32 -H 9 -W 7 -k 24 -y 3 -x 3 -p 1 -q 1 -I NHWC -f NHWC -O NHWC"
+
+
+@pytest.mark.parametrize(
+    ("command", "target", "instruction"),
+    [
+        ("convfp8 -b 1 -u 2", "cpu", ""),
+        ("convbfp8 --data=random", "cpu", ""),
+        ("convfp16 -U bf16 -R fp8 -T bf8 -b 1 -m trans --data=random", "cpu", ""),
+        ("convfp8 --data=random", "mi300x", "fp8_fp8"),
+        ("convfp16 -U fp8 -R fp8 -T bf8", "gfx942", "8_fp8"),
+        ("convbfp8 -F 1", "gfx950", "f8f6f4"),
+    ],
+)
+def test_fp8_commands_and_casts(tilewright, command, target, instruction):
+    done = tilewright(*command.split(), *FP8_PROBLEM.split(), f"--target={target}", "--csv=-")
+    rows = list(csv.DictReader(done.stdout.splitlines()))
+    assert {row["status"] for row in rows} == {"verified"}
+    assert instruction in rows[0]["instruction"]
+
+
+def test_casts_round_and_saturate(tilewright, tmp_path):
+    np.float16([1.06, -1000, 0.3]).tofile(tmp_path / "in.bin")
+    np.float16([2.3]).tofile(tmp_path / "filter.bin")
+    flags = "-n 1 -c 1 -k 1 -H 1 -W 3 -y 1 -x 1 -F 1 -o 1 -d in.bin -e filter.bin -U fp8 -R bf8"
+    tilewright("convfp16", *flags.split(), cwd=tmp_path)
+    got = np.fromfile(tmp_path / "dump_fwd_out_gpu.bin", np.float16)
+    assert got.tolist() == [2.5 * x for x in (1, -240, 0.3125)]

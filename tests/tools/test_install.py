@@ -85,7 +85,7 @@ def test_the_stream_example_runs_on_the_emulator(prefix, example, c_compiler, tm
 @pytest.mark.parametrize(
     "words, offered",
     [
-        ("tilewright co", "compile conv convbfp16 convfp16 convint8"),
+        ("tilewright co", "compile conv convbfp16 convbfp8 convfp16 convfp8 convint8"),
         ("tilewright-runtime t", "test tune"),
         ("tilewright verify f.mlir --sw", "--sweep"),
         ("tilewright conv --in_ch", "--in_channels"),
