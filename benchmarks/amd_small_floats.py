@@ -41,7 +41,8 @@ def source(size: tuple[int, int, int], small: str, has_scales: bool) -> str:
     ins = [(x, f"{r}x{stored}", f"{r}x{depth}", small, loops) for x, r in (("a", m), ("b", n))]
     body = [f"%w{x} = arith.extf %x{x} : {small} to f32" for x in "ab"]
     if has_scales:
-        ins += [(x, *[f"{r}x{k // 32}"] * 2, "f8E8M0FNU", "k") for x, r in (("sa", m), ("sb", n))]
+        shapes = {"sa": f"{m}x{k // 32}", "sb": f"{n}x{k // 32}"}
+        ins += [(x, shape, shape, "f8E8M0FNU", "k") for x, shape in shapes.items()]
         body = [
             f"%w{x} = arith.scaling_extf %x{x}, %xs{x} : {small}, f8E8M0FNU to f32" for x in "ab"
         ]

@@ -64,7 +64,10 @@ def main() -> None:
     flags = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    backends = {"tilewright": {"backend": "tilewright", "options": {"strict": True}}, "inductor": {}}
+    backends = {
+        "tilewright": {"backend": "tilewright", "options": {"strict": True}},
+        "inductor": {},
+    }
     if flags.device != "cpu":
         backends["inductor with graphs"] = {"mode": "reduce-overhead"}
     for name in flags.only or MODELS:

@@ -3,8 +3,10 @@
 #include "compiler/cpu/Masks.h"
 #include "compiler/cpu/attention/OnlineAttention.h"
 #include "compiler/cpu/matmul/Microkernels.h"
+#include "compiler/cpu/matmul/NibbleDots.h"
 #include "compiler/cpu/order/CpuOrder.h"
 #include "compiler/ir/Workarounds.h"
+#include "compiler/kernel/cores/Nibbles.h"
 #include "compiler/kernel/cores/Siblings.h"
 #include "compiler/kernel/transform/Transforms.h"
 #include "support/Error.h"
@@ -34,6 +36,8 @@ void emitBody(const Kernel &kernel, Emission &emission) {
     emitMmt4d(kernel, *mmt4d, emission);
   else if (auto dots = kernel.plan.getIf<DotsPlan>())
     emitDots(kernel, *dots, emission);
+  else if (auto nibbles = kernel.plan.getIf<NibbleDotsPlan>())
+    emitNibbleDots(kernel, *nibbles, emission);
   else if (auto attention = kernel.plan.getIf<AttentionPlan>())
     emitAttention(kernel, *attention, emission);
   else if (auto scan = kernel.plan.getIf<ScanPlan>())
@@ -90,6 +94,8 @@ public:
     splitDividedLoops(kernel, pool);
     if (std::optional<Contraction> siblings = matchSiblings(kernel))
       return planEach(separateSiblings(kernel, pool, *siblings), pool);
+    if (cpu.optLevel >= 2)
+      readAsNibbles(kernel, pool);
     if (std::optional<Contraction> c = matchContraction(kernel);
         cpu.optLevel >= 2 && c && isBestCentered(*c))
       if (std::vector<Kernel> parts = removeZeroPoints(kernel, pool, *c); !parts.empty()) {
@@ -97,7 +103,7 @@ public:
         return planEach(parts, pool);
       }
     if (cpu.optLevel >= 2)
-      for (auto planner : {planDots, planMmt4d})
+      for (auto planner : {planNibbleDots, planDots, planMmt4d})
         if (std::vector<Kernel> planned = planner(kernel, pool, cpu); !planned.empty())
           return planned;
     return planLoops(std::move(kernel), pool, cpu);

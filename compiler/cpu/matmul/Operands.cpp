@@ -89,13 +89,6 @@ bool isWeights(Expr factor, Pool &pool) {
   return !loads.empty() && llvm::all_of(loads, [&](Expr load) { return isWeight(pool, load->id); });
 }
 
-bool isDequantised(Expr factor) {
-  return isa<FloatType>(factor->type) && llvm::any_of(loadsOf(factor), [&](Expr load) {
-           return load->varies == factor->varies && load->type.isInteger() &&
-                  storageBits(load->type) <= 8;
-         });
-}
-
 bool isConvolutionInput(Expr factor) { return !llvm::all_of(loadsOf(factor), visitsOnce); }
 
 Index runOf(Expr factor, ArrayRef<Loop> k) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/cpu/matmul/Microkernels.h"
+#include "compiler/kernel/cores/Nibbles.h"
 
 namespace tw::cpu {
 
@@ -19,8 +20,6 @@ Operands chooseOperands(const kernel::Contraction &matmul, kernel::Pool &pool, c
 
 /// Whether the factor is known when the module is loaded.
 bool isWeights(kernel::Expr factor, kernel::Pool &pool);
-/// Whether the factor is computed from narrower integers, so that it would be far larger stored.
-bool isDequantised(kernel::Expr factor);
 /// Whether the factor reads each element many times, as a convolution reads its image.
 bool isConvolutionInput(kernel::Expr factor);
 

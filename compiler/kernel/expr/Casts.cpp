@@ -2,6 +2,7 @@
 
 #include "compiler/ir/SmallFloats.h"
 #include "compiler/kernel/dialect/Dialect.h"
+#include "compiler/kernel/expr/Rewriter.h"
 
 using namespace mlir;
 
@@ -28,19 +29,31 @@ Expr zeroUnless(Pool &pool, Expr value, Expr valid) {
 }
 
 Expr dequantisedIn(Pool &pool, Expr value, Type wide) {
-  auto converts = [](Expr expr) { return expr->is<arith::UIToFPOp, arith::SIToFPOp>(); };
-  if (value->is<arith::ExtFOp>())
-    return dequantisedIn(pool, value->operands[0], wide);
-  if (storageBits(value->type) != 16)
-    return pool.resize(value, wide);
-  if (converts(value))
-    return pool.op(value->name->getStringRef(), wide, value->operands);
-  if (!value->is<arith::AddFOp, arith::SubFOp, arith::MulFOp>() ||
-      llvm::none_of(postOrder(value), converts))
-    return pool.resize(value, wide);
-  return pool.op(value->name->getStringRef(), wide,
-                 {dequantisedIn(pool, value->operands[0], wide),
-                  dequantisedIn(pool, value->operands[1], wide)});
+  // The wide form of each 16-bit value that has one.
+  DenseMap<Expr, Expr> exact;
+  Rewriter rewriter(pool);
+  auto widened = [&](Expr half) {
+    return exact.contains(half) ? exact.at(half) : pool.resize(rewriter(half), wide);
+  };
+  Expr root = pool.resize(value, wide);
+  for (Expr expr : postOrder(root)) {
+    if (expr->kind != Node::Op)
+      continue;
+    Expr first = expr->operands[0];
+    if (expr->type == wide && expr->is<arith::ExtFOp>() && exact.contains(first))
+      rewriter.replace(expr, exact.at(first));
+    if (!expr->type.isF16() && !expr->type.isBF16())
+      continue;
+    if (expr->is<arith::UIToFPOp, arith::SIToFPOp>())
+      exact[expr] = pool.op(expr->name->getStringRef(), wide, first);
+    else if (expr->is<arith::TruncFOp>() && first->type == wide)
+      exact[expr] = rewriter(first);
+    else if (expr->is<arith::AddFOp, arith::SubFOp, arith::MulFOp>()) {
+      Exprs operands{widened(first), widened(expr->operands[1])};
+      exact[expr] = pool.op(expr->name->getStringRef(), wide, operands);
+    }
+  }
+  return rewriter(root);
 }
 
 } // namespace tw::kernel

@@ -102,9 +102,9 @@ def quantised(m, n, groups, width, stored, real, order, folder):
 @pytest.mark.parametrize(
     ("shape", "stored", "real", "order", "how"),
     [
-        ((1, 101, 3, 128), "i4", "f32", "ngk", "per_word=8"),
-        ((1, 50, 5, 32), "i4", "f16", "ngk", "per_word=8"),
-        ((7, 50, 2, 64), "i4", "f32", "ngk", "per_word=8"),
+        ((1, 101, 3, 128), "i4", "f32", "ngk", "per_unit=8"),
+        ((1, 50, 5, 32), "i4", "f16", "ngk", "per_unit=2"),
+        ((7, 50, 2, 64), "i4", "f32", "ngk", "per_unit=8"),
         ((2, 33, 3, 35), "i4", "f32", "ngk", "per_word=1"),
         ((1, 70, 4, 32), "i8", "f32", "ngk", "per_word=1"),
         ((1, 72, 3, 32), "i4", "f32", "gkn", "pack_rhs=registers"),
