@@ -120,6 +120,8 @@ def _tag(module: GraphModule, inputs: Sequence[Any], options: Options) -> str:
     values = [*inputs, *(node.meta.get("example_value") for node in nodes)]
     gpus = {x.device for x in values if isinstance(x, torch.Tensor) and x.is_cuda}
     targets = sorted(str(options.on(gpu)["target"]) for gpu in gpus)
+    # PyTorch packs int4 weights to suit the CPU's vectors.
+    targets.append(torch.backends.cpu.get_cpu_capability())
     facts = torch.compiler.config.cache_key_tag, options, targets, attention, weights, places
     return key_of([_own_code(), compiler_build(), repr(facts).encode(errors="replace")])
 

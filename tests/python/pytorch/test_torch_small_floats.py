@@ -26,8 +26,9 @@ def test_casts_of_every_bit_pattern(target):
     singles = ((halves << 16)[:, None] + torch.tensor([0, 1, 2**16 - 1])).int().view(torch.float32)
     sources = [singles.flatten()]
     if target == "cpu":
-        # Eager rounds these to f32 first, which makes them ties.
-        sources += [singles[:, 0].double() * (1 + 2**-40), halves.short().view(torch.half), halves]
+        # Rounding these to f32 first would make them ties.
+        sources += [singles[:, 0].double() * (1 + sign * 2**-40) for sign in (1, -1)]
+        sources += [halves.short().view(torch.half), halves]
     inputs = sources, torch.arange(256, dtype=torch.uint8)
     got, want = compiled(function, {"target": target})(*inputs), function(*inputs)
     for ours, theirs in zip(got[0], want[0], strict=True):
@@ -100,7 +101,8 @@ def test_mx_matmuls(target, swizzle):
     pairs = [torch.randint(256, (rows, 128), dtype=torch.uint8) for rows in (128, 256)]
     scales = [torch.randint(126, 129, (len(x), 8), dtype=torch.uint8).view(E8M0) for x in pairs]
     a, b = (
-        E2M1[torch.stack([x & 15, x >> 4], -1).flatten(1).long()] * s.float().repeat_interleave(32, 1)
+        E2M1[torch.stack([x & 15, x >> 4], -1).flatten(1).long()]
+        * s.float().repeat_interleave(32, 1)
         for x, s in zip(pairs, scales, strict=True)
     )
     given = [x.view(torch.float4_e2m1fn_x2) for x in pairs]
@@ -108,12 +110,90 @@ def test_mx_matmuls(target, swizzle):
     assert_same(compiled(function, {"target": target})(*given), a @ b.t(), 0)
 
 
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
+def test_nvfp4_and_mx_without_a_recipe(target):
+    def function(a, b, small_a, small_b, whole, mx_a, mx_b):
+        kinds = [F.ScalingType.BlockWise1x16, F.ScalingType.TensorWise]
+        orders = [F.SwizzleType.SWIZZLE_32_4_4, F.SwizzleType.NO_SWIZZLE]
+        sides = [small_a, whole], kinds, [small_b, whole], kinds, orders, orders
+        return (
+            F.scaled_mm(a, b.t(), *sides, output_dtype=torch.float32),
+            torch._scaled_mm(a, b.t(), small_a, small_b, out_dtype=torch.float32),
+            torch._scaled_mm(a, b.t(), mx_a, mx_b, out_dtype=torch.float32),
+        )
+
+    pairs = torch.randint(256, (2, 128, 64), dtype=torch.uint8)
+    values = E2M1[torch.stack([pairs & 15, pairs >> 4], -1).flatten(2).long()]
+    small, mx = torch.randint(1, 8, (2, 128, 8)) / 2, 2.0 ** torch.randint(-1, 2, (2, 128, 4))
+    inputs = [*pairs.view(torch.float4_e2m1fn_x2), *(swizzled(x).to(E4M3) for x in small)]
+    inputs += [torch.tensor(0.5), *(swizzled(x).to(E8M0) for x in mx)]
+    (a, b), (c, d) = values * small.repeat_interleave(16, 2), values * mx.repeat_interleave(32, 2)
+    got = compiled(function, {"target": target})(*inputs)
+    assert_same(got, (a @ b.t() / 4, a @ b.t(), c @ d.t()), 0)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
+def test_scales_for_blocks_of_128(target):
+    def function(a, b, rows, columns, squares):
+        strip, square = F.ScalingType.BlockWise1x128, F.ScalingType.BlockWise128x128
+        padded = F.pad(squares, (0, 0, 0, 1))
+        return (
+            torch._scaled_mm(a, b, rows, squares, out_dtype=torch.float32),
+            F.scaled_mm(a, b, rows, strip, padded, square, output_dtype=torch.float32),
+            torch._scaled_mm(a, b, rows, columns, out_dtype=torch.float32),
+            torch._scaled_mm(b.t(), a.t(), squares.t(), rows.t(), out_dtype=torch.float32).t(),
+        )
+
+    a, b = operands(24, 144, 320)
+    rows, columns, squares = (torch.randint(1, 8, s) / 4 for s in ((24, 3), (3, 144), (3, 2)))
+    left = a.float() * rows.repeat_interleave(128, 1)[:, :320]
+    by_squares, by_columns = (
+        left @ (b.float() * x.repeat_interleave(128, 0)[:320, :144])
+        for x in (squares.repeat_interleave(128, 1), columns)
+    )
+    got = compiled(function, {"target": target})(a, b, rows, columns, squares)
+    assert_same(got, (by_squares, by_squares, by_columns, by_squares), 0)
+
+
+def test_scaled_matmuls_that_add_or_have_groups():
+    def function(x, a, experts, rows, columns, ends):
+        kind = F.ScalingType.RowWise
+        sides = rows[:, None], kind, columns[:1], kind
+        return (
+            F.scaled_addmm(x, a, experts[0], *sides, beta=2, alpha=0.5),
+            torch._scaled_grouped_mm(a, experts, rows, columns, ends, out_dtype=torch.bfloat16),
+            F.scaled_grouped_mm(a, experts, rows, kind, columns, kind, offs=ends),
+        )
+
+    a, b = operands(32, 2 * 16, 32)
+    experts, x = b.t().view(2, 16, 32).transpose(1, 2), torch.randint(9, (32, 16)).float()
+    rows, columns = (2.0 ** torch.randint(-2, 2, shape) for shape in ((32,), (2, 16)))
+    each = (a.float() * rows[:, None]) @ (experts.float() * columns[:, None])
+    grouped = torch.cat([each[0, :16], each[1, 16:]]).bfloat16()
+    got = compiled(function)(x, a, experts, rows, columns, torch.tensor([16, 32]).int())
+    assert_same(got, (2 * x + each[0] / 2, grouped, grouped), 0)
+
+
+def test_modules_take_arrays_of_ml_dtypes():
+    ml_dtypes = pytest.importorskip("ml_dtypes", reason="`make test` installs ml_dtypes")
+    module = tilewright.compile("""
+      func.func @main(%x: tensor<3xf8E4M3FN>, %y: tensor<3xf4E2M1FN>) -> tensor<3xf32> {
+        %a = arith.extf %x : tensor<3xf8E4M3FN> to tensor<3xf32>
+        %b = arith.extf %y : tensor<3xf4E2M1FN> to tensor<3xf32>
+        %r = arith.mulf %a, %b : tensor<3xf32>
+        return %r : tensor<3xf32>
+      }""")
+    x, y = torch.tensor([[448, -0.25, 3], [0.5, 6, -1.5]]).numpy()
+    got = module(x.astype(ml_dtypes.float8_e4m3fn), y.astype(ml_dtypes.float4_e2m1fn)[::-1])
+    assert got.tolist() == (x * y[::-1]).tolist()
+
+
 def test_pairs_of_float4_are_moved_and_never_taken_for_numbers():
     pairs = torch.randint(256, (4, 6), dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
     assert bits([compiled(lambda x: torch.cat([x, x[1:]]))(pairs)]) == bits(
         [torch.cat([pairs, pairs[1:]])]
     )
-    with pytest.raises(Exception, match="(?i)float4_e2m1fn_x2"):
+    with pytest.raises(Exception, match=r"(?i)float4_e2m1fn_x2"):
         compiled(lambda x: x.float())(pairs)
 
 
@@ -127,9 +207,9 @@ def test_modules_exchange_them_through_dlpack():
       }""")
     x = E2M1[::2].view(2, 4).t().contiguous().t().to(E4M3)
     pairs = torch.tensor([[0x21, 0x87], [0x43, 0xF9]], dtype=torch.uint8)
-    a, b = map(torch.from_dlpack, module.main(x, pairs.t().view(torch.float4_e2m1fn_x2)))
+    a, b = map(torch.from_dlpack, module(x, pairs.t().view(torch.float4_e2m1fn_x2)))
     assert (a.dtype, b.dtype) == (torch.float4_e2m1fn_x2, E5M2)
     assert a.view(torch.uint8).tolist() == [[0x20, 0x64], [0xA8, 0xEC]]
     assert b.float().tolist() == [[0.5, 1, 1.5, 2], [6, -0.0, -0.5, -6]]
     with pytest.raises(tilewright.UsageError, match="but is tensor<2x4xf8E5M2>"):
-        module.main(b, a)
+        module(b, a)

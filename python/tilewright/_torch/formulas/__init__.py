@@ -11,6 +11,7 @@ from tilewright._torch.formulas import (  # noqa: F401
     indexing,
     layers,
     matmuls,
+    quantised,
     resizing,
     sampling,
     statistics,

@@ -10,17 +10,12 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from tilewright._torch.formulas.table import aten, formula, widened
+from tilewright._torch.formulas.table import aten, formula
 
 
 @formula(aten.addbmm.default)
 def _addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
-
-
-@formula(aten._weight_int8pack_mm.default)
-def _scaled_matmul(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
-    return (torch.mm(widened(x), widened(weight.to(x.dtype)).t()) * scales).to(x.dtype)
 
 
 @torch.library.custom_op("tilewright::_grouped_mm", mutates_args=())  # type: ignore[untyped-decorator]
