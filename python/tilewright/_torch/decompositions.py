@@ -11,6 +11,7 @@ import torch
 import torch._inductor.config
 from torch._decomp import decomposition_table
 
+from tilewright._torch.derivatives import DERIVATIVES
 from tilewright._torch.formulas import FORMULAS
 from tilewright._torch.formulas.attention import UNFUSED, unfused_attention
 from tilewright._torch.formulas.matmuls import grouped_matmul
@@ -31,8 +32,6 @@ _PRIMITIVES = """
     scalar_tensor shift_left shift_right_arithmetic sign signbit sin sinh split_dim sqrt sub sum tan
     tanh transpose trunc var view_of where
 """
-# Left whole, to be reported under their own names.
-_TRAINING = {aten._native_batch_norm_legit_functional, aten._batch_norm_with_update_functional}
 # Their decompositions work in place, or on real tensors, which tracing does not allow.
 _UNTRACEABLE = {aten.complex, aten.polar, aten.lift_fresh}
 # Composites that only torch.export can keep whole.
@@ -44,7 +43,7 @@ def _is_wanted(op: Any) -> bool:
     return (
         isinstance(op, torch._ops.OpOverload)
         and not rule_for(op)
-        and op.overloadpacket not in _TRAINING | _UNTRACEABLE
+        and op.overloadpacket not in _UNTRACEABLE
         and torch.Tag.nondeterministic_seeded not in op.tags
     )
 
@@ -53,14 +52,17 @@ def _is_wanted(op: Any) -> bool:
 def _for_aten() -> Table:
     primitives = (getattr(prims, name).default for name in _PRIMITIVES.split())
     table = {op: decompose for op, decompose in decomposition_table.items() if _is_wanted(op)}
-    return table | {op: op.impl_aten for op in primitives} | FORMULAS
+    return table | {op: op.impl_aten for op in primitives} | FORMULAS | DERIVATIVES
 
 
 def decompositions(options: Options) -> Table:
     # Hugging Face's mixtures of experts use this op of their own for aten._grouped_mm.
     own = getattr(torch.ops.transformers, "grouped_mm_fallback", None)
+    # Dynamo declares this one when it first traces an optimiser.
+    fma = getattr(prims, "fma", None)
+    late = [(own, grouped_matmul), (fma, lambda a, b, c: a * b + c)]
     table = _for_aten() | ({} if options.fallback_random else RANDOM_FORMULAS)
-    return table | ({own.default: grouped_matmul} if own else {})
+    return table | {op.default: formula for op, formula in late if op}
 
 
 def export_decompositions(options: Options) -> Table:
@@ -74,9 +76,10 @@ def export_decompositions(options: Options) -> Table:
     return {op: decompose for op, decompose in table.items() if op.overloadpacket not in _WHOLE}
 
 
-def _resize(ours: Any, theirs: Any, x: torch.Tensor, *rest: Any) -> Any:
-    """We have no rule for the gradient of a resizing, but have for that of its decomposition."""
-    return (theirs if x.requires_grad else ours)(x, *rest)
+def _resize(op: Any, theirs: Any, x: torch.Tensor, *rest: Any) -> Any:
+    """Where we lack the gradient of a resizing, we have that of its decomposition."""
+    gradient = getattr(aten, f"{op.overloadpacket.__name__}_backward").default
+    return (theirs if x.requires_grad and gradient not in DERIVATIVES else FORMULAS[op])(x, *rest)
 
 
 @contextmanager
@@ -93,7 +96,7 @@ def _own_kernels() -> Iterator[None]:
                 if op in _MARGIN_LOSSES:
                     op.py_kernels[key] = FORMULAS[op]
                 elif op._overloadname == "vec":
-                    op.py_kernels[key] = functools.partial(_resize, FORMULAS[op], kernels[key])
+                    op.py_kernels[key] = functools.partial(_resize, op, kernels[key])
             op._dispatch_cache.clear()
         UNFUSED.py_kernels[keys[0]] = unfused_attention
         yield

@@ -19,7 +19,6 @@ from torch.utils import _pytree as pytree
 from tilewright._errors import UsageError
 from tilewright._torch import updates
 from tilewright._torch.decompositions import export_decompositions, tracing
-from tilewright._torch.derivatives import DERIVATIVES
 from tilewright._torch.gradients import (
     Histories,
     autograd_state,
@@ -50,7 +49,7 @@ def _decomposed(program: ExportedProgram, options: Options) -> ExportedProgram:
         del ranges[size]
     # Two threads that traced at once would not restore each other's settings.
     with compile_lock, tracing():
-        functional = program.run_decompositions(export_decompositions(options) | DERIVATIVES)
+        functional = program.run_decompositions(export_decompositions(options))
     # We keep effects in order ourselves, and the tokens that would do so are no user's inputs.
     if any(spec.kind == InputKind.TOKEN for spec in functional.graph_signature.input_specs):
         return _remove_effect_tokens(functional)
@@ -130,7 +129,7 @@ def _histories(graph: _Graph, inputs: Sequence[Any]) -> Histories:
         fakes = [
             x.clone() if isinstance(x, torch.Tensor) and x.is_inference() else x for x in fakes
         ]
-        return Histories(graph.run, fakes)
+        return Histories(graph.run, fakes, "it was exported; train with torch.compile")
 
 
 class _Exported:

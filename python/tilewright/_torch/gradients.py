@@ -1,6 +1,7 @@
 """Keeps a gradient from being lost in silence.
 
-Compiled code has no backward pass, and autograd does not see into it. So each tensor to which
+An exported program has no backward pass, nor has a graph for which PyTorch cannot trace one, and
+autograd does not see into their code. So each tensor to which
 PyTorch would have given a history, be it an output or an input that is written, gets one that
 raises an error. That history leads to every input that requires grad, because autograd visits only
 what lies on the way to the tensors that it was asked about.
@@ -13,6 +14,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -22,37 +24,42 @@ from torch.autograd import forward_ad
 from tilewright._errors import Error, warn
 
 
-def _refuse(*_: Any) -> NoReturn:
-    raise Error("Tilewright compiles for inference: its results have no backward pass")
+def _refuse(cause: str, *_: Any) -> NoReturn:
+    raise Error(f"this compiled graph has no backward pass, since {cause}")
 
 
-class _Result(torch.autograd.Function):  # type: ignore[misc]
+class _Refusing(torch.autograd.Function):  # type: ignore[misc]
+    """Each `forward` takes the cause first."""
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> NoReturn:
+        _refuse(ctx.cause)
+
+
+class _Result(_Refusing):
     """The tensor comes in a list, or autograd would forbid writes to the result as to a view."""
 
     @staticmethod
-    def forward(ctx: Any, boxed: list[Tensor], *_sources: Tensor) -> Tensor:
+    def forward(ctx: Any, cause: str, boxed: list[Tensor], *_sources: Tensor) -> Tensor:
+        ctx.cause = cause
         return boxed[0].detach()
 
-    backward = staticmethod(_refuse)
 
-
-class _View(torch.autograd.Function):  # type: ignore[misc]
+class _View(_Refusing):
     """Autograd refuses a write to the result, and its use after a write to the tensor."""
 
     @staticmethod
-    def forward(ctx: Any, tensor: Tensor, _source: Tensor) -> Tensor:
+    def forward(ctx: Any, cause: str, tensor: Tensor, _source: Tensor) -> Tensor:
+        ctx.cause = cause
         return tensor
 
-    backward = staticmethod(_refuse)
 
-
-class _Write(torch.autograd.Function):  # type: ignore[misc]
+class _Write(_Refusing):
     @staticmethod
-    def forward(ctx: Any, tensor: Tensor, _source: Tensor) -> Tensor:
+    def forward(ctx: Any, cause: str, tensor: Tensor, _source: Tensor) -> Tensor:
+        ctx.cause = cause
         ctx.mark_dirty(tensor)
         return tensor
-
-    backward = staticmethod(_refuse)
 
 
 def requires_grad(value: Any) -> bool:
@@ -95,25 +102,31 @@ def detached(values: Sequence[Any]) -> list[Any]:
     return [detach(x) if isinstance(x, Tensor) else x for x in values]
 
 
-def _view_of(output: Tensor, bases: Sequence[Tensor], source: Tensor) -> Tensor:
+def _view_of(output: Tensor, bases: Sequence[Tensor], source: Tensor, cause: str) -> Tensor:
     """The output as a view that autograd knows of, so that it sees a later write through either."""
     base, *others = bases
     # An exported program may copy where PyTorch would not.
     if not torch._C._is_alias_of(output, base):
-        return _Result.apply([output], source) if base.requires_grad else output
+        return _Result.apply(cause, [output], source) if base.requires_grad else output
     if _format(output) != _format(base) or (others and base.requires_grad):
-        return _View.apply(output.detach(), source) if base.requires_grad else output
+        return _View.apply(cause, output.detach(), source) if base.requires_grad else output
     view = base.as_strided(output.shape, output.stride(), output.storage_offset())
     if view.requires_grad:
         # An autograd.Function or a hook may have given it another gradient than a view's.
-        view.grad_fn.register_prehook(_refuse)
+        view.grad_fn.register_prehook(partial(_refuse, cause))
     return view
 
 
 class Histories:
-    """What autograd records of a graph, which is found by running `graph` on fake tensors."""
+    """What autograd records of a graph, which is found by running `graph` on fake tensors.
 
-    def __init__(self, graph: Callable[..., Sequence[Any]], fakes: Sequence[Any]) -> None:
+    `cause` says why there is no backward pass.
+    """
+
+    def __init__(
+        self, graph: Callable[..., Sequence[Any]], fakes: Sequence[Any], cause: str
+    ) -> None:
+        self._cause = cause
         tensors = {i: x for i, x in enumerate(fakes) if isinstance(x, Tensor)}
         before = {i: x.grad_fn for i, x in tensors.items()}
         with torch.set_grad_enabled(torch.is_grad_enabled()):
@@ -137,19 +150,19 @@ class Histories:
 
     def record(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """Takes the outputs of a call that autograd did not see, and gives those for the caller."""
-        outputs = list(outputs)
+        outputs, cause = list(outputs), self._cause
         with torch.enable_grad():
             # The graph may have made its own leaves, so that no input requires grad.
             leaf = torch.empty(0, requires_grad=True)
-            source = _Result.apply([leaf], leaf, *filter(requires_grad, inputs))
+            source = _Result.apply(cause, [leaf], leaf, *filter(requires_grad, inputs))
             for position in self.written:
-                _Write.apply(inputs[position], source)
+                _Write.apply(cause, inputs[position], source)
             for position in self._results:
-                outputs[position] = _Result.apply([outputs[position]], source)
+                outputs[position] = _Result.apply(cause, [outputs[position]], source)
             for position, bases in self._views.items():
                 output = outputs[position]
                 if position not in self._inputs or output is not inputs[self._inputs[position]]:
-                    outputs[position] = _view_of(output, [inputs[i] for i in bases], source)
+                    outputs[position] = _view_of(output, [inputs[i] for i in bases], source, cause)
         return outputs
 
 

@@ -7,7 +7,8 @@ the compiler's error leads back to the node. Each finding splits the graph anew.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from tilewright._torch.part import Part, device_of
 from tilewright._torch.reports import Gap
 from tilewright._torch.split import Split
 from tilewright._torch.updates import OverlapCheck, written_positions
+from tilewright._torch.verify import Verified
 from tilewright._torch.writer import Writer
 
 _LAYOUT_QUERIES = torch.ops.aten.sym_stride.int, torch.ops.aten.sym_storage_offset.default
@@ -51,6 +53,12 @@ class _Draft:
 
     def part(self, options: Options, is_shared: bool) -> Part:
         return Part(self._module, self._writer.source(), self._outputs, options, is_shared)
+
+    def call(self, part: Part, options: Options) -> Callable[..., Any]:
+        if not options.verify:
+            return part
+        plain = replace(options, verify=False, pack_weights=False)
+        return Verified(part, self._module, lambda module: CompiledGraph(module, (), plain))
 
     def refusals(self, part: Part, images: dict[Any, bytes]) -> list[Gap]:
         """Compiles the part. An error that is about no op of the graph is raised."""
@@ -154,17 +162,19 @@ class CompiledGraph:
                 if found := draft.refusals(part, images):
                     return found
         self._parts = list(zip(parts, inputs, strict=True))
+        calls = [draft.call(part, options) for draft, part in zip(drafts, parts, strict=True)]
         if split:
-            calls = dict(zip(split.pieces, parts, strict=True))
-            self.glue = Glue(split.glue, split.attributes | calls)
+            named = dict(zip(split.pieces, calls, strict=True))
+            self.glue = Glue(split.glue, split.attributes | named)
+        else:
+            self._whole = calls[0]
         return []
 
     def __call__(self, *inputs: Any) -> Any:
         if self._check_overlaps:
             self._check_overlaps(inputs)
         if self.glue is None:
-            whole, _ = self._parts[0]
-            return whole(*inputs)
+            return self._whole(*inputs)
         # The graph has autocast's conversions in it already.
         with torch._C._DisableAutocast():
             return self.glue.run(*inputs)

@@ -12,7 +12,7 @@ import torch._inductor.config
 from tilewright._errors import UsageError
 from tilewright._source import compile_source
 
-_SWITCHES = ["fallback_random", "pack_weights", "strict"]
+_SWITCHES = ["fallback_random", "pack_weights", "strict", "verify"]
 _OF_SOURCES = [
     x for x in inspect.signature(compile_source).parameters if x not in ("source", "parameters")
 ]
@@ -39,6 +39,7 @@ class Options:
     pack_weights: bool = False
     strict: bool = False
     fallback_random: bool = False
+    verify: bool = False
 
     @staticmethod
     def parse(options: dict[str, Any]) -> Options:

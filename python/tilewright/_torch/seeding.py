@@ -110,7 +110,8 @@ class _Seeder:
 def seed_random_ops(module: GraphModule, device: torch.device) -> Node | None:
     """Returns the node that draws the seed, which PyTorch must run, if the graph needs one."""
     first = next(filter(None, map(_first_draw, module.graph.nodes)), None)
-    if first is None:
+    # A training graph is seeded before it is split into its passes.
+    if first is None or first.target in SEEDED.values():
         return None
     with meta(first).fake_mode:
         example = torch.empty((), dtype=torch.int64, device=device)

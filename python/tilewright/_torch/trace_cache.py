@@ -144,7 +144,8 @@ def cached(module: GraphModule, inputs: Sequence[Any], options: Options) -> Iter
     """For the time in which AOTAutograd works on Dynamo's graph."""
     config = torch._functorch.config
     is_wanted = options.given.get("cache", True) and options.given.get("dump_dir") is None
-    if is_wanted and _is_cacheable(module, inputs):
+    # An entry holds no graph to verify with.
+    if is_wanted and not options.verify and _is_cacheable(module, inputs):
         tag = torch.compiler.config.patch(cache_key_tag=_tag(module, inputs, options))
         with tag, config.patch(bundled_autograd_cache=True), _without_inductor():
             yield

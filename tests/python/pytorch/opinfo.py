@@ -59,7 +59,7 @@ def work(flags, next_task):
     """Takes an op and a type at a time, until there are none left."""
     warnings.simplefilter("ignore")
     import torch
-    from opinfo_cases import cases_of
+    from opinfo_cases import cases_of, gradient_cases_of
     from opinfo_run import outcomes_of
 
     torch.set_num_threads(1)
@@ -89,7 +89,9 @@ def work(flags, next_task):
         if flags.failed and all(k in settled for k in known if k[:2] == (name, dtype)):
             continue
         cases = []
-        for group in cases_of(op, element, flags.device):
+        for group in (gradient_cases_of if flags.gradients else cases_of)(
+            op, element, flags.device
+        ):
             random.Random(f"{flags.seed} {name} {dtype}").shuffle(group)
             cases += group[: None if flags.failed else flags.samples]
         cases = [c for c in cases if (name, dtype, c.label) not in settled]
@@ -169,6 +171,7 @@ def main():
     add("--samples", type=int, help="draw this many of PyTorch's cases for each, and of ours")
     add("--seed", type=int, default=0)
     add("--minutes", type=float, help="start no op after this long")
+    add("--gradients", action="store_true", help="compare the inputs' gradients, not the results")
     add("--dynamo", action="store_true", help="go through torch.compile, which is slower")
     add("--dynamic", action="store_true", help="the same, with dynamic sizes")
     flags = parser.parse_args()

@@ -142,6 +142,61 @@ class Case:
             yield "large integers", changed(integers, INTEGERS, 0.5)
 
 
+def _is_tracked(value):
+    return isinstance(value, torch.Tensor) and value.requires_grad
+
+
+def gradients_of(results, tensors):
+    """For each list of tensors, the gradients of those that need one. The results' are fixed."""
+    results = list(filter(_is_tracked, pytree.tree_leaves(results)))
+    seeds = [
+        (torch.arange(x.numel(), device=x.device) * 5 % 13 / 4 - 1.25).to(x.dtype).view(x.shape)
+        for x in results
+    ]
+    tracked = [list(filter(_is_tracked, own)) for own in tensors]
+    flat = pytree.tree_leaves(tracked)
+    found = iter(torch.autograd.grad(results, flat, seeds, materialize_grads=True))
+    return [[next(found) for _ in own] for own in tracked]
+
+
+class GradientCase(Case):
+    """Gives the gradients of the tensors that required one. `forward` is the op's case."""
+
+    def __post_init__(self):
+        super().__post_init__()
+        self.forward = Case(self.op, self.label, self.arguments)
+        self._tracks = list(map(_is_tracked, self.tensors))
+        self.tensors = [x.detach() for x in self.tensors]
+        self.function = self._gradients
+
+    def tracked(self, tensors):
+        pairs = zip(tensors, self._tracks, strict=True)
+        return [x.detach().requires_grad_() if tracks else x for x, tracks in pairs]
+
+    def _gradients(self, *args, **kwargs):
+        leaves = pytree.tree_leaves((args, kwargs))
+        tensors = self.tracked([x for x in leaves if isinstance(x, torch.Tensor)])
+        given = iter(tensors)
+        args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(given), (args, kwargs))
+        with torch.enable_grad():
+            return gradients_of(self.forward.function(*args, **kwargs), [tensors])
+
+    def special_inputs(self):
+        """At a NaN or an infinity, an op has no derivative to agree on."""
+        return ()
+
+
+def gradient_cases_of(op, dtype, device):
+    if not op.supports_autograd or dtype not in op.supported_backward_dtypes(device):
+        return []
+    torch.manual_seed(0)
+    samples = [
+        GradientCase(op, f"gradient of sample {i}", ((sample.input, *sample.args), sample.kwargs))
+        for i, sample in enumerate(op.sample_inputs(device, dtype, requires_grad=True))
+    ]
+    return [samples]
+
+
 def _with_numbers(op, dtype, device):
     """A Python number or a tensor of rank 0 on either side of a binary op."""
     x = torch.testing.make_tensor(37, dtype=dtype, device=device, low=-9, high=9, exclude_zero=True)

@@ -3,7 +3,7 @@
 import traceback
 
 import torch
-from opinfo_cases import copy_of
+from opinfo_cases import GradientCase, copy_of, gradients_of
 from opinfo_judge import fault_in
 from tilewright import CompileError
 from tilewright._torch import backend
@@ -69,17 +69,22 @@ def through_dynamo(cases, dynamic=False, fullgraph=True):
         return backend(*arguments, options={"strict": True})
 
     torch._dynamo.reset()
-    calls = _all_calls(cases)
+    trains = isinstance(cases[0], GradientCase)
+    calls = _all_calls([case.forward for case in cases] if trains else cases)
     compiled = torch.compile(calls, backend=counting_backend, fullgraph=fullgraph, dynamic=False)
 
     def run(inputs):
-        tensors = _flat(inputs)
+        own = [list(map(copy_of, tensors)) for tensors in inputs]
+        if trains:
+            own = [case.tracked(tensors) for case, tensors in zip(cases, own, strict=True)]
+        tensors = [tensor for tensors in own for tensor in tensors]
         for tensor in tensors if dynamic else ():
             torch._dynamo.maybe_mark_dynamic(tensor, list(range(tensor.dim())))
-        results = compiled(*tensors)
+        with torch.set_grad_enabled(trains):
+            results = compiled(*tensors)
         if not graphs:
             raise NoGraph
-        return results
+        return gradients_of(results, own) if trains else results
 
     return run
 

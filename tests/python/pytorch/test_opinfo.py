@@ -16,8 +16,9 @@ SCRIPT = Path(__file__).with_name("opinfo.py")
     [
         (["--ops=400", "--samples=3"], 800),
         (["--ops=24", "--samples=2", "--seed=1", "--dynamic"], 30),
+        (["--ops=40", "--samples=2", "--seed=2", "--gradients", "--dtypes=float32,bfloat16"], 30),
     ],
-    ids=["static", "dynamic"],
+    ids=["static", "dynamic", "gradients"],
 )
 def test_pytorchs_operator_samples(tmp_path, flags, least):
     results = tmp_path / "results.jsonl"

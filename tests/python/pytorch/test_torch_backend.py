@@ -170,7 +170,7 @@ def test_autocast_and_inference_mode():
         check(small_network(), torch.randn(4, 16), tolerance=2e-2)
 
 
-def test_grad_mode_works_forward_and_refuses_backward():
+def test_a_graph_may_leave_grad_mode_and_come_back():
     model, x = small_network(), torch.randn(4, 16)
 
     def function(x):
@@ -184,18 +184,8 @@ def test_grad_mode_works_forward_and_refuses_backward():
         assert tracked.requires_grad
         assert not plain.requires_grad
         assert_same(tracked, model(x))
-        with pytest.raises(tilewright.Error, match="no backward pass"):
-            tracked.relu_().sum().backward()
-
-        changed = model(x)
-        compiled(lambda y: y.mul_(2))(changed)
-        with pytest.raises(tilewright.Error, match="no backward pass"):
-            changed.sum().backward()
-
-
-def test_training_is_refused():
-    with pytest.raises(Exception, match=r"aten\.\w*batch_norm.*training.*eval\(\)"):
-        compiled(nn.Sequential(nn.BatchNorm1d(4)))(torch.randn(3, 4))
+        losses = (y.relu_().sum() for y in (tracked, model(x)))
+        assert_same(*(torch.autograd.grad(loss, model[0].weight) for loss in losses))
 
 
 @torch.library.custom_op("mine::halve", mutates_args=())

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 import tilewright
-from torch_helpers import DEVICES, Function, assert_same, compiled, small_network, torch
+from torch_helpers import DEVICES, Function, assert_same, compiled, torch
 
 nn, F = torch.nn, torch.nn.functional
 LENIENT = {"strict": False}
@@ -213,14 +213,6 @@ def test_random_ops_can_be_left_to_draw_what_eager_draws():
     assert_same(*results)
 
 
-def test_batch_norm_in_training_updates_its_statistics():
-    ours, theirs, x = small_network().train(), small_network().train(), torch.randn(4, 16)
-    theirs.load_state_dict(ours.state_dict())
-    with one_warning(r"training mode"):
-        assert_same(compiled(ours, LENIENT)(x), theirs(x))
-    assert_same(ours.state_dict(), theirs.state_dict())
-
-
 @each_way
 def test_pytorchs_errors_are_raised(way):
     def function(x):
@@ -249,8 +241,11 @@ def test_nothing_follows_a_failed_assertion():
 @each_way
 def test_gradients_are_not_lost(way):
     x = torch.rand(3, requires_grad=True)
-    with torch.enable_grad(), one_warning("digamma"):
-        results = way(lambda x: (spy(x, "x"), torch.digamma(x), spy(x * 2, "y") + 1), x)(x)
+    with torch.enable_grad():
+        results = way(lambda x: (spy(x, "x"), spy(x * 2, "y") + 1), x)(x)
+        if way is through_dynamo:
+            assert torch.autograd.grad(sum(results).sum(), x)[0].tolist() == [3, 3, 3]
+            return
         for result in results:
             with pytest.raises(tilewright.Error, match="no backward pass"):
                 result.sum().backward()

@@ -18,6 +18,15 @@ def no_backward():
     return pytest.raises(tilewright.Error, match="no backward pass")
 
 
+def assert_gradients(make, gradients_with):
+    """`gradients_with(make)` are eager's, or an error if the program was exported."""
+    if make is exported:
+        with no_backward():
+            gradients_with(make)
+    else:
+        assert_same(gradients_with(make), gradients_with(lambda function, *inputs: function))
+
+
 def in_pytorch():
     return pytest.warns(RuntimeWarning, match="PyTorch runs this graph")
 
@@ -170,19 +179,18 @@ def test_only_what_has_a_history_in_pytorch_has_one(make):
     assert_same(got, model(x))
     assert [y.requires_grad for y in got] == [True, False, False, False, False]
     assert not model.calls.requires_grad
-    with no_backward():
-        got[0].relu_().sum().backward()
+    if make is exported:
+        with no_backward():
+            got[0].relu_().sum().backward()
 
 
 @front_ends
-def test_a_gradient_of_chosen_tensors_is_refused(make):
+def test_a_gradient_of_chosen_tensors(make):
     model, x = small_network(), torch.randn(4, 16, requires_grad=True)
-    run = make(model, x)
     for wanted in (x, model[0].weight):
-        with no_backward():
-            torch.autograd.grad(run(x).sum() + wanted.sum(), wanted)
-        with no_backward():
-            (run(x).sum() + wanted.sum()).backward(inputs=[wanted])
+        assert_gradients(
+            make, lambda make, w=wanted: torch.autograd.grad(make(model, x)(x).sum() + w.sum(), w)
+        )
 
 
 WRITES = {
@@ -195,48 +203,47 @@ WRITES = {
 
 @front_ends
 @pytest.mark.parametrize("name", WRITES)
-def test_a_write_to_an_input_is_refused_in_backward(make, name):
+def test_the_gradient_of_a_write_to_an_input(make, name):
     def function(out, w):
         WRITES[name](out, w)
 
-    w, whole, want = torch.randn(4, requires_grad=True), torch.ones(2, 4), torch.ones(2, 4)
-    make(function, whole[1], w)(whole[1], w)
-    function(want[1], w)
-    assert_same(whole, want)
-    with no_backward():
-        torch.autograd.grad(whole.sum() + w.sum(), w)
+    def gradients(make):
+        w, whole = torch.arange(4.0, requires_grad=True), torch.ones(2, 4)
+        make(function, whole[1], w)(whole[1], w)
+        return whole, torch.autograd.grad(whole.square().sum() + w.sum(), w)
+
+    assert_gradients(make, gradients)
 
 
 @front_ends
-def test_a_write_that_cuts_a_history_is_refused_in_backward(make):
-    w = torch.randn(4, requires_grad=True)
-    hidden = w * 2
-    make(lambda h: h[:2].zero_().sum(), hidden)(hidden)
-    with no_backward():
-        hidden.sum().backward()
+def test_a_write_cuts_a_history(make):
+    def gradients(make):
+        w = torch.ones(4, requires_grad=True)
+        hidden = w * 2
+        make(lambda h: h[:2].zero_().sum(), hidden)(hidden)
+        return torch.autograd.grad(hidden.sum(), w)
+
+    assert_gradients(make, gradients)
 
 
-def test_writes_to_buffers_and_outer_tensors_are_refused_in_backward():
-    layer, total = nn.Linear(4, 4), torch.zeros(4)
-    layer.register_buffer("last", torch.zeros(4))
+def test_the_gradients_of_writes_to_buffers_and_outer_tensors():
+    def gradients(wrap):
+        torch.manual_seed(0)
+        layer, total = nn.Linear(4, 4), torch.zeros(4)
+        layer.register_buffer("last", torch.zeros(4))
 
-    def step(x):
-        layer.last.copy_(layer(x))
-        with torch.no_grad():
-            layer.bias.mul_(0.5)
-        with torch.enable_grad():
-            total.add_(layer.weight[0])
+        @wrap
+        def step(x):
+            layer.last.copy_(layer(x))
+            with torch.enable_grad():
+                total.add_(layer.weight[0])
 
-    run = compiled(step)
-    for mode in (torch.no_grad, torch.enable_grad, torch.enable_grad):
-        with mode():
-            run(torch.randn(4))
-        with no_backward():
-            total.sum().backward()
-    assert layer.bias.is_leaf
-    assert_same(total, 3 * layer.weight[0])
-    with no_backward():
-        layer.last.sum().backward()
+        for mode in (torch.no_grad, torch.enable_grad, torch.enable_grad):
+            with mode():
+                step(torch.randn(4))
+        return total, torch.autograd.grad(total.sum() + layer.last.sum(), layer.weight)
+
+    assert_same(gradients(compiled), gradients(lambda step: step))
 
 
 @front_ends
@@ -308,8 +315,7 @@ def test_autograd_grad_inside_a_graph():
         return torch.autograd.grad(energy(x), x)
 
     x = torch.randn(5, requires_grad=True)
-    with no_backward():
-        compiled(function, fullgraph=False)(x)
+    assert_same(compiled(function, fullgraph=False)(x), function(x))
     torch._dynamo.reset()
     with torch._dynamo.config.patch(trace_autograd_ops=True):
         assert_same(compiled(function)(x), function(x))
@@ -339,7 +345,7 @@ class Reverse(torch.autograd.Function):
         lambda x: torch.utils.checkpoint.checkpoint(field, x, use_reentrant=False),
         lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
         lambda x: x[x > 0],
-        hooked,
+        lambda x: hooked(x).sin(),
     ],
     ids=["view", "function", "checkpoint", "cond", "mask", "hook"],
 )
@@ -347,18 +353,37 @@ def test_histories_through_higher_order_ops(function):
     x = torch.randn(5, requires_grad=True)
     got = compiled(lambda x: function(x))(x)
     assert_same(got, function(x))
-    with no_backward():
-        torch.autograd.grad(got.sum() + x.sum(), x)
+    assert_same(*(torch.autograd.grad(y.sum() + x.sum(), x) for y in (got, function(x))))
+
+
+@pytest.mark.filterwarnings("ignore:Error detected in")
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: (x // 0.3).sin() + x, "floor_divide"),
+        (hooked, "hook"),
+        (lambda x: torch.pdist(x[:, None]), "does not support aten._pdist_backward"),
+    ],
+)
+def test_a_pass_that_cannot_be_traced_is_an_error_only_in_backward(function, cause):
+    x = torch.randn(5, requires_grad=True)
+    got = compiled(function)(x)
+    assert_same(got, function(x))
+    with pytest.raises(tilewright.Error, match=f"no backward pass.*{cause}"):
+        got.sum().backward()
 
 
 @front_ends
 def test_weights_that_come_to_require_grad(make):
-    model, x = small_network().requires_grad_(False), torch.randn(4, 16)
-    run = make(model, x)
-    assert not any(run(x).requires_grad for _ in range(2))
-    model[3].bias.requires_grad_()
-    with no_backward():
-        (run(x).sum() + model[3].bias.sum()).backward()
+    def gradients(make):
+        torch.manual_seed(0)
+        model, x = small_network().requires_grad_(False), torch.randn(4, 16)
+        run = make(model, x)
+        assert not any(run(x).requires_grad for _ in range(2))
+        bias = model[3].bias.requires_grad_()
+        return torch.autograd.grad(run(x).sum() + bias.sum(), bias)
+
+    assert_gradients(make, gradients)
 
 
 def test_a_frozen_model_feeds_one_that_trains():

@@ -39,6 +39,24 @@ def test_a_model_is_traced_once_and_brings_its_own_weights(traces, packs):
     assert not traces(small_network(), torch.randn(4, 16), options=options)
 
 
+def test_both_passes_of_a_training_graph_are_traced_once(traces):
+    weight = torch.randn(50, requires_grad=True)
+
+    def function(x):
+        return torch.nn.functional.dropout(x * weight.sin())
+
+    def gradient():
+        torch._dynamo.reset()
+        torch.manual_seed(0)
+        with torch.enable_grad():
+            return torch.autograd.grad(compiled(function)(torch.ones(50)).sum(), weight)
+
+    counts = torch._dynamo.utils.counters["aot_autograd"]
+    first, hits = gradient(), counts["autograd_cache_hit"]
+    assert_same(gradient(), first, 0)
+    assert counts["autograd_cache_hit"] == hits + 1
+
+
 def test_writes_views_constants_and_guards_come_back(traces):
     def function(x):
         x.mul_(2)

@@ -10,6 +10,7 @@ from tilewright._torch.formulas import (  # noqa: F401
     elementwise,
     indexing,
     layers,
+    lists,
     matmuls,
     quantised,
     resizing,

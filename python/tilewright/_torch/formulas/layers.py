@@ -48,8 +48,18 @@ def _embedding_bag(
         ("sum", "mean", "amax")[mode],
         include_self=False,
     )
-    # The other results serve the backward pass.
-    return pooled[:count].to(table.dtype, copy=True), *(offsets.new_empty(0) for _ in range(3))
+    # The other results serve the backward pass: each index's bag, the bags' sizes, and the row of
+    # the table that each maximum is from.
+    sizes = offsets.new_zeros(count + 1).scatter_add(0, bags, torch.ones_like(positions))[:count]
+    chosen = sizes.clone()
+    if mode == 2:
+        last = indices.shape[0]
+        is_chosen = (rows == pooled[bags]) | rows.isnan()
+        places = positions.new_full(pooled.shape, last).scatter_reduce(
+            0, bags.unsqueeze(1).expand_as(rows), positions[:, None].where(is_chosen, last), "amin"
+        )
+        chosen = functional.pad(indices, (0, 1))[places[:count]]
+    return pooled[:count].to(table.dtype, copy=True), bags.clamp(max=count - 1), sizes, chosen
 
 
 @formula(aten._native_multi_head_attention.default)
