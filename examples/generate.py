@@ -15,6 +15,7 @@ import transformers
 def use_tilewright(model: Any, **options: Any) -> None:
     """After this, `model.generate` runs compiled code for any batch, length and cache."""
     torch._dynamo.config.recompile_limit = 32
+    torch._dynamo.config.specialize_float = True
     model.generation_config.disable_compile = True
     model.compile(backend="tilewright", dynamic=True, options=options)
 

@@ -11,6 +11,7 @@ transformers = pytest.importorskip("transformers", reason="`make test` installs 
 SMALL = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 90, "num_hidden_layers": 1}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
 SMALL |= {"pad_token_id": 0, "eos_token_id": None}
+SETTINGS = "recompile_limit", "specialize_float"
 
 
 @pytest.fixture
@@ -26,9 +27,9 @@ def models(repository):
         return ours, eager
 
     torch._dynamo.utils.counters.clear()
-    limit = torch._dynamo.config.recompile_limit
-    yield make
-    torch._dynamo.config.recompile_limit = limit
+    config = torch._dynamo.config
+    with config.patch({name: getattr(config, name) for name in SETTINGS}):
+        yield make
     assert not torch._dynamo.utils.counters["graph_break"]
 
 
