@@ -348,6 +348,18 @@ Operand Builder::select(Operand condition, Operand a, Operand b) {
   if (const Instr *flip = program.definedBy(condition, Op::mask_xor);
       flip && flip->operands[1].isConst())
     return select(flip->operands[0], b, a);
+  // Rounding to bf16 picks `(x >> 16) | quiet` or `y >> 16`. One shift after the choice is enough,
+  // and packing the halves takes that in.
+  if (const Instr *shift = a.size == 1 ? program.definedBy(b, Op::lshr) : nullptr;
+      shift && shift->operands[1].is(16)) {
+    const Instr *marked = program.definedBy(a, Op::bit_or);
+    Operand mark = marked ? marked->operands[1] : dword(0);
+    const Instr *other = program.definedBy(marked ? marked->operands[0] : a, Op::lshr);
+    if (other && other->operands[1].is(16) && mark.isConst() && mark.bits <= UINT16_MAX) {
+      Operand high = bitOr(other->operands[0], dword(mark.bits << 16));
+      return lshr(select(condition, high, shift->operands[0]), 16);
+    }
+  }
   if (a.size == 1)
     return generic(Op::select, 1, {a, b, condition});
   if (a.size == 2 && facts[a].fitsSigned(32) && facts[b].fitsSigned(32))

@@ -11,6 +11,10 @@ namespace {
 /// How far ahead of the base order an instruction can be found.
 constexpr size_t kWindow = 128;
 
+/// With the AGPRs full, what does not fit goes to scratch memory. An epilogue's tuples of mixed
+/// sizes leave more gaps than a loop's, and it has little to gain from the last registers.
+constexpr int kEpilogueVgprs = 160;
+
 struct Pressure {
   int vector = 0, scalar = 0;
   Pressure operator+(const Pressure &o) const { return {vector + o.vector, scalar + o.scalar}; }
@@ -30,16 +34,21 @@ struct Plan {
 class Scheduler {
 public:
   explicit Scheduler(Program &program)
-      : program(program), index(program), remaining(index.size()) {}
+      : program(program), index(program), remaining(index.size()), inAgprs(program.values.size()) {}
 
   void run() {
     Pressure peak = chooseOrder(program.top);
     // Tuples leave gaps, so the allocator needs somewhat more than the peak.
     int budget = program.vectorBudget(peak.vector + 1);
     // Only accumulators are at home in the AGPRs, and even they cost a move to read.
-    bool needsAgprs = peak.vector >= int(kVgprs) * 15 / 16;
-    budget = std::min<int>(budget, kVgprs + (needsAgprs ? carriedAccumulators() : 0));
-    reorder(program.top, peak.max({budget - 2 - budget / 16, int(program.scalarLimit()) * 3 / 4}));
+    if (peak.vector >= int(kVgprs) * 15 / 16 && budget > int(kVgprs))
+      accumulators = setAccumulatorsAside(budget - kVgprs);
+    // The rest must fit the VGPRs by itself, also once the accumulators have been stored.
+    if (accumulators)
+      peak = chooseOrder(program.top);
+    budget = std::min<int>(budget, kVgprs + accumulators);
+    reorder(program.top, peak.max({budget - 2 - budget / 16 - accumulators,
+                                   int(program.scalarLimit()) * 3 / 4}));
   }
 
 private:
@@ -49,22 +58,56 @@ private:
   };
 
   Pressure weight(const Operand &value) const {
-    return program.bankOf(value) == Bank::Vgpr ? Pressure{1, 0} : Pressure{0, 1};
+    return program.bankOf(value) == Bank::Vgpr ? Pressure{!inAgprs[value.id()], 0} : Pressure{0, 1};
   }
 
-  /// The most dwords that one loop carries from matrix instructions.
-  unsigned carriedAccumulators() const {
-    unsigned most = 0;
-    walk(program.top, [&](const Instr &instr) {
-      unsigned dwords = 0;
-      for (const Operand &next : instr.operands)
-        if (const Instr *source =
-                instr.op == Opcode::repeat && next.isTemp() ? program[next].definition : nullptr;
-            source && source->format() == Format::Mfma)
-          dwords += next.size;
+  /// Marks a sum, and the values that it was before.
+  void markSum(Operand sum) {
+    while (sum.isTemp() && !inAgprs[sum.id()]) {
+      const Instr *source = program[sum].definition;
+      if (!source || (source->format() != Format::Mfma && source->op != Opcode::pack))
+        return;
+      inAgprs[sum.id()] = true;
+      sum = source->op == Opcode::pack ? Operand() : source->operands[2];
+    }
+  }
+
+  /// Takes what loops carry from matrix instructions to be in the AGPRs, as far as there is `room`.
+  /// Returns the most dwords that one loop has there.
+  int setAccumulatorsAside(int room) {
+    int most = 0;
+    walk(program.top, [&](const Instr &loop) {
+      int dwords = 0;
+      for (unsigned i = 0; loop.op == Opcode::loop && i < loop.carriedCount(); ++i) {
+        const Operand &next = loop.regions[0].terminator().operands[i];
+        const Instr *source = next.isTemp() ? program[next].definition : nullptr;
+        if (!source || source->format() != Format::Mfma || dwords + next.size > room)
+          continue;
+        dwords += next.size;
+        markSum(next);
+        inAgprs[loop.regions[0].arguments[i].id()] = inAgprs[loop.results[i].id()] = true;
+      }
       most = std::max(most, dwords);
     });
+    markLaterSums(program.top);
     return most;
+  }
+
+  /// Marks what marked values become, through conditionals and further matrix instructions.
+  void markLaterSums(const Region &region) {
+    auto isMarked = [&](const Operand &value) { return value.isTemp() && inAgprs[value.id()]; };
+    for (const Instr *instr : region.body) {
+      for (const Region &inner : instr->regions) {
+        markLaterSums(inner);
+        for (auto [result, value] : llvm::zip(instr->results, inner.terminator().operands))
+          inAgprs[result.id()] = isMarked(result) || isMarked(value);
+      }
+      if (instr->format() != Format::Mfma)
+        continue;
+      const Instr *parts = program.definedBy(instr->operands[2], Opcode::pack);
+      if (isMarked(instr->operands[2]) || (parts && llvm::all_of(parts->operands, isMarked)))
+        markSum(instr->results[0]);
+    }
   }
 
   void countUses(ArrayRef<Node> nodes) {
@@ -166,11 +209,12 @@ private:
     for (Instr *instr : region.body)
       for (Region &inner : instr->regions)
         chooseOrder(inner);
-    std::vector<Ordering> orderings = fillGroups(program, region);
-    std::vector<Node> nodes = findDependences(program, region, orderings);
+    auto &[nodes, best] = regions[&region];
+    if (nodes.empty())
+      nodes = findDependences(program, region, fillGroups(program, region));
     std::vector<unsigned> written(nodes.size());
     std::iota(written.begin(), written.end(), 0);
-    Plan best = measure(region, nodes, std::move(written));
+    best = measure(region, nodes, std::move(written));
     auto cost = [&](const Plan &plan) {
       return plan.peak.vector + std::max(plan.peak.scalar - int(program.scalarLimit()) / 2, 0);
     };
@@ -182,12 +226,15 @@ private:
       if (Plan plan = measure(region, nodes, std::move(order)); cost(plan) < cost(best))
         best = std::move(plan);
     }
-    return (regions[&region] = {std::move(nodes), std::move(best)}).plan.peak;
+    return best.peak;
   }
 
   void reorder(Region &region, Pressure limit) {
     auto &[nodes, plan] = regions[&region];
     Priorities priorities(program, nodes, plan.order);
+    Pressure own = limit;
+    if (accumulators && &region == &program.top)
+      own.vector = std::min(limit.vector, kEpilogueVgprs);
     countUses(nodes);
     region.body.clear();
     // The base order from `cursor` on is what is left.
@@ -204,7 +251,7 @@ private:
         if (!priorities.isReady(plan.order[at]) || priorities.rankOf(plan.order[at]) >= best)
           continue;
         Pressure more = needed(node.instr->results) - freedBy(node), total = skipped + more;
-        if ((more.vector <= 0 || total.vector <= limit.vector) &&
+        if ((more.vector <= 0 || total.vector <= own.vector) &&
             (more.scalar <= 0 || total.scalar <= limit.scalar)) {
           chosen = at;
           best = priorities.rankOf(plan.order[at]);
@@ -231,6 +278,10 @@ private:
   DwordIndex index;
   /// For each dword, the instructions not yet placed that read it.
   std::vector<unsigned> remaining;
+  /// The values that are expected to take no VGPR.
+  std::vector<bool> inAgprs;
+  /// The most dwords of those that are live at once.
+  int accumulators = 0;
   std::map<const Region *, Entry> regions;
 };
 

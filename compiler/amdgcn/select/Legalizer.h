@@ -10,7 +10,7 @@ namespace tw::amdgcn {
 
 class Legalizer : public Rewriter {
 public:
-  explicit Legalizer(Program &program) : Rewriter(program), analysis(program) {}
+  explicit Legalizer(Program &program);
 
 private:
   // Legalize.cpp: operands and control flow. These take new operands.
@@ -44,6 +44,8 @@ private:
   const Instr *absorbable(const Operand &value, Opcode op, const Instr &user) const;
 
   Analysis analysis;
+  /// How many vector additions have each constant.
+  llvm::DenseMap<uint64_t, unsigned> addends;
 };
 
 } // namespace tw::amdgcn

@@ -54,6 +54,14 @@ bool areAll(const FactTable &facts, const Instr &instr, unsigned bits, bool isSi
 
 } // namespace
 
+Legalizer::Legalizer(Program &program) : Rewriter(program), analysis(program) {
+  walk(program.top, [&](const Instr &instr) {
+    if (instr.op == Op::add && instr.operands[1].size == 1 && instr.operands[1].isConst() &&
+        !analysis.isScalar(instr.results[0]))
+      ++addends[instr.operands[1].bits];
+  });
+}
+
 const Instr *Legalizer::absorbable(const Operand &value, Op op, const Instr &user) const {
   const Instr *inner = program.definedBy(value, op);
   bool fits = inner && analysis.usesOf(value) == 1 && !analysis.isScalar(value) &&
@@ -96,7 +104,10 @@ std::optional<Operand> Legalizer::fuse(const Instr &old) {
       auto isOnBus = [&](const Operand &o) {
         return o.isLiteral() || program.bankOf(o) == Bank::Sgpr;
       };
-      if (llvm::count_if(in, isOnBus) <= 1 && !in[2].isLiteral())
+      // A literal would need an SGPR, which only one that many instructions share is worth.
+      constexpr unsigned kManyUses = 8;
+      if (llvm::count_if(in, isOnBus) <= 1 &&
+          (!in[2].isLiteral() || addends.lookup(in[2].bits) >= kManyUses))
         return machine(op, in);
     }
   return std::nullopt;
