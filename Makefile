@@ -8,6 +8,7 @@
 #   make deb      build a Debian package into build/dist; `make wheel` a Python wheel
 #   make sanitize run the tests under ASan and UBSan, and some under TSan
 #   make fuzz     fuzz each parser for ten minutes; FUZZ_FLAGS go to tests/fuzz/run_fuzzers.py
+#   make amd-report  check and time an AMD card; REPORT_FLAGS go to benchmarks/amd_card.py
 #   make lint     check format and lint; `make format` mends what it can
 #
 # BUILD=DIR names the build folder, and LLVM_PREFIX=DIR an LLVM/MLIR 22 of your own.
@@ -23,7 +24,7 @@ export TILEWRIGHT_BUILD := $(abspath $(BUILD))
 EXAMPLE := examples/matmul_bias_relu.mlir
 TILEWRIGHT := $(BUILD)/bin/tilewright
 
-.PHONY: all configure demo python test install deb wheel sanitize fuzz lint format clean
+.PHONY: all configure demo python test install deb wheel sanitize fuzz amd-report lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -55,6 +56,9 @@ sanitize: all
 
 fuzz: all
 	@scripts/sanitize.sh fuzz $(FUZZ_FLAGS)
+
+amd-report: all
+	@scripts/python.sh benchmarks/amd_card.py $(REPORT_FLAGS)
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX) --strip

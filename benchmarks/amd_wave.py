@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from amd_launch import Array, Emulator, Hip, Launch
+from amd_launch import Array, Emulator, Hip, HipError, Launch
 from workloads import BUILD, geometric_mean, output_of
 
 BACKENDS = ("llvm", "direct")
@@ -120,7 +120,10 @@ def predicted(launch: Launch, chip: str) -> dict[str, float]:
 def agree(hip: Hip, launches: list[Launch]) -> bool:
     """Whether the two results differ by no more than two ways to compute `exp2` explain."""
     for launch in launches:
-        hip.run(launch)
+        try:
+            hip.run(launch)
+        except HipError as error:
+            raise SystemExit(f"{launch.path.stem}: {error}") from None
     first, second = (np.asarray(launch.result, np.float32) for launch in launches)
     return bool(np.allclose(first, second, rtol=1e-5, atol=2e-4))
 

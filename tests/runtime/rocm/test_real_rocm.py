@@ -119,3 +119,14 @@ def test_without_a_gpu_the_reason_is_given(tilewright, installed, scale):
     done = tilewright("run", scale, "--input=2xf32=1 2", "--input=f32=3", env=env)
     assert done.stdout.endswith("2xf32=3 6\n")
     assert f"{installed}/lib/libamdhip64.so: " in done.stderr
+
+
+@pytest.mark.parametrize("chip", ["gfx90a", "gfx942"])
+def test_the_report_for_a_card(rocm, repository, tmp_path, chip):
+    report, script = tmp_path / "report.md", repository / "benchmarks/amd_card.py"
+    done = python(script, "--only=dynamic f16", "-o", report, env=on(rocm, chip))
+    assert done.stdout.startswith("1 passed, 0 failed")
+    (row,) = [line for line in report.read_text().splitlines() if "dynamic f16" in line]
+    _, values, measured, predicted, *_ = (cell.strip() for cell in row.strip("|").split("|"))
+    assert values == "right" and float(measured) > 0
+    assert 1 < float(predicted) < 100 if chip == "gfx942" else not predicted
