@@ -115,7 +115,7 @@ private:
   }
 
   void runPasses(ArrayRef<const PassInfo *> passes) {
-    bool isDirect = options.backend == "direct";
+    bool isDirect = (*module)->hasAttr(amdgcn::chipAttrName);
     for (auto [done, pass] : llvm::enumerate(passes)) {
       if (options.progress)
         options.progress("compiling: pass", done, passes.size());

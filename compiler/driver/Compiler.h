@@ -17,7 +17,8 @@ struct Options {
   std::string cpuFeatures;
   /// Empty for the host's.
   std::string triple;
-  std::string backend = "llvm";
+  /// For AMD targets, `llvm` or `direct`. Empty means `direct`, or `llvm` for a file of kernels.
+  std::string backend;
   /// For the direct backend: caps the vector registers, and the scalar ones. 0 for no cap.
   int maxRegisters = 0;
   int optLevel = 3;

@@ -2,6 +2,7 @@
 
 #include "compiler/amdgcn/Direct.h"
 #include "compiler/cpu/Cpu.h"
+#include "compiler/driver/KernelFiles.h"
 #include "compiler/driver/Plans.h"
 #include "compiler/gpu/amd/Amd.h"
 #include "compiler/gpu/nvidia/Nvidia.h"
@@ -59,7 +60,8 @@ void setTarget(ModuleOp module, const Options &options) {
   } else if (const gpu::Chip *chip = gpu::findChip(gpu::amd::chips(), chipName)) {
     family = gpu::amd::family.name;
     settings.chip = chip->name;
-    if (options.backend == "direct")
+    // LLVM takes whatever somebody else's kernel may hold.
+    if (options.backend == "direct" || (options.backend.empty() && !isKernelFile(module)))
       selectDirectBackend(module, chip->name, options);
   } else if (const gpu::Chip *chip = gpu::findChip(gpu::nvidia::chips(), chipName)) {
     family = gpu::nvidia::family.name;
@@ -69,8 +71,8 @@ void setTarget(ModuleOp module, const Options &options) {
   }
   if (options.backend == "direct" && family != gpu::amd::family.name)
     throw UsageError("--backend=direct needs an AMD target, not '" + options.target + "'");
-  if (options.maxRegisters && options.backend != "direct")
-    throw UsageError("--max-registers needs --backend=direct");
+  if (options.maxRegisters && !module->hasAttr(amdgcn::chipAttrName))
+    throw UsageError("--max-registers needs an AMD target and --backend=direct");
   std::string name = settings.chip.empty() ? options.target : format::targetServing(settings.chip);
   if (!options.tuningFile.empty() && options.tunedTarget != name)
     throw Error(options.tuningFile,
@@ -110,8 +112,7 @@ struct SetTargetPass : PassWrapper<SetTargetPass, OperationPass<ModuleOp>> {
   Option<std::string> target{*this, "target", llvm::cl::desc("As --target"), llvm::cl::init("cpu")};
   Option<std::string> cpu{*this, "cpu", llvm::cl::desc("As --cpu"), llvm::cl::init("host")};
   Option<std::string> triple{*this, "triple", llvm::cl::desc("As --triple")};
-  Option<std::string> backend{*this, "backend", llvm::cl::desc("As --backend"),
-                              llvm::cl::init("llvm")};
+  Option<std::string> backend{*this, "backend", llvm::cl::desc("As --backend")};
   Option<int> level{*this, "O", llvm::cl::desc("As -O"), llvm::cl::init(3)};
   Option<bool> ukernels{*this, "ukernels", llvm::cl::desc("Use microkernels"),
                         llvm::cl::init(true)};

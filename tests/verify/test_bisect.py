@@ -17,7 +17,7 @@ func.func @f(%x: !t) -> !t {
 
 
 def test_the_reproducer_runs_and_shows_both_versions(tilewright, write, tmp_path):
-    flags = ["--target=gfx90a", "--no-workaround=amdgpu-pow-sign", "--bisect"]
+    flags = ["--target=gfx90a", "--backend=llvm", "--no-workaround=amdgpu-pow-sign", "--bisect"]
     source = write("my powers.mlir", POWERS)
     environment = {**os.environ, "TMPDIR": str(tmp_path), "TILEWRIGHT": str(tilewright.path)}
     errors = tilewright("verify", source, *flags, code=1, env=environment).stderr
@@ -75,7 +75,12 @@ def test_a_fault_that_only_a_second_call_meets_is_placed(tilewright, write, tmp_
           return %p : tensor<8xf32>
         }""",
     )
-    flags = ["--target=gfx942", "--no-workaround=amdgpu-pow-sign", f"--dump-dir={tmp_path}"]
+    flags = [
+        "--target=gfx942",
+        "--backend=llvm",
+        "--no-workaround=amdgpu-pow-sign",
+        f"--dump-dir={tmp_path}",
+    ]
     errors = tilewright("verify", source, "--bisect", *flags, code=1).stderr
     assert "f.mlir:5:16: error: the first wrong kernel is" in errors
     assert "global" not in (tmp_path / "reproducer/reproducer.mlir").read_text()

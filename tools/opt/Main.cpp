@@ -65,7 +65,7 @@ LogicalResult addPasses(const CommandLine &line, const MlirOptMainConfig &given,
   if (line.target.empty() || !has("tw-") || has("tw-set-target") ||
       has(tw::driver::gpuToBinaryPassName))
     return success();
-  std::string options = has("tw-amdgcn-") ? "backend=direct" : "backend=llvm";
+  std::string options = has("tw-amdgcn-") ? "backend=direct" : "";
   for (const auto &[name, value] : line.target)
     options += llvm::formatv(" {0}={1}", name, value);
   manager.clear();

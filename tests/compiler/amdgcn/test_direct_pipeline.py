@@ -166,3 +166,11 @@ def test_one_code_object_cannot_hold_two_kernels_of_one_name(tilewright):
     assert "distinct names" in tilewright.error(
         "compile", "-", "--target=gfx942", "-o", "-", input=text
     )
+
+
+def test_programs_get_the_direct_backend_and_kernel_files_get_llvm(repository):
+    program = (repository / "examples/matmul_bias_relu.mlir").read_text()
+    for text, default, other in (program, "direct", "llvm"), (MODULES, "llvm", "direct"):
+        made = code_object(text, "gfx942")
+        assert made == code_object(text, "gfx942", f"--backend={default}")
+        assert made != code_object(text, "gfx942", f"--backend={other}")

@@ -26,28 +26,34 @@ func.func @main(%x: tensor<?x256xf16>, %w: tensor<256x128xf16>, %c: tensor<?x128
 TARGETS = ["cpu", "sm_80", "sm_90", "gfx90a", "gfx942", "gfx950"]
 
 
-def dumps(tilewright, tmp_path, *flags):
-    """Each pass's name and what it printed."""
+def stages_of(tilewright, tmp_path, *flags):
+    """Each pass's name and what it printed. One of the direct backend's runs twice."""
     flags = ["-o", tmp_path / "m.twm", "--mlir-print-ir-after-all", *flags]
     printed = tilewright("compile", "-", *flags, input=PROGRAM).stderr
     parts = re.split(r"// -----// IR Dump After (\S+) .*\n", printed)
-    return dict(zip(parts[1::2], parts[2::2], strict=True))
+    return list(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def dumps(tilewright, tmp_path, *flags):
+    return dict(stages_of(tilewright, tmp_path, *flags))
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_replay(tilewright, tilewright_opt, tmp_path, target):
-    stages = dumps(tilewright, tmp_path, f"--target={target}")
-    text = PROGRAM
-    for name, expected in stages.items():
-        flag = f"--{name}" + (f"=target={target}" if name == "tw-set-target" else "")
+    backend = "direct" if target in ("gfx942", "gfx950") else "llvm"
+    stages = stages_of(tilewright, tmp_path, f"--target={target}", f"--backend={backend}")
+    text, options = PROGRAM, f"=target={target} backend={backend}"
+    for name, expected in stages:
+        flag = f"--{name}" + (options if name == "tw-set-target" else "")
         text = tilewright_opt(flag, input=text).stdout
         assert text.strip() == expected.strip(), name
-    assert "llvm.br" in text
+    assert ("gpu.binary" if backend == "direct" else "llvm.br") in text
 
 
 def test_the_replay_covers_every_pass(tilewright, tilewright_opt, tmp_path):
     offered = set(re.findall(r"--(tw-[\w-]+)", tilewright_opt("--help").stdout))
     offered.remove("tw-input")  # a pipeline of several
+    offered -= {"tw-gpu-to-binary", "tw-lower-to-rocdl"}  # for other compilers' kernels
     replayed = set(dumps(tilewright, tmp_path))
     assert {name for name in offered if "amdgcn" not in name} == replayed
 

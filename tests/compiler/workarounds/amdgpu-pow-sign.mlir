@@ -1,6 +1,6 @@
 // A workaround's test fails when its fault is gone. Then remove both.
-// RUN: tilewright verify %s --target=gfx942 --input=67xf32=-2 --input=67xf32=3
-// RUN: not tilewright verify %s --target=gfx942 --input=67xf32=-2 --input=67xf32=3 \
+// RUN: tilewright verify %s --target=gfx942 --backend=llvm --input=67xf32=-2 --input=67xf32=3
+// RUN: not tilewright verify %s --target=gfx942 --backend=llvm --input=67xf32=-2 --input=67xf32=3 \
 // RUN:   --no-workaround=amdgpu-pow-sign 2>&1 | FileCheck %s
 
 // CHECK: nan, but the reference has -8

@@ -71,7 +71,8 @@ void declareCompileFlags(FlagParser &flags, Settings &settings, const Tool &tool
   flags.text("--cpu-features", "LIST", "Changes to its features, as +avx2,-fma",
              options.cpuFeatures);
   flags.text("--triple", "TRIPLE", "An LLVM target triple; default the host's", options.triple);
-  flags.choice("--backend", {"llvm", "direct"}, "For AMD targets; default llvm",
+  flags.choice("--backend", {"llvm", "direct"},
+               "For AMD targets; default direct, or llvm for a file of kernels",
                [&](const std::string &given) { options.backend = given; });
   flags.number("-O", "0 plain; 1 fusion; 2 matrix instructions, microkernels; 3 all (default)",
                options.optLevel, 0, 3);
