@@ -3,7 +3,7 @@
 install(FILES LICENSE DESTINATION share/doc/tilewright RENAME copyright)
 # The notices of the libraries that are compiled in, where Debian supplies them.
 foreach(package libcli11-dev libeigen3-dev libflatbuffers-dev liblld-22-dev libstdc++6
-                libxxhash-dev nlohmann-json3-dev)
+                libxxhash-dev nlohmann-json3-dev zlib1g-dev)
   file(REAL_PATH /usr/share/doc/${package}/copyright notice)
   install(FILES ${notice} DESTINATION share/doc/tilewright/licences RENAME ${package} OPTIONAL)
 endforeach()

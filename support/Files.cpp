@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 #include <fcntl.h>
 #include <filesystem>
@@ -47,12 +48,26 @@ int replace(const std::string &path, std::string_view bytes) {
   std::string target = exists ? std::filesystem::canonical(path, ignored).string() : path;
   std::string draft = target + ".tmp" + std::to_string(::getpid()) + "-" + std::to_string(serial++);
   mode_t mode = exists ? old.st_mode & 0777 : 0666;
-  int fault =
-      writeAndClose(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode), bytes);
+  // The draft has no name until it is whole, so even a process that is killed leaves none. Where
+  // the file system has no such files, signals wait for the whole write.
+  std::string folder = std::filesystem::path(target).parent_path() / ".";
+  int nameless = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+  int fault = nameless < 0 ? 0 : writeAll(nameless, bytes);
+  sigset_t all, before;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_BLOCK, &all, &before);
+  std::string link = "/proc/self/fd/" + std::to_string(nameless);
+  if (fault == 0 &&
+      ::linkat(AT_FDCWD, link.c_str(), AT_FDCWD, draft.c_str(), AT_SYMLINK_FOLLOW) != 0)
+    fault =
+        writeAndClose(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode), bytes);
+  if (nameless >= 0 && ::close(nameless) != 0 && fault == 0)
+    fault = errno;
   if (fault == 0 && ::rename(draft.c_str(), target.c_str()) != 0)
     fault = errno;
   if (fault != 0)
     ::unlink(draft.c_str());
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return fault;
 }
 

@@ -204,6 +204,18 @@ const tw_function *tw_module_function(const tw_module *module, size_t index) {
   return module && index < module->functions.size() ? &module->functions[index] : nullptr;
 }
 
+const char *tw_function_argument_name(const tw_function *function, size_t argument) {
+  if (!function || argument >= function->argument_count)
+    return nullptr;
+  return static_cast<const Function *>(function)->definition.arguments[argument]->name.c_str();
+}
+
+const char *tw_function_result_name(const tw_function *function, size_t result) {
+  if (!function || result >= function->result_count)
+    return nullptr;
+  return static_cast<const Function *>(function)->definition.results[result]->name.c_str();
+}
+
 int tw_function_updates(const tw_function *function, size_t argument) {
   return function && argument < function->argument_count &&
          static_cast<const Function *>(function)->definition.arguments[argument]->updated;

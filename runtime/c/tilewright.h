@@ -65,7 +65,7 @@ typedef struct tw_tensor {
   const void *data;
 } tw_tensor;
 
-/// An `.irpa` or `.safetensors` file. With a null scope it serves every scope.
+/// A file of weights, or a Hugging Face folder. With a null scope it serves every scope.
 typedef struct tw_parameter_file {
   const char *scope;
   const char *path;
@@ -110,6 +110,10 @@ const tw_function *tw_module_function(const tw_module *module, size_t index);
 
 /// Whether the function writes that argument. Only tw_enqueue can call such a function.
 int tw_function_updates(const tw_function *function, size_t argument);
+
+/// What the model calls that argument or result: "" if nothing, and null past the last.
+const char *tw_function_argument_name(const tw_function *function, size_t argument);
+const char *tw_function_result_name(const tw_function *function, size_t result);
 
 typedef struct tw_results {
   size_t count;

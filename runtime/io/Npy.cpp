@@ -185,7 +185,7 @@ Tensor readNpy(std::string_view &bytes, const std::string &place) {
   if (bytes.empty())
     throw Error(place, "the file is empty");
   if (bytes.starts_with("PK"))
-    throw Error(place, "this is a zip archive, such as .npz; save each array with numpy.save");
+    throw Error(place, "this is a zip archive, such as .npz; give an .npz file alone, as @FILE");
   if (!magic.starts_with(bytes.substr(0, magic.size())))
     throw Error(place, "this is not a .npy file; give raw bytes a type, as in 2x3xf32=@FILE");
   auto take = [&](uint64_t count, const std::string &what) {

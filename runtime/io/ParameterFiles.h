@@ -8,8 +8,11 @@ namespace tw::runtime {
 
 using ParameterList = std::vector<std::pair<std::string, StoredParameter>>;
 
-/// Maps a file of any format, which its content tells.
+/// Maps a file of any format, which its content tells, or the files of a checkpoint's folder.
 ParameterList readParameterFile(const std::string &path);
+
+/// Says what a file is that holds no parameters.
+[[noreturn]] void refuseParameterFile(std::string_view bytes, const std::string &path);
 
 ParameterList parseGguf(const MappedFile &file, const std::string &path);
 ParameterList parseIrpa(const MappedFile &file, const std::string &path);

@@ -50,6 +50,16 @@ ParameterList parseSafetensors(const MappedFile &file, const std::string &path) 
                                             .data = {file.owner, data.data() + begin},
                                             .stated = statedTypeOf(entry)});
   }
+  // `save_model` keeps one of the names of a shared tensor, and lists the others here.
+  if (const Json &metadata = header["__metadata__"]; metadata.is_object())
+    for (const auto &[dropped, kept] : metadata.items()) {
+      if (!kept.is_string() || header.contains(dropped))
+        continue;
+      auto found =
+          std::ranges::find(list, kept.get<std::string>(), &ParameterList::value_type::first);
+      if (found != list.end())
+        list.emplace_back(dropped, StoredParameter(found->second));
+    }
   return list;
 }
 

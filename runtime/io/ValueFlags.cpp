@@ -4,6 +4,7 @@
 #include "runtime/core/SmallFloats.h"
 #include "runtime/io/Literals.h"
 #include "runtime/io/Npy.h"
+#include "runtime/io/Npz.h"
 #include "runtime/io/Raw.h"
 #include "support/Error.h"
 #include "support/Files.h"
@@ -46,13 +47,42 @@ Tensor narrowed(const Tensor &tensor, Element wanted) {
   return packed;
 }
 
+/// A value without a name has the one that `numpy.savez` would give it.
+std::string nameOf(const Ports &ports, size_t position) {
+  return ports[position]->name.empty() ? "arr_" + std::to_string(position) : ports[position]->name;
+}
+
+std::string namesText(const Ports &ports) {
+  std::vector<std::string> names;
+  names.reserve(ports.size());
+  for (size_t position = 0; position < ports.size(); ++position)
+    names.push_back(oneLine(nameOf(ports, position)));
+  return names.empty() ? "there are none" : "the names are " + join(names, ", ");
+}
+
+/// Takes a leading `NAME=` off the flag, and gives that value's position.
+std::optional<size_t> takeName(std::string_view &flag, const Ports &ports) {
+  for (size_t position = 0; position < ports.size(); ++position)
+    if (const std::string &name = ports[position]->name;
+        !name.empty() && flag.starts_with(name + "=")) {
+      flag.remove_prefix(name.size() + 1);
+      return position;
+    }
+  return std::nullopt;
+}
+
+bool hasNames(const Ports &ports) {
+  return std::ranges::any_of(ports, [](const auto *port) { return !port->name.empty(); });
+}
+
 class Reader {
 public:
   /// `word` is the one value that stands for no tensor.
   Reader(std::string name, std::string word, const Ports &ports)
       : name(std::move(name)), word(std::move(word)), ports(ports) {}
 
-  std::vector<Item> read(std::span<const std::string> flags) {
+  /// By position. A value that has no name follows the one before it.
+  std::map<size_t, Item> read(std::span<const std::string> flags) {
     for (const std::string &flag : flags) {
       place = name + "=" + (flag.find('@') == std::string::npos ? excerpt(flag) : flag);
       try {
@@ -71,6 +101,8 @@ public:
     return std::move(items);
   }
 
+  bool sawNames = false;
+
 private:
   struct Cursor {
     MappedFile file;
@@ -83,12 +115,18 @@ private:
   /// The type that the next item is for. Surplus items are only counted.
   const Type &wanted() const {
     static const Type surplus = format::scalarType(Element::F64);
-    return items.size() < ports.size() ? *ports[items.size()]->type : surplus;
+    return next < ports.size() ? *ports[next]->type : surplus;
+  }
+
+  void put(Item item) {
+    if (!items.emplace(next, std::move(item)).second)
+      throw Error("", excerpt(nameOf(ports, std::min(next, ports.size() - 1))) + " is given twice");
+    ++next;
   }
 
   void add(const Tensor &tensor) {
     Tensor fitted = narrowed(tensor, wanted().element);
-    items.push_back({place, fitted.type(), fitted});
+    put({place, fitted.type(), fitted});
   }
 
   /// `+` goes on where the last read of the same file stopped.
@@ -115,28 +153,45 @@ private:
   }
 
   void readFlag(std::string_view text) {
+    if (std::optional<size_t> position = takeName(text, ports)) {
+      next = *position;
+      sawNames = true;
+    } else if (namesArchive(text)) {
+      return readArchive(std::string(text.substr(1)));
+    }
     if (text.empty())
       throw Error("", "the value is empty");
     if (text == word)
-      return items.push_back({place, wanted()});
+      return put({place, wanted()});
     if (text.starts_with('*'))
       return readEveryArray(std::string(text.substr(1)));
     if (namesFile(text))
       return readArray(text.front(), std::string(text.substr(1)));
-    if (text.ends_with(".npy") && text.find('=') == std::string_view::npos)
+    if ((text.ends_with(".npy") || text.ends_with(".npz")) &&
+        text.find('=') == std::string_view::npos)
       throw Error("", "a file's name needs an @ before it");
 
     size_t equals = text.find('=');
     if (equals == std::string_view::npos && isScalar(text))
       return add(parseElements(wanted(), text));
-    Type type = parseShape(trim(text.substr(0, equals)));
+    Type type = parseTypeOrName(trim(text.substr(0, equals)));
     std::string_view values = equals == std::string_view::npos ? "" : trim(text.substr(equals + 1));
     if (values == word)
-      return items.push_back({place, type});
+      return put({place, type});
     if (format::dynamicSizeCount(type) != 0)
       throw Error("", "write the actual size in place of each '?'");
     add(namesFile(values) ? readTyped(type, values.front(), std::string(values.substr(1)))
                           : parseElements(type, values));
+  }
+
+  Type parseTypeOrName(std::string_view text) const {
+    try {
+      return parseShape(text);
+    } catch (const Error &) {
+      if (!hasNames(ports) || text.empty() || std::isdigit(static_cast<unsigned char>(text[0])))
+        throw;
+      throw Error("", "'" + excerpt(text) + "' is neither a type nor a name; " + namesText(ports));
+    }
   }
 
   /// `0xf32` is a number for a scalar, and an empty tensor otherwise.
@@ -153,13 +208,32 @@ private:
 
   /// An array's dtype says what its numbers are, so a negative one is no unsigned value.
   Tensor takeArray(std::string_view &rest, const std::string &path) const {
-    Tensor array = readNpy(rest, path);
+    return checked(readNpy(rest, path), path);
+  }
+
+  Tensor checked(Tensor array, const std::string &path) const {
     if (wanted().is_unsigned && !format::isFloat(array.element()) && !array.type().is_unsigned)
       for (int64_t index = 0; index < array.count(); ++index)
         if (int64_t value = array.integer(index); value < 0)
           throw Error(path, "the value " + std::to_string(value) + " is out of range for " +
                                 typeText(wanted()));
     return array;
+  }
+
+  /// Arrays go by their names, or in their order if the function's values have none.
+  void readArchive(const std::string &path) {
+    for (const auto &[key, array] : readNpz(mapFile(path).bytes, path)) {
+      size_t position = 0;
+      while (position < ports.size() && key != nameOf(ports, position) &&
+             key != "arr_" + std::to_string(position))
+        ++position;
+      if (position < ports.size())
+        next = position;
+      else if (hasNames(ports))
+        throw Error(path, "nothing is called \"" + excerpt(key) + "\"; " + namesText(ports));
+      sawNames |= hasNames(ports);
+      add(checked(array, path));
+    }
   }
 
   void readEveryArray(const std::string &path) {
@@ -195,7 +269,8 @@ private:
   std::string name, word, place;
   const Ports &ports;
   std::map<std::string, Cursor> cursors;
-  std::vector<Item> items;
+  std::map<size_t, Item> items;
+  size_t next = 0;
 };
 
 } // namespace
@@ -205,7 +280,15 @@ std::vector<Tensor> readInputs(const format::FunctionT &function,
   Ports ports;
   for (const auto &argument : function.arguments)
     ports.push_back(argument.get());
-  std::vector<Item> items = Reader("--input", "random", ports).read(flags);
+  Reader reader("--input", "random", ports);
+  std::map<size_t, Item> given = reader.read(flags);
+  size_t needed = given.empty() ? 0 : given.rbegin()->first + 1;
+  std::vector<Item> items;
+  for (size_t index = 0; index < std::max(needed, reader.sawNames ? ports.size() : 0); ++index) {
+    if (!given.contains(index))
+      throw Error("--input", "the input \"" + excerpt(nameOf(ports, index)) + "\" is missing");
+    items.push_back(std::move(given.at(index)));
+  }
   if (size_t count = function.arguments.size(); items.size() > count)
     throw Error(items[count].place, signatureText(function) + " takes " + counted(count, "input") +
                                         ", but got " + std::to_string(items.size()));
@@ -224,9 +307,12 @@ std::vector<Tensor> readInputs(const format::FunctionT &function,
       if (filled.dims[axis] == format::dynamicSize)
         filled.dims[axis] = types[index].dims[axis];
     if (!fits(filled, wanted))
-      throw Error(item.place, "input " + std::to_string(index) + " of @" + function.name +
-                                  " must be " + typeText(wanted) + ", but is " +
-                                  typeText(item.type));
+      throw Error(item.place,
+                  "input " +
+                      (ports[index]->name.empty() ? std::to_string(index)
+                                                  : '"' + excerpt(ports[index]->name) + '"') +
+                      " of @" + function.name + " must be " + typeText(wanted) + ", but is " +
+                      typeText(item.type));
     inputs.push_back(item.tensor ? *item.tensor : randomTensor(types[index], random.seed, index));
   }
   return inputs;
@@ -235,16 +321,16 @@ std::vector<Tensor> readInputs(const format::FunctionT &function,
 std::vector<std::optional<Tensor>> readExpectedOutputs(const format::FunctionT &function,
                                                        std::span<const std::string> flags) {
   Ports ports = outputsOf(function);
-  std::vector<Item> items = Reader("--expected_output", "(ignored)", ports).read(flags);
-  if (items.size() != function.results.size() && items.size() != ports.size())
+  Reader reader("--expected_output", "(ignored)", ports);
+  std::map<size_t, Item> items = reader.read(flags);
+  bool isComplete = items.size() == function.results.size() || items.size() == ports.size();
+  if ((!isComplete && !reader.sawNames) || items.lower_bound(ports.size()) != items.end())
     throw Error("--expected_output", outputsText(function) + ", but got " +
                                          counted(items.size(), "expected value") +
                                          "; write (ignored) for one that does not matter");
-  std::vector<std::optional<Tensor>> tensors;
-  tensors.reserve(items.size());
-  for (Item &item : items)
-    tensors.push_back(std::move(item.tensor));
-  tensors.resize(ports.size());
+  std::vector<std::optional<Tensor>> tensors(ports.size());
+  for (auto &[position, item] : items)
+    tensors[position] = std::move(item.tensor);
   return tensors;
 }
 
@@ -252,6 +338,40 @@ std::string outputsText(const format::FunctionT &function) {
   size_t updated = outputsOf(function).size() - function.results.size();
   return "@" + function.name + " has " + counted(function.results.size(), "result") +
          (updated != 0 ? " and updates " + counted(updated, "input") : "");
+}
+
+bool namesArchive(std::string_view flag) { return flag.starts_with('@') && flag.ends_with(".npz"); }
+
+std::vector<std::string> orderOutputs(const format::FunctionT &function,
+                                      std::span<const std::string> flags) {
+  Ports ports = outputsOf(function);
+  std::vector<std::string> ordered;
+  size_t next = 0;
+  for (std::string_view flag : flags) {
+    if (std::optional<size_t> position = takeName(flag, ports)) {
+      next = *position;
+      ordered.resize(std::max(ordered.size(), ports.size()));
+    }
+    if (!flag.empty() && flag != "-" && !flag.starts_with('@') && !flag.starts_with('+'))
+      throw Error("--output=" + excerpt(flag),
+                  "this is neither -, @FILE nor +FILE, nor a result's name before one" +
+                      (hasNames(ports) ? "; " + namesText(ports) : ""));
+    if (flag.ends_with(".npz"))
+      throw Error("--output=" + excerpt(flag), "an .npz file takes every result: give @FILE alone");
+    ordered.resize(std::max(ordered.size(), next + 1));
+    if (!std::exchange(ordered[next++], flag).empty())
+      throw Error("--output=" + excerpt(flag), "that result is given twice");
+  }
+  return ordered;
+}
+
+void writeArchive(const format::FunctionT &function, std::span<const Tensor> values,
+                  const std::string &flag) {
+  Ports ports = outputsOf(function);
+  NamedArrays arrays;
+  for (size_t position = 0; position < ports.size(); ++position)
+    arrays.emplace_back(nameOf(ports, position), values[position]);
+  writeFile(flag.substr(1), npzBytes(arrays));
 }
 
 void writeOutput(const Tensor &tensor, const std::string &flag) {

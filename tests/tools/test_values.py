@@ -244,7 +244,7 @@ BAD_PARAMETERS = {
     "pattern": (irpa([("weight", (b"abc", 16))]), "bad pattern"),
     "version": (ARCHIVE[:4] + b"\1" + ARCHIVE[5:], "version"),
     "json": (TENSORS.replace(b"[", b"{"), "not a JSON object"),
-    "other": (b"GGML" + bytes(50), "neither"),
+    "other": (b"GGML" + bytes(50), "of an unknown kind, not the weights"),
 }
 
 

@@ -28,6 +28,10 @@ bool isOwnName(const std::string &target) {
   return target == "cpu" || target.starts_with("sm_") || target.starts_with("gfx");
 }
 
+std::string scopeOfImport(size_t number) {
+  return number == 0 ? "model" : "model" + std::to_string(number + 1);
+}
+
 std::unique_ptr<runtime::Program> start(format::ModuleT module,
                                         const std::shared_ptr<runtime::Device> &device,
                                         runtime::Parameters parameters) {
@@ -55,7 +59,17 @@ driver::Source Session::readSource(const std::string &path) const {
   rememberInput(file);
   if (format::looksLikeModule(file.bytes))
     throw Error(displayName(path), "this is a compiled module, and the command needs its source");
-  return {displayName(path), std::string(file.bytes)};
+  return sourceOf(displayName(path), file.bytes);
+}
+
+driver::Source Session::sourceOf(const std::string &name, std::string_view bytes) const {
+  std::optional<FileKind> kind = recognise(bytes, name);
+  if (!kind || kind->importer.empty())
+    return {name, std::string(bytes)};
+  Imported model = runImporter(*kind, name, bytes, scopeOfImport(imported.size()));
+  imported.push_back(model.weights);
+  loadedParameters.reset();
+  return {name, std::move(model.text)};
 }
 
 format::ModuleT Session::compile(const driver::Source &source, driver::Options options) const {
@@ -78,7 +92,12 @@ format::ModuleT Session::read(const std::string &path, const driver::Options &op
   rememberInput(file);
   std::string name = displayName(path);
   if (!isModule(path, file) && tool.compile)
-    return compile({name, std::string(file.bytes)}, options);
+    return compile(sourceOf(name, file.bytes), options);
+  std::optional<FileKind> kind = isModule(path, file) ? std::nullopt : recognise(file.bytes, name);
+  if (kind && !kind->importer.empty())
+    kind->advice = "make one with `tilewright compile`";
+  if (kind)
+    throw Error(name, kind->refusal("a compiled module"));
   if (!isModule(path, file) && !file.bytes.empty())
     throw Error(name, "this is not a compiled module; make one with `tilewright compile`");
   format::ModuleT module = format::decode(file.bytes, name);
@@ -94,7 +113,8 @@ format::ModuleT Session::read(const std::string &path, const driver::Options &op
 
 bool Session::drawsValues(const format::ModuleT &module) const {
   auto lacksInputs = [&](const format::FunctionT *function) {
-    return settings.inputs.size() < function->arguments.size();
+    return settings.inputs.size() < function->arguments.size() &&
+           std::ranges::none_of(settings.inputs, runtime::namesArchive);
   };
   return asksForRandom(settings) || std::ranges::any_of(chosenFunctions(module), lacksInputs);
 }
@@ -134,12 +154,20 @@ const runtime::Parameters &Session::parameters() {
   if (loadedParameters)
     return *loadedParameters;
   runtime::Parameters found;
+  for (size_t number = 0; number < imported.size(); ++number)
+    found.addFile(scopeOfImport(number), imported[number]->path());
+  // The user's files replace the weights of the model that is run.
+  auto addUnscoped = [&](const std::string &path) {
+    found.addFile("", path);
+    if (!imported.empty())
+      found.addFile(scopeOfImport(0), path);
+  };
   for (const std::string &flag : settings.parameters) {
     size_t equals = flag.find('=');
     if (std::error_code ignored; flag == "random")
       found.drawMissing(settings.random.seed);
     else if (equals == std::string::npos || std::filesystem::exists(flag, ignored))
-      found.addFile("", flag);
+      addUnscoped(flag);
     else
       found.addFile(flag.substr(0, equals), flag.substr(equals + 1));
   }

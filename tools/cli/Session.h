@@ -1,6 +1,7 @@
 // What the files of one command share: the settings, the parameters and the open devices.
 #pragma once
 
+#include "tools/cli/Importer.h"
 #include "tools/cli/Tool.h"
 
 namespace tw::tools {
@@ -9,8 +10,13 @@ class Session {
 public:
   Session(const Tool &tool, const Settings &settings) : settings(settings), tool(tool) {}
 
-  /// Throws tw::Error if the file is a compiled module.
+  /// Throws tw::Error if the file is a compiled module. A model in another format is imported, and
+  /// its weights join the `parameters`.
   driver::Source readSource(const std::string &path) const;
+  /// Those of the model that was imported last, or null.
+  const MemoryFile *importedWeights() const {
+    return imported.empty() ? nullptr : imported.back().get();
+  }
   /// Shows progress on a terminal. The tool must have a compiler.
   format::ModuleT compile(const driver::Source &source, driver::Options options) const;
   /// Decodes a module, or compiles a source.
@@ -43,12 +49,15 @@ public:
 private:
   format::ModuleT read(const std::string &path, const driver::Options &options,
                        bool anyTarget) const;
+  driver::Source sourceOf(const std::string &name, std::string_view bytes) const;
   bool drawsValues(const format::ModuleT &module) const;
   std::shared_ptr<runtime::Device> device(const std::string &target,
                                           const runtime::DeviceOptions &options);
 
   const Tool &tool;
-  std::optional<runtime::Parameters> loadedParameters;
+  mutable std::optional<runtime::Parameters> loadedParameters;
+  /// The weights of each imported model, which have a scope of their own.
+  mutable std::vector<std::shared_ptr<MemoryFile>> imported;
   /// By target and device name.
   std::map<std::pair<std::string, std::string>, std::shared_ptr<runtime::Device>> devices;
 };

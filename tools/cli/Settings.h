@@ -40,6 +40,8 @@ struct Settings {
   /// Sources or modules; for `emulate`, the program and its arguments.
   std::vector<std::string> files;
   std::string outputFile = "-";
+  /// For `compile`: where an imported model's weights go, if not into the module.
+  std::string parameterOutput;
 
   driver::Options compile;
   bool targetGiven = false;

@@ -30,14 +30,15 @@ verify::Options verifyOptions(const Settings &settings) {
 int verifyCommand(Session &session) {
   const Settings &settings = session.settings;
   verify::Options options = verifyOptions(settings);
-  options.parameters = session.parameters();
   if (!settings.inputs.empty())
     options.inputs = [&](const format::FunctionT &function) {
       return runtime::readInputs(function, settings.inputs, settings.random);
     };
   verify::Report outcome;
   session.forEachFile([&](const std::string &path) {
-    outcome = verify::verify(session.readSource(path), options);
+    driver::Source source = session.readSource(path);
+    options.parameters = session.parameters();
+    outcome = verify::verify(source, options);
   });
   for (const std::string &line : outcome.lines)
     print(oneLine(line));

@@ -4,6 +4,7 @@
 #include "compiler/graph/form/LowerOrder.h"
 #include "compiler/graph/form/LowerUpdates.h"
 #include "compiler/graph/form/Lowering.h"
+#include "compiler/ir/Names.h"
 #include "compiler/ir/SmallFloats.h"
 #include "compiler/ir/Tw.h"
 
@@ -49,6 +50,8 @@ public:
         b, source.getName(),
         b.getFunctionType(partTypes(signature.getInputs()), partTypes(signature.getResults())));
     function->setAttr(host::signatureAttrName, TypeAttr::get(asDeclared(signature)));
+    keepNames(function, ir::argumentNamesAttrName, source.getArgAttrsAttr());
+    keepNames(function, ir::resultNamesAttrName, source.getResAttrsAttr());
     b.setInsertionPointToEnd(function.addEntryBlock());
     if (source->hasAttr(ir::initializerAttrName)) {
       function->setAttr(ir::initializerAttrName, b.getUnitAttr());
@@ -62,6 +65,16 @@ public:
   }
 
 private:
+  void keepNames(func::FuncOp function, StringRef key, ArrayAttr ports) {
+    SmallVector<StringRef> names;
+    for (Attribute port : ports ? ports.getValue() : ArrayRef<Attribute>()) {
+      auto name = cast<DictionaryAttr>(port).getAs<StringAttr>(ir::nameAttrName);
+      names.push_back(name ? name.getValue() : "");
+    }
+    if (!llvm::all_of(names, std::mem_fn(&StringRef::empty)))
+      function->setAttr(key, b.getStrArrayAttr(names));
+  }
+
   FunctionType asDeclared(FunctionType signature) {
     auto mark = [&](Type type, DictionaryAttr marks) -> Type {
       Type element = getElementTypeOrSelf(type);

@@ -7,6 +7,7 @@
 #include "compiler/graph/host/Destinations.h"
 #include "compiler/graph/host/Host.h"
 #include "compiler/graph/host/Values.h"
+#include "compiler/ir/Names.h"
 #include "compiler/ir/Tw.h"
 
 using namespace mlir;
@@ -83,10 +84,18 @@ public:
     destinations = findDestinations(source);
     writeBlock(source.front());
     function->results = portsOf(type.getResults(), source.front().back().getOperands());
+    name(function->arguments, source->getAttrOfType<ArrayAttr>(ir::argumentNamesAttrName));
+    name(function->results, source->getAttrOfType<ArrayAttr>(ir::resultNamesAttrName));
     return std::move(function);
   }
 
 private:
+  static void name(std::vector<std::unique_ptr<PortT>> &ports, ArrayAttr names) {
+    if (names)
+      for (auto [port, given] : llvm::zip(ports, names.getAsValueRange<StringAttr>()))
+        port->name = given;
+  }
+
   template <typename Action>
   size_t add(Action action) {
     auto &instruction = function->code.emplace_back(std::make_unique<InstructionT>());

@@ -6,6 +6,7 @@
 #include "compiler/input/compat/Spellings.h"
 #include "compiler/input/parse/Limits.h"
 #include "support/Error.h"
+#include "support/FileKinds.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/Verifier.h"
@@ -30,6 +31,8 @@ namespace {
 /// One printable line, without MLIR's advice on options that a user of ours does not have.
 std::string tidy(StringRef message) {
   static constexpr std::pair<StringLiteral, StringLiteral> rewordings[] = {
+      {"^Dialect `.*' not found for custom op '(([^'.]*)\\.[^']*)'.*",
+       "'\\1' is not supported: Tilewright does not read the dialect '\\2'"},
       {"^Dialect `.*' not found for custom op '([^']*)'.*", "'\\1' is not supported"},
       {"^custom op '([^']*)' is unknown.*", "'\\1' is not a known op"},
       {"^unregistered operation '([^']*)' found.*", "'\\1' is not a known op"},
@@ -50,6 +53,19 @@ std::string tidy(StringRef message) {
     if (llvm::Regex regex(pattern); regex.match(line))
       return regex.sub(wording, line);
   return withSourceNames(line);
+}
+
+/// MLIR does not name an op in the generic syntax whose dialect it lacks. The name is at the place.
+std::string withOpName(std::string message, Location location, llvm::SourceMgr &sources) {
+  auto place = dyn_cast<FileLineColLoc>(location);
+  if (!place || !message.starts_with("operation being parsed with an unregistered dialect"))
+    return message;
+  const char *at = sources.FindLocForLineAndColumn(1, place.getLine(), 1).getPointer();
+  StringRef line = StringRef(at ? at : "").split('\n').first;
+  SmallVector<StringRef> found;
+  if (!llvm::Regex(R"re("([A-Za-z_][A-Za-z0-9_$]*\.[A-Za-z0-9_.$]+)" *\()re").match(line, &found))
+    return message;
+  return ("Dialect `' not found for custom op '" + found[1] + "'").str();
 }
 
 struct Fault {
@@ -87,11 +103,12 @@ OwningOpRef<ModuleOp> read(MLIRContext &context, StringRef name, StringRef bytes
     if (fault.cause.empty())
       fault = {placeOf(location), tidy(message)};
   };
+  llvm::SourceMgr sources;
   ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
     if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
-      record(diagnostic.getLocation(), diagnostic.str());
+      record(diagnostic.getLocation(),
+             withOpName(diagnostic.str(), diagnostic.getLocation(), sources));
   });
-  llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(bytes, name), SMLoc());
   bool bytecode = isBytecode(*sources.getMemoryBuffer(1));
   // The verifier runs later: it assumes sizes within the limits, and knows no older ops.
@@ -211,6 +228,8 @@ OwningOpRef<ModuleOp> parse(MLIRContext &context, StringRef name, StringRef byte
   if (isBytecode(llvm::MemoryBufferRef(bytes, name))) {
     tryBytecode(context, name, bytes);
   } else {
+    if (std::optional<FileKind> kind = recognise(bytes, name))
+      throw Error(name.str(), kind->refusal("MLIR"));
     text = prepareText(name, bytes);
     bytes = text;
   }

@@ -1,6 +1,8 @@
 // One scan of the source text before MLIR's parser sees it. It enforces the limits that protect
 // that parser's stack, and makes two edits, neither of which moves any other token:
-//  - the `loc(...)` after an op is blanked, so that places are those of this file;
+//  - the `loc(...)` after an op is blanked, so that places are those of this file, unless an
+//  importer
+//    wrote the text and the places are those of the user's file;
 //  - an op in an older syntax may get another name of the same length: see compat/Spellings.h.
 #include "compiler/input/compat/Spellings.h"
 #include "compiler/input/parse/Limits.h"
@@ -13,6 +15,9 @@ using namespace mlir;
 namespace tw::input {
 namespace {
 
+/// The first line of what python/tilewright/_importers writes.
+constexpr StringLiteral importedMark = "// Imported by Tilewright.\n";
+
 bool isWordCharacter(char c) { return llvm::isAlnum(c) || c == '_' || c == '.' || c == '$'; }
 
 class Scanner {
@@ -20,10 +25,12 @@ public:
   Scanner(StringRef name, StringRef source) : name(name), text(source.str()) {}
 
   std::string run() && {
+    bool keepsLocations = text.starts_with(importedMark);
     StringRef previous;
     for (StringRef token = next(); !token.empty(); previous = token, token = next()) {
       trackAliases(token, previous);
-      if (token == "loc" && peek() == "(" && !StringRef("=,[<(").contains(previous))
+      if (token == "loc" && !keepsLocations && peek() == "(" &&
+          !StringRef("=,[<(").contains(previous))
         blankLocation(token);
       else if (llvm::isAlpha(token[0]))
         renameIfOld(token);

@@ -77,9 +77,12 @@ bool callAndDeliver(const Settings &settings, runtime::Program &program,
   std::vector<std::optional<Tensor>> expected;
   if (expects)
     expected = runtime::readExpectedOutputs(function, settings.expectedOutputs);
-  std::vector<std::string> names = outputNames(function), outputs = settings.outputs;
-  if (outputs.empty())
-    outputs.assign(names.size(), expects ? "" : "-");
+  bool archives = settings.outputs.size() == 1 && runtime::namesArchive(settings.outputs[0]);
+  std::vector<std::string> names = outputNames(function), outputs;
+  if (settings.outputs.empty() || archives)
+    outputs.assign(names.size(), expects || archives ? "" : "-");
+  else
+    outputs = runtime::orderOutputs(function, settings.outputs);
   if (outputs.size() != function.results.size() && outputs.size() != names.size())
     throw Error("--output", runtime::outputsText(function) + ", but got " +
                                 counted(outputs.size(), "output") + "; --output= drops one");
@@ -95,6 +98,8 @@ bool callAndDeliver(const Settings &settings, runtime::Program &program,
     else if (!outputs[index].empty())
       runtime::writeOutput(result, outputs[index]);
   }
+  if (archives)
+    runtime::writeArchive(function, call.results, settings.outputs[0]);
   for (const std::string &line : call.failedChecks)
     report(line);
   return (!expects || meetsExpectations(names, call.results, expected, settings.thresholds)) &&

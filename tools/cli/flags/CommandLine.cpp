@@ -63,9 +63,13 @@ void checkCombination(const Settings &settings, const Tool &tool, const std::str
   if (settings.json &&
       (std::ranges::count(settings.outputs, "-") != 0 || !settings.expectedOutputs.empty()))
     throw UsageError("--json cannot be used with --output=- or --expected_output");
-  for (const std::string &output : settings.outputs)
+  for (std::string_view output : settings.outputs) {
+    // A result's name may come first.
+    if (size_t equals = output.find('='); equals != output.npos && output.find_first_of("@+") != 0)
+      output.remove_prefix(equals + 1);
     if (!output.empty() && output != "-" && (output.find_first_of("@+") != 0 || output.size() == 1))
       throw UsageError("--output must be @FILE, +FILE, - or empty, not '" + excerpt(output) + "'");
+  }
 }
 
 std::optional<Settings> parseFlags(const Tool &tool, const CommandHelp &help,

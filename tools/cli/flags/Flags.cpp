@@ -110,13 +110,13 @@ void declareCallFlags(FlagParser &flags, Settings &settings) {
   flags.flag("--list_devices,--list_drivers", "List the devices and stop", settings.listDevices);
   flags.flag("--strict", "Make the emulator's warnings errors", settings.device.strict);
   flags.text("--function", "NAME", "Needed if several are exported", settings.function);
-  flags.list("--parameters", "[SCOPE=]FILE", "Weights in .irpa or .safetensors, or random",
-             settings.parameters);
+  flags.list("--parameters", "[SCOPE=]FILE",
+             "Weights in a file or a Hugging Face folder, or random", settings.parameters);
   flags.number("--seed", "For random inputs and parameters; default 0", settings.random.seed);
   if (settings.isFor({Command::Test}))
     return;
   flags.list("--input", "VALUE",
-             "One an argument: 5, '2x2xf32=1 2 3 4', 4xf32=random, @a.npy, 4xi8=@a.bin",
+             "One an argument: 5, '2x2xf32=1 2 3 4', 4xf32=random, @a.npy, NAME=@a.npy, @all.npz",
              settings.inputs);
   flags.number<int64_t>("--dynamic-size", "For the open sizes of random inputs",
                         settings.random.dynamicSize, 1);
@@ -218,8 +218,12 @@ void declareFlags(FlagParser &flags, Settings &settings, const Tool &tool) {
   flags.positional("FILE", filesHelp(tool, settings), settings.files);
   if (settings.isFor({Command::Tune}))
     declareTuneFlags(flags, settings, tool);
-  if (settings.isFor({Command::Compile}))
+  if (settings.isFor({Command::Compile})) {
     flags.text("-o,--output", "FILE", "The module; default standard output", settings.outputFile);
+    flags.text("--save-parameters", "FILE",
+               "Write a model's weights as safetensors, and not into the module",
+               settings.parameterOutput);
+  }
   if (settings.isFor({Command::Bench, Command::Explain}))
     flags.flag("--json", "Print a JSON object", settings.json);
   if (settings.isFor({Command::Explain}))
