@@ -1,7 +1,9 @@
 #include "compiler/input/Input.h"
 
 #include "compiler/input/Rewriting.h"
+#include "compiler/input/compat/MlProgram.h"
 #include "compiler/input/compat/Spellings.h"
+#include "compiler/input/linalg_ext/LinalgExt.h"
 #include "compiler/input/torch/Torch.h"
 #include "compiler/ir/Tw.h"
 
@@ -21,6 +23,8 @@ void registerDialects(DialectRegistry &registry) {
   registerTosa(registry);
   registerOlderOps(registry);
   registerIreeOps(registry);
+  registerMlProgram(registry);
+  linalg_ext::registerSyntax(registry);
   torch::registerSyntax(registry);
 }
 

@@ -93,6 +93,18 @@ Shape takeShape(Tensors &t, RankedTensorType type, ValueRange &stated) {
   return shape;
 }
 
+/// Booleans that IREE packs into bits, the earliest in the lowest, get a byte each here.
+Value unpackBooleans(Tensors &t, Value words, const Shape &shape) {
+  if (!elementOf(words).isSignlessInteger())
+    reject("needs integers that hold the bits");
+  int64_t bits = elementOf(words).getIntOrFloatBitWidth();
+  t.require(equal(t.size(words, 0) * bits, productOf(shape)), "a bit for each boolean");
+  Value flat = t.generate({productOf(shape)}, t.b.getI1Type(), [&](const Nums &at) {
+    return (t.read(words, at[0] / bits).to(t.b.getI64Type()) >> (at[0] % bits)) & 1;
+  });
+  return t.reshape(flat, shape);
+}
+
 /// tie_shape, reshape and bitcast, which state the dynamic sizes of their tensors.
 void expandShaped(Operation *op, StringRef name) {
   if (op->getNumOperands() < 1 || op->getNumResults() != 1)
@@ -114,6 +126,9 @@ void expandShaped(Operation *op, StringRef name) {
                    "the tensor does not have the size stated for it");
   if (tie)
     return replace(op, source);
+  if (name == "bitcast" && to.getElementType().isInteger(1) &&
+      to.getEncoding() == t.b.getStringAttr("packed_storage"))
+    return replace(op, unpackBooleans(t, t.flatten(source), takeShape(t, to, sizes)));
 
   auto bitsOf = [&](RankedTensorType type) -> int64_t {
     Type element = type.getElementType();

@@ -1,4 +1,5 @@
 // The syntax of the IREE ops and attributes that exported models and test suites contain.
+#include "compiler/input/compat/IreeWrappers.h"
 #include "compiler/input/compat/Spellings.h"
 #include "compiler/ir/Tw.h"
 
@@ -183,15 +184,33 @@ Attribute parseParameter(DialectAsmParser &parser) {
   return ir::ParameterAttr::get(parser.getContext(), scope, key, ArrayAttr());
 }
 
-constexpr StringLiteral dialectNames[] = {"util", "check", "flow", "stream"};
+constexpr StringLiteral dialectNames[] = {
+    "util",     "check",           "flow",           "stream",
+    "hal",      "iree_codegen",    "iree_cpu",       "iree_encoding",
+    "iree_gpu", "iree_tensor_ext", "iree_vector_ext"};
 
 class IreeDialect : public Dialect {
 public:
   IreeDialect(StringRef name, MLIRContext *context, TypeID id) : Dialect(name, context, id) {
     context->loadDialect<func::FuncDialect, ir::TwDialect>();
     addSpellings(*this, spellings);
+    addSpellings(*this, wrapperSpellings());
+    if (name == "hal")
+      allowUnknownTypes();
   }
 
+  Type parseType(DialectAsmParser &parser) const override {
+    StringRef name;
+    if (parser.parseKeyword(&name))
+      return {};
+    if (getNamespace() == "hal" && (name == "buffer_view" || name == "fence" || name == "device"))
+      return OpaqueType::get(StringAttr::get(getContext(), "hal"), name);
+    parser.emitError(parser.getNameLoc())
+        << "the type '!" << getNamespace() << "." << name << "' is not supported";
+    return {};
+  }
+
+  /// An attribute with a type stands for a value. The others are hints to IREE's own passes.
   Attribute parseAttribute(DialectAsmParser &parser, Type type) const override {
     Builder &builder = parser.getBuilder();
     StringRef name;
@@ -200,7 +219,9 @@ public:
     Attribute value = builder.getUnitAttr();
     if (name == "parameter.named") {
       value = parseParameter(parser);
-    } else if (name != "uninitialized" && name != "inline.never" && name != "inline.always") {
+    } else if (getNamespace() == "iree_encoding") {
+      value = builder.getStringAttr(name);
+    } else if (type && name != "uninitialized") {
       parser.emitError(parser.getNameLoc())
           << "the attribute '#" << getNamespace() << "." << name << "' is not supported";
       return {};

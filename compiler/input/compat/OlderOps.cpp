@@ -118,6 +118,13 @@ void convertFillValue(Operation *op) {
     replace(op, linalg::FillOp::create(builder, location, value, output).getResults());
 }
 
+/// The body of a linalg.map used to have no argument for the output.
+void addOutputArgument(Operation *op) {
+  if (op->getNumOperands() != 0 && op->getNumRegions() == 1 && op->getRegion(0).hasOneBlock() &&
+      op->getRegion(0).getNumArguments() + 1 == op->getNumOperands())
+    op->getRegion(0).addArgument(getElementTypeOrSelf(op->getOperands().back()), op->getLoc());
+}
+
 void expandExpandShape(Operation *op) {
   auto attribute = op->getAttrOfType<ArrayAttr>("reassociation");
   if (op->getNumOperands() != 1 || op->getNumResults() != 1 || !attribute)
@@ -271,6 +278,8 @@ void repairOlderOps(Operation *root) {
   for (Operation *op : opsIn(root)) {
     if (isa<linalg::FillOp>(op)) {
       convertFillValue(op);
+    } else if (isa<linalg::MapOp>(op)) {
+      addOutputArgument(op);
     } else if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op)) {
       if (!expand.getStaticOutputShapeAttr())
         rename(op, oldExpandShapeName, op->getAttrDictionary());

@@ -39,7 +39,8 @@ public:
     return failure();
   }
   void getCanonicalizationPatterns(RewritePatternSet &, MLIRContext *) final {}
-  bool hasTrait(TypeID) final { return false; }
+  // The op that ends a spelling's region is a spelling too, and no terminator.
+  bool hasTrait(TypeID trait) final { return trait == TypeID::get<OpTrait::NoTerminator>(); }
   void populateDefaultAttrs(const OperationName &, NamedAttrList &) final {}
   LogicalResult verifyInvariants(Operation *) final { return success(); }
   LogicalResult verifyRegionInvariants(Operation *) final { return success(); }

@@ -1,11 +1,16 @@
 // tw-import: one flat module of upstream and `tw` ops, each located by the user's name for it.
 #include "compiler/input/Rewriting.h"
+#include "compiler/input/compat/IreeWrappers.h"
+#include "compiler/input/compat/MlProgram.h"
 #include "compiler/input/compat/Spellings.h"
+#include "compiler/input/linalg_ext/LinalgExt.h"
 #include "compiler/input/normalize/DenseConstants.h"
 #include "compiler/input/parse/Limits.h"
+#include "compiler/ir/Names.h"
 #include "compiler/ir/Tw.h"
 
 #include "mlir/IR/Verifier.h"
+#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 
@@ -105,9 +110,36 @@ void mergeInitializers(ModuleOp module) {
   func::ReturnOp::create(builder);
 }
 
+/// Gives each argument and result that has a name, in any front end's spelling, a `tw.name`.
+void namePorts(func::FuncOp function) {
+  static constexpr StringLiteral spellings[] = {ir::nameAttrName, "iree.abi.name",
+                                                "ml_program.identifier"};
+  auto nameAll = [&](unsigned count, auto getAttributes, auto setName) {
+    llvm::StringSet<> seen;
+    for (unsigned i = 0; i < count; ++i) {
+      DictionaryAttr attributes = getAttributes(i);
+      const auto *key = llvm::find_if(
+          spellings, [&](StringRef each) { return attributes && attributes.contains(each); });
+      if (key == std::end(spellings))
+        continue;
+      auto name = attributes.getAs<StringAttr>(*key);
+      if (!name || (!name.empty() && !seen.insert(name).second))
+        refuse(function, "needs a different string as each '" + *key + "'");
+      setName(i, name);
+    }
+  };
+  nameAll(
+      function.getNumArguments(), [&](unsigned i) { return function.getArgAttrDict(i); },
+      [&](unsigned i, StringAttr name) { function.setArgAttr(i, ir::nameAttrName, name); });
+  nameAll(
+      function.getNumResults(), [&](unsigned i) { return function.getResultAttrDict(i); },
+      [&](unsigned i, StringAttr name) { function.setResultAttr(i, ir::nameAttrName, name); });
+}
+
 LogicalResult run(ModuleOp module) {
   checkLimits(module);
   nameLocations(module);
+  convertMlProgram(module);
   flatten(module);
   for (Operation &op : *module.getBody())
     if (!isa<func::FuncOp, ir::GlobalOp>(op) && op.getName().getStringRef() != "tosa.variable")
@@ -115,9 +147,11 @@ LogicalResult run(ModuleOp module) {
   makeConstantsDense(module);
   expandCastInitials(module);
   mergeInitializers(module);
-  bool expanded = false;
+  bool expanded = removeIreeWrappers(module);
+  for (auto function : module.getOps<func::FuncOp>())
+    namePorts(function);
   for (Operation *op : opsIn(module))
-    expanded |= expandIreeOp(op) || expandOlderOp(op);
+    expanded |= expandIreeOp(op) || expandOlderOp(op) || linalg_ext::expand(op);
   // These spellings have no verifiers of their own, so what they became is the user's to mend.
   return expanded ? verify(module) : success();
 }
@@ -127,7 +161,8 @@ LogicalResult run(ModuleOp module) {
 const PassInfo importPass{
     "tw-import", "Flatten modules, and rewrite IREE's and older ops as upstream and tw ops",
     uses<affine::AffineDialect, arith::ArithDialect, cf::ControlFlowDialect, func::FuncDialect,
-         linalg::LinalgDialect, math::MathDialect, tensor::TensorDialect, ir::TwDialect>,
+         linalg::LinalgDialect, mlir::math::MathDialect, scf::SCFDialect, tensor::TensorDialect,
+         ir::TwDialect>,
     run};
 
 } // namespace tw::input

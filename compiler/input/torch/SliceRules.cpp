@@ -27,15 +27,44 @@ Range rangeOf(Call &c, unsigned first, const Num &size) {
   return {start, ceilDiv(start.is(0) ? end : max(end - start, 0), step), step};
 }
 
+/// PyTorch has no negative steps, but ONNX has, and its models come with ATen's names.
+Value sliceEitherWay(Call &c, Value x, int64_t axis, const Num &step) {
+  Num size = c.size(x, axis), isBackwards = step < 0;
+  c.require(differs(step, 0), "a step that is not zero");
+  auto bound = [&](unsigned i, const Num &usual) {
+    Num index = c.has(i) ? wrapped(c.scalar(i), size) : usual;
+    return select(isBackwards, clamp(index, -1, size - 1), clamp(index, 0, size));
+  };
+  Num start = bound(2, select(isBackwards, size, 0)), end = bound(3, select(isBackwards, -1, size));
+  // No longer step gives another result, and this one cannot overflow.
+  Num stride = clamp(step, -size - 1, size + 1);
+  Num count = ceilDiv(max(select(isBackwards, start - end, end - start), 0), max(stride, -stride));
+  Shape shape = c.shapeOf(x);
+  shape[axis] = count;
+  return c.generate(shape, elementOf(x), [&](Nums at) {
+    at[axis] = start + at[axis] * stride;
+    return c.read(x, at);
+  });
+}
+
 Results slice(Call &c) {
   Value x = c.tensor(0);
   int64_t axis = c.axis(1, rankOf(x));
+  if (Num step = c.scalar(4, 1); !step.isLiteral() || step.real() < 0)
+    return sliceEitherWay(c, x, axis, step);
   Range range = rangeOf(c, 2, c.size(x, axis));
   return c.slice(x, axis, range.start, range.count, range.step);
 }
 
 Value selected(Call &c, Value x, int64_t axis, const Num &index) {
   return c.squeeze(c.slice(x, axis, wrapped(index, c.size(x, axis)), 1), axis);
+}
+
+/// ONNX models come with a result of rank 1 where PyTorch's has rank 0.
+Results selectOne(Call &c) {
+  Value part = selected(c, c.tensor(0), c.axis(1, rankOf(c.tensor(0))), c.scalar(2));
+  auto stated = dyn_cast<RankedTensorType>(c.op->getResult(0).getType());
+  return stated && stated.getRank() == 1 ? c.asVector(part) : part;
 }
 
 Value replaced(Call &c, Value part, int64_t axis, const Range &range) {
@@ -208,8 +237,7 @@ Value padded(Call &c, StringRef mode, const Num &value) {
 // clang-format off
 constexpr Rule rules[] = {
     {"slice.Tensor", slice},
-    {"select.int", [](Call &c) -> Results {
-       return selected(c, c.tensor(0), c.axis(1, rankOf(c.tensor(0))), c.scalar(2)); }},
+    {"select.int", selectOne},
     {"narrow", [](Call &c) -> Results {
        int64_t axis = c.axis(1, rankOf(c.tensor(0)));
        Num start = wrapped(c.scalar(2), c.size(c.tensor(0), axis));

@@ -109,7 +109,7 @@ TEST_F(InputTest, RefusesWhatIsNoProgram) {
                 "f:1:1: ", "UTF-16");
   expectRefusal("\x7F"
                 "ELF\x02",
-                "f:1:1: ", "unexpected character");
+                "f: ", "this is an ELF binary");
   expectRefusal(matmul.substr(0, 100), "f:2:", "expected");
   expectRefusal(identityOn("!stablehlo.token"), "f:1:", "dialect 'stablehlo' is not supported");
 }
