@@ -11,6 +11,8 @@ def _become(name: str) -> NoReturn:
     # Python ignores these, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    # The importers are in this environment, which need not be the active one.
+    os.environ.setdefault("TILEWRIGHT_PYTHON", sys.executable)
     os.execv(program, [program, *sys.argv[1:]])
 
 

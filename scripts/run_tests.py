@@ -19,7 +19,7 @@ from xml.etree import ElementTree
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", REPOSITORY / "build")).resolve()
 REPORTS = BUILD / "test-reports"
-TORCH_TESTS = "tests/python/pytorch"
+TORCH_TESTS = ["tests/python/pytorch", "tests/python/importers"]
 JOBS = os.environ.get("JOBS", str(os.cpu_count()))
 
 
@@ -80,7 +80,7 @@ def main() -> int:
     with_torch = BUILD / "torch-venv/bin/pytest"
     pytest = [sys.executable, "-m", "pytest", "-q"]
     if with_torch.exists():
-        pytest.append(f"--ignore={TORCH_TESTS}")
+        pytest += [f"--ignore={folder}" for folder in TORCH_TESTS]
     if importlib.util.find_spec("xdist"):
         pytest += ["-n", JOBS]
     cases = [
@@ -90,7 +90,7 @@ def main() -> int:
     ]
     if with_torch.exists():
         report = f"--junitxml={REPORTS}/pytorch/all.xml"
-        cases += run("pytorch", [str(with_torch), "-q", "-n", JOBS, report, TORCH_TESTS])
+        cases += run("pytorch", [str(with_torch), "-q", "-n", JOBS, report, *TORCH_TESTS])
     print("== total")
     for reason, count in Counter(c.reason for c in cases if c.outcome == "skipped").items():
         print(f"skipped {count}: {reason}")

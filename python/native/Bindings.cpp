@@ -1,7 +1,9 @@
 // tilewright._native, whose types are in _native.pyi. It links the runtime and no LLVM.
 #include "python/native/Gil.h"
 #include "python/native/TorchCall.h"
+#include "runtime/core/EmbedParameters.h"
 #include "support/Error.h"
+#include "support/FileKinds.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -74,12 +76,37 @@ nb::tuple describe(const nb::bytes &image, const nb::bytes &place) {
         positions.append(position);
     return nb::tuple(positions);
   };
+  auto namesOf = [](const auto &ports) {
+    nb::list names;
+    for (const auto &port : ports)
+      names.append(textOf(port->name));
+    return nb::tuple(names);
+  };
   format::ModuleT module = decode(image, place);
   nb::list functions;
   for (const auto &function : module.functions)
     functions.append(nb::make_tuple(textOf(function->name), typesOf(function->arguments),
-                                    typesOf(function->results), updatedIn(function->arguments)));
+                                    typesOf(function->results), updatedIn(function->arguments),
+                                    namesOf(function->arguments), namesOf(function->results)));
   return nb::make_tuple(textOf(module.target->name), functions);
+}
+
+nb::bytes embed(const nb::bytes &image, const nb::bytes &parameters) {
+  format::ModuleT module = decode(image, nb::bytes(""));
+  std::string whole;
+  withoutGil([&, path = std::string(viewOf(parameters))] {
+    runtime::embedParameters(module, path);
+    whole = format::encode(module);
+  });
+  return nb::bytes(whole.data(), whole.size());
+}
+
+/// The importer, the extra that it needs, and what the file is. None if it needs no importer.
+nb::object importerOf(const nb::bytes &content, const nb::bytes &name) {
+  std::optional<FileKind> kind = recognise(viewOf(content), viewOf(name));
+  if (!kind || kind->importer.empty())
+    return nb::none();
+  return nb::make_tuple(textOf(kind->importer), textOf(kind->extra), textOf(kind->description));
 }
 
 void bindDevice(nb::module_ &native) {
@@ -196,6 +223,8 @@ NB_MODULE(_native, native) {
   nb::register_exception_translator(translate);
   native.attr("version") = TILEWRIGHT_VERSION;
   native.def("describe", describe);
+  native.def("embed", embed);
+  native.def("importer_of", importerOf);
   bindDevice(native);
   bindResult(native);
   bindProgram(native);

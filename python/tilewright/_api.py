@@ -1,9 +1,8 @@
 """The two ways to get a module."""
 
-import importlib
+import importlib.util
 import os
 import sys
-from collections.abc import Callable
 from typing import Any, Protocol, overload
 
 from tilewright import _files
@@ -11,7 +10,13 @@ from tilewright._errors import UsageError
 from tilewright._files import StrPath
 from tilewright._module import Module
 from tilewright._operands import Parameters
-from tilewright._source import check_options, check_placement, compile_source, load_image
+from tilewright._source import (
+    check_options,
+    check_placement,
+    compile_source,
+    find_importer,
+    load_image,
+)
 
 
 class _ExportedProgram(Protocol):
@@ -21,9 +26,22 @@ class _ExportedProgram(Protocol):
     def graph_signature(self) -> Any: ...
 
 
+class _OnnxModel(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+class _JaxExport(Protocol):
+    def serialize(self) -> bytearray: ...
+
+
+class _CompiledProgram(Protocol):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def save(self, path: StrPath, parameters: StrPath | None = None) -> None: ...
+
+
 @overload
 def compile(
-    source: str | bytes | os.PathLike[str],
+    source: str | bytes | os.PathLike[str] | _OnnxModel | _JaxExport,
     *,
     target: str = ...,
     device: str = ...,
@@ -51,7 +69,7 @@ def compile(
     cache: bool = ...,
     pack_weights: bool = ...,
     strict: bool = ...,
-) -> Callable[..., Any]: ...
+) -> _CompiledProgram: ...
 def compile(
     source: object,
     *,
@@ -68,7 +86,7 @@ def compile(
     pack_weights: bool = False,
     strict: bool = False,
 ) -> Any:
-    """Compiles MLIR text, bytecode or a file of either, or a `torch.export` program.
+    """Compiles MLIR, StableHLO, an ONNX model, or a JAX or PyTorch export, or a file of one.
 
     The options are those of the `tilewright` command, and the default target is `cpu`.
     `parameters` is files, `{"scope": files}` or `{"scope": {"name": tensor}}`; tensors are not read
@@ -88,6 +106,8 @@ def compile(
         "parameters": parameters,
         "cache": cache,
     }
+    if not _is_exported_program(source):
+        source = _load_archive(source) or source
     if _is_exported_program(source):
         # Tracing takes seconds, so a wrong option is reported first.
         check_options(device, threads, tuning, dump_dir)
@@ -114,6 +134,17 @@ def load(
         _files.check_path("a module's file", source)
         return load_image(_files.read(source), os.fspath(source), device, threads, parameters)
     raise UsageError(f"a module must be a path or bytes, not {type(source).__name__}")
+
+
+def _load_archive(source: object) -> object:
+    """The program in a `.pt2` archive, or None for any other source."""
+    found = find_importer(source)
+    if not found or found[0].extra != "torch":
+        return None
+    importer, content, name = found
+    if not importlib.util.find_spec("torch"):
+        raise importer.lack(name)
+    return importlib.import_module("tilewright._torch.archive").load(content, name)
 
 
 def _is_exported_program(source: object) -> bool:

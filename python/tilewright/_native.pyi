@@ -5,10 +5,18 @@ from numpy.typing import NDArray
 
 version: str
 
-def describe(
-    image: bytes, place: bytes, /
-) -> tuple[str, list[tuple[str, tuple[str, ...], tuple[str, ...], tuple[int, ...]]]]:
-    """A module's target, and each function's name, types, and updated arguments' positions."""
+_Words = tuple[str, ...]
+# A function's name, types, updated arguments' positions, and its arguments' and results' names.
+Signature = tuple[str, _Words, _Words, tuple[int, ...], _Words, _Words]
+
+def describe(image: bytes, place: bytes, /) -> tuple[str, list[Signature]]:
+    """A module's target and functions."""
+
+def embed(image: bytes, parameters: bytes, /) -> bytes:
+    """The module, with the parameters in that file as constants."""
+
+def importer_of(content: bytes, name: bytes, /) -> tuple[str, str, str] | None:
+    """The fields of an `Importer`."""
 
 class Device:
     def __init__(self, target: str, name: str, threads: int, emulator: bytes, /) -> None: ...

@@ -14,7 +14,7 @@ from tilewright._streams import Site, is_torch_tensor
 from tilewright._tensor import GPU_MEMORY
 
 Scope = StrPath | Sequence[StrPath] | Mapping[str, Any]
-Parameters = StrPath | Sequence[StrPath] | Mapping[str, Scope]
+Parameters = StrPath | Sequence[StrPath] | Mapping[str, Scope] | Mapping[str, Any]
 
 _PLAIN = frozenset(map(numpy.dtype, "?bBhHiIlLqQefd"))
 # The types that ml_dtypes adds to NumPy, and MLIR's names for them.
@@ -116,6 +116,10 @@ def _lend_unusual(array: Any) -> object:
     return array.astype(array.dtype.newbyteorder("=")) if array.dtype.kind in "biuf" else array
 
 
+def _is_tensor(value: object) -> bool:
+    return hasattr(value, "__dlpack__")
+
+
 class ParameterSources:
     """The files and the tensors of a `parameters` option. The empty scope serves every scope."""
 
@@ -124,7 +128,11 @@ class ParameterSources:
         self._tensors: dict[str, Mapping[str, Any]] = {}
         if parameters is None:
             return
-        scopes = parameters if isinstance(parameters, Mapping) else {"": parameters}
+        # A state_dict is the tensors of every scope.
+        has_scopes = isinstance(parameters, Mapping) and not any(
+            map(_is_tensor, parameters.values())
+        )
+        scopes: Any = parameters if has_scopes else {"": parameters}
         for scope, given in scopes.items():
             paths: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
             if isinstance(scope, str) and isinstance(given, Mapping):
@@ -133,7 +141,7 @@ class ParameterSources:
                 self.files += [(scope, os.fsencode(os.path.abspath(path))) for path in paths]
             else:
                 raise UsageError(
-                    'parameters must be files, {"scope": files} or {"scope": {"name": tensor}}, '
+                    'parameters must be files, {"name": tensor}, or either under {"scope": ...}, '
                     f"but the scope {scope!r} has a {type(given).__name__}"
                 )
 

@@ -8,6 +8,7 @@ from tilewright import _files
 from tilewright._compiler import Job
 from tilewright._errors import UsageError
 from tilewright._files import StrPath
+from tilewright._importing import Importer
 from tilewright._module import Module
 from tilewright._operands import Parameters
 
@@ -28,10 +29,14 @@ def compile_source(
     dump_dir: StrPath | None = None,
     cache: bool = True,
 ) -> Module:
-    """`tilewright.compile` of MLIR text, bytecode or a file of either."""
+    """`tilewright.compile` of anything but an exported program."""
     check_options(device, threads, tuning, dump_dir)
+    program, weights = _content_or_path(source), None
+    if found := find_importer(program):
+        importer, content, name = found
+        program, weights = importer.run(content, name)
     job = Job(
-        _content_or_path(source),
+        program,
         target="cpu" if target is None else target,
         cpu=cpu,
         backend=backend,
@@ -42,9 +47,25 @@ def compile_source(
     )
     image = job.run_cached() if cache and dump_dir is None else job.run()
     module = Module(image, "", device, threads or 0)
+    module._instance.weights = weights
     if parameters is not None:
         module._instance.get(parameters)
     return module
+
+
+def find_importer(source: object) -> tuple[Importer, bytes, str] | None:
+    """With the source's content and its name, if it is not MLIR that the compiler reads itself."""
+    program = _content_or_path(source)
+    # A pipe can be read only once, and the compiler reports a missing file.
+    if isinstance(program, Path) and not (program.is_file() and os.access(program, os.R_OK)):
+        return None
+    content, name = (
+        (program, "<source>")
+        if isinstance(program, bytes)
+        else (_files.read(program), str(program))
+    )
+    importer = Importer.of(content, name)
+    return (importer, content, name) if importer else None
 
 
 def load_image(
@@ -81,10 +102,16 @@ def _content_or_path(source: object) -> bytes | Path:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if isinstance(source, str):
-        is_path = os.path.isfile(source) or re.fullmatch(r"[^\s{\0]+|[^\n{\0]+\.mlir(bc)?", source)
+        is_path = os.path.isfile(source) or re.fullmatch(
+            r"[^\s{\0]+|[^\n{\0]+\.(mlir(bc)?|onnx|pt2)", source
+        )
         return Path(source) if is_path else source.encode(errors="surrogateescape")
     if isinstance(source, os.PathLike):
         return Path(source)
+    # An onnx.ModelProto, and a jax.export.Exported.
+    for method in ("SerializeToString", "serialize"):
+        if hasattr(source, method):
+            return bytes(getattr(source, method)())
     raise UsageError(
         "the source must be MLIR text, bytes, a path or a torch.export.ExportedProgram, "
         f"not {type(source).__name__}"

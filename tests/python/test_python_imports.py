@@ -19,7 +19,7 @@ def imported_names(tree, package):
             base += node.module.split(".") if node.module else []
             yield from ([*base, alias.name] for alias in node.names)
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
-            yield ast.literal_eval(node.args[0]).split(".")
+            yield from (x.value.split(".") for x in node.args[:1] if isinstance(x, ast.Constant))
 
 
 def import_graph(root):

@@ -17,8 +17,15 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from tilewright._errors import UsageError
-from tilewright._torch import updates
+from tilewright._files import StrPath
+from tilewright._importers.program import Program
+from tilewright._importers.weights import write_safetensors
+from tilewright._importing import NamelessFile
+from tilewright._module import check_destinations
+from tilewright._source import compile_source
+from tilewright._torch import standalone, updates
 from tilewright._torch.decompositions import export_decompositions, tracing
+from tilewright._torch.dialect import PARAMETER_SCOPE
 from tilewright._torch.gradients import (
     Histories,
     autograd_state,
@@ -29,6 +36,7 @@ from tilewright._torch.gradients import (
 from tilewright._torch.graph import CompiledGraph
 from tilewright._torch.layouts import meta
 from tilewright._torch.options import Options
+from tilewright._torch.part import device_of
 
 # How many kinds of call are remembered to have passed the checks.
 _CHECKED_LIMIT = 4096
@@ -145,7 +153,10 @@ class _Exported:
         module = _with_writes(self._functional, self._original)
         self._compiled = CompiledGraph(module, range(len(self._state)), options)
         self._packs, self._is_strict = options.pack_weights, options.strict
-        self._compiled.load(self._state)
+        self._settings = options.on(device_of(module))
+        # A machine without that GPU can still save the program.
+        if self._packs or not self._settings["target"].startswith("sm_"):
+            self._compiled.load(self._state)
         nodes = functional.graph.find_nodes(op="placeholder")
         names = [*self._functional.names, *(node.name for node in nodes[len(self._state) :])]
         self._examples = list(zip(names, map(meta, nodes), strict=True))
@@ -162,6 +173,17 @@ class _Exported:
         else:
             outputs = self._run(state, leaves)
         return pytree.tree_unflatten(outputs, self._program.call_spec.out_spec)
+
+    def save(self, path: StrPath, parameters: StrPath | None = None) -> None:
+        """Writes a `.twm` file that runs without PyTorch. The weights, as they are now, go into it,
+        or to `parameters` as safetensors."""
+        check_destinations(path, parameters)
+        program = standalone_program(self._program, "<exported>", PARAMETER_SCOPE)
+        module = compile_source(program.text, **self._settings)
+        module._instance.weights = weights = NamelessFile()
+        with weights.path.open("wb") as file:
+            write_safetensors(file, program.weights)
+        module.save(path, parameters)
 
     def _run(self, state: list[Any], leaves: list[Any]) -> Any:
         inputs = [*state, *leaves]
@@ -212,6 +234,10 @@ class _Exported:
                 raise ValueError(f"{name} must be of {example.dtype}, not {value.dtype}")
             if i < len(state) and example.shape != value.shape:
                 raise ValueError(f"{name} must be {list(example.shape)}, not {list(value.shape)}")
+
+
+def standalone_program(program: ExportedProgram, place: str, scope: str) -> Program:
+    return standalone.write(_decomposed(program, Options({})), program, place, scope)
 
 
 def compile_exported(program: ExportedProgram, **options: Any) -> Callable[..., Any]:
