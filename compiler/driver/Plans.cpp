@@ -234,6 +234,7 @@ std::vector<std::string> flagsOf(const Options &options) {
   add("--max-registers=", &Options::maxRegisters);
   add("-O", &Options::optLevel);
   add("--codegen-opt=", &Options::codegenOpt);
+  add("--tf32=", &Options::tf32);
   add("--plan=", &Options::plan);
   if (!options.ukernels || options.portableUkernels)
     flags.emplace_back(options.ukernels ? "--ukernels=portable" : "--ukernels=none");

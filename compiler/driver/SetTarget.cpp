@@ -69,6 +69,8 @@ void setTarget(ModuleOp module, const Options &options) {
   } else {
     throw UsageError("unknown target '" + options.target + "'; the targets are " + targetNames());
   }
+  if (options.tf32 != "none" && family != cpu::family.name)
+    settings.features = "+tf32-" + options.tf32;
   if (options.backend == "direct" && family != gpu::amd::family.name)
     throw UsageError("--backend=direct needs an AMD target, not '" + options.target + "'");
   if (options.maxRegisters && !module->hasAttr(amdgcn::chipAttrName))

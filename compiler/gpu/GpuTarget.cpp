@@ -28,6 +28,12 @@ const Chip &chipOf(ArrayRef<Chip> chips, const std::string &name) {
   throw UsageError("unknown chip '" + name + "'");
 }
 
+Tf32 tf32In(StringRef features) {
+  if (features == "+tf32-convolutions")
+    return Tf32::Convolutions;
+  return features == "+tf32-all" ? Tf32::Always : Tf32::Never;
+}
+
 /// Leaves `b` in the function's body.
 LLVM::LLVMFuncOp startFunction(ImplicitLocOpBuilder &b, StringRef name, Signature signature) {
   SmallVector<Type> types(signature.buffers,
@@ -63,8 +69,8 @@ void registerGpuDialects(DialectRegistry &registry) {
 }
 
 GpuTarget::GpuTarget(ArrayRef<Chip> chips, const Settings &settings, const Fields &forced)
-    : chip(chipOf(chips, settings.chip)), optLevel(settings.optLevel), forced(forced.as<Forced>()) {
-}
+    : chip(chipOf(chips, settings.chip)), optLevel(settings.optLevel), forced(forced.as<Forced>()),
+      tf32(tf32In(settings.features)) {}
 
 Alternatives GpuTarget::alternativesOf(const Kernel &kernel) const {
   if (auto plan = kernel.plan.getIf<MatmulPlan>())

@@ -5,6 +5,7 @@
 #include "compiler/gpu/elementwise/Elementwise.h"
 #include "compiler/gpu/matmul/ChannelsLast.h"
 #include "compiler/gpu/matmul/MatmulPlan.h"
+#include "compiler/gpu/matmul/PackedWeights.h"
 #include "compiler/gpu/matmul/Padding.h"
 #include "compiler/gpu/order/GpuOrder.h"
 #include "compiler/gpu/reduce/Rows.h"
@@ -77,6 +78,8 @@ std::vector<Kernel> GpuTarget::plan(Kernel kernel, Pool &pool) const {
       parts.push_back(kernel);
       return planEach(parts, pool);
     }
+  if (std::optional<Kernel> rows = optLevel >= 2 ? readWeightsInOrder(kernel, pool) : std::nullopt)
+    return planEach({*rows, kernel}, pool);
   std::optional<Contraction> siblings = matchSiblings(kernel);
   if (siblings && (optLevel < 2 || forced.siblings == 0 || !readsPlainOperands(*siblings)))
     return planEach(separateSiblings(kernel, pool, *siblings), pool);

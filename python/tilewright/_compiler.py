@@ -34,6 +34,7 @@ class Job:
     cpu: str | None = None
     backend: str | None = None
     opt_level: int | None = None
+    tf32: str | None = None
     tuning: _files.StrPath | None = None
     threads: int | None = None
     dump_dir: _files.StrPath | None = None
@@ -80,6 +81,7 @@ class Job:
 
     def _deciding_flags(self) -> list[str]:
         named = {"--target": self.target, "--cpu": self.cpu, "--backend": self.backend}
+        named["--tf32"] = None if self.tf32 == "none" else self.tf32
         return _flags(named) + ([] if self.opt_level is None else [f"-O{self.opt_level}"])
 
     def _deciding_facts(self) -> Iterator[bytes]:

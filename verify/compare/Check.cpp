@@ -143,6 +143,8 @@ Outcome Checker::check(const Case &subject, const Execution &execution,
                        const Execution *peer) const {
   if (execution.results.empty())
     return {.fault = execution.fault};
+  if (options.compile.tf32 != "none" && execution.target != "cpu")
+    subject.program->setAttr(tf32AttrName, UnitAttr::get(subject.program->getContext()));
   Reference reference(buildModel(subject.program, subject.function, subject.arguments,
                                  options.parameters, execution.calls));
   if (execution.calls == 1 && leastWork(reference) > stagingThreshold * options.budget)

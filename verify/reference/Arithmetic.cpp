@@ -72,6 +72,19 @@ double overflowed(const Trial &trial, const Format &format, double value) {
              : value;
 }
 
+/// A kernel may leave the operand as it is, round it, or cut it off.
+double perhapsTf32(const Trial &trial, double value, uint64_t site) {
+  static constexpr Format tf32{11, 8, 0x1p-11, 0x1p-126, 0x1.FFCp127};
+  constexpr int dropped = 53 - tf32.precision;
+  auto cut = std::bit_cast<double>(std::bit_cast<uint64_t>(value) >> dropped << dropped);
+  if (trial.rounding < Rounding::Perturbed || !std::isfinite(value) || cut == value)
+    return value;
+  if (trial.rounding == Rounding::Truncating)
+    return cut;
+  return perturb(value, tf32, roundingNoise, tf32.smallest(),
+                 noise(value, trial.seed + (site << 40)));
+}
+
 FloatKind atLeastF32(FloatKind kind) {
   return kind == APFloat::S_IEEEhalf || kind == APFloat::S_BFloat ? APFloat::S_IEEEsingle : kind;
 }
@@ -171,6 +184,8 @@ double fromBits(uint64_t bits, FloatKind kind) {
 }
 
 double roundResult(const Trial &trial, double value, FloatKind kind, uint64_t site) {
+  if (kind == APFloat::S_FloatTF32)
+    return perhapsTf32(trial, value, site);
   const Format *format = formatOf(kind);
   if (!format || trial.rounding == Rounding::AsWritten)
     return roundToNearest(value, kind);

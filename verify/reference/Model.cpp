@@ -180,6 +180,7 @@ Model buildModel(ModuleOp program, StringRef function, std::span<const runtime::
       ->loadDialect<affine::AffineDialect, linalg::LinalgDialect, math::MathDialect,
                     scf::SCFDialect, tensor::TensorDialect, ir::TwDialect>();
   Model model;
+  model.allowsTf32 = program->hasAttr(tf32AttrName);
   Assembler assembler(model, program, parameters);
   for (auto candidate : program.getOps<func::FuncOp>())
     if (candidate->hasAttr(ir::initializerAttrName))

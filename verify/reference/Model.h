@@ -35,11 +35,15 @@ struct Model {
   /// value of an offset or a stride.
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, size_t> observed;
 
+  bool allowsTf32 = false;
+
   /// Whether the time to compile it matters more than the time to run it.
   bool isLong() const { return generics.size() > 64; }
 };
 
 inline constexpr llvm::StringLiteral genericAttrName = "reference.generic";
+/// On a program whose f32 matmuls may round their operands to tf32.
+inline constexpr llvm::StringLiteral tf32AttrName = "reference.tf32";
 inline constexpr llvm::StringLiteral entryName = "reference";
 
 /// The initializer of `program`, then `calls` calls of `function` on `arguments`.

@@ -231,6 +231,9 @@ private:
     bool isExact = isa<math::AbsFOp, math::CopySignOp, math::CeilOp, math::FloorOp, math::RoundOp,
                        math::RoundEvenOp, math::TruncOp>(op) ||
                    (isa<arith::ArithDialect>(op->getDialect()) && !isRounded);
+    if (types.isTerm && types.result.isF32() && model.allowsTf32)
+      for (OpOperand &factor : op->getOpOperands())
+        factor.set(round(builder, factor.get(), builder.getTF32Type()));
     if (isExact || types.isTerm || !isa<FloatType>(types.result))
       return;
     builder.setInsertionPointAfter(op);

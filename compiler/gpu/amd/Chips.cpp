@@ -7,6 +7,8 @@ namespace {
 using enum Dim;
 
 constexpr int64_t waveSize = 64;
+/// It is given as an f32, whose low 13 bits are ignored.
+constexpr Element tf32{"tf32", 32};
 
 /// A square MFMA of one block. Lanes count through the rows of an operand first, and then along K.
 ///
@@ -91,6 +93,8 @@ std::vector<MmaAtom> cdna3Atoms() {
       mfma("v_mfma_f32_32x32x8_bf16", "f32.32x32x8bf16.1k", bf16, 32, 8, 1024),
       mfma("v_mfma_i32_32x32x16_i8", "i32.32x32x16.i8", i8, 32, 16, 2048),
       mfma("v_mfma_f32_32x32x2_f32", "f32.32x32x2f32", f32, 32, 2, 128),
+      mfma("v_mfma_f32_16x16x8_xf32", "f32.16x16x8.xf32", tf32, 16, 8, 512),
+      mfma("v_mfma_f32_32x32x4_xf32", "f32.32x32x4.xf32", tf32, 32, 4, 512),
       fp8Mfma("v_mfma_f32_16x16x32_fp8_fp8", "f32.16x16x32.fp8.fp8", e4m3fnuz, e4m3fnuz, 16, 32),
       fp8Mfma("v_mfma_f32_16x16x32_fp8_bf8", "f32.16x16x32.fp8.bf8", e5m2fnuz, e4m3fnuz, 16, 32),
       fp8Mfma("v_mfma_f32_16x16x32_bf8_fp8", "f32.16x16x32.bf8.fp8", e4m3fnuz, e5m2fnuz, 16, 32),

@@ -110,7 +110,8 @@ private:
 
   FailureOr<Value> lower(simt::MmaOp op) {
     Type element = getElementTypeOrSelf(op.getLhs());
-    const MmaAtom *atom = chip.mmaOf(element, widthOf(op.getAccumulator()));
+    const MmaAtom *atom =
+        chip.mmaOf(op->hasAttr("tf32") ? b.getTF32Type() : element, widthOf(op.getAccumulator()));
     if (!atom || op.getLhs().getType() != op.getRhs().getType())
       return failure();
     // K may be summed in any order, so a chunk is simply dealt out to the instructions.

@@ -285,7 +285,7 @@ std::optional<InterleavedChoice> chooseInterleaved(const Kernel &kernel, const M
                                                    bool maySplit) {
   const Chip &chip = target.chip;
   if (!chip.costs.calibrated || target.optLevel < 3 || !isWanted(target.forced) ||
-      plain.mmaM != chip.mmaAtoms.front().m || plain.operandBits > 16)
+      plain.mmaM != chip.mmaAtoms.front().m || plain.operandBits > 16 || plain.scalesSums)
     return std::nullopt;
   if (std::optional<Index> excess = excessOverNarrow(kernel); !excess || excess->offset() != 0)
     return std::nullopt;

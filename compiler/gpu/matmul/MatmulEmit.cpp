@@ -1,9 +1,12 @@
 // A matmul whose loop works in whole steps. The plan's schedule (pipeline/Schedule.h) orders the
 // work, and this file says what each piece of it is. The backend orders the instructions.
 #include "compiler/gpu/matmul/Denormals.h"
+#include "compiler/gpu/matmul/Dequantiser.h"
 #include "compiler/gpu/matmul/InterleavedLoop.h"
 #include "compiler/gpu/matmul/MatmulWave.h"
+#include "compiler/gpu/matmul/SumScales.h"
 #include "compiler/gpu/pipeline/Pipeline.h"
+#include "compiler/kernel/cores/Nibbles.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -18,7 +21,15 @@ constexpr int64_t widenedElements = 2;
 class MatmulEmitter : MatmulWave, PipelineBody {
 public:
   MatmulEmitter(const Kernel &kernel, const MatmulPlan &plan, Emission &emission)
-      : MatmulWave(kernel, plan, emission) {}
+      : MatmulWave(kernel, plan, emission), dequantisers(operands.size()) {
+    for (auto [operand, dequantiser] : llvm::zip_equal(operands, dequantisers))
+      if (isDequantised(operand.source.value))
+        dequantiser.emplace(emission, operand.stager->staging);
+    if (const std::optional<BlockScaled> &apart = matmul.blockScaled) {
+      stageScales(rowScales, matmul.lhs, apart->lhsScale, tile.m);
+      stageScales(columnScales, matmul.rights[0], apart->rhsScale, tile.n);
+    }
+  }
 
   void emit() {
     guard.emplace(emission, element, /*watchesAccumulators=*/true);
@@ -32,6 +43,15 @@ public:
   }
 
 private:
+  void stageScales(std::optional<SumScales> &scales, const TiledMatmul::Operand &operand,
+                   Expr scale, const Index &tileNumber) {
+    int64_t side = operand.stages.side;
+    if (scale)
+      scales.emplace(emission,
+                     OperandTile{gemm, scale, operand.side, tile.batch, tileNumber * side},
+                     StageShape{side, plan.tileK, plan.stages, true});
+  }
+
   Values accumulate(const Schedule &schedule) {
     Values zeros = zeroAccumulators();
     return runPipeline(emission, schedule, *this, gemm.k.extent.ceilDiv(plan.tileK),
@@ -44,8 +64,12 @@ private:
 
   Values fetch(const Index &step, const Index &stage) override {
     Values fetched;
-    for (Operand &operand : operands) {
-      llvm::append_range(fetched, operand.stager->fetch(step, stage));
+    for (std::optional<SumScales> *scales : {&rowScales, &columnScales})
+      if (*scales)
+        llvm::append_range(fetched, (*scales)->fetch(step));
+    for (auto [operand, dequantiser] : llvm::zip_equal(operands, dequantisers)) {
+      llvm::append_range(fetched, dequantiser ? dequantiser->fetch(step)
+                                              : operand.stager->fetch(step, stage));
       if (operand.scales)
         llvm::append_range(fetched, operand.scales->fetch(step));
     }
@@ -56,8 +80,13 @@ private:
     auto take = [&](size_t count) {
       return std::exchange(fetched, fetched.drop_front(count)).take_front(count);
     };
-    for (Operand &operand : operands) {
-      Values blocks = guard->admit(take(operand.stager->fetchedValues()));
+    for (std::optional<SumScales> *scales : {&rowScales, &columnScales})
+      if (*scales)
+        (*scales)->deposit(take((*scales)->fetchedValues()), stage);
+    for (auto [operand, dequantiser] : llvm::zip_equal(operands, dequantisers)) {
+      Values blocks =
+          guard->admit(dequantiser ? dequantiser->decode(take(dequantiser->fetchedValues()))
+                                   : Values(take(operand.stager->fetchedValues())));
       if (operand.source.isRecoded)
         for (Value &block : blocks)
           block = recodeAsFnuz(b, block);
@@ -101,6 +130,28 @@ private:
   }
 
   Values multiply(const Index &stage, ValueRange fragments, ValueRange accumulators) override {
+    if (!plan.scalesSums)
+      return multiplyStep(stage, fragments, accumulators);
+    Values sums = multiplyStep(stage, fragments, zeroAccumulators());
+    Position own =
+        fragment.accumulator.indexAt({.item = Evaluator::lanes(fragment.items()), .lane = lane});
+    auto read = [&](std::optional<SumScales> &scales, const WavePart &part, const Index &place) {
+      return llvm::map_to_vector(llvm::seq(part.fragments), [&](int64_t number) {
+        return scales ? e.placeholder(scales->read(stage, part.startOf(number), place))
+                      : e.pool.real(b.getF32Type(), 1);
+      });
+    };
+    auto ofRows = read(rowScales, rows, own.row),
+         ofColumns = read(columnScales, columns, own.column);
+    for (auto [i, sum] : llvm::enumerate(sums)) {
+      Expr scale = e.pool.combine(Combiner::Mul, ofRows[i / ofColumns.size()],
+                                  ofColumns[i % ofColumns.size()]);
+      sum = math::FmaOp::create(b, sum, e.value(scale, fragment.items()), accumulators[i]);
+    }
+    return sums;
+  }
+
+  Values multiplyStep(const Index &stage, ValueRange fragments, ValueRange accumulators) {
     if (guard->isRedoing())
       return multiplyWidened(accumulators);
     if (!fragments.empty()) {
@@ -152,6 +203,9 @@ private:
   }
 
   std::optional<DenormalGuard> guard;
+  /// For each operand.
+  std::vector<std::optional<Dequantiser>> dequantisers;
+  std::optional<SumScales> rowScales, columnScales;
 };
 
 } // namespace

@@ -5,6 +5,7 @@
 #include "compiler/gpu/matmul/ChannelsLast.h"
 #include "compiler/gpu/matmul/InterleavedPlan.h"
 #include "compiler/gpu/matmul/TiledMatmul.h"
+#include "compiler/kernel/cores/Nibbles.h"
 #include "compiler/kernel/cores/Siblings.h"
 #include "compiler/kernel/transform/Transforms.h"
 
@@ -34,6 +35,12 @@ Type operandType(const Contraction &c, Pool &pool, const Chip &chip) {
   return staysNarrow ? narrow : accumulator;
 }
 
+bool mayUseTf32(const Contraction &c, Pool &pool, const GpuTarget &target) {
+  bool isConvolution = !llvm::all_of(loadsOf({c.lhs, c.rhs}), visitsOnce);
+  return (target.tf32 == Tf32::Always || (target.tf32 == Tf32::Convolutions && isConvolution)) &&
+         target.chip.mmaFor(FloatTF32Type::get(pool.context));
+}
+
 /// What a matmul's operands become on their way to shared memory.
 struct Staged {
   /// The type of both, or of the wider one.
@@ -42,18 +49,27 @@ struct Staged {
   std::optional<QuantisedMma> quantised;
   /// Whether there are small floats that it does not take.
   bool isWidened = false;
+  std::optional<BlockScaled> blockScaled = std::nullopt;
+  bool isTf32 = false;
+
+  /// What the instruction takes the operands for.
+  Type multiplied() const { return isTf32 ? FloatTF32Type::get(element.getContext()) : element; }
 
   const MmaAtom *atom(const Chip &chip, std::optional<int64_t> m = std::nullopt) const {
-    return quantised ? quantised->atom(chip, m) : chip.mmaFor(element, m);
+    return quantised ? quantised->atom(chip, m) : chip.mmaFor(multiplied(), m);
   }
 };
 
 /// This may rewrite the kernel, and then updates `c`.
-Staged chooseStaged(Kernel &kernel, Pool &pool, Contraction &c, const Chip &chip) {
+Staged chooseStaged(Kernel &kernel, Pool &pool, Contraction &c, const GpuTarget &target) {
+  const Chip &chip = target.chip;
   bool isSmall = hasSmallFloats(c) && c.siblings.empty();
-  if (auto own = isSmall ? prepareSmallFloats(kernel, pool, c, chip) : std::nullopt)
-    return {own->lhs.bits() >= own->rhs.bits() ? own->lhs.format : own->rhs.format, own};
-  return {operandType(c, pool, chip), std::nullopt, isSmall};
+  auto [own, apart] = isSmall ? prepareSmallFloats(kernel, pool, c, chip) : SmallFloats();
+  if (own)
+    return {own->lhs.bits() >= own->rhs.bits() ? own->lhs.format : own->rhs.format, own, false,
+            apart};
+  Type element = apart ? narrowed(apart->lhs).value->type : operandType(c, pool, chip);
+  return {element, std::nullopt, isSmall, apart, element.isF32() && mayUseTf32(c, pool, target)};
 }
 
 /// The bytes that each element of an operand takes in a stage, and in registers on its way there.
@@ -75,7 +91,8 @@ public:
       : c(c), target(target), chip(target.chip), operands(staged), element(staged.element),
         hasMma(staged.atom(chip) != nullptr), bytes(llvm::divideCeil(storageBits(element), 8)),
         accumulatorBytes(storageBits(c.accumulator->type) / 8),
-        sumLimit(SumLimit::ofMatmul(element)), isLong(isLong), products(std::ssize(c.products())) {
+        sumLimit(SumLimit::ofMatmul(staged.multiplied())), isLong(isLong),
+        products(std::ssize(c.products())) {
     if (staged.quantised) {
       lhs = bytesOf(staged.quantised->lhs, staged.atom(chip)->a, c.m);
       rhs = bytesOf(staged.quantised->rhs, staged.atom(chip)->b, c.n);
@@ -95,6 +112,8 @@ public:
                       estimate(c.k),
                       (lhs.shared + rhs.shared) / 2,
                       accumulatorBytes};
+    // A part's end would mask its scales within a block, which then is no block.
+    maySplit &= !operands.blockScaled || tripCount(c.k).exactDiv(stepAlongK());
     ArrayRef<int64_t> splits = ArrayRef(splitCounts).take_front(maySplit ? SIZE_MAX : 1);
     Shortlist<Candidate> shortlist;
     for (const MmaAtom *atom : atoms()) {
@@ -175,10 +194,11 @@ private:
     auto inStep = [&](double ofLhs, double ofRhs) {
       return int64_t((double(tile.m) * ofLhs + double(tile.n) * ofRhs) * double(tileK));
     };
-    int64_t stageBytes = inStep(lhs.shared, rhs.shared);
+    int64_t scaleBytes = operands.blockScaled ? (tile.m + tile.n) * accumulatorBytes : 0;
+    int64_t stageBytes = inStep(lhs.shared, rhs.shared) + scaleBytes;
     bool hasBlocks = isLong || sumLimit.isExceededBy(tripCount(c.k).ceilDiv(split));
 
-    int64_t accumulated = (hasBlocks ? 2 : 1) * tile.m * tile.n * accumulatorBytes;
+    int64_t accumulated = (1 + hasBlocks + (scaleBytes > 0)) * tile.m * tile.n * accumulatorBytes;
     int64_t staged = inStep(lhs.staging, rhs.staging);
     int64_t fragments = waveM / fragment.m + waveN / fragment.n;
     int64_t registers = spareRegisters + accumulated / registerBytes / threads +
@@ -235,16 +255,18 @@ Schedule scheduleOf(const Candidate &chosen, const Index &k, const GpuTarget &ta
   return schedule;
 }
 
-MatmulPlan planOf(const Candidate &chosen, const Gemm &gemm, Type element,
+MatmulPlan planOf(const Candidate &chosen, const Gemm &gemm, const Staged &staged,
                   const GpuTarget &target) {
   return {.mmaM = chosen.atom ? std::optional(chosen.atom->m) : std::nullopt,
-          .operandBits = storageBits(element),
+          .operandBits = storageBits(staged.element),
+          .isTf32 = staged.isTf32,
+          .scalesSums = staged.blockScaled.has_value(),
           .tile = chosen.tile,
           .tileK = chosen.tileK,
           .stages = chosen.stages,
           .resident = chosen.resident,
           .schedule = scheduleOf(chosen, gemm.k.extent, target),
-          .longSum = SumLimit::ofMatmul(element).plan(chosen.hasBlocks)};
+          .longSum = SumLimit::ofMatmul(staged.multiplied()).plan(chosen.hasBlocks)};
 }
 
 Plan explained(const MatmulPlan &plan, const Staged &staged, const Chip &chip) {
@@ -255,6 +277,10 @@ Plan explained(const MatmulPlan &plan, const Staged &staged, const Chip &chip) {
       reason = llvm::formatv("its small floats are widened to {0} in registers", element);
     else if (staged.quantised && staged.quantised->exponent() != 0)
       reason = "a matrix instruction takes its f8E4M3FN, recoded exactly as f8E4M3FNUZ";
+    if (staged.blockScaled)
+      reason += ", and the blocks' scales multiply each step's sums";
+    if (staged.isTf32)
+      reason = "a matrix instruction rounds its operands to tf32, as was asked";
     return {plan, reason, staged.atom(chip, plan.mmaM)->mnemonic};
   }
   return {plan,
@@ -264,9 +290,11 @@ Plan explained(const MatmulPlan &plan, const Staged &staged, const Chip &chip) {
 /// Stores an operand first if every tile would otherwise compute it again at some cost.
 std::optional<Kernel> storeCostlyOperand(Kernel &kernel, Pool &pool, const Contraction &c) {
   for (const auto &[operand, otherSide] : {std::pair(c.lhs, c.n), std::pair(c.rhs, c.m)}) {
-    // Small floats stay as small as they are.
+    // What is quantised stays as small as it is.
     std::optional<Quantised> quantised = matchQuantised(pool, operand, c.k);
     bool isSmall = quantised && quantised->isFloat();
+    if (isDequantised(narrowed(operand).value))
+      continue;
     Expr value = isSmall ? quantised->storage : narrowed(operand).value;
     Exprs loads = loadsOf(value);
     int64_t masks = llvm::count_if(postOrder(value), [](Expr part) {
@@ -316,14 +344,13 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
     if (std::optional<Kernel> first = storeCostlyOperand(kernel, pool, *c))
       return target.planEach({*first, kernel}, pool);
 
-  Staged staged = chooseStaged(kernel, pool, *c, target.chip);
-  Type element = staged.element;
+  Staged staged = chooseStaged(kernel, pool, *c, target);
   std::optional<Candidate> chosen =
       Planner(*c, staged, target, false).best(mayAddKernels && target.optLevel >= 3);
   if (!chosen)
     return {};
   Gemm gemm = toGemm(kernel, pool, *c);
-  MatmulPlan plan = planOf(*chosen, gemm, element, target);
+  MatmulPlan plan = planOf(*chosen, gemm, staged, target);
   int64_t split = chosen->split;
   if (auto interleaved = chooseInterleaved(kernel, plan, pool, target, mayAddKernels)) {
     plan = interleaved->plan;
@@ -339,12 +366,13 @@ std::vector<Kernel> planMatmul(Kernel kernel, Pool &pool, const GpuTarget &targe
     return parts;
   }
 
-  if (SumLimit limit = SumLimit::ofMatmul(element); limit.mayBeExceededBy(gemm.k.extent)) {
+  if (SumLimit limit = SumLimit::ofMatmul(staged.multiplied());
+      limit.mayBeExceededBy(gemm.k.extent)) {
     std::optional<Candidate> withBlocks = Planner(*c, staged, target, true).best(false);
     if (!withBlocks)
       return {};
     limit.provide(plan.longSum,
-                  explained(planOf(*withBlocks, gemm, element, target), staged, target.chip));
+                  explained(planOf(*withBlocks, gemm, staged, target), staged, target.chip));
   }
   std::vector<Kernel> kernels =
       target.planEach(shuffleScales(kernel, plan, pool, target.chip), pool);

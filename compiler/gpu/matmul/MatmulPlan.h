@@ -14,6 +14,10 @@ struct MatmulPlan {
   /// Without one, lanes form outer products.
   std::optional<int64_t> mmaM;
   int64_t operandBits = 32;
+  /// Whether the instruction rounds f32 operands to tf32.
+  bool isTf32 = false;
+  /// Whether the operands' scales are applied to each step's sums (SumScales.h).
+  bool scalesSums = false;
   TileShape tile{1, 1, 1, 1};
   /// The elements of K in one step.
   int64_t tileK = 1;
@@ -42,6 +46,8 @@ struct MatmulPlan {
     field("interleave", self.interleaves, false);
     field("mma_m", self.mmaM);
     field("operand_bits", self.operandBits);
+    field("tf32", self.isTf32, false);
+    field("scales_sums", self.scalesSums, false);
     field("tile_m", self.tile.m);
     field("tile_n", self.tile.n);
     field("tile_k", self.tileK);

@@ -68,8 +68,12 @@ Value MatmulWave::multiplyFragments(Value left, Value right, Value accumulator, 
   if (const std::optional<QuantisedMma> &formats = matmul.quantised)
     return simt::QuantisedMmaOp::create(b, accumulator.getType(), left, formats->lhs.format, right,
                                         formats->rhs.format, accumulator, scales);
-  if (fragment.atom)
-    return simt::MmaOp::create(b, accumulator.getType(), left, right, accumulator);
+  if (fragment.atom) {
+    auto mma = simt::MmaOp::create(b, accumulator.getType(), left, right, accumulator);
+    if (plan.isTf32)
+      mma->setDiscardableAttr("tf32", b.getUnitAttr());
+    return mma;
+  }
   SmallVector<int64_t> ownRows, ownColumns;
   for (int64_t item = 0; item < fragment.items(); ++item) {
     Point own = fragment.accumulator.at({.item = item});

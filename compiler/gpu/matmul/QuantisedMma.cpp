@@ -1,6 +1,7 @@
 #include "compiler/gpu/matmul/QuantisedMma.h"
 
 #include "compiler/codegen/Evaluator.h"
+#include "compiler/gpu/layout/StageLayout.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -33,6 +34,13 @@ Type otherFlavour(Type format) {
   return isa<Float8E4M3FNType>(format) ? Float8E4M3FNUZType::get(format.getContext()) : format;
 }
 
+/// The types to widen to, the better first. Every GPU converts to f16 in one instruction, but one
+/// that flushes denormals is fast only for an f16 below 64 (Denormals.h).
+std::array<Type, 2> halvesOf(const Chip &chip, Pool &pool) {
+  Type half = Float16Type::get(pool.context), brain = BFloat16Type::get(pool.context);
+  return chip.flushesHalves ? std::array{brain, half} : std::array{half, brain};
+}
+
 } // namespace
 
 const MmaAtom *quantisedAtom(const Chip &chip, Type lhs, Type rhs, std::optional<int64_t> m) {
@@ -61,14 +69,40 @@ std::optional<QuantisedMma> QuantisedMma::match(Pool &pool, const Chip &chip, Ex
   return std::nullopt;
 }
 
-std::optional<QuantisedMma> prepareSmallFloats(Kernel &kernel, Pool &pool, Contraction &c,
-                                               const Chip &chip) {
+std::optional<BlockScaled> BlockScaled::match(Pool &pool, const Chip &chip, Expr lhs, Expr rhs,
+                                              ArrayRef<Loop> k, int64_t bits) {
+  std::optional<Quantised> a = matchQuantised(pool, lhs, k), b = matchQuantised(pool, rhs, k);
+  auto suits = [&](const std::optional<Quantised> &side) {
+    return side && side->isFloat() && storageBits(side->format) == 8 && !side->zeroPoint &&
+           (!side->blockScale || side->block * bits >= lineChunks * chunkBytes * 8);
+  };
+  if (!suits(a) || !suits(b) || (!a->blockScale && !b->blockScale))
+    return std::nullopt;
+  auto elements = [&](const Quantised &side) {
+    Expr value = Quantised{side.storage, side.format}.inner(pool);
+    return bits == 8 ? value
+                     : pool.resize(pool.resize(value, halvesOf(chip, pool)[0]), value->type);
+  };
+  auto scale = [&](const Quantised &side) {
+    if (side.blockScale && side.outerScale)
+      return pool.combine(Combiner::Mul, side.blockScale, side.outerScale);
+    return side.blockScale ? side.blockScale : side.outerScale;
+  };
+  return BlockScaled{elements(*a), elements(*b), scale(*a), scale(*b)};
+}
+
+SmallFloats prepareSmallFloats(Kernel &kernel, Pool &pool, Contraction &c, const Chip &chip) {
   orderForBlocks(pool, c);
   factorOutScales(kernel, pool, c);
-  std::optional<QuantisedMma> own = QuantisedMma::match(pool, chip, c.lhs, c.rhs, c.k);
-  if (!own)
-    widenTo16Bits(kernel, pool, c);
-  return own;
+  if (std::optional<QuantisedMma> own = QuantisedMma::match(pool, chip, c.lhs, c.rhs, c.k))
+    return {own};
+  if (auto apart = BlockScaled::match(pool, chip, c.lhs, c.rhs, c.k, 8))
+    if (auto own = QuantisedMma::match(pool, chip, apart->lhs, apart->rhs, c.k))
+      return {own, apart};
+  for (Type half : halvesOf(chip, pool))
+    if (widenTo16Bits(kernel, pool, c, half))
+      return {};
+  return {std::nullopt, BlockScaled::match(pool, chip, c.lhs, c.rhs, c.k, 16)};
 }
 
 ByteChunks::ByteChunks(const Layout &layout, int64_t bits) {

@@ -49,10 +49,27 @@ struct QuantisedMma {
   Operand lhs, rhs;
 };
 
-/// Rewrites a matmul of small floats for the chip, and updates `matmul`. Returns its operands if an
-/// instruction takes them as they are. If none does, they become 16 bits wide where that is exact.
-std::optional<QuantisedMma> prepareSmallFloats(kernel::Kernel &kernel, kernel::Pool &pool,
-                                               kernel::Contraction &matmul, const Chip &chip);
+/// fp8 operands, apart from scales that are applied to each step's sums (SumScales.h).
+struct BlockScaled {
+  /// Nothing unless a scale varies along K, and none does within a step. The elements are to be
+  /// staged in `bits` bits, which is 8 or 16.
+  static std::optional<BlockScaled> match(kernel::Pool &pool, const Chip &chip, kernel::Expr lhs,
+                                          kernel::Expr rhs, llvm::ArrayRef<kernel::Loop> k,
+                                          int64_t bits);
+
+  /// All are f32. A scale may be null.
+  kernel::Expr lhs, rhs, lhsScale, rhsScale;
+};
+
+struct SmallFloats {
+  /// Set if an instruction takes the elements as they are.
+  std::optional<QuantisedMma> quantised;
+  std::optional<BlockScaled> blockScaled = std::nullopt;
+};
+/// Rewrites a matmul of small floats for the chip, and updates `matmul`. If no instruction takes
+/// the operands as they are, they become 16 bits wide where that is exact.
+SmallFloats prepareSmallFloats(kernel::Kernel &kernel, kernel::Pool &pool,
+                               kernel::Contraction &matmul, const Chip &chip);
 
 /// How a lane's share of a fragment's operand lies in a stage of bytes.
 struct ByteChunks {

@@ -8,6 +8,22 @@ using namespace tw::kernel;
 namespace tw::gpu {
 namespace {
 
+std::optional<BlockScaled> blockScaledOf(const Gemm &gemm, const MatmulPlan &plan, Pool &pool,
+                                         const Chip &chip) {
+  if (!plan.scalesSums)
+    return std::nullopt;
+  auto found = BlockScaled::match(pool, chip, gemm.lhs, gemm.rhs, gemm.k, plan.operandBits);
+  if (!found || plan.tileK * plan.operandBits > lineChunks * chunkBytes * 8)
+    throw Error("", "the plan has scales_sums, and its operands have no scales for whole steps");
+  return found;
+}
+
+Gemm withoutScales(Gemm gemm, const std::optional<BlockScaled> &apart) {
+  if (apart)
+    std::tie(gemm.lhs, gemm.rhs) = std::pair(apart->lhs, apart->rhs);
+  return gemm;
+}
+
 std::optional<QuantisedMma> quantisedOf(const Gemm &gemm, const MatmulPlan &plan, Pool &pool,
                                         const Chip &chip) {
   if (plan.operandBits > 8 || !isa<FloatType>(gemm.accumulator->type))
@@ -48,6 +64,8 @@ TiledMatmul::Operand operandOf(const Gemm &gemm, const QuantisedMma::Operand &gi
 }
 
 const MmaAtom *atomOf(const MatmulPlan &plan, const Chip &chip, Type element) {
+  if (plan.isTf32)
+    element = FloatTF32Type::get(element.getContext());
   return plan.mmaM ? &chip.plannedMma(element, *plan.mmaM) : nullptr;
 }
 
@@ -74,7 +92,9 @@ Layout pairedLayout(const Fragment &fragment) {
 }
 
 TiledMatmul::TiledMatmul(const Kernel &kernel, const MatmulPlan &plan, Pool &pool, const Chip &chip)
-    : gemm(gemmOf(kernel)), quantised(quantisedOf(gemm, plan, pool, chip)),
+    : blockScaled(blockScaledOf(gemmOf(kernel), plan, pool, chip)),
+      gemm(withoutScales(gemmOf(kernel), blockScaled)),
+      quantised(quantisedOf(gemm, plan, pool, chip)),
       element(quantised ? pool.intType(8) : narrowedTo(pool, gemm.lhs, plan.operandBits)->type),
       fragment(matmulFragment(
           chip, quantised ? quantised->atom(chip, plan.mmaM) : atomOf(plan, chip, element),

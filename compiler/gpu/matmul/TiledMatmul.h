@@ -36,6 +36,8 @@ struct TiledMatmul {
     return {staged, operand.value, operand.side, batch, number * operand.stages.side};
   }
 
+  const std::optional<BlockScaled> blockScaled;
+  /// Its operands lack the scales that `blockScaled` has.
   const kernel::Gemm gemm;
   const std::optional<QuantisedMma> quantised;
   /// What the stages hold.

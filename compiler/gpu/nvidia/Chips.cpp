@@ -49,6 +49,7 @@ std::vector<MmaAtom> ampereAtoms(int64_t rate) {
       mma("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", f16, rate),
       mma("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", bf16, rate),
       mma("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32", i8, 2 * rate),
+      mma("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32", {"tf32", 32}, rate / 2),
   };
 }
 

@@ -74,8 +74,9 @@ private:
 
   /// A fragment is several instructions side by side, each of which takes all of the left operand.
   FailureOr<Value> lower(simt::MmaOp op) {
-    const MmaAtom *atom =
-        chip.mmaOf(getElementTypeOrSelf(op.getLhs()), widthOf(op.getAccumulator()));
+    bool isTf32 = op->hasAttr("tf32");
+    const MmaAtom *atom = chip.mmaOf(isTf32 ? b.getTF32Type() : getElementTypeOrSelf(op.getLhs()),
+                                     widthOf(op.getAccumulator()));
     if (!atom || op.getLhs().getType() != op.getRhs().getType() ||
         widthOf(op.getLhs()) != chunkElements(atom->a.type.bits))
       return failure();
@@ -83,6 +84,11 @@ private:
     int64_t itemsInWord = wordBits / atom->b.type.bits;
     int64_t results = atom->c.layout->inputSize(Dim::Item);
     Values lhs = wordsOf(b, op.getLhs()), rhs = wordsOf(b, op.getRhs());
+    // The instruction would cut its operands off, where cuBLAS rounds them.
+    if (isTf32)
+      for (Value &bits : llvm::concat<Value>(lhs, rhs))
+        bits = ptx(b, "cvt.rna.tf32.f32 $0, $1;", word,
+                   Value(LLVM::BitcastOp::create(b, b.getF32Type(), bits)), Effects::None)[0];
     Values accumulators = lanesOf(b, op.getAccumulator());
     for (int64_t i = 0; i < std::ssize(accumulators) / results; ++i) {
       Values operands = lhs;

@@ -31,7 +31,8 @@ Alternatives LongSumPlan::alternativesFor(const Index &terms) const {
 SumLimit SumLimit::ofMatmul(Type operand) {
   if (!isa<FloatType>(operand))
     return SumLimit(Interval::unbounded);
-  return SumLimit(storageBits(operand) <= 16 ? longestNarrowSum : longestWideSum);
+  return SumLimit(operand.isTF32() || storageBits(operand) <= 16 ? longestNarrowSum
+                                                                 : longestWideSum);
 }
 
 SumLimit SumLimit::ofAttention(Type operand) {

@@ -135,6 +135,15 @@ void replaceSum(Kernel &kernel, Pool &pool, Contraction &c, Expr lhs, Expr rhs,
   c.rhs = rhs;
 }
 
+/// An E2M1 times an E4M3 has six significant bits, and lies within f16's normal range.
+bool isNvfp4(const Quantised &operand) {
+  Expr scale = uncast(operand.blockScale);
+  if (scale->is<arith::SelectOp>() && numberOf(scale->operands[2]) == 1)
+    scale = uncast(scale->operands[1]);
+  Expr small = smallFloatUnder(scale);
+  return isa<Float4E2M1FNType>(operand.format) && small && isa<Float8E4M3FNType>(small->type);
+}
+
 /// `operand` as a widening of a `half`, or null if that would round it.
 Expr throughHalf(Pool &pool, Expr operand, Type half, ArrayRef<Loop> k) {
   if (narrowed(operand).value->type == half)
@@ -143,7 +152,7 @@ Expr throughHalf(Pool &pool, Expr operand, Type half, ArrayRef<Loop> k) {
   if (!found || found->zeroPoint || found->outerScale)
     return nullptr;
   // Any power of two needs bf16's range.
-  if (found->blockScale && !(half.isBF16() && found->blockExponent(pool)))
+  if (found->blockScale && !isNvfp4(*found) && !(half.isBF16() && found->blockExponent(pool)))
     return nullptr;
   return pool.resize(pool.resize(found->inner(pool), half), operand->type);
 }
@@ -248,13 +257,11 @@ void factorOutScales(Kernel &kernel, Pool &pool, Contraction &c) {
     replaceSum(kernel, pool, c, lhs, rhs, scale);
 }
 
-void widenTo16Bits(Kernel &kernel, Pool &pool, Contraction &c) {
-  // Every GPU converts to f16 in one instruction.
-  for (Type half : {Type(Float16Type::get(pool.context)), Type(BFloat16Type::get(pool.context))}) {
-    Expr lhs = throughHalf(pool, c.lhs, half, c.k), rhs = throughHalf(pool, c.rhs, half, c.k);
-    if (lhs && rhs)
-      return replaceSum(kernel, pool, c, lhs, rhs);
-  }
+bool widenTo16Bits(Kernel &kernel, Pool &pool, Contraction &c, Type half) {
+  Expr lhs = throughHalf(pool, c.lhs, half, c.k), rhs = throughHalf(pool, c.rhs, half, c.k);
+  if (lhs && rhs)
+    replaceSum(kernel, pool, c, lhs, rhs);
+  return lhs && rhs;
 }
 
 Expr packedPairs(Pool &pool, Expr storage, ArrayRef<Loop> k, const Loop &bytes) {

@@ -49,9 +49,8 @@ void orderForBlocks(Pool &pool, Contraction &contraction);
 /// Applies each operand's `outerScale` to the sum in its place, and updates `contraction`.
 void factorOutScales(Kernel &kernel, Pool &pool, Contraction &contraction);
 
-/// Gives both operands the same type of 16 bits, if that holds their values, and updates
-/// `contraction`.
-void widenTo16Bits(Kernel &kernel, Pool &pool, Contraction &contraction);
+/// Gives both operands the type `half` and updates `contraction`, unless that would round them.
+bool widenTo16Bits(Kernel &kernel, Pool &pool, Contraction &contraction, mlir::Type half);
 
 /// The bytes of a `storage` of 4 bits, the earlier element in the low half. `bytes` takes the place
 /// of `k`, and has half as many steps.

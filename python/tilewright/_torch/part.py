@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from tilewright._errors import Error, UsageError
 from tilewright._module import Module
 from tilewright._source import compile_source, load_image
 from tilewright._streams import torch_memory
-from tilewright._torch import scope
+from tilewright._torch import scope, tf32
 from tilewright._torch.dialect import PARAMETER_SCOPE
 from tilewright._torch.layouts import inverse, meta, transposition
 from tilewright._torch.options import Options
@@ -99,23 +100,34 @@ class Part:
         self._layouts = [_layout(meta(node)) for node in outputs.computed]
         self._options = options
         self._is_shared = is_shared
+        is_for_gpu = self._device.type != "cpu" or options.given.get("target", "cpu") != "cpu"
+        self._tf32 = tf32.switch_for(module) if is_for_gpu and "tf32" not in options.given else None
         self._start()
 
     def _start(self) -> None:
         self._settings = self._options.on(self._device)
+        if self._tf32:
+            self._settings["tf32"] = self._tf32()
+        # This part under other settings of that switch.
+        self._variants: dict[str, Part] = {}
         self._image: bytes | None = None
         self._snapshots = Snapshots()
         # Set if every call uses the same loaded module.
         self._call: Call | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | dict.fromkeys(["_settings", "_image", "_snapshots", "_call"])
+        made = "_settings", "_variants", "_image", "_snapshots", "_call"
+        return vars(self) | dict.fromkeys(made)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start()
 
     def __call__(self, *inputs: Any) -> Any:
+        if self._tf32 and (allowed := self._tf32()) != self._settings["tf32"]:
+            if allowed not in self._variants:
+                self._variants[allowed] = copy.copy(self)
+            return self._variants[allowed](*inputs)
         results = []
         if not self._source.is_empty:
             call = self._call or self.load(inputs)

@@ -163,6 +163,47 @@ def test_other_plans(run, setting, plan):
         matmul.check(run, *setting.split(), f"--plan={plan}")
 
 
+def block_scaled(small, m, n, k):
+    """A scale for each 128 of K, and for each row of the left operand or 128 of the right one."""
+    blocks = -(-k // 128) if k != "?" else k
+    squares = -(-n // 128)
+    kinds = [f"tensor<{x}>" for x in (f"{m}x{k}x{small}", f"{n}x{k}x{small}")]
+    kinds += [f"tensor<{rows}x{blocks}xf32>" for rows in (m, squares)]
+    places = "m, k", "n, k", "m, k floordiv 128", "n floordiv 128, k floordiv 128", "m, n"
+    maps = ", ".join(f"affine_map<(m, n, k) -> ({place})>" for place in places)
+    out = f"tensor<{m}x{n}xf32>"
+    line = f"""%r = linalg.generic {{indexing_maps = [{maps}],
+          iterator_types = ["parallel", "parallel", "reduction"]}}
+          ins(%a, %b, %s, %t : {", ".join(kinds)}) outs(%c : {out}) {{
+        ^bb0(%x: {small}, %y: {small}, %u: f32, %v: f32, %sum: f32):
+          %wx = arith.extf %x : {small} to f32
+          %wy = arith.extf %y : {small} to f32
+          %sx = arith.mulf %wx, %u : f32
+          %sy = arith.mulf %wy, %v : f32
+          %product = arith.mulf %sx, %sy : f32
+          %next = arith.addf %sum, %product : f32
+          linalg.yield %next : f32
+        }} -> {out}"""
+    names = "%a", "%b", "%s", "%t", "%c"
+    return function(dict(zip(names, [*kinds, out], strict=True)), [line], {"%r": out})
+
+
+@pytest.mark.parametrize("setting", [*AMD[1:], *NVIDIA])
+def test_scales_for_blocks_of_128(run, explain, setting):
+    random, m, n = np.random.RandomState(0), 70, 150
+    small = E4M3FNUZ if setting == AMD[2] else E4M3
+    instruction = {"gfx942": "fp8_fp8", "gfx950": "f8f6f4"}.get(setting[9:15], "f16")
+    for k, rows, plan in [(640, m, "split=2"), (848, "?", "split=3")]:
+        text, flags = block_scaled(small, rows, n, k), [*setting.split(), f"--plan={plan}"]
+        assert instruction in explain(text, *flags, "--codegen-opt=0")[0]["instruction"]
+        a, b = (small.nearest(random.randint(-12, 13, (side, k)) / 2) for side in (m, n))
+        s, t = (random.randint(1, 8, (side, -(-k // 128))) / 4 for side in (m, 2))
+        inputs = [small.to_file(a), small.to_file(b), *map(np.float32, (s, t, np.zeros((m, n))))]
+        [got] = run(text, inputs, *flags_to_run(setting), flags[-1])
+        left, right = a * s.repeat(128, 1)[:, :k], b * t.repeat(128, 0).repeat(128, 1)[:n, :k]
+        np.testing.assert_array_equal(got, left @ right.T)
+
+
 @pytest.mark.parametrize("setting", AMD[2:])
 @pytest.mark.parametrize("small", [E4M3, E5M2], ids=str)
 def test_every_code_reaches_a_matmul(run, setting, small):

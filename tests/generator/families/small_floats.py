@@ -11,7 +11,7 @@ import numpy as np
 from .. import scalars
 from ..elements import BF16, F16, F32, F64, FLOATS, I4, I8
 from ..linalg import element_of, generic, mapped, pointwise
-from ..small_elements import E8M0, SMALL_FLOATS, VALUES
+from ..small_elements import E4M3, E8M0, SMALL_FLOATS, VALUES
 from ..values import known, require, sum_of_products
 from .contractions import contracted, einsum_of, epilogue, result_sizes, some_form
 from .special import exactly
@@ -88,7 +88,9 @@ def matmul(p):
 def block_scaled_matmul(p):
     """K is two loops: `k` counts the blocks, and `l` runs within one."""
     size = {x: p.choose.size(160, empty=0) for x in "mn"}
-    size |= {"k": p.choose.pick((8, 4, 16, 1, 3, 12, 21)), "l": p.choose.mostly([32], (64, 16, 7))}
+    scale_type, block = p.choose.pick(((E8M0, 32), (E8M0, 32), (F32, 128), (E4M3, 16)))
+    size["k"] = p.choose.pick((8, 4, 16, 1, 3, 12, 21) if block < 128 else (2, 3, 1, 6))
+    size["l"] = p.choose.mostly([block], (64, 128, 16, 7))
     is_open = dict(zip("mnkl", (*p.open_sizes(3), False), strict=True))
     wide = p.choose.pick((F32, F32, BF16))
 
@@ -99,7 +101,9 @@ def block_scaled_matmul(p):
         tensor(stored, p.choose.mostly([x + "kl"], ["kl" + x], 0.2), p.choose.pick(VALUES))
         for x in "mn"
     ]
-    scales = [tensor(powers_of_two, p.choose.mostly([x + "k"], ["k" + x], 0.2), E8M0) for x in "mn"]
+    scales = [
+        tensor(powers_of_two, p.choose.mostly([x + "k"], ["k" + x], 0.2), scale_type) for x in "mn"
+    ]
     out = p.accumulator(
         F32, [(v, part.index(x)) for (v, part), x in zip(values, "mn", strict=True)]
     )
@@ -109,8 +113,11 @@ def block_scaled_matmul(p):
         x, scale = arguments[side], arguments[2 + side]
         if p.choose.chance(0.1):
             return scalars.cast(p, x, F32), known(F32, np.einsum(spec(side), x.data))
-        text = f"arith.scaling_extf {x}, {scale} : {x.type}, {scale.type} to {wide}"
         data = np.einsum(spec(side, scales[side][1]), x.data, scale.data)
+        if scale_type is not E8M0:
+            x, scale = (scalars.cast(p, each, F32) for each in (x, scale))
+            return p.emit(f"arith.mulf {x}, {scale.typed}", known(F32, 0)), known(F32, data)
+        text = f"arith.scaling_extf {x}, {scale} : {x.type}, {scale.type} to {wide}"
         return scalars.cast(p, p.emit(text, known(wide, 0)), F32), known(F32, data)
 
     def spec(side, *more):

@@ -36,7 +36,7 @@ def packed_into_words(values):
 
 
 def nibbles_of(words):
-    return (words.unsqueeze(-1) >> torch.arange(0, 32, 4, dtype=torch.int32)) & 15
+    return (words.unsqueeze(-1) >> torch.arange(0, 32, 4, device=words.device).int()) & 15
 
 
 def gptq(values, zeros, scales):
@@ -119,6 +119,26 @@ def test_four_bit_checkpoints(kernels, layout):
         gathers = layout is gptq_with_any_groups
         assert_fused(made[gathers:], "dots" if has_own_path else "mmt4d")
         assert ("four bits" in made[-1]["reason"]) == has_own_path
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("device", ["gfx942", pytest.param("cuda", marks=needs_gpu)])
+def test_four_bit_checkpoints_on_gpus(layout, device):
+    layers = [four_bit_layer(layout, rows, torch.float16, n=64) for rows in (1, 5, 300)]
+
+    def function(inputs):
+        return [layer[0](*own) for layer, own in zip(layers, inputs, strict=True)]
+
+    where, options = ("cuda", {}) if device == "cuda" else ("cpu", {"target": device})
+    got = compiled(function, options)([[x.to(where) for x in layer[1]] for layer in layers])
+    assert_same([x.cpu() for x in got], [layer[2] for layer in layers], 0)
+
+
+def test_many_rows_leave_a_gpus_weights_packed(kernels):
+    function, inputs, want = four_bit_layer(gptq, 300, torch.bfloat16, n=64)
+    got, made = kernels(function, *inputs, target="gfx950")
+    assert_same(got, want, 0)
+    assert "bf16" in made[0]["instruction"]
 
 
 @pytest.mark.parametrize("cpu", ["host", "x86-64-v3", "x86-64"])

@@ -78,6 +78,9 @@ void declareCompileFlags(FlagParser &flags, Settings &settings, const Tool &tool
                options.optLevel, 0, 3);
   flags.number("--codegen-opt", "How hard the backend optimises, 0 to 3; default 3",
                options.codegenOpt, 0, 3);
+  flags.choice("--tf32", {"none", "convolutions", "all"},
+               "The f32 contractions that a GPU may round to tf32; default none",
+               [&](const std::string &given) { options.tf32 = given; });
   flags.choice("--ukernels", {"all", "none", "portable"},
                "Which CPU microkernels to use; default all", [&](const std::string &given) {
                  options.ukernels = given != "none";
