@@ -6,13 +6,11 @@ torchrun --nproc-per-node=2 distributed_training.py [cpu|cuda] [KIND...]
 import os
 import sys
 
-from torch_helpers import assert_same, torch
-from training_models import Transformer, losses_of, twins
-
-# isort: split
+import torch
 from torch import distributed
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import parallel
+from training_models import Transformer, losses_of, twins
 
 STRICT = {"backend": "tilewright", "options": {"strict": True}}
 
@@ -56,7 +54,7 @@ def compare(kind, mesh):
             torch.cat([want, theirs(*batches[0])[None]]),
         )
     distributed.all_reduce(got)
-    assert_same(got / mesh.size(), want, 1e-4)
+    torch.testing.assert_close(got / mesh.size(), want, rtol=1e-4, atol=1e-4)
 
 
 def main(device="cpu", *kinds):

@@ -2,7 +2,7 @@
 
 import copy
 
-from torch_helpers import torch
+import torch
 
 nn, F = torch.nn, torch.nn.functional
 VOCABULARY, WIDTH, LENGTH = 23, 32, 12
