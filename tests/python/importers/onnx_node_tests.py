@@ -95,13 +95,13 @@ def outcome_of(case, run=with_tilewright, target="cpu"):
         if got.shape != wanted.shape:
             return "wrong", f"the shape is {got.shape}, not {wanted.shape}"
         if wanted.dtype.kind in "iub":
-            agrees = np.array_equal(got.view(wanted.dtype), wanted)
+            agrees = got.view(wanted.dtype) == wanted
         else:
             # ONNX's own runner allows two units in the last place of bf16.
             rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
-            agrees = np.allclose(got.astype(float), wanted.astype(float), rtol, case.atol, True)
-        if not agrees:
-            return "wrong", f"{got.ravel()[:6]} where {wanted.ravel()[:6]} is expected"
+            agrees = np.isclose(got.astype(float), wanted.astype(float), rtol, case.atol, True)
+        if not agrees.all():
+            return "wrong", f"{got[~agrees][:4]} where {wanted[~agrees][:4]} is expected"
     return "passed", ""
 
 

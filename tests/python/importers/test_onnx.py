@@ -253,6 +253,7 @@ NODE_TESTS = """
 attention_3d_gqa_causal averagepool_2d_dilations cumsum_1d_reverse_exclusive
 dequantizelinear_blocked maxpool_with_argmax_2d_precomputed_strides qlinearconv
 reduce_l2_do_not_keepdims_random resize_downsample_scales_cubic_antialias
+div_int32_trunc
 resize_tf_crop_and_resize scan9_sum slice_neg_steps gridsample_bilinear sce_mean_weight_ii
 """
 

@@ -149,3 +149,26 @@ def _log_softmax(g: Graph, n: Node) -> str:
     ties = g.Sub(g.ReduceSum(g.cast(is_top, g.element(wide)), axis), 1)
     rest = g.Add(g.ReduceSum(g.Where(is_top, 0, g.Exp(shifted)), axis), ties)
     return g.cast(g.Sub(shifted, g.aten("log1p", rest, result=g.types[rest])), g.element(x))
+
+
+@rewrite("LpNormalization")
+def _normalize(g: Graph, n: Node) -> str:
+    """A row of zeros stays one."""
+    x, reduce = n.inputs[0], g.ReduceL1 if n.attributes.get("p") == 1 else g.ReduceL2
+    norm = reduce(x, [n.attributes.get("axis", -1)])
+    return g.Where(g.Equal(norm, 0), 0, g.Div(x, norm))
+
+
+@rewrite("Div")
+def _divide(g: Graph, n: Node) -> str | None:
+    is_integer = g.types[n.inputs[0]].dtype.kind in "iu"
+    return g.aten("div.Tensor_mode", *n.inputs, b"trunc") if is_integer else None
+
+
+@rewrite("LRN")
+def _local_response_norm(g: Graph, n: Node) -> str | None:
+    """Squares of 16-bit floats would overflow."""
+    x = n.inputs[0]
+    if g.types[x].dtype.itemsize > 2:
+        return None
+    return g.cast(g.LRN(g.cast(x, TensorProto.FLOAT), **n.attributes), g.element(x))

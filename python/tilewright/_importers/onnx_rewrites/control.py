@@ -137,3 +137,13 @@ def _scan(g: Graph, n: Node) -> list[str]:
     return results[:split] + [
         moved(directed(x, "output", i), 0, setting("output_axes", i)) for i, x in stacks
     ]
+
+
+@rewrite("GRU", "LSTM", "RNN")
+def _recurrent(_: Graph, n: Node) -> None:
+    """torch-mlir would ignore these."""
+    inputs = n.padded(8)
+    given = {"sequence_lens": inputs[4], "peepholes": inputs[7]} | n.attributes
+    ignored = "sequence_lens peepholes clip input_forget activation_alpha activation_beta"
+    for name in filter(given.get, ignored.split()):
+        raise n.refusal(f"is not supported with {name}")

@@ -46,7 +46,7 @@ def _cast(g: Graph, n: Node) -> str | None:
     if to in _FLOAT8_LIMITS and n.attributes.get("saturate", 1):
         wide = x if g.element(x) == TensorProto.DOUBLE else g.cast(x, TensorProto.FLOAT)
         x = g.Clip(wide, -_FLOAT8_LIMITS[to], _FLOAT8_LIMITS[to])
-    if to in _FLOAT8_LIMITS or g.element(x) in _FLOAT8_LIMITS:
+    if {to, g.element(x)} & {*_FLOAT8_LIMITS, TensorProto.INT16, TensorProto.UINT16}:
         return g.aten("_to_copy", x)
     return None
 

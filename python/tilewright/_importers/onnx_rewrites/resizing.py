@@ -47,10 +47,10 @@ def _sources(g: Graph, n: Node, scale: str, old: str, new: str, roi: list[str]) 
     if mode == "asymmetric":
         return g.Div(at, scale)
     if mode in ("align_corners", "tf_crop_and_resize"):
-        spread = g.Div(g.Mul(at, last), g.Sub(exact, 1))
+        spread = g.Div(g.Mul(at, last), g.Sub(new, 1))
         if mode == "align_corners":
-            return g.Where(g.Greater(exact, 1), spread, 0)
-        share = g.Where(g.Greater(exact, 1), spread, g.Mul(last, 0.5))
+            return g.Where(g.Greater(new, 1), spread, 0)
+        share = g.Where(g.Greater(new, 1), spread, g.Mul(last, 0.5))
         return g.Add(g.Mul(roi[0], last), g.Mul(share, g.Sub(roi[1], roi[0])))
     centres = g.Sub(g.Div(g.Add(at, 0.5), scale), 0.5)
     if mode == "pytorch_half_pixel":

@@ -141,6 +141,9 @@ def _average_pool(g: Graph, n: Node) -> str:
     counted = g.aten("ones", sizes, result=Tensor(g.element(x), sizes))
     counted = _padded(g, counted, window.low, window.high, int(counts_padding))
     beyond = [a - b for a, b in zip(high, window.high, strict=True)]
+    if counts_padding and max(beyond) > 0 and max(window.dilations) > 1:
+        # ONNX's own tests count the taps past the padding here, but nowhere else.
+        raise n.refusal("is not supported with dilations, ceil_mode and count_include_pad at once")
     counted = _padded(g, counted, [0] * len(high), beyond, 0)
     sums = _window_sums(g, _padded(g, x, window.low, high, 0), window, shape)
     return g.Div(sums, _window_sums(g, counted, window, (1, 1, *shape[2:])))
