@@ -35,6 +35,9 @@ struct AttentionPlan {
   int64_t waves = 1;
   /// Whether the softmax is dealt out between the matrix instructions (InterleavedAttention.h).
   bool interleaves = false;
+  /// Whether a workgroup takes a tile from each end of the queries, which under a causal mask gives
+  /// all workgroups as many steps. Only for an interleaved plan.
+  bool pairsTiles = false;
 
   static constexpr llvm::StringLiteral kind = "attention";
   llvm::StringRef path() const { return kernel::attentionPath; }
@@ -43,6 +46,7 @@ struct AttentionPlan {
     field("mma_m", self.mmaM);
     field("waves_m", self.waves);
     field("interleave", self.interleaves, false);
+    field("pairs_tiles", self.pairsTiles, false);
   }
 };
 

@@ -10,13 +10,13 @@ using namespace tw::codegen;
 namespace tw::gpu {
 
 AttentionTile::AttentionTile(const Kernel &kernel, const AttentionTiling &tiling,
-                             Emission &emission, int64_t threads)
+                             Emission &emission, int64_t threads, bool inPairs)
     : kernel(kernel), emission(emission), attention(attentionOf(kernel)),
       scoring(scoringOf(attention, emission.e.pool)), queries(tiling.queries), keys(tiling.keys),
       depth(tiling.depth), columns(tiling.columns), blockSteps(tiling.longSum.stepsInBlock(keys)),
       allSteps(attention.key.extent.ceilDiv(keys)) {
   Evaluator &e = emission.e;
-  Shape grid{attention.batch.extent, attention.m.extent.ceilDiv(queries),
+  Shape grid{attention.batch.extent, attention.m.extent.ceilDiv(inPairs ? 2 * queries : queries),
              attention.n.extent.ceilDiv(columns)};
   emission.launch(product(grid), threads, {.resident = tiling.resident});
   Shape at = delinearize(inRunsForChiplets(emission, emission.workgroup, product(grid)), grid);
@@ -26,6 +26,25 @@ AttentionTile::AttentionTile(const Kernel &kernel, const AttentionTiling &tiling
   firstColumn = e.variable(grid[2], at[2]) * columns;
   lane = emission.lane();
   wave = emission.wave();
+  countSteps();
+}
+
+void AttentionTile::forBothTiles(function_ref<void()> body) {
+  Evaluator &e = emission.e;
+  Index tiles = attention.m.extent.ceilDiv(queries), early = firstQuery.floorDiv(queries);
+  Index distance = tiles - 1 - early * 2;
+  // Of an odd number of tiles, the middle one has no partner.
+  Value turns = arith::MinSIOp::create(e.b, e.index(distance + 1), e.constant(2));
+  e.loop(2, e.constant(0), turns, {}, [&](const Index &turn, ValueRange) {
+    firstQuery = e.variable(tiles, e.index(early + turn * distance)) * queries;
+    countSteps();
+    body();
+    return Values();
+  });
+}
+
+void AttentionTile::countSteps() {
+  Evaluator &e = emission.e;
   steps = e.index(allSteps);
   if (hasKeyLimit())
     steps = arith::MinSIOp::create(e.b, steps,

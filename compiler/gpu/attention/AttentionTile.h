@@ -8,9 +8,12 @@ namespace tw::gpu {
 class OnlineSoftmax;
 
 struct AttentionTile {
-  /// Launches a workgroup for each tile.
+  /// Launches a workgroup for each tile, or for each two if they go `inPairs`.
   AttentionTile(const kernel::Kernel &kernel, const AttentionTiling &tiling, Emission &emission,
-                int64_t threads);
+                int64_t threads, bool inPairs = false);
+
+  /// For tiles in pairs: runs `body` with `firstQuery` and `steps` set for each of the two.
+  void forBothTiles(llvm::function_ref<void()> body);
 
   /// Whether some queries see only the first keys, as under a causal mask.
   bool hasKeyLimit() const { return scoring.keyLimit != attention.key.extent; }
@@ -30,6 +33,9 @@ struct AttentionTile {
   kernel::Index batch, firstQuery, firstColumn, lane, wave;
   /// How many of `allSteps` the tile takes.
   mlir::Value steps;
+
+private:
+  void countSteps();
 };
 
 } // namespace tw::gpu

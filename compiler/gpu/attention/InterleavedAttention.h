@@ -16,6 +16,9 @@
 
 namespace tw::gpu {
 
+/// Of the keys, and of the values. A copy fills its stage for longer than a deposit does.
+inline int64_t stagesOfInterleavedAttention(const Chip &chip) { return chip.copies.async ? 3 : 2; }
+
 /// Nothing if the attention does not suit it, or if `plain` is expected to be faster.
 std::optional<AttentionPlan> planInterleavedAttention(const kernel::Attention &attention,
                                                       const AttentionPlan &plain,

@@ -18,15 +18,12 @@ constexpr int64_t readsAhead = 4;
 class InterleavedEmitter {
 public:
   InterleavedEmitter(const Kernel &kernel, const AttentionPlan &plan, Emission &emission)
-      : emission(emission), e(emission.e), b(e.b), dealer(b),
-        tile(kernel, plan.tiling, emission, plan.waves * emission.chip.waveSize),
+      : plan(plan), emission(emission), e(emission.e), b(e.b), dealer(b),
+        tile(kernel, plan.tiling, emission, plan.waves * emission.chip.waveSize, plan.pairsTiles),
         element(tile.attention.element),
         fragment(Fragment::of(emission.chip.plannedMma(element, plan.mmaM.value_or(0)))),
         items(fragment.items()), guard(emission, element, /*watchesAccumulators=*/false),
-        firstQueries{tile.firstQuery + tile.wave * fragment.m},
-        softmax(tile, fragment, firstQueries[0]),
-        // A copy fills its stage for longer than a deposit does.
-        stages(emission.chip.copies.async ? 3 : 2), ring(e, stages),
+        stages(stagesOfInterleavedAttention(emission.chip)),
         matmuls(tile, fragment, guard, firstQueries, stages), keys{*matmuls.keys},
         values{*matmuls.values} {
     if (matmuls.parts != 1 || tile.queries != plan.waves * fragment.m || guard.isOn())
@@ -35,7 +32,20 @@ public:
 
   void emit() {
     simt::markScheduled(b);
-    state = inFragments(softmax.start(matmuls.columnFragments));
+    if (!plan.pairsTiles)
+      return emitTile();
+    tile.forBothTiles([&] {
+      emitTile();
+      emission.barrier();
+    });
+  }
+
+private:
+  void emitTile() {
+    firstQueries = {tile.firstQuery + tile.wave * fragment.m};
+    softmax.emplace(tile, fragment, firstQueries[0]);
+    ring.emplace(e, stages);
+    state = inFragments(softmax->start(matmuls.columnFragments));
     start();
     restore(e.loop(tile.allSteps, e.constant(0), tile.steps, save(),
                    [&](const Index &step, ValueRange carried) {
@@ -45,10 +55,9 @@ public:
                    }));
     if (copiesInStep() != 0)
       simt::WaitCopiesOp::create(b, 0);
-    softmax.finish(inScalars(state), matmuls.resultLayout());
+    softmax->finish(inScalars(state), matmuls.resultLayout());
   }
 
-private:
   /// The keys or the values on their way to their stages.
   struct Stream {
     Stager &stager;
@@ -82,7 +91,7 @@ private:
 
   Values save() {
     Values all = llvm::to_vector(llvm::concat<Value>(state, scores));
-    llvm::append_range(all, ring.carried());
+    llvm::append_range(all, ring->carried());
     for (Value block : llvm::concat<Value>(keys.fetched, values.fetched))
       all.push_back(
           LLVM::BitcastOp::create(b, vectorOf(b.getI32Type(), widthOf(block) / 2), block));
@@ -93,7 +102,7 @@ private:
     auto next = all.begin();
     for (Value &value : llvm::concat<Value>(state, scores))
       value = *next++;
-    for (Value &stage : ring.carried())
+    for (Value &stage : ring->carried())
       stage = *next++;
     for (Value &block : llvm::concat<Value>(keys.fetched, values.fetched))
       block = LLVM::BitcastOp::create(b, block.getType(), *next++);
@@ -112,11 +121,11 @@ private:
     for (size_t block = 0; block < blocks; ++block)
       dealer.add(std::lerp(from, to, double(block) / double(blocks)), [=, this, &stream] {
         if (stream.stager.copies()) {
-          stream.stager.fetchBlock(block, next, ring.at(distance + 1));
+          stream.stager.fetchBlock(block, next, ring->at(distance + 1));
           return;
         }
         if (stream.fetched[block])
-          stream.stager.depositBlock(block, stream.fetched[block], ring.at(distance));
+          stream.stager.depositBlock(block, stream.fetched[block], ring->at(distance));
         stream.fetched[block] = stream.stager.fetchBlock(block, next, 0);
       });
   }
@@ -147,7 +156,7 @@ private:
 
   void addScores(std::vector<Product> &products, int64_t distance) {
     scores.assign(matmuls.keyFragments, e.value(e.pool.zero(b.getF32Type()), items));
-    Index start = ring.at(distance) * keys.stager.stageElements;
+    Index start = ring->at(distance) * keys.stager.stageElements;
     for (auto [query, offsets] : llvm::zip_equal(queries, matmuls.keyOffsets))
       for (auto [accumulator, offset] : llvm::zip_equal(scores, offsets))
         products.push_back(
@@ -156,7 +165,7 @@ private:
   }
 
   void addWeighted(std::vector<Product> &products, ArrayRef<Value> weights) {
-    Index start = ring.at(0) * values.stager.stageElements;
+    Index start = ring->at(0) * values.stager.stageElements;
     for (auto [left, offsets] : llvm::zip_equal(weights, matmuls.valueOffsets))
       for (auto [accumulator, offset] : llvm::zip(state, offsets))
         products.push_back({[this, at = start + offset] {
@@ -185,7 +194,7 @@ private:
     // That frees the scores' registers for the next step's, while the first reads are on their way.
     dealer.add(0, [this, &terms] {
       for (auto [item, term] : llvm::enumerate(terms))
-        term = softmax.gapOf(state, item, term);
+        term = softmax->gapOf(state, item, term);
     });
     size_t chunk = terms.size() / operands.size(), uses = matmuls.columnFragments;
     size_t lastNeeded = firstUse + (operands.size() - 1) * uses;
@@ -195,19 +204,32 @@ private:
       size_t due = std::min(1 + item * (lastNeeded - 1) / terms.size(), needed);
       dealer.add(double(due) / double(products), [=, this, &terms, &operands] {
         if (item < terms.size())
-          terms[item] = softmax.weightOfGap(terms[item]);
+          terms[item] = softmax->weightOfGap(terms[item]);
         if (item > 0)
-          softmax.addToTotal(state, item - 1, terms[item - 1]);
+          softmax->addToTotal(state, item - 1, terms[item - 1]);
         if (item == 0 || item % 2 != 0)
           return;
-        Value pair = e.concatenate(ArrayRef(terms).slice(item - 2, 2));
         Value &operand = operands[(item - 1) / chunk];
         if (!operand)
           operand = e.value(e.pool.zero(element), int64_t(chunk));
-        operand = withPair(operand, e.value(e.pool.resize(e.placeholder(pair), element)),
+        operand = withPair(operand, narrowed(ArrayRef(terms).slice(item - 2, 2)),
                            int64_t((item - 1) % chunk / 2));
       });
     }
+  }
+
+  /// Two weights in the operands' type. Without an instruction for it, a bf16 is rounded to nearest
+  /// by one addition, with ties going up. That may lose a NaN, which the row's total keeps.
+  Value narrowed(ArrayRef<Value> weights) {
+    if (!element.isBF16() || emission.chip.convertsBf16)
+      return e.value(e.pool.resize(e.placeholder(e.concatenate(weights)), element));
+    Type word = b.getI32Type();
+    Values halves = llvm::map_to_vector(weights, [&](Value weight) -> Value {
+      Value rounded = arith::AddIOp::create(b, arith::BitcastOp::create(b, word, weight),
+                                            arith::ConstantIntOp::create(b, word, 0x8000));
+      return LLVM::BitcastOp::create(b, vectorOf(b.getI16Type(), 2), rounded);
+    });
+    return vector::ShuffleOp::create(b, halves[0], halves[1], ArrayRef<int64_t>{1, 3});
   }
 
   /// `operand` with two elements replaced, which make up one of its registers.
@@ -220,8 +242,16 @@ private:
 
   void takeStep(const Index &step) {
     Values scalars = inScalars(state);
-    Values terms = softmax.raiseMaxima(scalars, inScalars(scores), step,
-                                       [&](const Index &column) { return matmuls.keyOf(column); });
+    // With the lane's first key as one variable, a mask adds only constants to it. A backend would
+    // otherwise keep a register for each key's distance from the step's first.
+    int64_t chunk = keys.stager.staging.chunkElements;
+    Index ownColumn = fragment.accumulator.indexAt({.lane = tile.lane}).column;
+    Index firstKey = step * tile.keys;
+    Index ownChunk = e.variable(tile.allSteps * (tile.keys / chunk),
+                                (firstKey + matmuls.keyOf(ownColumn)).floorDiv(chunk));
+    Values terms = softmax->raiseMaxima(scalars, inScalars(scores), step, [&](const Index &column) {
+      return ownChunk * chunk - firstKey + matmuls.keyOf(column - ownColumn);
+    });
     state = inFragments(scalars);
     publish();
 
@@ -235,9 +265,10 @@ private:
     advance(keys, step, 2, 0.2, 0.6);
     advance(values, step, 1, 0.6, 1);
     multiply(products);
-    ring.rotate();
+    ring->rotate();
   }
 
+  const AttentionPlan &plan;
   Emission &emission;
   Evaluator &e;
   ImplicitLocOpBuilder &b;
@@ -248,9 +279,9 @@ private:
   int64_t items;
   DenormalGuard guard;
   Shape firstQueries;
-  OnlineSoftmax softmax;
+  std::optional<OnlineSoftmax> softmax;
   int64_t stages;
-  StageRing ring;
+  std::optional<StageRing> ring;
   MatmulsByInstructions matmuls;
   Stream keys, values;
   /// For each slice of the head.
