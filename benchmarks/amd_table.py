@@ -175,7 +175,7 @@ def iree(chip: str, source: str) -> float:
 
 
 def iree_cases() -> Iterator[Case]:
-    groups = {
+    groups: dict[str, dict[tuple[int, ...], str]] = {
         "SDXL's GEMMs": {size: programs.linear(size, "f16") for size in SDXL_GEMMS},
         "Llama's GEMMs": {size: programs.linear(size, "f16") for size in LLAMA_GEMMS},
         "SDXL's convolutions": {size: programs.convolution(*size) for size in SDXL_CONVOLUTIONS},

@@ -86,17 +86,18 @@ double interleavedCycles(const Chip &chip, const MmaAtom &atom, const Interleave
     written += side->route == Route::Copied ? 0 : bytes;
     // A copy sets M0 first, and transposing takes an instruction for each register.
     moves += bytes * (side->route == Route::TransposedInRegisters ? 6 : 3);
-    if (!side->hasShuffledScales)
-      loads += double(side->tile * side->scaleBytes * other->waves) / 4 / 2;
+    // Each wave loads its own scales. Unshuffled, they take a transaction for each row.
+    if (side->scaleBytes != 0)
+      loads += double(side->tile * other->waves) *
+               (side->hasShuffledScales ? double(side->scaleBytes) / transactionBytes : 1);
   }
   double shared = read / costs.sharedBytes + written / 128;
   double instructions = elements * double(matmul.tileK) / double(atom.m * atom.n * atom.k) +
                         (read + moves) / double(chip.waveSize * chunkBytes);
   double pauses = barrierCycles * (lhs.stages == 1 ? 2 : 1) + loopCycles;
-  double alone = std::max(
-      {overlapped(matrix * double(chip.simds) / waves, instructions * issueCycles / waves, 4) +
-           pauses,
-       leastStepCycles, latency / stepsAhead(matmul)});
+  double work = overlapped(overlapped(matrix, instructions * issueCycles / waves, 4), shared, 3);
+  double alone =
+      overlapped(std::max(work + pauses, leastStepCycles), latency / stepsAhead(matmul), 3);
 
   double resultBytes = matmul.split > 1 ? sizeof(float) : matmul.resultBytes;
   double storedBytes = std::max(resultBytes, transactionBytes / double(matmul.storedRun));

@@ -315,7 +315,7 @@ private:
     if (scales[fragment.operand].empty())
       throw Error("", "the schedule multiplies before it has fetched the scales");
     return scalesOf(fragment.operand)
-        .pick(e, scales[fragment.operand], int64_t(fragment.slice), fragment.number);
+        .pick(e, scales[fragment.operand], int64_t(fragment.slice), fragment.number, lane);
   }
 
   void multiply(size_t position) {

@@ -12,7 +12,7 @@ namespace tw::gpu {
 namespace {
 
 constexpr int64_t lineBytes = lineChunks * chunkBytes, registerBytes = 4;
-constexpr int64_t largestSide = 256, sideStep = 32;
+constexpr int64_t largestSide = 256, sideStep = 16;
 /// Waves along M and N. Each has a SIMD, and may have all of its registers.
 constexpr std::pair<int64_t, int64_t> waveGrids[] = {{2, 2}, {1, 4}, {4, 1}};
 /// All but accumulators must fit this many registers, and addresses and counters take some.
@@ -117,12 +117,13 @@ private:
     return splits;
   }
 
-  /// `shares` operands divide a tile's side among them.
+  /// `shares` operands divide a tile's side among them. Only small ones go in single fragments.
   static SmallVector<int64_t> sidesOf(const Side &side, int64_t shares,
                                       std::optional<int64_t> choice) {
     SmallVector<int64_t> sides;
     for (int64_t rows = sideStep; rows * shares <= largestSide; rows += sideStep)
-      if (choice ? *choice == rows * shares : double(rows - sideStep) < side.size)
+      if ((rows % (2 * sideStep) == 0 || rows < 4 * sideStep) &&
+          (choice ? *choice == rows * shares : double(rows - 2 * sideStep) < side.size))
         sides.push_back(rows * shares);
     return sides;
   }

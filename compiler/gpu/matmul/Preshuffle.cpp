@@ -59,6 +59,19 @@ Expr WaveScales::scaleAt(Pool &pool, Expr scale, const Index &batch, const Index
   return pool.select(pool.within(k, gemm.k.extent), at(scale), pool.zero(scale->type));
 }
 
+bool WaveScales::liesInWords(Pool &pool) const {
+  const Loop &k = matmul.gemm.k;
+  std::optional<Index> steps = k.extent.exactDiv(tileK);
+  if (!steps || matmul.fragment.k != wordBytes * layout.block)
+    return false;
+  Index blocks = Evaluator::lanes(tileK / layout.block);
+  Expr row = Rewriter(pool).set(k, Index::loop(LoopId::probe(0), *steps) * tileK +
+                                       blocks * layout.block)(operand.scale);
+  return row->kind == Node::Load && row->data().empty() && !row->guard()->varies[laneLoop] &&
+         row->offset().stride(laneLoop) == Index(1) &&
+         row->offset().substitute(laneLoop, 0).alignment() % wordBytes == 0;
+}
+
 Kernel WaveScales::shuffle(Kernel &kernel, Pool &pool) const {
   const Gemm &gemm = matmul.gemm;
   Shape shape = shuffledShape();
@@ -97,6 +110,23 @@ Values WaveScales::fetch(Evaluator &e, const Index &batch, const Index &first, c
                          const Index &lane) const {
   Pool &pool = e.pool;
   Values fetched;
+  if (!isShuffled && liesInWords(pool)) {
+    const Gemm &gemm = matmul.gemm;
+    Index own = layout.layout.indexAt({.lane = lane}).row;
+    fetched.resize(fragments * slices);
+    for (int64_t number = 0; number < fragments; ++number) {
+      Rewriter at(pool);
+      at.set(gemm.batch, batch);
+      at.setGuarded(gemm.k, step * tileK + Evaluator::lanes(slices * wordBytes) * layout.block);
+      at.setGuarded(operand.side,
+                    first + reordered(operand.stages.sideOrder, own + number * matmul.fragment.m));
+      Value words = LLVM::BitcastOp::create(e.b, vectorOf(e.b.getI32Type(), slices),
+                                            e.value(at(operand.scale), slices * wordBytes));
+      for (int64_t slice = 0; slice < slices; ++slice)
+        fetched[slice * fragments + number] = e.slice(words, slice, 1);
+    }
+    return fetched;
+  }
   if (!isShuffled) {
     for (int64_t item = 0; item < fragments * slices; ++item)
       fetched.push_back(e.value(scaleAt(pool, operand.scale, batch, first, step, lane, item)));
@@ -118,10 +148,16 @@ Values WaveScales::fetch(Evaluator &e, const Index &batch, const Index &first, c
   return fetched;
 }
 
-Value WaveScales::pick(Evaluator &e, ValueRange fetched, int64_t slice, int64_t number) const {
+Value WaveScales::pick(Evaluator &e, ValueRange fetched, int64_t slice, int64_t number,
+                       const Index &lane) const {
   int64_t item = slice * fragments + number;
-  if (!isShuffled)
+  if (!isShuffled && fetched[item].getType().isInteger(8))
     return fetched[item];
+  if (!isShuffled) {
+    Value shift = e.index(layout.layout.indexAt({.lane = lane}).column * 8);
+    return e.resize(arith::ShRUIOp::create(e.b, fetched[item], e.resize(shift, e.b.getI32Type())),
+                    e.b.getI8Type());
+  }
   Value bytes =
       LLVM::BitcastOp::create(e.b, vectorOf(e.b.getI8Type(), wordBytes), fetched[item / wordBytes]);
   return vector::ExtractOp::create(e.b, bytes, item % wordBytes);

@@ -26,8 +26,8 @@ public:
                         const kernel::Index &first, const kernel::Index &step,
                         const kernel::Index &lane) const;
   /// One fragment's byte of what `fetch` gave.
-  mlir::Value pick(codegen::Evaluator &e, mlir::ValueRange fetched, int64_t slice,
-                   int64_t number) const;
+  mlir::Value pick(codegen::Evaluator &e, mlir::ValueRange fetched, int64_t slice, int64_t number,
+                   const kernel::Index &lane) const;
 
 private:
   /// The scale that a lane gives for the fragment `item`, counted through all slices.
@@ -35,6 +35,9 @@ private:
                        const kernel::Index &first, const kernel::Index &step,
                        const kernel::Index &lane, const kernel::Index &item) const;
   kernel::Shape shuffledShape() const;
+  /// Whether a row's unshuffled scales of a step are aligned words of memory. Each lane then loads
+  /// them all, which takes fewer transactions than its own bytes would.
+  bool liesInWords(kernel::Pool &pool) const;
 
   const TiledMatmul &matmul;
   const TiledMatmul::Operand &operand;
