@@ -208,7 +208,7 @@ def cases(options: argparse.Namespace) -> list[Case]:
 def predict(case: Case, flags: list[str]) -> float:
     """Our microseconds, for all the kernels of a call."""
     os.environ["TILEWRIGHT_EMULATOR_PRODUCT"] = case.card
-    command = [TILEWRIGHT, "explain", "-", "--time", f"--target={case.chip}", "--device=emulator"]
+    command = [TILEWRIGHT, "explain", "-", "--time", f"--target={case.card}", "--device=emulator"]
     report = json_of(*command, "--parameters=random", *flags, text=case.source)
     return 1000 * float(sum(kernel.get("predicted_ms", 0) for kernel in report["kernels"]))
 

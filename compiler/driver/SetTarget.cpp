@@ -40,7 +40,8 @@ std::string targetNames() {
   std::string names = "cpu";
   for (ArrayRef<gpu::Chip> chips : {gpu::amd::chips(), gpu::nvidia::chips()})
     for (const gpu::Chip &chip : chips)
-      names += ", " + chip.name.str();
+      if (gpu::findChip(chips, chip.name) == &chip)
+        names += ", " + chip.name.str();
   return names + " and NVIDIA's others up to sm_121";
 }
 
@@ -50,7 +51,7 @@ void setTarget(ModuleOp module, const Options &options) {
   kernel::Settings settings{.optLevel = options.optLevel};
   StringRef family = cpu::family.name;
   module->removeAttr(amdgcn::chipAttrName);
-  std::string chipName = format::plainChipName(options.target);
+  std::string chipName = format::plainChipName(options.target), name = options.target;
   if (options.target == "cpu") {
     settings.cpu = options.cpu;
     settings.features = options.cpuFeatures;
@@ -59,13 +60,17 @@ void setTarget(ModuleOp module, const Options &options) {
     settings.portableMicrokernels = options.portableUkernels;
   } else if (const gpu::Chip *chip = gpu::findChip(gpu::amd::chips(), chipName)) {
     family = gpu::amd::family.name;
-    settings.chip = chip->name;
+    // A card that has a row of its own in the table goes by its alias.
+    bool isUsual = gpu::findChip(gpu::amd::chips(), chip->name) == chip;
+    settings.chip = isUsual ? chip->name : chip->aliases.front();
+    name = format::targetServing(chip->name.str());
     // LLVM takes whatever somebody else's kernel may hold.
     if (options.backend == "direct" || (options.backend.empty() && !isKernelFile(module)))
       selectDirectBackend(module, chip->name, options);
   } else if (const gpu::Chip *chip = gpu::findChip(gpu::nvidia::chips(), chipName)) {
     family = gpu::nvidia::family.name;
     settings.chip = chip->name;
+    name = format::targetServing(settings.chip);
   } else {
     throw UsageError("unknown target '" + options.target + "'; the targets are " + targetNames());
   }
@@ -75,7 +80,6 @@ void setTarget(ModuleOp module, const Options &options) {
     throw UsageError("--backend=direct needs an AMD target, not '" + options.target + "'");
   if (options.maxRegisters && !module->hasAttr(amdgcn::chipAttrName))
     throw UsageError("--max-registers needs an AMD target and --backend=direct");
-  std::string name = settings.chip.empty() ? options.target : format::targetServing(settings.chip);
   if (!options.tuningFile.empty() && options.tunedTarget != name)
     throw Error(options.tuningFile,
                 "these plans are for " + excerpt(options.tunedTarget) + ", not for " + name);

@@ -216,7 +216,7 @@ Chip gfx90a() {
 Chip gfx942() {
   Chip chip = gfx90a();
   chip.name = "gfx942";
-  chip.aliases = {"cdna3", "mi300", "mi300a", "mi300x", "mi308x", "mi325x"};
+  chip.aliases = {"cdna3", "mi300", "mi300a", "mi300x", "mi325x"};
   chip.computeUnits = 304;
   chip.chiplets = 8;
   chip.flushesHalves = false;
@@ -233,6 +233,29 @@ Chip gfx942() {
                            .sharedBytes = 128,
                            .expCycles = 16,
                            .bf16Cycles = 18};
+  return chip;
+}
+
+/// It runs the same code as the other gfx942 cards, but a quarter of the compute units want other
+/// tiles and splits.
+Chip mi308x() {
+  Chip chip = gfx942();
+  chip.aliases = {"mi308x"};
+  chip.computeUnits = 80;
+  chip.chiplets = 4;
+  // At 1.42 GHz.
+  CalibratedCosts &own = *chip.costs.calibrated;
+  own = {.launchCycles = 2810,
+         .hitCycles = 161,
+         .missCycles = 208,
+         .coldCycles = 306,
+         .slowdown = 0.228,
+         .missBytes = 5040,
+         .coldBytes = 3060,
+         .storeBytes = 3580,
+         .sharedBytes = own.sharedBytes,
+         .expCycles = own.expCycles,
+         .bf16Cycles = own.bf16Cycles};
   return chip;
 }
 
@@ -266,7 +289,7 @@ Chip gfx950() {
 } // namespace
 
 llvm::ArrayRef<Chip> chips() {
-  static const Chip table[] = {gfx90a(), gfx942(), gfx950()};
+  static const Chip table[] = {gfx90a(), gfx942(), gfx950(), mi308x()};
   return table;
 }
 
