@@ -33,17 +33,17 @@ def sum_of_scaled(f: Function, maps: str, operands: list[Value], out: Value, bod
 
 
 def tile_scaled(size: Size, element: str) -> str:
-    """fp8 with an f32 scale for each 1 x 128 of A and each 128 x 128 of B."""
+    """fp8 with an f32 scale for each 1 x 128 of A and each 128 x 128 of B, laid out as aiter's are."""
     m, n, k = size
     f = Function()
     operands = [f.argument([*rows, k // 128, 128], element) for rows in ([m], [n // 128, 128])]
-    operands += [f.argument([rows, k // 128], "f32") for rows in (m, n // 128)]
+    operands += [f.argument(shape, "f32") for shape in ([k // 128, m], [n // 128, k // 128])]
     body = "; ".join(
         f"%w{i} = arith.extf %x{i} : {element} to f32; %{x} = arith.mulf %w{i}, %x{i + 2} : f32"
         for i, x in enumerate("ab")
     )
     out = ("", [m, n // 128, 128], "f32")
-    return f.text(sum_of_scaled(f, "m,k,l;n,j,k,l;m,k;n,k->m,n,j", operands, out, body))
+    return f.text(sum_of_scaled(f, "m,k,l;n,j,k,l;k,m;n,k->m,n,j", operands, out, body))
 
 
 def mxfp4(size: Size) -> str:

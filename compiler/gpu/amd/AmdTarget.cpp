@@ -77,7 +77,7 @@ int64_t agprsOf(Operation *container) {
     return 0;
   KernelInfo info = KernelInfo::of(container);
   std::optional<MatmulPlan> plan = info.plan.getIf<MatmulPlan>();
-  if (!plan || !plan->interleaves || plan->resident != 1)
+  if (!plan || !plan->interleaves || plan->resident != 1 || plan->scalesSums)
     return 0;
   int64_t accumulators = plan->tile.m * plan->tile.n / info.workgroupSize;
   return accumulators > fewAccumulators ? accumulators : 0;

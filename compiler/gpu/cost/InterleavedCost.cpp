@@ -1,5 +1,6 @@
 #include "compiler/gpu/cost/InterleavedCost.h"
 
+#include "compiler/gpu/matmul/BlockFactors.h"
 #include "compiler/gpu/matmul/TileOrder.h"
 
 #include <cmath>
@@ -45,7 +46,7 @@ double missShare(const InterleavedMatmul &matmul, double neighbours) {
 /// For how many steps a load may be on its way before a wave has to wait for it.
 double stepsAhead(const InterleavedMatmul &matmul) {
   const InterleavedSide &lhs = matmul.lhs, &rhs = matmul.rhs;
-  if (lhs.scaleBytes + rhs.scaleBytes != 0 || lhs.route != Route::Copied ||
+  if (matmul.hasFactors || lhs.scaleBytes + rhs.scaleBytes != 0 || lhs.route != Route::Copied ||
       rhs.route != Route::Copied)
     return lhs.stages == 1 ? 0.9 : 1;
   return double(lhs.stages + rhs.stages) / 2 - 1;
@@ -94,6 +95,8 @@ double interleavedCycles(const Chip &chip, const MmaAtom &atom, const Interleave
   double shared = read / costs.sharedBytes + written / 128;
   double instructions = elements * double(matmul.tileK) / double(atom.m * atom.n * atom.k) +
                         (read + moves) / double(chip.waveSize * chunkBytes);
+  if (matmul.hasFactors)
+    instructions += elements / double(chip.waveSize) * double(matmul.tileK) / factorBlock;
   double pauses = barrierCycles * (lhs.stages == 1 ? 2 : 1) + loopCycles;
   double work = overlapped(overlapped(matrix, instructions * issueCycles / waves, 4), shared, 3);
   double alone =

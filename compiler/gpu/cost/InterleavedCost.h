@@ -25,6 +25,8 @@ struct InterleavedMatmul {
   /// `steps` are those of one part of the split.
   double batch, steps;
   int64_t tileK, split, resident;
+  /// Whether it scales the sums of each block (matmul/BlockFactors.h).
+  bool hasFactors;
   InterleavedSide lhs, rhs;
   /// What the kernel stores for each element of the tile, and how many of them a store of one wave
   /// has side by side.

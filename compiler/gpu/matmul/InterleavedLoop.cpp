@@ -8,6 +8,7 @@
 // fragments, so each is read again just after its last use.
 #include "compiler/gpu/matmul/InterleavedLoop.h"
 
+#include "compiler/gpu/matmul/BlockFactors.h"
 #include "compiler/gpu/matmul/Denormals.h"
 #include "compiler/gpu/matmul/MatmulWave.h"
 #include "compiler/gpu/matmul/Preshuffle.h"
@@ -28,6 +29,8 @@ using enum Action::Kind;
 /// are done when a barrier or the next half needs them.
 constexpr double sharedShare = 0.75;
 constexpr int64_t wordBits = 32;
+/// A block's sums are scaled this many blocks later, when the matrix unit has long delivered them.
+constexpr size_t scalingLag = 2;
 
 class InterleavedLoop : MatmulWave {
 public:
@@ -36,13 +39,17 @@ public:
 
   void emit() {
     simt::markScheduled(b);
+    if (plan.scalesSums)
+      placeFactors();
     orderProducts();
     accumulators = zeroAccumulators();
     fetched.resize(operands.size());
-    scales.resize(operands.size());
+    scales.resize(operands.size() + 1);
     for (const Operand &operand : operands)
       rings.try_emplace(operand.source.stages.stages, e, operand.source.stages.stages);
     perform(plan.schedule.prologue, 0);
+    if (factors)
+      startUnscaled();
     SmallVector<Value *> carried = carriedValues();
     SmallVector<Type> types = llvm::map_to_vector(carried, [](Value *v) { return v->getType(); });
     auto save = [&] {
@@ -64,6 +71,8 @@ public:
                      return save();
                    }));
     perform(plan.schedule.epilogue, gemm.k.extent.ceilDiv(plan.tileK));
+    for (const Unscaled &block : unscaled)
+      addScaled(block);
     for (Value &accumulator : accumulators)
       accumulator = scaleBy(e, accumulator, matmul.quantised ? matmul.quantised->exponent() : 0);
     writeResults(accumulators);
@@ -84,21 +93,47 @@ private:
     size_t left, right, accumulator;
   };
 
+  /// One fragment's sums over a block (BlockFactors.h), which are yet to reach their accumulator.
+  struct Unscaled {
+    size_t accumulator;
+    Value sums, factor;
+  };
+
+  void placeFactors() {
+    int64_t together = plan.pairsFragments ? 2 : 1, items = fragment.items();
+    Layout layout = plan.pairsFragments ? pairedLayout(fragment) : fragment.accumulator;
+    auto own = [&](int64_t number) {
+      return layout.indexAt(
+          {.item = Evaluator::lanes(items) + number % together * items, .lane = lane});
+    };
+    Shape ofRows, ofColumns;
+    for (int64_t i = 0; i < rows.fragments; ++i)
+      ofRows.push_back(tile.m * plan.tile.m + rows.startOf(i) + own(0).row);
+    for (int64_t j = 0; j < columns.fragments; ++j)
+      ofColumns.push_back(tile.n * matmul.columns + columns.startOf(j - j % together) +
+                          own(j).column);
+    factors.emplace(e, matmul, plan.tileK, tile.batch, ofRows, ofColumns);
+  }
+
+  /// The slices that are multiplied in a row for each accumulator.
+  size_t depth() const { return factors ? factorBlock / fragment.k : 1; }
+
   void orderProducts() {
     for (size_t slice = 0; slice < slices(); ++slice)
       for (auto [which, operand] : llvm::enumerate(operands))
         for (int64_t number = 0; number < operand.part.fragments; ++number)
           held.push_back({which, slice, number});
     size_t height = rows.fragments, width = fragmentsInRow();
-    auto addRows = [&](size_t slice, size_t first, size_t end) {
-      size_t start = slice * (height + width);
+    auto addRows = [&](size_t firstSlice, size_t first, size_t end) {
       for (size_t column = 0; column < width; ++column)
         for (size_t row = first; row < end; ++row)
-          products.push_back({start + row, start + height + column, row * width + column});
+          for (size_t slice = firstSlice; slice < firstSlice + depth(); ++slice)
+            products.push_back({slice * (height + width) + row,
+                                slice * (height + width) + height + column, row * width + column});
     };
     // The fewer rows go together, the later the next ones are needed.
-    size_t together = slices() == 1 ? (height + 1) / 2 : height > width ? width : height;
-    for (size_t slice = 0; slice < slices(); ++slice)
+    size_t together = slices() == depth() ? (height + 1) / 2 : height > width ? width : height;
+    for (size_t slice = 0; slice < slices(); slice += depth())
       for (size_t first = 0; first < height; first += together)
         addRows(slice, first, std::min(first + together, height));
     for (auto [position, product] : llvm::enumerate(products))
@@ -126,6 +161,8 @@ private:
         all.push_back(&fragment.value);
     llvm::for_each(fetched, add);
     llvm::for_each(scales, add);
+    for (Unscaled &block : unscaled)
+      llvm::append_values(all, &block.sums, &block.factor);
     for (auto &[count, ring] : rings)
       add(ring.carried());
     return all;
@@ -306,7 +343,30 @@ private:
             e, tile.batch,
             (which == 0 ? tile.m : tile.n) * operand.source.stages.side + operand.part.first, step,
             lane);
+    all.push_back(factors ? factors->fetch(step) : Values());
     return all;
+  }
+
+  Value factorOf(const Product &product) {
+    if (scales.back().empty())
+      throw Error("", "the schedule multiplies before it has fetched the scales");
+    return factors->pick(scales.back(), int64_t(held[product.left].slice / depth()),
+                         held[product.left].number, held[product.right].number);
+  }
+
+  /// The first step finds zeros where the others find the last blocks of the step before.
+  void startUnscaled() {
+    size_t blocks = products.size() / depth();
+    for (size_t block = blocks - std::min(scalingLag, blocks); block < blocks; ++block) {
+      const Product &product = products[block * depth()];
+      unscaled.push_back({product.accumulator, zeroAccumulators()[0],
+                          e.value(e.pool.zero(b.getF32Type()), widthOf(factorOf(product)))});
+    }
+  }
+
+  void addScaled(const Unscaled &block) {
+    Value &accumulator = accumulators[block.accumulator];
+    accumulator = factors->addScaled(accumulator, block.sums, block.factor);
   }
 
   Value scaleOf(const Held &fragment) {
@@ -323,20 +383,34 @@ private:
     if (!held[left].value || !held[right].value)
       throw Error("", "the schedule multiplies fragments that it has not read");
     Values both = takesScales() ? Values{scaleOf(held[left]), scaleOf(held[right])} : Values();
-    accumulators[accumulator] =
-        multiplyFragments(held[left].value, held[right].value, accumulators[accumulator], both);
+    if (factors && position % depth() == 0)
+      blockSums = zeroAccumulators()[0];
+    Value &sums = factors ? blockSums : accumulators[accumulator];
+    sums = multiplyFragments(held[left].value, held[right].value, sums, both);
+    if (factors && (position + 1) % depth() == 0) {
+      simt::KeepOrderOp::create(b);
+      addScaled(unscaled.front());
+      std::shift_left(unscaled.begin(), unscaled.end(), 1);
+      unscaled.back() = {accumulator, blockSums, factorOf(products[position])};
+      simt::KeepOrderOp::create(b);
+    }
     for (size_t used : {left, right})
       if (held[used].lastUse == position)
         held[used].value = {};
   }
 
   Dealer dealer;
+  std::optional<BlockFactors> factors;
   std::vector<Held> held;
   /// In the order of issue.
   std::vector<Product> products;
   Values accumulators;
-  /// For each operand: its blocks that wait in registers, and the current step's scales.
+  /// For each operand: its blocks that wait in registers, and the current step's scales. After
+  /// those come the step's factors.
   std::vector<Values> fetched, scales;
+  Value blockSums;
+  /// Oldest first.
+  std::vector<Unscaled> unscaled;
   /// For each number of stages, which the operands may share.
   std::map<int64_t, StageRing> rings;
   /// Of the list of actions that is being emitted.

@@ -2,6 +2,7 @@
 
 #include "compiler/gpu/Versions.h"
 #include "compiler/gpu/cost/InterleavedCost.h"
+#include "compiler/gpu/matmul/BlockFactors.h"
 #include "compiler/gpu/matmul/Preshuffle.h"
 #include "compiler/kernel/Weights.h"
 
@@ -16,7 +17,7 @@ constexpr int64_t largestSide = 256, sideStep = 16;
 /// Waves along M and N. Each has a SIMD, and may have all of its registers.
 constexpr std::pair<int64_t, int64_t> waveGrids[] = {{2, 2}, {1, 4}, {4, 1}};
 /// All but accumulators must fit this many registers, and addresses and counters take some.
-constexpr int64_t vectorRegisters = 256, spareRegisters = 24;
+constexpr int64_t vectorRegisters = 256, spareRegisters = 24, blockSumRegisters = 12;
 /// Below this many steps a loop is all prologue.
 constexpr int64_t leastSteps = 3;
 constexpr int64_t mostParts = 64, mostStages = 6;
@@ -74,8 +75,9 @@ public:
   Planner(const Kernel &kernel, const TiledMatmul &matmul, const MatmulPlan &plain, Side lhs,
           Side rhs, const GpuTarget &target)
       : gemm(matmul.gemm), atom(*matmul.fragment.atom), plain(plain), lhs(lhs), rhs(rhs),
-        chip(target.chip), forced(target.forced), products(gemm.productCount()),
-        terms(gemm.k.extent.valueOr(assumedExtent)), batch(estimate(gemm.batch)),
+        chip(target.chip), forced(target.forced), hasFactors(plain.scalesSums),
+        products(gemm.productCount()), terms(gemm.k.extent.valueOr(assumedExtent)),
+        batch(estimate(gemm.batch)),
         sumLimit(
             SumLimit::ofMatmul(matmul.quantised ? matmul.quantised->lhs.format : matmul.element)) {
     for (Expr store : kernel.stores) {
@@ -194,12 +196,16 @@ private:
                              .steps = double(llvm::divideCeil(terms, tileK * split)),
                              .tileK = tileK,
                              .split = split,
+                             .hasFactors = hasFactors,
                              .lhs = staged(lhs, 1, tile.m, tile.wavesM, tileK),
                              .rhs = staged(rhs, products, tile.n, tile.wavesN, tileK),
                              .resultBytes = resultBytes,
                              .storedRun = atom.n * (pairs ? 2 : 1),
                              .epilogueCycles = 4 + (split == 1 ? epilogueCycles : 0)};
     if (!dividesEvenly(matmul.lhs, 1, threads) || !dividesEvenly(matmul.rhs, products, threads))
+      return;
+    // Columns share their factors only in tiles that line up with the factors' own.
+    if (hasFactors && !llvm::isPowerOf2_64(tile.n))
       return;
     offer(matmul, threads, pairs, 0);
 
@@ -220,6 +226,13 @@ private:
     int64_t others =
         spareRegisters + registersOf(left, lhs, threads) + registersOf(right, rhs, threads);
     int64_t registers = others + left.tile * right.tile / threads;
+    // Vector instructions cannot reach AGPRs. A row's factor is held for two steps and as a
+    // product.
+    if (hasFactors) {
+      registers +=
+          blockSumRegisters + 4 * left.tile / left.waves / atom.m * matmul.tileK / factorBlock;
+      others = registers;
+    }
     for (int64_t resident : {1, 2}) {
       matmul.resident = resident;
       if (others > vectorRegisters || registers * threads * resident > chip.unitRegisters ||
@@ -241,6 +254,7 @@ private:
     int64_t stages = std::min(left.stages, right.stages);
     return {.mmaM = plain.mmaM,
             .operandBits = plain.operandBits,
+            .scalesSums = hasFactors,
             .tile = {left.tile, right.tile, left.waves, right.waves},
             .tileK = matmul.tileK,
             .stages = stages,
@@ -248,7 +262,8 @@ private:
             .extraRhsStages = right.stages - stages,
             .resident = matmul.resident,
             .interleaves = true,
-            .schedule = Schedule::interleaved(ofLeft, ofRight, lhs.hasScales || rhs.hasScales),
+            .schedule = Schedule::interleaved(ofLeft, ofRight,
+                                              hasFactors || lhs.hasScales || rhs.hasScales),
             .copiesLhs = ofLeft.isCopied,
             .copiesRhs = ofRight.isCopied,
             .pairsFragments = pairs,
@@ -262,6 +277,7 @@ private:
   const Side lhs, rhs;
   const Chip &chip;
   const Forced &forced;
+  const bool hasFactors;
   const int64_t products, terms;
   const double batch;
   const SumLimit sumLimit;
@@ -286,7 +302,7 @@ std::optional<InterleavedChoice> chooseInterleaved(const Kernel &kernel, const M
                                                    bool maySplit) {
   const Chip &chip = target.chip;
   if (!chip.costs.calibrated || target.optLevel < 3 || !isWanted(target.forced) ||
-      plain.mmaM != chip.mmaAtoms.front().m || plain.operandBits > 16 || plain.scalesSums)
+      plain.mmaM != chip.mmaAtoms.front().m || plain.operandBits > (plain.scalesSums ? 8 : 16))
     return std::nullopt;
   if (std::optional<Index> excess = excessOverNarrow(kernel); !excess || excess->offset() != 0)
     return std::nullopt;
@@ -322,6 +338,7 @@ MatmulPlan withoutInterleaving(const MatmulPlan &plan, const Gemm &gemm) {
   int64_t products = gemm.productCount();
   return {.mmaM = plan.mmaM,
           .operandBits = plan.operandBits,
+          .scalesSums = plan.scalesSums,
           .tile = {side, side / int64_t(llvm::bit_ceil(uint64_t(products))) * products, 2, 2},
           .tileK = lineBytes * 8 / plan.operandBits,
           .schedule = Schedule::prefetching(1, /*peelsLastStep=*/false)};

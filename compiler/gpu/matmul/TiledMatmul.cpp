@@ -13,7 +13,7 @@ std::optional<BlockScaled> blockScaledOf(const Gemm &gemm, const MatmulPlan &pla
   if (!plan.scalesSums)
     return std::nullopt;
   auto found = BlockScaled::match(pool, chip, gemm.lhs, gemm.rhs, gemm.k, plan.operandBits);
-  if (!found || plan.tileK * plan.operandBits > lineChunks * chunkBytes * 8)
+  if (!found || (!plan.interleaves && plan.tileK * plan.operandBits > lineChunks * chunkBytes * 8))
     throw Error("", "the plan has scales_sums, and its operands have no scales for whole steps");
   return found;
 }

@@ -9,7 +9,7 @@ from generator.small_elements import E2M1, E4M3, E4M3FNUZ, E8M0
 from matmul_cases import Matmuls
 from test_gpu_convolutions import HWC, Convolution
 from test_gpu_siblings import Gated
-from test_gpu_small_floats import Matmul
+from test_gpu_small_floats import Matmul, block_scaled
 
 CHIPS = ["gfx942", "gfx950"]
 
@@ -136,6 +136,27 @@ def test_shuffled_scales_follow_paired_fragments(interleaved, backend):
     np.testing.assert_array_equal(got, np.einsum("mkl,nkl->mn", *factors).astype(np.float16))
 
 
+@pytest.mark.parametrize(
+    ("chip", "small", "k", "plan", "backend"),
+    [
+        ("gfx942", E4M3FNUZ, 640, "tile_m=96,tile_n=128,tile_k=128", "llvm"),
+        ("gfx942", E4M3, 848, "tile_m=32,tile_n=32,tile_k=256", "direct"),
+        ("gfx950", E4M3, 640, "tile_m=96,tile_n=256,tile_k=128", "llvm"),
+        ("gfx950", E4M3, 1024, "tile_m=32,tile_n=64,tile_k=256", "direct"),
+    ],
+    ids=range(4),
+)
+def test_scales_for_blocks_of_128(interleaved, chip, small, k, plan, backend):
+    rng, m, n = np.random.default_rng(0), 70, 260
+    a, b = (small.nearest(rng.integers(-12, 13, (side, k)) / 2) for side in (m, n))
+    s, t = (rng.integers(1, 8, (side, -(-k // 128))) / 4 for side in (m, 3))
+    inputs = [small.to_file(a), small.to_file(b), *map(np.float32, (s, t, np.zeros((m, n))))]
+    flags = flags_for(chip, f"{plan},split=1", backend)
+    [got] = interleaved(block_scaled(small, m, n, k), inputs, *flags)
+    left, right = a * s.repeat(128, 1)[:, :k], b * t.repeat(128, 0).repeat(128, 1)[:n, :k]
+    np.testing.assert_array_equal(got, left @ right.T)
+
+
 @pytest.mark.parametrize("order", ["mk,nk", "mk,kn"])
 def test_the_loop_only_multiplies_reads_and_copies(run, matmuls, tmp_path, monkeypatch, order):
     """A step of a 256 x 256 tile never waits for all its copies, and has no bank conflict."""
@@ -170,3 +191,14 @@ def test_a_schedule_that_makes_no_sense_is_refused(tilewright_opt, matmuls, old,
     assert old in text
     failure = tilewright_opt("--tw-emit-kernels", input=text.replace(old, new), code=1)
     assert message in failure.stderr
+
+
+def test_a_card_with_fewer_compute_units_gets_larger_tiles(explain, run, tmp_path):
+    def tiles_on(card):
+        text = Matmuls(tmp_path).add("f16", 1024, 1024, 512, "mk,nk").text
+        (kernel,) = explain(text, f"--target={card}", "--plan=split=1", "--codegen-opt=0")
+        m, n = (int(re.search(rf"tile_{side}=(\d+)", kernel["plan"])[1]) for side in "mn")
+        return -(-1024 // m) * -(-1024 // n)
+
+    assert tiles_on("mi308x") < tiles_on("mi300x")
+    Matmuls(tmp_path).add("f16", 64, 64, 256).check(run, "--target=mi308x")
