@@ -75,7 +75,7 @@ class Card(Hip):
             sys.exit(f"error: the {self.product} is no {self.chip}")
         if self.product:
             os.environ["TILEWRIGHT_EMULATOR_PRODUCT"] = self.product
-        self.flags = [f"--target={self.chip}", "--parameters=random"]
+        self.flags = [f"--target={self.product or self.chip}", "--parameters=random"]
         library = ROCM_LIBRARIES / "libamdhip64.so"
         super().__init__(ctypes.CDLL(str(library) if library.exists() else library.name))
 

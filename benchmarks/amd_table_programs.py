@@ -33,7 +33,7 @@ def sum_of_scaled(f: Function, maps: str, operands: list[Value], out: Value, bod
 
 
 def tile_scaled(size: Size, element: str) -> str:
-    """fp8 with an f32 scale for each 1 x 128 of A and each 128 x 128 of B, laid out as aiter's are."""
+    """fp8 with f32 scales for each 1 x 128 of A and 128 x 128 of B, laid out as aiter's are."""
     m, n, k = size
     f = Function()
     operands = [f.argument([*rows, k // 128, 128], element) for rows in ([m], [n // 128, 128])]
