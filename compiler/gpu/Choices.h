@@ -8,7 +8,8 @@ namespace tw::gpu {
 /// The values that the user has chosen. GpuTarget::choices lists those that tuners try.
 struct Forced {
   std::optional<int64_t> siblings, stencil, relayout, wgmma, interleave;
-  std::optional<int64_t> mmaM, tileM, tileN, tileK, wavesM, wavesN, cluster, stages, split, team, outputs;
+  std::optional<int64_t> mmaM, tileM, tileN, tileK, wavesM, wavesN, cluster, stages, split, team,
+      outputs;
   /// Pretends that a grid's x axis holds only this many workgroups.
   std::optional<int64_t> gridX;
 

@@ -231,7 +231,6 @@ Chip gfx942() {
                            .coldBytes = 2000,
                            .storeBytes = 2640,
                            .sharedBytes = 128,
-                           .expCycles = 16,
                            .bf16Cycles = 18};
   return chip;
 }
@@ -254,7 +253,6 @@ Chip mi308x() {
          .coldBytes = 3060,
          .storeBytes = 3580,
          .sharedBytes = own.sharedBytes,
-         .expCycles = own.expCycles,
          .bf16Cycles = own.bf16Cycles};
   return chip;
 }
@@ -281,7 +279,6 @@ Chip gfx950() {
                            .coldBytes = 2400,
                            .storeBytes = 2990,
                            .sharedBytes = 256,
-                           .expCycles = 8,
                            .bf16Cycles = 2};
   return chip;
 }

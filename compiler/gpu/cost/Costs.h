@@ -59,8 +59,8 @@ struct WgmmaAttentionCosts {
   double tileCycles;
 };
 
-/// For interleaved matmuls and ping-pong attention, whose loops keep one resource busy all the
-/// time. These are the figures of the emulator's time model, in cycles of the peak clock.
+/// For interleaved matmuls, whose loops keep one resource busy all the time.
+/// These are the figures of the emulator's time model, in cycles of the peak clock.
 struct CalibratedCosts {
   double launchCycles;
   /// A load's latency: that of a hit in L2, and what a miss there and a read of HBM each add.
@@ -71,8 +71,8 @@ struct CalibratedCosts {
   double missBytes, coldBytes, storeBytes;
   /// What LDS delivers in a cycle.
   double sharedBytes;
-  /// What a wave takes for an exponential, and to round an f32 to bf16.
-  double expCycles, bf16Cycles;
+  /// What a wave takes to round an f32 to bf16.
+  double bf16Cycles;
 };
 
 struct Costs {

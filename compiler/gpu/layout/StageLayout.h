@@ -31,7 +31,8 @@ public:
     /// that far apart can then be written together.
     int64_t swappedRuns = 0;
     /// For a read that transposes: the bits in which the rows of one phase differ, and how many
-    /// neighbouring chunks it takes of each. The swizzle then moves those as one, by just these bits.
+    /// neighbouring chunks it takes of each. The swizzle then moves those as one, by just these
+    /// bits.
     int64_t phaseRowBits = 0, phaseChunks = 1;
   };
   StageLayout(int64_t rows, int64_t chunks, Options options);

@@ -214,7 +214,7 @@ private:
     for (auto [side, kind] : {std::pair(&matmul.lhs, &lhs), std::pair(&matmul.rhs, &rhs)}) {
       if (!kind->canShuffle || side->hasShuffledScales || forced.relayout == 0)
         continue;
-      double bytes = batch * side->size * double(terms / atom.a.scales->block);
+      double bytes = batch * side->size * double(terms) / double(atom.a.scales->block);
       shuffles += streamingCycles(chip, bytes, bytes);
       side->hasShuffledScales = true;
       offer(matmul, threads, pairs, forced.relayout == 1 ? -shuffles : shuffles);
