@@ -153,14 +153,15 @@ LoopSet NibbleMatmul::otherLoops(Expr part) const {
   return loops;
 }
 
-std::vector<Kernel> planNibbleDots(Kernel given, Pool &pool, const Cpu &cpu) {
+std::vector<Kernel> planNibbleDots(Kernel kernel, Pool &pool, const Cpu &cpu) {
+  const Kernel given = kernel;
   std::optional<Contraction> c = withNibblesRight(given);
   if (!c || tripCount(given.loops) == 0 || tripCount(c->m).valueOr(mostRows + 1) > mostRows ||
       estimate(c->k) > mostTerms || isConvolutionInput(c->lhs))
     return {};
   int64_t lanes = cpu.vectorBytes / 4;
   for (int64_t perUnit : {8, 2}) {
-    Kernel kernel = given;
+    kernel = given;
     splitAt(kernel, pool, perUnit);
     splitAt(kernel, pool, perUnit * lanes);
     std::optional<NibbleMatmul> matmul = NibbleMatmul::match(kernel, perUnit, lanes);

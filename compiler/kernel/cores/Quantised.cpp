@@ -61,8 +61,10 @@ private:
     if (value->varies != scale->varies && (value->varies & ~scale->varies).none())
       std::swap(value, scale);
     std::optional<Quantised> found = match(value);
-    if (!found && (found = match(scale)))
+    if (!found) {
+      found = match(scale);
       scale = value;
+    }
     if (!found || (scale->varies & ~found->storage->varies).any())
       return std::nullopt;
     Expr &own = (scale->varies & k).any() ? found->blockScale : found->outerScale;
