@@ -64,7 +64,7 @@ gpu.module @kernels {
   // CHECK: v_mfma
   // CHECK-DAG: scratch_load_dword
   // CHECK-DAG: v_mov_b32 "v{{[0-9]+}} = 0x1234"
-  amdgcn.program "" with {kernel = "pressure", chip = "gfx942", stage = "legal", max_registers = 24} {
+  amdgcn.program "" with {kernel = "pressure", chip = "gfx942", stage = "legal", max_registers = 23} {
     %p, %x, %y, %z, %id = amdgcn.entry "" : () -> (!pair, !s, !s, !s, !v)
     %constant = amdgcn.pack "0x1234" : () -> !v
     %kept = amdgcn.ds_read_b128 "$"(%id) : (!v) -> !amdgcn.vgpr<4>
