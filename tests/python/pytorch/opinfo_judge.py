@@ -29,7 +29,15 @@ NAN_FOR_INFINITY |= {
     ("native_group_norm", 0),
     ("native_group_norm", 1),
     ("nn.functional.group_norm", 0),
+    ("_batch_norm_with_update", 0),
+    ("_native_batch_norm_legit", 0),
+    ("native_batch_norm", 0),
+    ("nn.functional.batch_norm", 0),
+    ("nn.functional.instance_norm", 0),
 }
+# With fewer keys than a vector has lanes, eager's kernel for the CPU takes a row of NaN scores for
+# a masked one, and gives zeros. With more keys it gives NaN, as we always do.
+ZERO_FOR_NAN = re.compile("scaled_dot_product")
 
 
 def _real(x):
@@ -85,6 +93,8 @@ def fault_in(case, tensors, results, wanted):
         right = _agrees(got, want, signed_zeros=signed_zeros)
         if (name, i) in NAN_FOR_INFINITY:
             right |= want.isnan() & got.isinf()
+        if ZERO_FOR_NAN.search(name) and not all(x.isfinite().all() for x in tensors[:2]):
+            right |= (want == 0) & got.isnan()
         if right.all():
             continue
         if _may_choose_indices(case, i) and _lead_to_equals(tensors[0], results[i], wanted[i]):
