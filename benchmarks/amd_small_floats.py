@@ -1,4 +1,4 @@
-"""fp8 and MX matmuls beside IREE's, on the same emulator. These are exact counts, and no GPU's times.
+"""fp8 and MX matmuls beside IREE's, on the same emulator. These are exact counts, not times.
 
 Needs numpy, iree-base-compiler and iree-base-runtime. Both sides' results are checked.
 """

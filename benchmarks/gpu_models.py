@@ -24,7 +24,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -138,7 +138,7 @@ def measure(wave: dict[str, list[str]], options: argparse.Namespace) -> Results:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workers: dict[tuple[str, str], ProcessPoolExecutor] = {}
-        prepared = {}
+        prepared: dict[tuple[str, str], Future[dict[str, Any]]] = {}
         for name, side in [(model, side) for model, sides in wave.items() for side in sides]:
             while sum(not job.done() for job in prepared.values()) >= options.jobs:
                 time.sleep(0.1)

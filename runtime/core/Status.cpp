@@ -18,8 +18,8 @@ std::atomic_ref<int64_t> fieldOf(const Buffer &memory, int64_t StatusRecord::*fi
   return std::atomic_ref(reinterpret_cast<StatusRecord *>(memory.address)->*field);
 }
 
-/// A thread that looks at the records which stop a stream, for as long as there are any. Nothing else
-/// would: a graph that the caller has captured runs with no code of ours on the host.
+/// A thread that looks at the records which stop a stream, for as long as there are any. Nothing
+/// else would: a graph that the caller has captured runs with no code of ours on the host.
 class Watcher {
 public:
   static void watch(const std::shared_ptr<Status> &status) {
@@ -81,7 +81,8 @@ Status::Status(Device &device, std::shared_ptr<const Assertions> all, OnFailure 
 }
 
 const Status::Assertion *Status::failed() const {
-  static const Assertion unknown{"", "a kernel failed a check that the module does not list", false};
+  static const Assertion unknown{"", "a kernel failed a check that the module does not list",
+                                 false};
   auto number = static_cast<uint64_t>(fieldOf(memory, &StatusRecord::assertion).load());
   if (number == 0)
     return nullptr;

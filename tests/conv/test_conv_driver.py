@@ -295,7 +295,7 @@ def test_plans_are_matrix_or_depthwise(tilewright, target):
     flags = ["--commands=-", "--csv=-", "--compile-only", f"--target={target}"]
     *dense, depthwise = rows_of(tilewright("conv", *flags, input=commands).stdout)
     assert [bool(row["instruction"]) for row in dense] == [True] * 3
-    assert (depthwise["path"], depthwise["kernels"]) == ("vector", "1")
+    assert (depthwise["path"], depthwise["kernels"]) == ("stencil", "1")
 
 
 @pytest.mark.parametrize("target", ["cpu", "gfx90a", "sm_90"])

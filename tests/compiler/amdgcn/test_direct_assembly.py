@@ -92,7 +92,10 @@ STATEMENTS = {
         QUAD,
     ),
 }
-SHARED = "llvm.mlir.global internal @lds() {addr_space = 3 : i32, alignment = 16} : !llvm.array<1024 x i8>\n"
+SHARED = (
+    "llvm.mlir.global internal @lds() {addr_space = 3 : i32, alignment = 16}"
+    " : !llvm.array<1024 x i8>\n"
+)
 VALUES = f"""%from = llvm.getelementptr %in[%id] : (!G, i32) -> !G, {PAIR}
     %x = llvm.load %from : !G -> i32
     %pair = llvm.load %from : !G -> {PAIR}
@@ -108,7 +111,8 @@ VALUES = f"""%from = llvm.getelementptr %in[%id] : (!G, i32) -> !G, {PAIR}
 def with_statement(name, text, constraints, operands, result):
     names, types = zip(*(each.split(": ") for each in operands.split(", ")), strict=True)
     text = text.replace("\n", "\\0A")
-    body = f"""%y = llvm.inline_asm has_side_effects "{text}", "{constraints}" {", ".join(names)} : ({", ".join(types)}) -> {result}
+    body = f"""%y = llvm.inline_asm has_side_effects "{text}", "{constraints}" {", ".join(names)}
+            : ({", ".join(types)}) -> {result}
         %to = llvm.getelementptr %out[%id] : (!G, i32) -> !G, {QUAD}
         llvm.store %y, %to : {result}, !G"""
     return kernel(name, VALUES + body, ", %n: i32")
