@@ -142,6 +142,7 @@ bool isView(const Kernel &kernel) {
            if (e->kind == Node::Op)
              return e->is<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp, arith::SelectOp>() ||
                     (e->is<arith::BitcastOp>() && ir::isSmallFloat(e->type)) ||
+                    (e->is<arith::TruncIOp>() && e->operands[0]->kind == Node::IndexOf) ||
                     (e->is<arith::AndIOp>() && e->type.isInteger(1)) || e->varies.none();
            return !e->isLoop() && (e->kind != Node::Load || e->data().empty());
          });
