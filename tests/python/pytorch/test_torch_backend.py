@@ -199,14 +199,14 @@ halve.register_fake(torch.empty_like)
 def test_missing_ops_are_named_with_their_lines():
     def function(x):
         y = torch.digamma(x)
-        return halve(y) + torch.rand_like(x)
+        return halve(y) + torch.poisson(x.abs())
 
     line = function.__code__.co_firstlineno
     with pytest.raises(Exception, match="does not support") as caught:
         compiled(function, fullgraph=False)(torch.randn(3))
     assert f"aten.digamma at {__file__}:{line + 1}" in str(caught.value)
     assert "mine.halve" not in str(caught.value)
-    assert re.search(r"aten\.rand_like at .*: it draws random numbers", str(caught.value))
+    assert re.search(r"aten\.poisson at .*: it draws random numbers", str(caught.value))
 
 
 def test_a_failed_assertion_names_its_line():
