@@ -47,6 +47,8 @@ struct Chip {
   int64_t leastStepBytes;
   /// 32-bit registers of one thread, and of a compute unit.
   int64_t threadRegisters, unitRegisters;
+  /// Those of a thread's registers that any instruction can use. The others suit accumulators only.
+  int64_t generalRegisters;
   /// Whether its matrix instructions flush f16 and bf16 denormals; see matmul/Denormals.h.
   bool flushesHalves = false;
   /// Whether it has instructions that convert to and from bf16.

@@ -193,6 +193,7 @@ Chip gfx90a() {
       .leastStepBytes = 128,
       .threadRegisters = 512,
       .unitRegisters = 128 << 10,
+      .generalRegisters = 256,
       .flushesHalves = true,
       .copies = {.globalLoad = bufferLoad(), .sharedRead = ldsRead({1, 2, 20})},
       .mmaAtoms = cdna2Atoms(),

@@ -85,12 +85,12 @@ private:
     int64_t scoresAndWeights = tile.keys * 3 / 2;
     int64_t accumulators = std::min(tile.columns, width) * (hasBlocks ? 2 : 1);
     int64_t stagedBytes = isCopied ? 0 : tile.keys * std::max(tile.depth, tile.columns) * bytes;
-    int64_t registers =
-        spareRegisters + stagedBytes / 4 / threads +
-        waveQueries * (queryBytes / 4 + scoresAndWeights + accumulators) / chip.waveSize;
+    int64_t general = spareRegisters + stagedBytes / 4 / threads +
+                      waveQueries * (queryBytes / 4 + scoresAndWeights) / chip.waveSize;
+    int64_t registers = general + waveQueries * accumulators / chip.waveSize;
     int64_t stageBytes = tile.keys * (tile.depth + tile.columns) * bytes;
     if (registers > std::min(chip.threadRegisters, chip.unitRegisters / threads) ||
-        stageBytes > chip.sharedBytes)
+        general > chip.generalRegisters || stageBytes > chip.sharedBytes)
       return;
     tile.resident =
         std::min({chip.unitRegisters / (registers * threads), chip.unitSharedBytes / stageBytes,

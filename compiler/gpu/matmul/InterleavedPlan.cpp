@@ -17,7 +17,7 @@ constexpr int64_t largestSide = 256, sideStep = 16;
 /// Waves along M and N. Each has a SIMD, and may have all of its registers.
 constexpr std::pair<int64_t, int64_t> waveGrids[] = {{2, 2}, {1, 4}, {4, 1}};
 /// All but accumulators must fit this many registers, and addresses and counters take some.
-constexpr int64_t vectorRegisters = 256, spareRegisters = 24, blockSumRegisters = 12;
+constexpr int64_t spareRegisters = 24, blockSumRegisters = 12;
 /// Below this many steps a loop is all prologue.
 constexpr int64_t leastSteps = 3;
 constexpr int64_t mostParts = 64, mostStages = 6;
@@ -235,7 +235,7 @@ private:
     }
     for (int64_t resident : {1, 2}) {
       matmul.resident = resident;
-      if (others > vectorRegisters || registers * threads * resident > chip.unitRegisters ||
+      if (others > chip.generalRegisters || registers * threads * resident > chip.unitRegisters ||
           !giveStages(left, right, chip.unitSharedBytes / resident))
         return;
       double cycles = interleavedCycles(chip, atom, matmul) + extraCycles;

@@ -140,6 +140,7 @@ Chip sm80() {
       .leastStepBytes = 64,
       .threadRegisters = 255,
       .unitRegisters = 64 << 10,
+      .generalRegisters = 255,
       .copies = ampereCopies(),
       .mmaAtoms = ampereAtoms(1024),
       .tiles = {{128, 128, 2, 2},
