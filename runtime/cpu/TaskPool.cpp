@@ -174,12 +174,7 @@ class TaskPool::Team {
 public:
   Team() = default;
   Team(const Team &) = delete;
-  ~Team() {
-    isStopping = true;
-    for (size_t left = helpers.size(); left > 0; --left)
-      wakeUps.release();
-    helpers.clear();
-  }
+  ~Team() { stopHelpers(); }
 
   /// False if another caller has the team.
   bool run(Job &job) {
@@ -220,17 +215,29 @@ private:
       while (std::ssize(helpers) < count)
         helpers.emplace_back([this] { serve(); });
     } catch (const std::system_error &) {
-      // The system allows no more threads, and those that we have can do all of the work.
-      return;
+      // Our threads have used up the process's addresses or its quota of threads. Half as many
+      // can do all of the work, and leave room for the rest of the program.
+      int half = static_cast<int>(helpers.size() / 2);
+      stopHelpers();
+      startHelpers(half);
     }
   }
 
+  void stopHelpers() {
+    isStopping = true;
+    for (size_t left = helpers.size(); left > 0; --left)
+      wakeUps.release();
+    helpers.clear();
+    isStopping = false;
+  }
+
   void serve() {
-    reserveSignalStack();
     while (true) {
       wakeUps.acquire();
       if (isStopping)
         return;
+      // Not sooner: while helpers are being started, there may be no memory left.
+      reserveSignalStack();
       helpUntilIdle();
     }
   }
