@@ -158,7 +158,8 @@ def test_parameters_from_files(write):
     [
         ({"model": {"w": np.ones((24, 40), "f")}}, '"model"::"b" is missing; give it'),
         ({"model": {"w": np.ones((40, 24), "f")}}, '"w" must be tensor<24x40xf32>, but is'),
-        ({"w": np.ones((24, 40), "f")}, "the scope 'w' has a ndarray"),
+        ({"w": np.ones((24, 40), "f")}, '"model"::"b" is missing; give it'),
+        ({"model": 3}, "the scope 'model' has a int"),
         ("absent.irpa", "absent.irpa"),
     ],
 )

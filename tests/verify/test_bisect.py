@@ -53,8 +53,8 @@ def test_a_sweep_of_the_driver_keeps_forced_choices(tilewright):
     problem = "convfp16 -n 2 -c 24 -H 8 -W 3 -k 40 -y 1 -x 1 -F 4"
     flags = ["--target=gfx942", "--sweep", "--plan=tile_m=32,tile_n=32,split=1"]
     done = tilewright(*problem.split(), *flags)
-    # What is left to vary: one to four stages, and two instructions.
-    assert re.search(r"kernel \w{12} at conv.mlir:\d+:\d+: 8 plans, all right", done.stderr)
+    # What is left to vary: two instructions, each with one to four stages or interleaved.
+    assert re.search(r"kernel \w{12} at conv.mlir:\d+:\d+: 10 plans, all right", done.stderr)
 
 
 def test_a_plan_names_the_targets_own_choices(tilewright, write):
