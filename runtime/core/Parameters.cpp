@@ -25,11 +25,11 @@ std::string nameOf(const format::ConstantT &constant) {
   return "the parameter \"" + constant.scope + "\"::\"" + constant.key + "\"";
 }
 
-const StoredParameter &formFor(const StoredParameter &entry, Element wanted) {
-  for (const StoredParameter &form : entry.otherForms)
+const StoredParameter &formFor(const StoredParameter *entry, Element wanted) {
+  for (const StoredParameter &form : entry->otherForms)
     if (form.stated.element == format::elementName(wanted))
       return form;
-  return entry;
+  return *entry;
 }
 
 } // namespace
@@ -84,7 +84,7 @@ const StoredParameter *Parameters::entryFor(const format::ConstantT &constant) c
                         "FILE, or use --parameters=random");
   }
 
-  const StoredParameter &entry = formFor(found->second, type.element);
+  const StoredParameter &entry = formFor(&found->second, type.element);
   if (!entry.refusal.empty())
     throw Error(entry.file, name + " " + entry.refusal);
   uint64_t bytes = format::byteCount(type).value_or(0);

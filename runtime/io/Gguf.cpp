@@ -51,7 +51,8 @@ public:
     for (uint64_t i = 0; i < keyCount; ++i)
       readMetadata();
     std::vector<TensorInfo> tensors;
-    for (uint64_t i = 0; i < tensorCount; ++i)
+    // Nothing is reserved, because a damaged file may claim any count.
+    while (tensors.size() < tensorCount)
       tensors.push_back(readTensorInfo());
     uint64_t start = format::alignTo(file.bytes.size() - rest.size(), alignment);
     data = file.bytes.substr(std::min<uint64_t>(start, file.bytes.size()));
@@ -78,7 +79,8 @@ private:
   template <typename Number>
   Number number() {
     Number value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    std::string_view bytes = take(sizeof value);
+    std::memcpy(&value, bytes.data(), bytes.size());
     return value;
   }
 

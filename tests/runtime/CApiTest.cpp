@@ -185,7 +185,8 @@ TEST_P(Buffers, BadDestinationsAreErrors) {
   EXPECT_TRUE(call({at(0), at(0)}, {longer}) == TW_ERROR &&
               says("result 0 of @main is tensor<2xf32>, but its buffer is tensor<3xf32>"));
   EXPECT_TRUE(call({at(0), at(0)}, {integers}) == TW_ERROR && says("is tensor<2xi32>"));
-  EXPECT_TRUE(call({at(0), at(0)}, {tw_buffer{}}) == TW_MISUSE && says("has no destination"));
+  tw_buffer nowhere{.element = TW_F32};
+  EXPECT_TRUE(call({at(0), at(0)}, {nowhere}) == TW_MISUSE && says("has no destination"));
   EXPECT_TRUE(call({at(0), at(128)}, {at(129)}) == TW_ERROR && says("overlaps input 1"));
   finish();
 }

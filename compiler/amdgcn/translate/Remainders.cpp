@@ -41,8 +41,9 @@ public:
     }
     auto *same = llvm::find_if(terms, [&](const Term &term) { return term.value == value; });
     if (same == terms.end())
-      terms.push_back({value, factor});
-    else if ((same->factor += factor) == 0)
+      return terms.push_back({value, factor});
+    same->factor += factor;
+    if (same->factor == 0)
       terms.erase(same);
   }
 

@@ -39,7 +39,7 @@ def test_values_beyond_the_vgprs_live_in_agprs(explain, tilewright):
       %r = tw.attention %q, %k, %v : (!q, !q, !q) -> !q
       return %r : !q
     }"""
-    flags = ["--target=gfx950", "--backend=direct", "--plan=tile_m=128"]
+    flags = ["--target=gfx950", "--backend=direct", "--plan=tile_m=128,tile_n=64"]
     resources = explain(text, *flags)[0]["resources"]
     assert resources["agprs"] > 0
     assert resources["spills"] == 0
