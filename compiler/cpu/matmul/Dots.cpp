@@ -6,6 +6,7 @@
 // p, p + 8, p + 16... for 4 bits, so the few rows are stored in that order first.
 #include "compiler/codegen/Summation.h"
 #include "compiler/cpu/loops/ChooseLanes.h"
+#include "compiler/cpu/matmul/DeferredScale.h"
 #include "compiler/cpu/matmul/Operands.h"
 #include "compiler/cpu/matmul/Orientation.h"
 #include "compiler/kernel/transform/Transforms.h"
@@ -183,8 +184,7 @@ private:
   }
 
   Values addChunk(ValueRange before, const Shape &rows, const Shape &columns, const Index &start,
-                  bool mayEnd) {
-    std::optional<int> scale = mayEnd ? std::nullopt : scaleOperand(columns[0], start);
+                  bool mayEnd, std::optional<int> scale = std::nullopt) {
     // An accumulator waits four cycles for its last term, so a small tile keeps several of each.
     int64_t count = m0 * n0, chains = llvm::divideCeil(4, count);
     bool continues = !scale && chains == 1;
@@ -239,10 +239,18 @@ private:
       columns.push_back(isEven ? first + column + j : below(gemm.n.extent, first + column + j));
     Index whole = gemm.k.extent.floorDiv(chunk);
     Summation summation(e, Combiner::Add, blockChunks);
+    std::optional<int> scale;
     Values accumulators = summation.loop(whole, zeros(), [&](const Index &i, ValueRange before) {
       prefetch(first + column + std::max<int64_t>(n0, 2), pass, i * chunk);
-      return addChunk(before, rows, columns, i * chunk, false);
+      scale = scaleOperand(columns[0], i * chunk);
+      return addChunk(before, rows, columns, i * chunk, false, scale);
     });
+    if (scale && isa<FloatType>(gemm.accumulator->type))
+      accumulators = unlessOverflowed(e, accumulators, [&] {
+        return summation.loop(whole, zeros(), [&](const Index &i, ValueRange before) {
+          return addChunk(before, rows, columns, i * chunk, false);
+        });
+      });
     accumulators = e.branch(
         e.value(pool.within(whole * chunk, gemm.k.extent)), ValueRange(accumulators).getTypes(),
         [&] { return addChunk(accumulators, rows, columns, whole * chunk, true); },

@@ -6,8 +6,11 @@
 //             A nibble less an integer needs no table and no conversion: see `lessInteger`.
 //   scale     what is the same for a whole run along K. It is applied once, to the run's sums.
 #include "compiler/codegen/Summation.h"
+#include "compiler/cpu/matmul/DeferredScale.h"
 #include "compiler/cpu/matmul/NibbleDots.h"
 #include "support/Error.h"
+
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace tw::kernel;
@@ -283,6 +286,9 @@ private:
     for (int64_t position = 0; position < plan.perUnit; ++position)
       for (int64_t j = 0; j < plan.vectors; ++j) {
         Expr weights = weightsAt(column + j, step, position);
+        if (scalesEachTerm)
+          weights =
+              pool.combine(Combiner::Mul, weights, at(column + j, step, position, allLanes)(scale));
         MutableArrayRef<Value> chain =
             MutableArrayRef(after).slice(position % chains * sums.size(), sums.size());
         for (auto [sum, value] : llvm::zip_equal(sums, chain)) {
@@ -309,7 +315,7 @@ private:
           e.combine(Combiner::Add, values[i % sums.size()], values.pop_back_val());
     for (auto [sum, value, total] : llvm::zip_equal(sums, values, before)) {
       Expr term = e.placeholder(value);
-      if (scale)
+      if (scale && !scalesEachTerm)
         term = pool.combine(Combiner::Mul, term,
                             at(column + sum.vector, run * plan.run, sum.position, allLanes)(scale));
       value = e.accumulate(Combiner::Add, total, term);
@@ -324,10 +330,18 @@ private:
     Shape ownRows;
     for (int64_t i = 0; i < plan.m0; ++i)
       ownRows.push_back(below(rows, row + i));
-    Values values = Summation(e, Combiner::Add, longestSum)
-                        .loop(plan.block, zeros(), [&](const Index &run, ValueRange before) {
-                          return addRun(before, ownRows, column, block * plan.block + run);
-                        });
+    auto addRuns = [&] {
+      return Summation(e, Combiner::Add, longestSum)
+          .loop(plan.block, zeros(), [&](const Index &run, ValueRange before) {
+            return addRun(before, ownRows, column, block * plan.block + run);
+          });
+    };
+    Values values = addRuns();
+    if (scale)
+      values = unlessOverflowed(e, values, [&] {
+        llvm::SaveAndRestore redoing(scalesEachTerm, true);
+        return addRuns();
+      });
     for (auto [sum, value] : llvm::zip_equal(sums, values)) {
       Shape indices{row + sum.row, place + sum.vector, sum.position, allLanes};
       Expr total = e.placeholder(value);
@@ -384,6 +398,7 @@ private:
   const Shape totalsShape{plan.rowTiles * plan.m0, plan.strip * plan.vectors, positions, lanes};
   /// `weight` is without the scale, and the last two are parts of it.
   Expr weight, scale = nullptr, decoded = nullptr, zeroPoint = nullptr;
+  bool scalesEachTerm = false;
   BufferId totals = 0;
   Index batch;
 };

@@ -16,7 +16,7 @@ constexpr int64_t lineBytes = lineChunks * chunkBytes, registerBytes = 4;
 constexpr int64_t largestSide = 256, sideStep = 16;
 /// Waves along M and N. Each has a SIMD, and may have all of its registers.
 constexpr std::pair<int64_t, int64_t> waveGrids[] = {{2, 2}, {1, 4}, {4, 1}};
-/// All but accumulators must fit this many registers, and addresses and counters take some.
+/// Registers for addresses and counters, and for a block's sums.
 constexpr int64_t spareRegisters = 24, blockSumRegisters = 12;
 /// Below this many steps a loop is all prologue.
 constexpr int64_t leastSteps = 3;

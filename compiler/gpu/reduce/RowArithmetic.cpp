@@ -71,6 +71,21 @@ Expr floatsFromBits(Pool &pool, Expr load, bool isSigned, Expr unknownZero) {
       real, {pool.op<arith::BitcastOp>(real, biased), pool.op<arith::BitcastOp>(real, zero)});
 }
 
+/// Whether its types keep it so far below f32's range that a sum of products of two such fits.
+bool isModerate(Expr value) {
+  constexpr int largestExponent = 32;
+  if (auto constant = dyn_cast_if_present<FloatAttr>(value->attribute);
+      constant && value->kind == Node::Constant)
+    return std::abs(constant.getValueAsDouble()) < std::ldexp(1.0, largestExponent);
+  auto real = dyn_cast<FloatType>(value->type);
+  if (!real)
+    return storageBits(value->type) <= largestExponent;
+  return APFloat::semanticsMaxExponent(real.getFloatSemantics()) < largestExponent ||
+         (value->is<arith::ExtFOp, arith::SIToFPOp, arith::UIToFPOp, arith::AddFOp, arith::SubFOp,
+                    arith::SelectOp>() &&
+          llvm::all_of(value->operands, isModerate));
+}
+
 } // namespace
 
 void simplifyRowArithmetic(Kernel &kernel, Pool &pool) {
@@ -104,7 +119,7 @@ Value ProductAdder::operator()(Value total, Expr product, int64_t lanes) {
     if (auto [load, isSigned] = convertedLoad(*expr); load && expr->type.isF32())
       if (Expr cheaper = floatsFromBits(e.pool, load, isSigned, unknownZero))
         conversions.replace(expr, cheaper);
-  Exprs factors = conversions(product->operands);
+  Exprs factors = product->operands;
   Expr scale = nullptr;
   for (Expr &factor : factors)
     for (int side : {0, 1})
@@ -112,6 +127,12 @@ Value ProductAdder::operator()(Value total, Expr product, int64_t lanes) {
         scale = factor->operands[side];
         factor = factor->operands[1 - side];
       }
+  // The sum without its scale could overflow where the scaled terms do not.
+  if (!llvm::all_of(factors, isModerate)) {
+    factors = product->operands;
+    scale = nullptr;
+  }
+  factors = conversions(factors);
 
   Value x = e.value(factors[0], lanes), y = e.value(factors[1], lanes);
   Value sum = arith::MulFOp::create(e.b, e.slice(x, 0, 1), e.slice(y, 0, 1));

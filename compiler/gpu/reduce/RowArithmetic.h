@@ -14,7 +14,8 @@ class ProductAdder {
 public:
   /// For products among `roots`, at the start of their kernel.
   ProductAdder(codegen::Evaluator &e, llvm::ArrayRef<kernel::Expr> roots);
-  /// `total` plus all the lanes of a product of floats. A scale that they share is applied once.
+  /// `total` plus all the lanes of a product of floats. A scale that they share is applied once,
+  /// if the types show that their sum cannot overflow without it.
   mlir::Value operator()(mlir::Value total, kernel::Expr product, int64_t lanes);
 
 private:

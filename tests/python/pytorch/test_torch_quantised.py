@@ -262,3 +262,21 @@ def test_torchao(name):
         got, want = compiled(model)(x).float(), model(x).float()
     # Eager rounds each weight to bf16, and then the result.
     assert (got - want).norm() < 2**-7 * want.norm()
+
+
+@pytest.mark.filterwarnings("ignore:there is no gfx942 GPU")
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_small_scales_keep_huge_activations_finite(kernels, target, rows, bits):
+    def linear(x, stored, scales):
+        values = nibbles_of(stored).flatten(1) - 8 if bits == 4 else stored
+        return x @ (values.float().unflatten(1, (-1, 32)) * scales[..., None]).flatten(1).t()
+
+    values = torch.randint(0, 16, (48, 256))
+    stored = packed_into_words(values) if bits == 4 else values.to(torch.int8)
+    x = torch.randint(-3, 4, (rows, 256)) * 2.0**125
+    inputs = x, stored, powers_of_two(48, 8) * 2.0**-70
+    result, _ = kernels(linear, *inputs, target=target)
+    assert result.isfinite().all()
+    assert torch.equal(result, linear(*inputs))
